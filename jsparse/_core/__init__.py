@@ -1,0 +1,1 @@
+"""The three formats, their conversions, and the rules for batches, capacity and failure."""

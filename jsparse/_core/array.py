@@ -1,0 +1,338 @@
+"""`SparseArray`: the leaves, the static facts, and the view of the entries that ops share."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any, ClassVar, NoReturn, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core import status as statuses
+from jsparse._core.arguments import INT32, INT64, Shape, as_dense, index_dtype
+from jsparse._core.declared import Declared
+from jsparse._core.staging import Batchable, settled
+from jsparse._kernels.assemble import Leaves
+from jsparse._kernels.index import expand
+from jsparse._kernels.segments import masked
+from jsparse._kernels.unstable import Tracer, run_now
+
+_CLASSES: dict[str, type[SparseArray]] = {}
+_PICKLE_VERSION = 1
+
+
+class SparseArray(Declared, Batchable):
+    """An immutable sparse array: a `COO`, `CSR` or `CSC`.
+
+    Its shape reads batch axes, sparse axes, dense axes. Stored entries fill the first `nnz` of
+    `capacity` slots, in order and each position once. The other slots are padding.
+
+    Attributes:
+      indices: Where each slot is. Padding holds the axis size.
+      values: What each slot holds, of shape `(*batch_shape, capacity, *dense_shape)`.
+      status: Whether the array has failed, and why. Read it through `ok` and `check`.
+      format: `"coo"`, `"csr"` or `"csc"`.
+
+    Examples:
+      >>> x = js.asarray([[0., 2.], [3., 0.]], capacity=3)
+      >>> x
+      COO(float32[2,2], nnz=2, capacity=3)
+      >>> isinstance(x, js.SparseArray), x.mask
+      (True, Array([ True,  True, False], dtype=bool))
+    """
+
+    __module__ = "jsparse"
+    format: ClassVar[str]
+    _fields: ClassVar[tuple[str, ...]]
+    indices: jax.Array
+    values: jax.Array
+    status: jax.Array
+    _shape: Shape  # Without batch axes.
+
+    def __init_subclass__(cls) -> None:
+        if "format" not in vars(cls):
+            return
+        _CLASSES[cls.format] = cls
+        keys = [jax.tree_util.GetAttrKey(name) for name in cls._fields]
+        jax.tree_util.register_pytree_with_keys(
+            cls,
+            lambda x: (list(zip(keys, x._flatten()[0], strict=True)), x._shape),
+            cls._unflatten,
+            cls._flatten,
+        )
+        jax.export.register_pytree_node_serialization(
+            cls,
+            serialized_name=f"jsparse.{cls.__name__}",
+            serialize_auxdata=lambda shape: json.dumps(shape).encode(),
+            deserialize_auxdata=lambda data: tuple(json.loads(data)),
+        )
+
+    def _flatten(self) -> tuple[list[Any], Shape]:
+        fields = self.__dict__
+        return [fields[name] for name in self._fields], fields["_shape"]
+
+    @classmethod
+    def _unflatten(cls, shape: Shape, leaves: Any) -> Self:
+        x = object.__new__(cls)
+        x.__dict__.update(zip(cls._fields, leaves, strict=True), _shape=shape)
+        return x
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(
+            f"Sparse arrays are immutable: cannot set {name}. Use with_values or .at."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # As NumPy arrays, since JAX would cut 64-bit leaves short when loading with x64 off.
+        leaves, shape = self._flatten()
+        leaves = [np.asarray(x) if isinstance(x, jax.Array) else x for x in leaves]
+        return {
+            "version": _PICKLE_VERSION,
+            "shape": shape,
+            **dict(zip(self._fields, leaves, strict=True)),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != _PICKLE_VERSION:
+            raise ValueError(
+                f"This pickle has format version {state['version']}. Upgrade jsparse to load it."
+            )
+        for name in self._fields:
+            leaf = state[name]
+            if isinstance(leaf, np.ndarray):
+                leaf = on_device(as_dense("pickle", name, leaf))
+            self.__dict__[name] = leaf
+        self.__dict__["_shape"] = state["shape"]
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, self)
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The leading axes, which every leaf has."""
+        return getattr(self.status, "shape", ())
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes of the batch, sparse and dense axes."""
+        return self.batch_shape + self._shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes of all three kinds."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of cells, stored or not."""
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The dtype of the values."""
+        return self.values.dtype
+
+    @property
+    def sparse_ndim(self) -> int:
+        """The number of axes that the indices cover."""
+        return self.indices.shape[-1] if self.format == "coo" else 2
+
+    @property
+    def capacity(self) -> int:
+        """The number of slots in each member of the batch."""
+        return self.indices.shape[-2 if self.format == "coo" else -1]
+
+    @property
+    def nnz(self) -> jax.Array:
+        """The number of stored entries, stored zeros included."""
+        return _ask(self._pattern(), what=SparseArray._nnz)
+
+    @property
+    def mask(self) -> jax.Array:
+        """True at the slots that hold an entry."""
+        return _ask(self._pattern(), what=SparseArray._mask)
+
+    @property
+    def coords(self) -> tuple[jax.Array, ...]:
+        """Each slot's index, as an array per sparse axis."""
+        return _ask(self._pattern(), what=SparseArray._coords)
+
+    @property
+    def ok(self) -> jax.Array:
+        """False if this array, or one it was computed from, overflowed or had a bad index."""
+        return _ask(self._pattern(), what=SparseArray._ok)
+
+    def check(self) -> Self:
+        """Return this array, or raise the error that made it fail."""
+        if isinstance(self.status, Tracer):
+            raise TypeError(
+                "A traced sparse array cannot be checked or taken to the host. "
+                "Use .ok inside the function, or call this on its result."
+            )
+        if error := statuses.error_of(self.status):
+            raise error
+        return self
+
+    def block_until_ready(self) -> Self:
+        """Wait until the leaves are computed, and return this array."""
+        return jax.block_until_ready(self)
+
+    def __repr__(self) -> str:
+        name, leaves = type(self).__name__, self._flatten()[0]
+        if not all(
+            isinstance(x, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct)
+            for x in leaves
+        ):
+            fields = ", ".join(
+                f"{field}={leaf!r}" for field, leaf in zip(self._fields, leaves, strict=True)
+            )
+            return f"{name}(shape={self._shape}, {fields})"
+        facts = [f"{self.dtype}[{','.join(map(str, self.shape))}]"]
+        if self.batch_shape:
+            facts.append(f"batch_shape={self.batch_shape}")
+        if self._dense_shape:
+            facts.append(f"sparse_ndim={self.sparse_ndim}")
+        known = not any(
+            isinstance(x, Tracer | jax.ShapeDtypeStruct) for x in (*self._leaves, self.status)
+        )
+        error = statuses.error_of(self.status) if known else None
+        if known and not error:
+            facts.append(f"nnz={np.array2string(np.asarray(self.nnz), threshold=8, separator=',')}")
+        facts.append(f"capacity={self.capacity}")
+        if error:
+            facts.append(f"failed with {type(error).__name__}: {error}")
+        return f"{name}({', '.join(facts)})".replace("\n", "")
+
+    # NumPy must defer to our operators, and never densify.
+    __array_ufunc__ = None
+    __array_priority__ = 1000
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise would_densify("Converting a sparse array to NumPy")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def _sparse_shape(self) -> Shape:
+        return self._shape[: self.sparse_ndim]
+
+    @property
+    def _dense_shape(self) -> Shape:
+        return self._shape[self.sparse_ndim :]
+
+    @property
+    def _order(self) -> Shape:
+        """The sparse axes, from the one that changes slowest along the slots."""
+        return order_of(self.format, self.sparse_ndim)
+
+    @property
+    def _leaves(self) -> Leaves:
+        return (self.indices,) if self.format == "coo" else (self.__dict__["indptr"], self.indices)
+
+    def _replace(self, **fields: Any) -> Self:
+        """A copy with other leaves or another `_shape`, unchecked."""
+        x = object.__new__(type(self))
+        x.__dict__.update(
+            {name: self.__dict__[name] for name in (*self._fields, "_shape")}, **fields
+        )
+        return x
+
+    def _holding(self, values: Any) -> Self:
+        """This pattern with `values` as they are, which may have other dense axes."""
+        return self._replace(
+            values=values, _shape=self._sparse_shape + values.shape[len(self.batch_shape) + 1 :]
+        )
+
+    def _pattern(self) -> Self:
+        return self._replace(values=None)
+
+    def _indexed_by(self, dtype: np.dtype) -> Self:
+        return self._replace(
+            **{name: self.__dict__[name].astype(dtype) for name in self._fields[:-2]}
+        )
+
+    # The rest is for staged functions, which see one member of a batch.
+
+    def _member(self) -> Self:
+        dtype = self.indices.dtype
+        if (
+            self.status.dtype == INT32
+            and dtype in (INT32, INT64)
+            and self._leaves[0].dtype == dtype
+        ):
+            return self
+        if self.status.dtype == jax.dtypes.float0:
+            raise TypeError(
+                "This is jax.grad's result for a whole sparse array, and has no indices. Use js.grad."
+            )
+        x = self._indexed_by(index_dtype(self._sparse_shape, *self._leaves))
+        integers = all(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in self._leaves)
+        sound = integers and self.status.dtype == INT32
+        return x if sound else x._replace(status=jnp.int32(statuses.DAMAGED))
+
+    def _ok(self) -> jax.Array:
+        return self.status == statuses.HEALTHY
+
+    def _nnz(self) -> jax.Array:
+        return (
+            self._mask().sum(dtype=self.indices.dtype)
+            if self.format == "coo"
+            else self._leaves[0][-1]
+        )
+
+    def _mask(self) -> jax.Array:
+        if self.format == "coo":
+            return self.indices[:, 0] < self._shape[0]
+        return jnp.arange(self.capacity, dtype=self.indices.dtype) < self._nnz()
+
+    def _coords(self) -> tuple[jax.Array, ...]:
+        if self.format == "coo":
+            return tuple(self.indices[:, axis] for axis in range(self.sparse_ndim))
+        pair = (expand(self._leaves[0], self.capacity), self.indices)
+        return tuple(pair[axis] for axis in self._order)
+
+    def _clean_values(self, fill: Any = 0) -> jax.Array:
+        return masked(self._mask(), self.values, fill)
+
+
+@settled
+def _ask(x: SparseArray, *, what: Any) -> Any:
+    return what(x)
+
+
+def order_of(format: str, ndim: int) -> Shape:
+    return (1, 0) if format == "csc" else tuple(range(ndim))
+
+
+def wrap(format: str, leaves: Leaves, values: Any, status: Any, shape: Shape) -> SparseArray:
+    """An array of these leaves, unchecked. `shape` has no batch axes."""
+    return _CLASSES[format]._unflatten(shape, (*leaves, values, status))
+
+
+def on_device(tree: Any) -> Any:
+    """Host arrays as JAX arrays that are concrete even inside `jit`."""
+    with run_now():
+        return jax.tree.map(
+            lambda x: x if isinstance(x, jax.Array) else jax.device_put(np.array(x)), tree
+        )
+
+
+def expect_sparse(op: str, x: Any, name: str = "x") -> SparseArray:
+    if not isinstance(x, SparseArray):
+        raise TypeError(
+            f"{op}: {name} must be a sparse array, got {type(x).__name__}. Use js.asarray."
+        )
+    return x
+
+
+def would_densify(what: str) -> TypeError:
+    return TypeError(
+        f"{what} would fill in the absent entries. Call todense() first, "
+        "or use js.map_values to change the stored entries alone."
+    )

@@ -1,0 +1,120 @@
+"""Sparse arrays of other libraries, recognised without importing those libraries."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.arguments import as_dense
+from jsparse._core.array import SparseArray
+from jsparse._core.formats import from_compressed, from_triplets
+from jsparse._kernels.unstable import is_concrete
+
+
+def _is(x: Any, package: str, name: str) -> bool:
+    return any(
+        c.__name__ == name and f"{c.__module__}.".startswith(f"{package}.") for c in type(x).__mro__
+    )
+
+
+def _triplets(
+    indices: Any,
+    values: Any,
+    shape: Any,
+    dtype: Any,
+    capacity: int | None,
+    format: str = "coo",
+    mask: Any = None,
+) -> SparseArray:
+    values = as_dense("asarray", "the values", values, dtype)
+    return from_triplets(
+        "asarray", indices, values, shape, mask=mask, capacity=capacity, format=format
+    )
+
+
+def _compressed(
+    format: str,
+    indptr: Any,
+    indices: Any,
+    values: Any,
+    shape: Any,
+    dtype: Any,
+    capacity: int | None,
+) -> SparseArray:
+    values = as_dense("asarray", "the values", values, dtype)
+    return from_compressed("asarray", format, indptr, indices, values, shape, capacity)
+
+
+def _from_scipy(x: Any, *options: Any) -> Any:
+    if x.format in ("csr", "csc") and x.ndim == 2:
+        return _compressed(x.format, x.indptr, x.indices, x.data, x.shape, *options)
+    x = x.tocoo()
+    return _triplets(np.stack(x.coords, 1), x.data, x.shape, *options)
+
+
+def _from_jax(x: Any, *options: Any) -> Any:
+    format = "csr" if hasattr(x, "indptr") else "coo"
+    x = x.to_bcoo() if format == "csr" else x
+    if x.n_sparse == 0:
+        return x.todense()
+    xp = np if is_concrete(x.indices) else jnp
+    # BCOO may share indices or values along a batch axis, and pads with indices past the end.
+    slots = (*x.shape[: x.n_batch], x.nse)
+    indices = xp.broadcast_to(xp.asarray(x.indices), (*slots, x.n_sparse))
+    values = jnp.broadcast_to(x.data, slots + x.shape[x.n_batch + x.n_sparse :])
+    sizes = np.reshape(x.shape[x.n_batch :][: x.n_sparse], (1,) * len(slots) + (-1,))
+    return _triplets(
+        indices, values, x.shape, *options, format=format, mask=(indices < sizes).all(-1)
+    )
+
+
+def _from_pydata(x: Any, *options: Any) -> Any:
+    if x.fill_value != 0:
+        raise ValueError(
+            f"asarray: absent entries must be 0, but fill_value is {x.fill_value}. Use todense()."
+        )
+    axes = tuple(getattr(x, "compressed_axes", None) or ())
+    if x.ndim == 2 and axes:
+        return _compressed(
+            "csr" if axes == (0,) else "csc", x.indptr, x.indices, x.data, x.shape, *options
+        )
+    x = x.asformat("coo")
+    return _triplets(x.coords.T, x.data, x.shape, *options)
+
+
+def _numpy(tensor: Any) -> np.ndarray:
+    if str(tensor.dtype) == "torch.bfloat16":
+        return tensor.float().numpy(force=True).astype(jnp.bfloat16)
+    return tensor.numpy(force=True)
+
+
+def _from_torch(x: Any, *options: Any) -> Any:
+    x, layout = x.detach(), str(x.layout).removeprefix("torch.")
+    if layout == "strided":
+        return _numpy(x)
+    if layout == "sparse_csr":
+        return _compressed(
+            "csr", *map(_numpy, (x.crow_indices(), x.col_indices(), x.values())), x.shape, *options
+        )
+    if layout == "sparse_csc":
+        return _compressed(
+            "csc", *map(_numpy, (x.ccol_indices(), x.row_indices(), x.values())), x.shape, *options
+        )
+    x = x.to_sparse_coo()
+    return _triplets(_numpy(x._indices()).T, _numpy(x._values()), x.shape, *options)
+
+
+_READERS = [
+    ("scipy.sparse", "sparray", _from_scipy),
+    ("scipy.sparse", "spmatrix", _from_scipy),
+    ("jax.experimental.sparse", "BCOO", _from_jax),
+    ("jax.experimental.sparse", "BCSR", _from_jax),
+    ("sparse", "SparseArray", _from_pydata),
+    ("torch", "Tensor", _from_torch),
+]
+
+
+def from_foreign(x: Any, dtype: Any, capacity: int | None) -> Any:
+    """A sparse array if `x` is another library's. Otherwise `x`, or its dense data."""
+    reader = next((reader for package, name, reader in _READERS if _is(x, package, name)), None)
+    return reader(x, dtype, capacity) if reader else x

@@ -1,0 +1,40 @@
+"""The capacities that `auto_jit` guesses, and how a running program reports an overflow."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+FIRST_GUESS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Guesses:
+    capacities: frozenset[tuple[Hashable, int]]
+    report: Callable[[Hashable, int], None]
+
+    def capacity(self, key: Hashable) -> int:
+        return dict(self.capacities).get(key, FIRST_GUESS)
+
+    def watch(self, key: Hashable, capacity: int, needed: jax.Array) -> None:
+        """Call `report` on the host if `needed` is above `capacity`, wherever the op runs."""
+
+        def report(most: Any) -> None:
+            self.report(key, int(most))
+
+        most = _largest(needed)
+        jax.lax.cond(most > capacity, lambda: jax.debug.callback(report, most), lambda: None)
+
+
+# Under `vmap` a batched `cond` would run the callback every time.
+@jax.custom_batching.custom_vmap
+def _largest(x: jax.Array) -> jax.Array:
+    return jnp.max(x, initial=0)
+
+
+_largest.def_vmap(lambda size, batched, x: (_largest(x), False))
+
+# Part of jit's cache key, so that inner jitted functions are traced again when a guess grows.
+current = jax.make_user_context(None)

@@ -1,0 +1,103 @@
+"""Runs functions written for one member of a batch: compiled, and mapped over batch axes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+
+from jsparse._core.arguments import Shape, broadcast_shapes
+from jsparse._kernels.unstable import Tracer, is_concrete, run_now
+
+# XLA folds larger constants slowly, one op at a time.
+_LARGEST_FOLDED = 1024
+
+
+class Batchable:
+    """A pytree whose leaves all start with the axes `batch_shape`."""
+
+    @property
+    def batch_shape(self) -> Shape:
+        raise NotImplementedError
+
+    def _member(self) -> Any:
+        """What a staged function receives once no batch axis is left."""
+        return self
+
+
+@jax.tree_util.register_pytree_node_class
+class Batched(Batchable):
+    """A dense argument whose axes before the last `ndim` are batch axes."""
+
+    def __init__(self, array: Any, ndim: int) -> None:
+        self.array, self.ndim = array, ndim
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.array.shape[: max(0, self.array.ndim - self.ndim)]
+
+    def _member(self) -> Any:
+        return self.array
+
+    def tree_flatten(self) -> tuple[tuple[Any], int]:
+        return (self.array,), self.ndim
+
+    @classmethod
+    def tree_unflatten(cls, ndim: int, leaves: Sequence[Any]) -> Self:
+        return cls(leaves[0], ndim)
+
+
+def over_batches(f: Callable[..., Any], *args: Any) -> Any:
+    """Map `f` over the broadcast batch axes of the `Batchable` arguments. The rest are shared."""
+    shapes = [x.batch_shape if isinstance(x, Batchable) else () for x in args]
+    if not any(shapes):
+        return f(*(x._member() if isinstance(x, Batchable) else x for x in args))
+    batch = broadcast_shapes("batch axes", *shapes)
+    leading = [shape[0] if len(shape) == len(batch) else None for shape in shapes]
+    args = tuple(
+        jax.tree.map(lambda leaf: leaf[0], x) if size not in (None, batch[0]) else x
+        for x, size in zip(args, leading, strict=True)
+    )
+    axes = [0 if size == batch[0] else None for size in leading]
+    return jax.vmap(functools.partial(over_batches, f), axes)(*args)
+
+
+def staged(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `f` and map it over batch axes. Keyword arguments are static."""
+
+    def run(static: Any, args: Any) -> Any:
+        options, constant = static
+        leaves, tree = jax.tree.flatten(args)
+        for i in constant:
+            leaves[i] = jax.lax.optimization_barrier(leaves[i])
+        return over_batches(
+            functools.partial(f, **dict(options)), *jax.tree.unflatten(tree, leaves)
+        )
+
+    run.__name__ = f.__name__.lstrip("_")
+    compiled = jax.jit(run, static_argnums=0)
+
+    @functools.wraps(f)
+    def call(*args: Any, **options: Any) -> Any:
+        constant = [
+            i
+            for i, leaf in enumerate(jax.tree.leaves(args))
+            if getattr(leaf, "size", 0) > _LARGEST_FOLDED and not isinstance(leaf, Tracer)
+        ]
+        return compiled((tuple(options.items()), tuple(constant)), args)
+
+    return call
+
+
+def settled(f: Callable[..., Any]) -> Callable[..., Any]:
+    """As `staged`, but concrete arguments give a concrete result, even inside `jit`."""
+    compiled = staged(f)
+
+    @functools.wraps(f)
+    def call(*args: Any, **options: Any) -> Any:
+        if not is_concrete(args):
+            return compiled(*args, **options)
+        with run_now():
+            return compiled(*args, **options)
+
+    return call

@@ -1,0 +1,102 @@
+"""The failure rule. These codes are stored in users' files, so they never change."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Neither arithmetic nor a trip through float32 preserves this value.
+HEALTHY = 2**24 + 1
+BAD_INDEX = 0x5EED_1D35
+MISMATCH = 0x5EED_1D37
+DAMAGED = 0  # As is any value with no other meaning.
+# An overflow is `OVERFLOW - needed`. The range excludes `HEALTHY` times any power of two.
+OVERFLOW = -(2**30)
+MOST_NEEDED = 2**30 - 256
+
+
+class CapacityError(ValueError):
+    """A result has more entries than its capacity.
+
+    Attributes:
+      needed: The capacity to try.
+
+    Examples:
+      >>> js.asarray([1, 2, 3], capacity=2)
+      Traceback (most recent call last):
+      jsparse.CapacityError: asarray needs 3 slots, but capacity=2. Pass capacity=3 or more.
+    """
+
+    __module__ = "jsparse"
+
+    def __init__(self, message: str, needed: int) -> None:
+        super().__init__(message, needed)
+        self.needed = needed
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def too_small(op: str, needed: int, capacity: int) -> CapacityError:
+    message = f"{op} needs {needed} slots, but capacity={capacity}. Pass capacity={needed} or more."
+    return CapacityError(message, needed)
+
+
+def unless(ok: Any, failure: int) -> jax.Array:
+    """A status that is healthy if all of `ok` is true."""
+    return jnp.where(jnp.all(ok), np.int32(HEALTHY), np.int32(failure))
+
+
+def of_count(count: jax.Array, capacity: int) -> jax.Array:
+    """The status of a result that needs `count` slots. Kernels count -1 for damaged input."""
+    overflow = OVERFLOW - jnp.minimum(count, MOST_NEEDED).astype(np.int32)
+    return jnp.where(count > capacity, overflow, unless(count >= 0, DAMAGED))
+
+
+def combine(*statuses: Any) -> Any:
+    """The first failure, since the later ones may only be its effects."""
+    return functools.reduce(lambda a, b: jnp.where(a == HEALTHY, b, a), statuses)
+
+
+def combine_all(status: jax.Array) -> jax.Array:
+    """The first failure in an array of statuses."""
+    flat = jnp.append(status.ravel(), np.int32(HEALTHY))
+    return flat[jnp.argmax(flat != HEALTHY)]
+
+
+def error_of(status: Any) -> Exception | None:
+    """The error that a concrete status, or a batch of them, stands for."""
+    codes = np.asarray(status)
+    if codes.dtype != np.int32:
+        codes = np.full(codes.shape, DAMAGED)
+    failed = np.argwhere(codes != HEALTHY)
+    if not len(failed):
+        return None
+    code = int(codes[tuple(failed[0])])
+    subject = (
+        f"member {', '.join(map(str, failed[0]))} of this batch" if codes.ndim else "this array"
+    )
+    if 0 < OVERFLOW - code <= MOST_NEEDED:
+        # Members share a capacity, so report one that suits them all.
+        needed = OVERFLOW - int(codes[codes >= OVERFLOW - MOST_NEEDED].min())
+        return CapacityError(
+            f"{subject} comes from a traced op that overflowed: it needs at least {needed} slots. "
+            f"Pass capacity={needed} or more to that op.",
+            needed,
+        )
+    if code == BAD_INDEX:
+        return IndexError(
+            f"{subject} comes from a traced op that was given an index out of range or an invalid "
+            "indptr. Run it outside jit to see which."
+        )
+    if code == MISMATCH:
+        return ValueError(
+            f"{subject} comes from a tangent whose pattern is not its primal's. "
+            "Make tangents with primal.with_values(...)."
+        )
+    return ValueError(
+        f"{subject} is damaged: arithmetic was applied to all of its leaves, indices included. "
+        "Compute on .values and use with_values, or wrap the optimiser in js.optim.on_values."
+    )

@@ -1,0 +1,113 @@
+"""Ops that keep the pattern, and the way to a dense array."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core import status as statuses
+from jsparse._core.arguments import as_dense
+from jsparse._core.array import SparseArray
+from jsparse._core.staging import Batched, settled, staged
+from jsparse._kernels.poison import guard, poison
+from jsparse._kernels.segments import masked, scatter
+
+S = TypeVar("S", bound=SparseArray)
+
+
+def failing_with(ok: jax.Array, f: Callable[..., Any], *args: Any) -> Any:
+    """`f(*args)`, whose float results and gradients are NaN unless `ok`."""
+    return jax.tree.map(lambda out: poison(out, ok), f(*guard(args, ok)))
+
+
+@staged
+def _new_values(x: SparseArray, *args: Any, f: Callable[..., jax.Array], options: Any) -> jax.Array:
+    def compute(x: SparseArray, *args: Any) -> jax.Array:
+        values = masked(x._mask(), f(x, *args, **dict(options)))
+        # A weak dtype would change the tree's type from one pass of a loop to the next.
+        return jax.lax.convert_element_type(values, values.dtype)
+
+    return failing_with(x._ok(), compute, x, *args)
+
+
+def revalue(f: Callable[..., jax.Array], x: S, *args: Any, **options: Any) -> S:
+    """`x` with the values `f(x, *args, **options)`, which is staged and may ignore the padding.
+
+    The pattern bypasses the compiled function, so a concrete one stays concrete.
+    """
+    return x._holding(_new_values(x, *args, f=f, options=tuple(options.items())))
+
+
+@settled
+def _combined(*patterns: SparseArray) -> jax.Array:
+    return statuses.combine(*(x.status for x in patterns))
+
+
+def also_failing(x: S, *others: SparseArray) -> S:
+    """`x`, marked as failed where one of `others` is, for ops that read them into its pattern."""
+    return x._replace(status=_combined(*(y._pattern() for y in (*others, x))))
+
+
+def _given(_: SparseArray, values: jax.Array) -> jax.Array:
+    return values
+
+
+def with_values(x: S, values: Any) -> S:
+    """This pattern with other values, which may have another dtype and other dense axes.
+
+    Examples:
+      >>> js.eye(2).with_values(jnp.array([3, 4])).todense()
+      Array([[3, 0],
+             [0, 4]], dtype=int32)
+    """
+    values = as_dense("with_values", "values", values)
+    leading = (*x.batch_shape, x.capacity)
+    if values.shape[: len(leading)] != leading:
+        raise ValueError(
+            f"with_values: values has shape {values.shape}, but must start with {leading}, a value "
+            "for each slot. To make a batch of values, use jax.vmap."
+        )
+    return revalue(_given, x._pattern(), Batched(values, values.ndim - len(x.batch_shape)))
+
+
+def _cast(x: SparseArray, *, dtype: Any) -> jax.Array:
+    return x.values.astype(dtype)
+
+
+def astype(x: S, dtype: Any) -> S:
+    """This array with its values cast to `dtype`. Entries that become zero stay stored."""
+    return x if x.dtype == dtype else revalue(_cast, x, dtype=dtype)
+
+
+def dense_member(x: SparseArray) -> jax.Array:
+    """`todense` within a staged function, without the failure rule."""
+    return scatter(
+        jnp.zeros(x._shape, x.dtype), x._coords(), x.values, "max" if x.dtype == bool else "add"
+    )
+
+
+@staged
+def _todense(x: SparseArray) -> jax.Array:
+    return failing_with(x._ok(), dense_member, x)
+
+
+def todense(x: SparseArray) -> jax.Array:
+    """The dense array, which is all NaN if this one has failed and holds floats."""
+    return _todense(x)
+
+
+@staged
+def _todense_with(
+    x: SparseArray, dense: jax.Array, *, f: Callable[..., jax.Array], options: Any
+) -> jax.Array:
+    return failing_with(
+        x._ok(), lambda x, dense: f(dense_member(x), dense, **dict(options)), x, dense
+    )
+
+
+def todense_with(
+    f: Callable[..., jax.Array], x: SparseArray, dense: Any, **options: Any
+) -> jax.Array:
+    """`f(x.todense(), dense, **options)` for an elementwise `f`, under the failure rule."""
+    return _todense_with(x, Batched(dense, len(x._shape)), f=f, options=tuple(options.items()))

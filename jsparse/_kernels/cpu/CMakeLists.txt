@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.19)
+project(jsparse LANGUAGES NONE)
+
+# With no usable compiler the package installs without this library and runs on the portable kernels.
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  message(WARNING "No C++ compiler: jsparse will use its portable kernels.")
+  return()
+endif()
+enable_language(CXX)
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR NOT "cxx_std_20" IN_LIST CMAKE_CXX_COMPILE_FEATURES)
+  message(WARNING "The kernels need GCC or Clang with C++20: jsparse will use its portable kernels.")
+  return()
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('jaxlib').submodule_search_locations[0])"
+  OUTPUT_VARIABLE JAXLIB OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+file(GLOB SOURCES CONFIGURE_DEPENDS *.cc)
+add_library(kernels MODULE ${SOURCES})
+target_include_directories(kernels SYSTEM PRIVATE "${JAXLIB}/include")
+target_compile_features(kernels PRIVATE cxx_std_20)
+# Integer values wrap, as they do in XLA.
+target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi)
+set_target_properties(kernels PROPERTIES PREFIX "lib" SUFFIX ".so" CXX_VISIBILITY_PRESET hidden)
+install(TARGETS kernels DESTINATION jsparse/_kernels/cpu)

@@ -1,0 +1,116 @@
+"""Loads the C++ kernels and calls them."""
+
+import ctypes
+import functools
+import os
+import pathlib
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._kernels.unstable import run_now
+
+# Overrides JSPARSE_KERNELS, and is part of jit's cache key, so that tests can run both kinds.
+override = jax.make_user_context(None)
+
+REAL = tuple(map(np.dtype, ["float32", "float64"]))
+INEXACT = (*REAL, *map(np.dtype, ["complex64", "complex128"]))
+INTEGER = tuple(map(np.dtype, ["int32", "int64", "uint32", "uint64"]))
+MOVABLE = (*REAL, *INTEGER)
+
+
+class Library(NamedTuple):
+    instruction_set: str
+    threads: int
+
+
+def call(
+    kernel: str,
+    results: Sequence[tuple[Sequence[int], Any]],
+    *arrays: Any,
+    options: Sequence[int] = (),
+    ok: Any = True,
+) -> Sequence[jax.Array]:
+    """Run a kernel, given each result's shape and dtype. Float results are NaN unless `ok`."""
+    types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
+    handler = jax.ffi.ffi_call("jsparse", types, vmap_method="expand_dims")
+    return handler(
+        jnp.asarray(ok), *arrays, kernel=kernel, options=np.array([*options, 0], np.int64)
+    )
+
+
+@functools.cache
+def load() -> Library | str:
+    """The library's description, or why it cannot be used."""
+    # An editable install keeps the library in a second folder of this package.
+    paths = [pathlib.Path(folder, "libkernels.so") for folder in __path__]
+    path = next((path for path in paths if path.exists()), None)
+    if path is None:
+        return "jsparse was installed without a C++20 compiler, or is imported from its source tree"
+    try:
+        handler = jax.ffi.pycapsule(ctypes.CDLL(str(path)).jsparse_handler)
+        jax.ffi.register_ffi_target("jsparse", handler, platform="cpu")
+        # A handler that does not suit this jaxlib may register, and fail only when called.
+        with run_now():
+            probe = jax.jit(lambda ok: call("describe", [((2,), np.int32)], ok=ok)[0])
+            ok = jax.device_put(True, jax.local_devices(backend="cpu")[0])
+            vector_bytes, threads = np.asarray(probe(ok)).tolist()
+    except (OSError, RuntimeError) as error:
+        return f"{path} failed to load: {error}"
+    return Library({16: "baseline", 32: "AVX2", 64: "AVX-512"}[vector_bytes], threads)
+
+
+def requested() -> str:
+    choice = override.value or os.environ.get("JSPARSE_KERNELS") or "auto"
+    if choice not in ("auto", "native", "portable"):
+        raise ValueError(
+            f"JSPARSE_KERNELS is {choice!r}. Set it to 'native' or 'portable', or unset it."
+        )
+    return choice
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(
+        f"jsparse is using its slower portable kernels: {reason}. Reinstall it with a compiler, "
+        "or set JSPARSE_KERNELS=portable to accept them.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
+def in_use() -> bool:
+    """Whether programs for CPU call the C++ kernels."""
+    choice = requested()
+    if choice == "portable":
+        return False
+    library = load()
+    if isinstance(library, Library):
+        return True
+    if choice == "native":
+        raise RuntimeError(f"JSPARSE_KERNELS=native, but {library}. Reinstall it with a compiler.")
+    _warn_once(library)
+    return False
+
+
+def show_config() -> None:
+    """Print which kernels, instruction set and thread count are in use.
+
+    Examples:
+      >>> js.show_config()
+      jax: ...
+      backend: ...
+      CPU kernels: ...
+    """
+    print(f"jax: {jax.__version__}\nbackend: {jax.default_backend()}")
+    library = "JSPARSE_KERNELS=portable" if requested() == "portable" else load()
+    if isinstance(library, Library):
+        print(
+            f"CPU kernels: native\ninstruction set: {library.instruction_set}\nthreads: {library.threads}"
+        )
+    else:
+        print(f"CPU kernels: portable ({library})")

@@ -1,0 +1,201 @@
+// Entries in any order -> canonical order. An entry whose first coordinate is out of range is dropped.
+//
+// Arguments: a coordinate array per axis, then the values. Options: the leading axes that need
+// sorting, whether positions repeat, whether to return each entry's slot in place of summed values,
+// then the shape. Results: the indices (one 2-d array, or an array per axis), values or slots, count.
+#include <bit>
+#include <utility>
+
+#include "simd.h"
+#include "writer.h"
+
+namespace jsparse {
+namespace {
+
+template <class I>
+struct Axis {
+  const I* in;
+  I* out;
+  int64_t size;
+  int shift, bits;  // Its place in a sort key.
+};
+
+template <class I>
+struct Layout {
+  std::vector<Axis<I>> axes;
+  int64_t entries, capacity, stride;
+  int key_bits = 0, sorted_bits = 0;  // A stable sort can ignore the low `sorted_bits`.
+
+  explicit Layout(const Call& call) : axes(call.in.size() - 1) {
+    bool interleaved = call.out[0].dims.size() == 2;
+    entries = call.in[0].size;
+    capacity = call.out[0].dims[0];
+    stride = interleaved ? axes.size() : 1;
+    for (int64_t i = axes.size(); i-- > 0;) {
+      int64_t size = call.options[3 + i];
+      int bits = std::bit_width(uint64_t(std::max<int64_t>(size, 1) - 1));
+      I* out = interleaved ? call.out[0].as<I>() + (capacity ? i : 0) : call.out[i].as<I>();
+      axes[i] = {call.in[i].as<I>(), out, size, key_bits, bits};
+      key_bits += bits;
+      if (i >= call.options[0]) sorted_bits = key_bits;
+    }
+  }
+
+  void pad(const Pool& pool, int64_t stored) const {
+    pool.ranges(capacity - stored, [&](Range r) {
+      for (Axis<I> axis : axes)
+        for (int64_t p = stored + r.begin; p < stored + r.end; ++p) axis.out[p * stride] = I(axis.size);
+    });
+  }
+};
+
+// For entries that are in order and distinct already.
+template <class I, class T>
+int64_t compact(Call& call, const Layout<I>& layout, const T* values, T* out) {
+  int64_t tasks = (layout.entries + kGrain - 1) / kGrain;
+  Turns turns;
+  return turns.run(call.pool, tasks, [&](int64_t task, int) {
+    Range r = piece(layout.entries, task, tasks);
+    uint16_t kept[kGrain];
+    int64_t count = 0, stride = layout.stride;
+    Axis<I> first = layout.axes[0];
+    for (int64_t p = r.begin; p < r.end; ++p) {
+      kept[count] = uint16_t(p - r.begin);
+      count += within(first.in[p], first.size);
+    }
+    int64_t start = turns.claim(task, count);
+    count = std::min(count, layout.capacity - start);
+    for (Axis<I> axis : layout.axes)
+      for (int64_t i = 0; i < count; ++i) axis.out[(start + i) * stride] = axis.in[r.begin + kept[i]];
+    for (int64_t i = 0; i < count; ++i) out[start + i] = values[r.begin + kept[i]];
+  });
+}
+
+template <class Key, class T>
+struct [[gnu::packed]] Item {
+  Key key;
+  T value;
+};
+
+// Stable sort on bits [low, high) of the keys. Returns whichever buffer holds the result.
+template <class E>
+E* radix_sort(E* items, Scratch<E>& scratch, int64_t size, int low, int high) {
+  auto less = [low](const E& a, const E& b) { return (a.key >> low) < (b.key >> low); };
+  if (low >= high || std::is_sorted(items, items + size, less)) return items;
+  if (size < 48) {
+    for (int64_t i = 1; i < size; ++i)
+      for (int64_t j = i; j > 0 && less(items[j], items[j - 1]); --j) std::swap(items[j], items[j - 1]);
+    return items;
+  }
+  int widest = std::min<int>(11, std::bit_width(uint64_t(size)));
+  int passes = (high - low + widest - 1) / widest, width = (high - low + passes - 1) / passes;
+  uint32_t mask = (1u << width) - 1;
+  E* other = scratch.reserve(size);
+  for (int shift = low; shift < high; shift += width) {
+    int64_t next[2048];
+    std::fill_n(next, mask + 1, 0);
+    for (int64_t i = 0; i < size; ++i) ++next[uint32_t(items[i].key >> shift) & mask];
+    if (next[uint32_t(items[0].key >> shift) & mask] == size) continue;
+    for (int64_t digit = 0, total = 0; digit <= mask; ++digit) total += std::exchange(next[digit], total);
+    for (int64_t i = 0; i < size; ++i) other[next[uint32_t(items[i].key >> shift) & mask]++] = items[i];
+    std::swap(items, other);
+  }
+  return items;
+}
+
+// Calls f(p, key) for the entries in `r` that are kept.
+template <class Key, class I, class F>
+void for_each_key(const Layout<I>& layout, Range r, F f) {
+  constexpr int64_t kBlock = 512;
+  Key keys[kBlock];
+  Axis<I> first = layout.axes[0];
+  for (int64_t start = r.begin; start < r.end; start += kBlock) {
+    int64_t size = std::min(kBlock, r.end - start);
+    vectorised([&]<int>() {
+      std::fill_n(keys, size, 0);
+      for (Axis<I> axis : layout.axes) {
+        uint64_t mask = (uint64_t(1) << axis.bits) - 1;
+        for (int64_t i = 0; i < size; ++i) keys[i] |= Key(uint64_t(axis.in[start + i]) & mask) << axis.shift;
+      }
+    });
+    for (int64_t i = 0; i < size; ++i)
+      if (within(first.in[start + i], first.size)) f(start + i, keys[i]);
+  }
+}
+
+// Splits the entries into buckets that fit the cache by their keys' top bits, then sorts each.
+// emit(items, size, start) gets each sorted bucket, and must move its distinct keys to the front.
+template <class Key, class I, class T, class Emit>
+int64_t sort(Call& call, const Layout<I>& layout, const T* values, Emit emit) {
+  using E = Item<Key, T>;
+  int top = std::min({layout.key_bits, 11, int(std::bit_width(uint64_t(layout.entries / 8192)))});
+  int shift = layout.key_bits - top;
+  int64_t buckets = int64_t(1) << top, parts = std::min<int64_t>(2 * call.pool.threads, tasks_for(layout.entries));
+  std::vector<int64_t> next(parts * buckets), starts(buckets + 1);
+  call.pool.run(parts, [&](int64_t part, int) {
+    int64_t* counts = &next[part * buckets];
+    for_each_key<Key>(layout, piece(layout.entries, part, parts), [=](int64_t, Key key) { ++counts[key >> shift]; });
+  });
+  for (int64_t bucket = 0, total = 0; bucket < buckets; starts[++bucket] = total)
+    for (int64_t part = 0; part < parts; ++part) total += std::exchange(next[part * buckets + bucket], total);
+
+  Scratch<E> items(starts[buckets]);
+  call.pool.run(parts, [&](int64_t part, int) {
+    int64_t* slots = &next[part * buckets];
+    E* to = items.get();
+    for_each_key<Key>(layout, piece(layout.entries, part, parts),
+                      [=](int64_t p, Key key) { to[slots[key >> shift]++] = {key, values[p]}; });
+  });
+
+  std::vector<Scratch<E>> scratch(call.pool.threads);
+  Turns turns;
+  return turns.run(call.pool, buckets, [&](int64_t bucket, int worker) {
+    int64_t size = starts[bucket + 1] - starts[bucket], distinct = size > 0;
+    E* sorted = radix_sort(items.get() + starts[bucket], scratch[worker], size, layout.sorted_bits, shift);
+    for (int64_t i = 1; i < size; ++i) distinct += sorted[i].key != sorted[i - 1].key;
+    int64_t start = turns.claim(bucket, distinct), stride = layout.stride;
+    emit(sorted, size, start);
+    distinct = std::min(distinct, layout.capacity - start);
+    for (Axis<I> axis : layout.axes) {
+      uint64_t mask = (uint64_t(1) << axis.bits) - 1;
+      for (int64_t i = 0; i < distinct; ++i)
+        axis.out[(start + i) * stride] = I(uint64_t(sorted[i].key >> axis.shift) & mask);
+    }
+  });
+}
+
+template <class Key, class I, class T>
+int64_t sort_and_merge(Call& call, const Layout<I>& layout, const T* values, T* out) {
+  bool slots = call.options[2];
+  int64_t capacity = layout.capacity;
+  return sort<Key>(call, layout, values, [=](Item<Key, T>* items, int64_t size, int64_t start) {
+    for (int64_t i = 0, last = -1; i < size; ++i) {
+      Item<Key, T> item = items[i];
+      bool fresh = last < 0 || item.key != items[last].key;
+      last += fresh;
+      items[last].key = item.key;
+      if (start + last >= capacity) break;
+      if (slots) out[int64_t(item.value)] = T(start + last);
+      else out[start + last] = fresh ? item.value : out[start + last] + item.value;
+    }
+  });
+}
+
+Register assemble("assemble", [](Call& call) {
+  with_types<int32_t, int64_t, float, double>(call.in[0], call.in.back(), [&]<class I, class T>() {
+    Layout<I> layout(call);
+    const T* values = call.in.back().as<T>();
+    T* out = call.out[call.out.size() - 2].as<T>();
+    bool slots = call.options[2];
+    if (slots) std::fill_n(out, layout.entries, T(layout.capacity));
+    int64_t count = !call.options[0] && !call.options[1] ? compact(call, layout, values, out)
+                    : layout.key_bits < 64 ? sort_and_merge<uint64_t>(call, layout, values, out)
+                                           : sort_and_merge<unsigned __int128>(call, layout, values, out);
+    int64_t stored = report_count<I>(call, count, layout.capacity);
+    layout.pad(call.pool, stored);
+    if (!slots) std::fill(out + stored, out + layout.capacity, T{});
+  });
+});
+
+}  // namespace
+}  // namespace jsparse

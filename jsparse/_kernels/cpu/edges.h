@@ -1,0 +1,63 @@
+// One view of a product's entries, whether they are compressed or (row, column) pairs.
+#pragma once
+
+#include "csr.h"
+
+namespace jsparse {
+
+// Arguments: (indptr, indices).
+template <class I>
+struct CompressedEdges {
+  Csr<I> a;
+
+  CompressedEdges(const Call& call, int64_t, int64_t columns) : a(call.in[0], call.in[1], columns) {}
+  int64_t slots() const { return a.nnz; }
+  I column(int64_t p) const { return a.indices[p]; }
+
+  // Calls f(slot, row, column) for the i-th of `parts` runs of entries.
+  template <class F>
+  void visit(int64_t i, int64_t parts, F f) const {
+    int64_t steps = tasks_for(a.work() / parts);
+    for (int64_t step = 0; step < steps; ++step) for_each_entry(a, a.part(i * steps + step, parts * steps), f);
+  }
+};
+
+// Arguments: (pairs). Options: which of the two is the row, and whether they are sorted.
+// Pairs out of range are padding.
+template <class I>
+struct PairedEdges {
+  const I* pairs;
+  int64_t size, rows, columns, row_at;
+
+  PairedEdges(const Call& call, int64_t rows, int64_t columns)
+      : pairs(call.in[0].as<I>()), size(call.in[0].dims[0]), rows(rows), columns(columns), row_at(call.options[0]) {
+    // Sorted pairs have their padding last, where it need not be read.
+    if (call.options[1]) {
+      int64_t limit = row_at ? columns : rows, low = 0;
+      while (low < size) {
+        int64_t middle = (low + size) / 2;
+        if (pairs[2 * middle] < limit) low = middle + 1; else size = middle;
+      }
+    }
+  }
+  int64_t slots() const { return size; }
+  I column(int64_t p) const { return pairs[2 * p + 1 - row_at]; }
+
+  template <class F>
+  void visit(int64_t i, int64_t parts, F f) const {
+    if (size == 0) return;
+    Range r = piece(size, i, parts);
+    const I *row = pairs + row_at, *column = pairs + 1 - row_at;
+    for (int64_t p = r.begin, m = rows, n = columns; p < r.end; ++p)
+      if (within(row[2 * p], m) && within(column[2 * p], n)) [[likely]] f(p, row[2 * p], column[2 * p]);
+  }
+};
+
+// Calls f(edges) for a call whose arguments are a pattern and two more arrays.
+template <class I, class F>
+void with_edges(const Call& call, int64_t rows, int64_t columns, F f) {
+  if (call.in.size() == 4) f(CompressedEdges<I>(call, rows, columns));
+  else f(PairedEdges<I>(call, rows, columns));
+}
+
+}  // namespace jsparse

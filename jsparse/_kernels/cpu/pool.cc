@@ -1,0 +1,61 @@
+#include "pool.h"
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <thread>
+
+namespace jsparse {
+namespace {
+
+// Shared with the helpers, which may start after the loop has ended.
+struct Loop {
+  const std::function<void(int64_t, int)>* body;
+  int64_t tasks;
+  std::atomic<int64_t> next{0}, done{0};
+  std::atomic<bool> threw{false};
+  std::exception_ptr error;
+
+  void work(int worker) {
+    int64_t finished = 0;
+    for (int64_t task; (task = next.fetch_add(1)) < tasks; ++finished) {
+      try {
+        (*body)(task, worker);
+      } catch (...) {
+        if (!threw.exchange(true)) error = std::current_exception();
+      }
+    }
+    done.fetch_add(finished);
+  }
+};
+
+}  // namespace
+
+void relax(int& spins) {
+  if (spins >= 2000) return std::this_thread::yield();
+  ++spins;
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+void Pool::run(int64_t tasks, const std::function<void(int64_t, int)>& f) const {
+  int workers = int(std::min<int64_t>(threads, tasks));
+  if (workers <= 1) {
+    for (int64_t task = 0; task < tasks; ++task) f(task, 0);
+    return;
+  }
+  auto loop = std::make_shared<Loop>();
+  loop->body = &f;
+  loop->tasks = tasks;
+  try {
+    for (int worker = 1; worker < workers; ++worker) schedule([loop, worker] { loop->work(worker); });
+  } catch (const std::bad_alloc&) {
+    // Helpers that did start still use `f`, so finish the loop with fewer.
+  }
+  loop->work(0);
+  for (int spins = 0; loop->done.load() < tasks;) relax(spins);
+  if (loop->error) std::rethrow_exception(loop->error);
+}
+
+}  // namespace jsparse

@@ -1,0 +1,84 @@
+"""Kernels on indices alone: between row numbers and `indptr`, and search."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._kernels import cpu
+from jsparse._kernels.choice import choose
+from jsparse._kernels.segments import segment_sum, take
+
+
+def _native(kernel: str, size: int, dtype: Any) -> Callable[..., jax.Array]:
+    return lambda *arrays: cpu.call(kernel, [((size,), dtype)], *arrays)[0]
+
+
+def expand(indptr: jax.Array, capacity: int) -> jax.Array:
+    """The row of each of `capacity` slots. Those past `indptr[-1]` get the row count."""
+
+    def portable(indptr: jax.Array) -> jax.Array:
+        ends = indptr[1:]
+        return jnp.cumsum(segment_sum(jnp.ones_like(ends), ends, capacity), dtype=indptr.dtype)
+
+    return choose(portable, _native("expand", capacity, indptr.dtype), indptr)
+
+
+def compress(rows: jax.Array, count: int) -> jax.Array:
+    """The `indptr` of `count` rows, from sorted row numbers whose padding is `count` or more."""
+
+    def portable(rows: jax.Array) -> jax.Array:
+        lengths = segment_sum(jnp.ones_like(rows), rows, count)
+        return jnp.cumulative_sum(lengths, dtype=rows.dtype, include_initial=True)
+
+    return choose(portable, _native("compress", count + 1, rows.dtype), rows)
+
+
+def bisect(low: jax.Array, high: jax.Array, longest: int, before: Callable[..., Any]) -> jax.Array:
+    """For each range, none longer than `longest`, the first slot where `before` is false."""
+
+    def step(_: Any, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        low, high = bounds
+        middle = low + (high - low) // 2
+        right = (low < high) & before(middle)
+        return jnp.where(right, middle + 1, low), jnp.where(right, high, middle)
+
+    return jax.lax.fori_loop(0, longest.bit_length(), step, (low, high))[0]
+
+
+def search_rows(
+    indptr: jax.Array, indices: jax.Array, rows: jax.Array, columns: jax.Array
+) -> jax.Array:
+    """The portable form of `locate_compressed`."""
+    capacity = len(indices)
+    end = take(indptr[1:], rows)
+    slot = bisect(take(indptr[:-1], rows), end, capacity, lambda p: take(indices, p) < columns)
+    return jnp.where((slot < end) & (take(indices, slot) == columns), slot, capacity)
+
+
+def locate_compressed(
+    indptr: jax.Array, indices: jax.Array, rows: jax.Array, columns: jax.Array
+) -> jax.Array:
+    """The slot of each (row, column), or the capacity if it is absent."""
+    native = _native("locate_compressed", len(rows), indices.dtype)
+    return choose(search_rows, native, indptr, indices, rows, columns)
+
+
+def locate_coordinates(indices: jax.Array, queries: Sequence[jax.Array]) -> jax.Array:
+    """Where each query, given as an array per axis, is in sorted `indices`, or else their length."""
+    capacity = len(indices)
+
+    def portable(indices: jax.Array, *queries: jax.Array) -> jax.Array:
+        def before(slot: jax.Array) -> jax.Array:
+            less = jnp.zeros(slot.shape, bool)
+            for index, query in reversed(list(zip(take(indices, slot).T, queries, strict=True))):
+                less = (index < query) | ((index == query) & less)
+            return less
+
+        start = jnp.zeros_like(queries[0])
+        slot = bisect(start, start + capacity, capacity, before)
+        return jnp.where((take(indices, slot) == jnp.stack(queries, 1)).all(1), slot, capacity)
+
+    native = _native("locate_coordinates", len(queries[0]), indices.dtype)
+    return choose(portable, native, indices, *queries)

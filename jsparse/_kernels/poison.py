@@ -1,0 +1,60 @@
+"""NaN for the float results of a failed array, and for their gradients.
+
+`where(ok, x, nan)` would have gradient 0 where it fails. So an op passes its results through
+`poison` and its inputs through `guard`, which are each other's transposes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._kernels import unstable
+from jsparse._kernels.unstable import ad, batching
+
+
+def poison(x: Any, ok: Any) -> jax.Array:
+    """`x`, or NaN if it is a float array and not `ok`, which has leading axes of `x`."""
+    return _bind(x, ok, fill=True)
+
+
+def guard(tree: Any, ok: Any) -> Any:
+    """`tree` itself at no cost, but the gradient of its float leaves is NaN unless `ok`."""
+    return jax.tree.map(lambda x: _bind(x, ok, fill=False), tree)
+
+
+def _bind(x: Any, ok: Any, *, fill: bool) -> Any:
+    if not jnp.issubdtype(jax.typeof(x).dtype, jnp.inexact):
+        return x
+    return _poison_p.bind(*unstable.vary_like([x, ok], [x, ok]), fill=fill)
+
+
+def _implementation(x: jax.Array, ok: jax.Array, *, fill: bool, **_: Any) -> jax.Array:
+    if not fill:
+        return x
+    nan = complex(jnp.nan, jnp.nan) if jnp.iscomplexobj(x) else jnp.nan
+    return jnp.where(jnp.expand_dims(ok, range(ok.ndim, x.ndim)), x, jnp.asarray(nan, x.dtype))
+
+
+def _transpose(cotangent: Any, x: Any, ok: jax.Array, *, fill: bool) -> list[Any]:
+    if type(cotangent) is ad.Zero:
+        return [None, None]
+    return [_poison_p.bind(cotangent, ok, fill=not fill), None]
+
+
+def _batch(arrays: Sequence[Any], axes: Sequence[Any], *, fill: bool) -> tuple[Any, int | None]:
+    (x, ok), (x_axis, ok_axis) = arrays, axes
+    if x_axis is None and not fill:
+        # A shared input's gradient sums over the batch, so it needs no copy for each member.
+        return _poison_p.bind(x, ok.all(ok_axis), fill=False), None
+    if ok_axis is None and ok.ndim <= x_axis:
+        return _poison_p.bind(x, ok, fill=fill), x_axis
+    x, ok = jax.vmap(lambda *pair: pair, tuple(axes))(x, ok)
+    return _poison_p.bind(x, ok, fill=fill), 0
+
+
+_poison_p = unstable.define("poison", lambda x, ok, *, fill: x, _implementation)
+ad.defjvp(_poison_p, lambda tangent, x, ok, *, fill: _poison_p.bind(tangent, ok, fill=fill), None)
+ad.primitive_transposes[_poison_p] = _transpose
+batching.primitive_batchers[_poison_p] = _batch

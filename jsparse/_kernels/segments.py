@@ -1,0 +1,60 @@
+"""Gathers and scatters along the leading axes, which skip indices that are out of range."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Index = jax.Array | tuple[jax.Array, ...]
+
+
+def accumulator(dtype: Any) -> np.dtype:
+    """The dtype in which to add up values of `dtype`."""
+    dtype = np.dtype(dtype)
+    return (
+        np.dtype("float32") if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype
+    )
+
+
+def rowwise(flags: jax.Array, like: jax.Array) -> jax.Array:
+    """`flags`, with axes appended so that it broadcasts along the leading axes of `like`."""
+    return jnp.expand_dims(flags, range(flags.ndim, like.ndim))
+
+
+def masked(mask: jax.Array, values: jax.Array, fill: Any = 0) -> jax.Array:
+    return jnp.where(rowwise(mask, values), values, jnp.asarray(fill, values.dtype))
+
+
+def take(values: jax.Array, index: Index, fill: Any = 0) -> jax.Array:
+    """`values[index]`, with `fill` where an index is negative or too large."""
+    index = index if isinstance(index, tuple) else (index,)
+    if values.size == 0:
+        shape = jnp.broadcast_shapes(*(i.shape for i in index)) + values.shape[len(index) :]
+        return jnp.full(shape, fill, values.dtype)
+    return values.at[index].get(mode="fill", fill_value=fill, wrap_negative_indices=False)
+
+
+def scatter(target: jax.Array, index: Index, values: Any, how: str = "set") -> jax.Array:
+    """`target.at[index].<how>(values)`, dropping the indices that are negative or too large."""
+    if target.size == 0:
+        return target
+    return getattr(target.at[index], how)(values, mode="drop", wrap_negative_indices=False)
+
+
+def segment_sum(values: jax.Array, index: Index, *sizes: int) -> jax.Array:
+    """Add `values` up by `index`, into leading axes of `sizes`. Booleans are or-ed."""
+    first = index[0] if isinstance(index, tuple) else index
+    wide = accumulator(values.dtype)
+    target = jnp.zeros((*sizes, *values.shape[first.ndim :]), wide)
+    how = "max" if wide == np.bool_ else "add"
+    return scatter(target, index, values.astype(wide), how).astype(values.dtype)
+
+
+@jax.custom_jvp
+def with_derivative_of(value: jax.Array, other: jax.Array) -> jax.Array:
+    """`value`, with the derivative of `other`, which is not otherwise computed."""
+    return value
+
+
+with_derivative_of.defjvp(lambda primals, tangents: (with_derivative_of(*primals), tangents[1]))

@@ -1,0 +1,105 @@
+"""Every use of a JAX interface that changes between releases."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+from jax.core import ShapedArray, Tracer
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+__all__ = ["Primitive", "Tracer", "ad", "batching"]
+
+_NO_MESH = AbstractMesh((), ())
+
+
+def is_concrete(tree: Any) -> bool:
+    return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def without_tangent(x: Any) -> Any:
+    """`x` with no derivative, and concrete if only differentiation was tracing it."""
+    if not isinstance(x, Tracer):
+        return x
+    value = x.to_concrete_value()
+    return jax.lax.stop_gradient(x) if value is None else value
+
+
+def is_staging() -> bool:
+    """Whether ops are being recorded for later, as in `jit` or `scan`, rather than run."""
+    return isinstance(jax.lax.iota("int32", 1), Tracer)
+
+
+@contextlib.contextmanager
+def _outside_shard_map() -> Iterator[None]:
+    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(_NO_MESH):
+        yield
+
+
+def run_now() -> contextlib.AbstractContextManager[None]:
+    """A context in which ops on concrete arrays run at once, even while a function is traced."""
+    inside = jax.sharding.get_abstract_mesh().manual_axes
+    return _outside_shard_map() if inside else jax.core.eval_context()
+
+
+def _varying(x: Any) -> frozenset[Any]:
+    return jax.typeof(x).manual_axis_type.varying
+
+
+def vary_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
+    """Mark `arrays` as varying over each `shard_map` axis that one of `models` varies over.
+
+    The cast transposes to a sum over devices, without which gradients are silently wrong.
+    """
+    axes = frozenset().union(*map(_varying, models))
+    missing = [tuple(sorted(axes - _varying(x), key=str)) for x in arrays]
+    return [
+        jax.lax.pcast(x, m, to="varying") if m else x for x, m in zip(arrays, missing, strict=True)
+    ]
+
+
+def result_type(
+    operands: Sequence[Any], shape: Sequence[int], dtype: Any, spec: Sequence[Any] = ()
+) -> Any:
+    """The type of a result that varies as `operands` do, with leading axes sharded by `spec`."""
+    model = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
+    padded = PartitionSpec(*spec, *[None] * (len(shape) - len(spec)))
+    sharding = NamedSharding(model.sharding.mesh, padded)
+    return model.update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)
+
+
+def zero_tangent(x: Any) -> Any:
+    return ad.Zero(jax.typeof(x).to_tangent_aval())
+
+
+def define(
+    name: str,
+    abstract: Callable[..., Any],
+    implementation: Callable[..., Any],
+    *,
+    multiple_results: bool = False,
+) -> Primitive:
+    """A primitive that lowers to `implementation(*arrays, native_allowed=..., **params)`."""
+    primitive = Primitive(f"jsparse_{name}")
+    primitive.multiple_results = multiple_results
+    primitive.def_abstract_eval(abstract)
+
+    @primitive.def_impl
+    def _(*args: Any, **params: Any) -> Any:
+        with jax.disable_jit(False):
+            return jax.jit(functools.partial(primitive.bind, **params))(*args)
+
+    def lower(on_cpu: bool, ctx: Any, *args: Any, **params: Any) -> Any:
+        allowed = on_cpu and not ctx.module_context.lowering_parameters.for_export
+        f = functools.partial(implementation, native_allowed=allowed, **params)
+        # Kernels are written for one device, so they are traced without the mesh.
+        plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in ctx.avals_in]
+        with jax.sharding.use_abstract_mesh(_NO_MESH):
+            return mlir.lower_fun(f, multiple_results)(ctx.replace(avals_in=plain), *args)
+
+    mlir.register_lowering(primitive, functools.partial(lower, False))
+    mlir.register_lowering(primitive, functools.partial(lower, True), platform="cpu")
+    return primitive

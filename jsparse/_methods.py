@@ -1,0 +1,118 @@
+"""Binds ops to `SparseArray` as its methods and operators."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparse._core import convert, values
+from jsparse._core.array import SparseArray, would_densify
+from jsparse._ops import axes, indexing, reductions, slicing, unary
+from jsparse._ops.binary import binary
+from jsparse._ops.products import matmul
+from jsparse._ops.updating import At
+
+_OPERANDS = (SparseArray, jax.Array, np.ndarray, np.generic, int, float, complex, list, tuple)
+
+_ARITHMETIC = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "power",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "matmul": "matmul",
+}
+_COMPARISONS = {
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+}
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[[SparseArray, Any], Any]:
+    def method(self: SparseArray, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        a, b = (other, self) if reflected else (self, other)
+        return matmul(a, b) if op == "matmul" else binary(op, a, b)
+
+    return method
+
+
+def _converter(format: str) -> Callable[[SparseArray], SparseArray]:
+    def method(self: SparseArray) -> SparseArray:
+        return convert.to_format(self, format)
+
+    method.__doc__ = f"The same array as {format.upper()}, at the same capacity."
+    return method
+
+
+def _reshape(self: SparseArray, *shape: Any) -> SparseArray:
+    """See `jsparse.reshape`."""
+    return axes.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+
+def _transpose(self: SparseArray, *order: Any) -> SparseArray:
+    """See `jsparse.transpose`."""
+    return axes.transpose(self, order[0] if len(order) == 1 else order or None)
+
+
+def _iter(self: SparseArray) -> Iterator[Any]:
+    return (indexing.getitem(self, i) for i in range(len(self)))
+
+
+def _bool(self: SparseArray) -> bool:
+    if self.size != 1:
+        raise ValueError(
+            f"The truth value of shape {self.shape} is ambiguous. Use js.any or js.all."
+        )
+    return bool(values.todense(self.check()))
+
+
+def _invert(self: SparseArray) -> Any:
+    raise would_densify("~x")
+
+
+_METHODS: dict[str, Any] = {
+    **{f"__{name}__": _operator(op) for name, op in (_ARITHMETIC | _COMPARISONS).items()},
+    **{f"__r{name}__": _operator(op, reflected=True) for name, op in _ARITHMETIC.items()},
+    **{f"to{format}": _converter(format) for format in ("coo", "csr", "csc")},
+    "__neg__": unary.negative,
+    "__pos__": lambda self: self,
+    "__abs__": unary.abs,
+    "__invert__": _invert,
+    "__bool__": _bool,
+    "__hash__": None,
+    "__iter__": _iter,
+    "__getitem__": indexing.getitem,
+    "T": property(axes.transpose, doc="The array with its axes reversed."),
+    "mT": property(axes.matrix_transpose),
+    "real": property(unary.real, doc="The real parts, in the same pattern."),
+    "imag": property(unary.imag, doc="The imaginary parts, in the same pattern."),
+    "at": property(At, doc=At.__doc__),
+    "todense": values.todense,
+    "astype": values.astype,
+    "with_values": values.with_values,
+    "with_capacity": convert.with_capacity,
+    "trim": convert.trim,
+    "sum": reductions.sum,
+    "mean": reductions.mean,
+    "max": reductions.max,
+    "min": reductions.min,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "conj": unary.conj,
+    "diagonal": slicing.diagonal,
+}
+
+for _name, _method in _METHODS.items():
+    setattr(SparseArray, _name, _method)

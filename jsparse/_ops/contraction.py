@@ -1,0 +1,188 @@
+"""One sparse array contracted with any dense ones, over labelled axes."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core.arguments import Shape
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import fold_batches, sparsify
+from jsparse._core.coordinates import padded, ravel
+from jsparse._core.staging import Batched, staged
+from jsparse._core.values import failing_with
+from jsparse._kernels.dense_product import BY_ROW, CHUNK, DenseProduct
+from jsparse._kernels.segments import accumulator, masked, scatter, take
+from jsparse._kernels.unstable import vary_like
+
+# An integer names each axis. Axes with one label are indexed together.
+Labels = tuple[int, ...]
+_ENTRY = -1
+
+
+def label_sizes(op: str, shapes: Sequence[Shape], labels: Sequence[Labels]) -> dict[int, int]:
+    sizes: dict[int, int] = {}
+    for shape, names in zip(shapes, labels, strict=True):
+        for size, name in zip(shape, names, strict=True):
+            known = sizes.get(name, 1)
+            if 1 not in (size, known) and size != known:
+                raise ValueError(
+                    f"{op}: shapes {', '.join(map(str, shapes))} pair an axis of size {known} with one of {size}."
+                )
+            sizes[name] = known if size == 1 else size
+    return sizes
+
+
+def without_broadcasts(
+    shapes: Sequence[Shape], labels: Sequence[Labels], sizes: dict[int, int]
+) -> list[Labels]:
+    """`labels`, with a label of its own for each axis of size 1 that faces a longer one."""
+    spare = iter(range(max(sizes, default=0) + 1, 2**31))
+    return [
+        tuple(
+            name if size == sizes[name] else next(spare)
+            for size, name in zip(shape, names, strict=True)
+        )
+        for shape, names in zip(shapes, labels, strict=True)
+    ]
+
+
+def _arrange(x: jax.Array, labels: Sequence[int], wanted: Sequence[int]) -> jax.Array:
+    """`x` with the axes `wanted`: it is summed over the rest, and read along repeated ones."""
+    return jnp.einsum(x, [1 + name for name in labels], [1 + name for name in wanted])
+
+
+def _in_chunks(
+    rows: jax.Array,
+    count: int,
+    values: jax.Array,
+    gathers: Sequence[Any],
+    tables: Sequence[jax.Array],
+    labels: Sequence[Any],
+    shape: Shape,
+) -> jax.Array:
+    """Add `einsum(values, *(table[gather]))` into `count` rows of `shape`, a chunk of entries at a time."""
+    width = max(
+        1,
+        math.prod(shape),
+        *(math.prod(t.shape[1:]) for t, g in zip(tables, gathers, strict=True) if g is not None),
+    )
+    # Each step of the gradient touches whole tables, so a chunk is no smaller than they are.
+    size = max(1, min(len(rows), max([CHUNK, *(table.size for table in tables)]) // width))
+    spare = -len(rows) % size
+
+    def chunks(x: jax.Array, fill: int) -> jax.Array:
+        x = jnp.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1), constant_values=x.dtype.type(fill))
+        return x.reshape(len(x) // size, size, *x.shape[1:])
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def step(out: jax.Array, chunk: Any) -> tuple[jax.Array, None]:
+        rows, values, gathers = chunk
+        operands = [
+            values,
+            *(
+                table if g is None else take(table, g)
+                for table, g in zip(tables, gathers, strict=True)
+            ),
+        ]
+        *terms, result = ([1 + name for name in names] for names in labels)
+        pairs = [item for pair in zip(operands, terms, strict=True) for item in pair]
+        return scatter(out, rows, jnp.einsum(*pairs, result), "add"), None
+
+    inputs = (
+        chunks(rows, -1),
+        chunks(values, 0),
+        [None if g is None else chunks(g, -1) for g in gathers],
+    )
+    (start,) = vary_like(
+        [jnp.zeros((count, *shape), values.dtype)], jax.tree.leaves((inputs, tables))
+    )
+    return jax.lax.scan(step, start, inputs)[0]
+
+
+def _contract_member(
+    x: SparseArray, *dense: jax.Array, labels: tuple[Labels, ...], out: Labels
+) -> jax.Array:
+    sizes = label_sizes("einsum", [x._shape, *(d.shape for d in dense)], labels)
+    dtype = jnp.result_type(x.dtype, *dense)
+    wide = jnp.dtype("float32") if dtype == jnp.bool_ else accumulator(dtype)
+    coords: dict[int, jax.Array] = {}
+    keep = x._mask()
+    for name, c in zip(labels[0], x._coords(), strict=False):
+        keep &= coords.setdefault(name, c) == c
+
+    def flatten(names: Sequence[int]) -> tuple[jax.Array, int]:
+        shape = tuple(sizes[name] for name in names)
+        return jnp.where(
+            keep, ravel([coords[name] for name in names], shape, x.indices), -1
+        ), math.prod(shape)
+
+    row_labels, rest = (
+        [name for name in out if name in coords],
+        [name for name in out if name not in coords],
+    )
+    rows, count = flatten(row_labels)
+    shape = tuple(sizes[name] for name in rest)
+    values, block = masked(keep, x.values).astype(wide), labels[0][x.sparse_ndim :]
+    simple = len(dense) == 1 and not block
+    gathers, tables, terms = [], [], [(_ENTRY, *block)]
+    for array, names in zip(dense, labels[1:], strict=True):
+        indexed = [name for name in dict.fromkeys(names) if name in coords]
+        free = rest if simple else [name for name in dict.fromkeys(names) if name not in coords]
+        table = _arrange(array.astype(wide), names, [*indexed, *free])
+        if indexed or simple:
+            columns, length = flatten(indexed)
+            table = table.reshape(length, *table.shape[len(indexed) :])
+        gathers.append(columns if indexed or simple else None)
+        tables.append(table)
+        terms.append((_ENTRY, *free) if indexed else tuple(free))
+    if simple:
+        table = tables[0].reshape(len(tables[0]), math.prod(shape))
+        pairs = padded([rows, columns], (count, len(table)), keep)
+        result = DenseProduct(in_order=False)(
+            BY_ROW, (count, table.shape[1]), [pairs], values, table, True
+        )
+    else:
+        result = _in_chunks(rows, count, values, gathers, tables, [*terms, (_ENTRY, *rest)], shape)
+    result = result.reshape([sizes[name] for name in (*row_labels, *rest)])
+    return _arrange(result, [*row_labels, *rest], out).astype(dtype)
+
+
+@staged
+def _contract(x: SparseArray, *dense: jax.Array, **options: Any) -> jax.Array:
+    return failing_with(x._ok(), functools.partial(_contract_member, **options), x, *dense)
+
+
+def contract(
+    op: str, x: SparseArray, dense: Sequence[Any], labels: Sequence[Labels], out: Labels
+) -> jax.Array:
+    """The dense result with axes `out`. `labels` names the axes of `x`, then of each of `dense`."""
+    shapes = [x.shape, *(d.shape for d in dense)]
+    labels = without_broadcasts(shapes, labels, label_sizes(op, shapes, labels))
+    # The entries index one dense axis per label, so a dense axis that repeats a label must be sparse.
+    repeated = [axis for axis, name in enumerate(labels[0]) if name in labels[0][:axis]]
+    mapped = labels[0][: len(x.batch_shape)]
+    if any(name not in out or any(names.count(name) > 1 for names in labels) for name in mapped):
+        x, mapped = fold_batches(x), ()
+    x = sparsify(x, max(repeated, default=0) + 1 - len(mapped))
+    members = [tuple(name for name in names if name not in mapped) for names in (*labels, out)]
+    operands = []
+    for array, names, member in zip(dense, labels[1:], members[1:], strict=False):
+        if member != names:
+            array = jnp.transpose(
+                array, [names.index(name) for name in (*mapped, *member) if name in names]
+            )
+            array = Batched(
+                jnp.expand_dims(array, [i for i, name in enumerate(mapped) if name not in names]),
+                len(member),
+            )
+        operands.append(array)
+    result = _contract(x, *operands, labels=tuple(members[:-1]), out=members[-1])
+    return (
+        result.transpose([(*mapped, *members[-1]).index(name) for name in out])
+        if mapped
+        else result
+    )

@@ -1,0 +1,171 @@
+"""Ops that place arrays side by side in a larger one."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.arguments import Shape, as_axis, index_dtype
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.convert import (
+    expose,
+    in_format,
+    sparsify,
+)
+from jsparse._core.draft import Draft, entries, status_of
+from jsparse._core.restructure import at_most, restructure
+from jsparse._ops.axes import expand_dims
+from jsparse._ops.broadcasting import line_up_batches
+
+
+def _describe_placed(
+    *arrays: SparseArray, corners: tuple[Shape, ...], shape: Shape, format: str
+) -> Draft:
+    dtype = jnp.result_type(*(x.dtype for x in arrays))
+    index = index_dtype(shape, *(x.indices for x in arrays))
+    arrays = tuple(x._indexed_by(index)._holding(x.values.astype(dtype)) for x in arrays)
+    shifted = [
+        [c + start for c, start in zip(x._coords(), corner, strict=True)]
+        for x, corner in zip(arrays, corners, strict=True)
+    ]
+    # If the pieces follow each other along an axis, the entries are sorted from that axis on.
+    order = arrays[0]._order
+    follows = [
+        all(
+            c[axis] + x._shape[axis] <= d[axis]
+            for x, c, d in zip(arrays, corners, corners[1:], strict=False)
+        )
+        for axis in order
+    ]
+    draft = entries(
+        [jnp.concatenate(axis) for axis in zip(*shifted, strict=True)],
+        jnp.concatenate([x.values for x in arrays]),
+        shape,
+        format,
+        status_of(*arrays),
+        keep=jnp.concatenate([x._mask() for x in arrays]),
+        order=order[follows.index(True) :] if True in follows else (),
+    )
+    if draft.format != arrays[0].format or draft.format == "coo":
+        return draft
+    major, minor = order
+    heights, tops = [x._shape[major] for x in arrays], [corner[major] for corner in corners]
+    options = [shape[minor], *(corner[minor] for corner in corners)]
+    if [*tops, shape[major]] == [0, *itertools.accumulate(heights)]:
+        return draft.or_kernel("stack_rows", arrays, options)
+    return (
+        draft.or_kernel("stack_columns", arrays, options)
+        if set(heights) == {shape[major]}
+        else draft
+    )
+
+
+def place(
+    op: str,
+    arrays: Sequence[SparseArray],
+    corners: Iterable[Shape],
+    shape: Shape,
+    format: str,
+    capacity: int | None,
+) -> SparseArray:
+    """An array of sparse axes `shape` that has each of `arrays` at its corner. They do not overlap."""
+    arrays = [in_format(x, format) for x in arrays]
+    bound = at_most(sum(x.capacity for x in arrays), shape)
+    options = {"corners": tuple(corners), "shape": shape, "format": format}
+    return restructure(op, _describe_placed, arrays, capacity=capacity, bound=bound, **options)
+
+
+def listed(op: str, arrays: Iterable[Any]) -> list[SparseArray]:
+    given = [expect_sparse(op, x, "each of arrays") for x in arrays]
+    if not given:
+        raise ValueError(f"{op} needs at least one array.")
+    return given
+
+
+def _alike(arrays: Sequence[SparseArray], axes: Sequence[int]) -> tuple[list[SparseArray], int]:
+    """Arrays of one rank with the same kinds of axes, `axes` sparse; and their batch rank."""
+    lined = [expose(x, axes)[0] for x in line_up_batches(*arrays)]
+    lined = line_up_batches(*lined)
+    return [sparsify(x, max(y.sparse_ndim for y in lined)) for x in lined], len(
+        lined[0].batch_shape
+    )
+
+
+def _join(
+    op: str, arrays: Sequence[SparseArray], axis: int, format: str, capacity: int | None
+) -> SparseArray:
+    arrays, rank = _alike(arrays, [axis])
+    axis, shape = axis - rank, arrays[0]._sparse_shape
+    *starts, total = itertools.accumulate((x._shape[axis] for x in arrays), initial=0)
+    corners = [tuple(start * (i == axis) for i in range(len(shape))) for start in starts]
+    return place(op, arrays, corners, (*shape[:axis], total, *shape[axis + 1 :]), format, capacity)
+
+
+def concatenate(
+    arrays: Iterable[SparseArray], axis: int = 0, *, capacity: int | None = None
+) -> SparseArray:
+    """Join arrays along an axis. The result has the first one's format and the promoted dtype.
+
+    Args:
+      arrays: Sparse arrays whose shapes differ only along `axis`.
+      axis: A batch or dense axis becomes sparse.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the
+        sum of the capacities if they are traced.
+
+    Examples:
+      >>> js.concatenate([js.eye(2), js.eye(2, 1)], axis=1).todense()
+      Array([[1., 0., 1.],
+             [0., 1., 0.]], dtype=float32)
+    """
+    arrays = listed("concatenate", arrays)
+    axis = as_axis("concatenate", axis, arrays[0].ndim)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in arrays}) > 1:
+        shapes = ", ".join(str(x.shape) for x in arrays)
+        raise ValueError(f"concatenate: shapes may differ only along axis {axis}, got {shapes}.")
+    return _join("concatenate", arrays, axis, arrays[0].format, capacity)
+
+
+def stack(
+    arrays: Iterable[SparseArray], axis: int = 0, *, capacity: int | None = None
+) -> SparseArray:
+    """Join arrays of one shape along a new sparse axis. For a batch axis, use `batch`.
+
+    Examples:
+      >>> js.stack([js.eye(2), js.eye(2)])
+      COO(float32[2,2,2], nnz=4, capacity=4)
+    """
+    arrays = listed("stack", arrays)
+    axis = as_axis("stack", axis, arrays[0].ndim + 1)
+    if len({x.shape for x in arrays}) > 1:
+        raise ValueError(
+            f"stack: the shapes must be equal, got {', '.join(str(x.shape) for x in arrays)}."
+        )
+    return _join("stack", [expand_dims(x, axis) for x in arrays], axis, arrays[0].format, capacity)
+
+
+def pad(x: SparseArray, pad_width: Any, *, capacity: int | None = None) -> SparseArray:
+    """Add absent entries before and after each axis. `pad_width` is as for `numpy.pad`.
+
+    Examples:
+      >>> js.pad(js.asarray([7]), (1, 2)).todense()
+      Array([0, 7, 0, 0], dtype=int32)
+    """
+    format, widths = expect_sparse("pad", x).format, np.asarray(pad_width)
+    if widths.dtype.kind not in "iu":
+        raise TypeError(f"pad: pad_width must be integers, got {pad_width!r}.")
+    if (
+        widths.shape not in [(), (1,), (2,), (1, 1), (1, 2), (x.ndim, 1), (x.ndim, 2)]
+        or widths.min() < 0
+    ):
+        raise ValueError(
+            f"pad: pad_width must give 0 or more before and after each of {x.ndim} axes, got {pad_width}."
+        )
+    pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
+    x, rank = expose(
+        x, [axis for axis, pair in enumerate(pairs) if any(pair)] or [len(x.batch_shape)]
+    )
+    pairs = pairs[rank:][: x.sparse_ndim]
+    shape = tuple(size + sum(pair) for size, pair in zip(x._sparse_shape, pairs, strict=True))
+    return place("pad", [x], [tuple(before for before, _ in pairs)], shape, format, capacity)

@@ -1,0 +1,146 @@
+"""Elementwise functions of two sparse arrays: over the union or intersection of their patterns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core.arguments import Shape, broadcast_shapes, index_dtype
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import in_format
+from jsparse._core.draft import Draft, entries, status_of, sum_repeats
+from jsparse._core.restructure import at_most, restructure
+from jsparse._core.values import astype
+from jsparse._kernels import cpu
+from jsparse._kernels.compressed import MERGES
+from jsparse._kernels.segments import masked, segment_sum, take
+from jsparse._ops.broadcasting import broadcast_member, copies, line_up
+from jsparse._ops.pattern import facing, slots_of
+
+Function = Callable[[Any, Any], jax.Array]
+_COMPARISONS = ("not_equal", "less", "greater")
+
+
+def _or_merge(draft: Draft, op: str, a: SparseArray, b: SparseArray) -> Draft:
+    if op not in MERGES or (a.format, a._shape) != (b.format, b._shape) or a.format != draft.format:
+        return draft
+    return draft.or_kernel("merge", [a, b], [a._shape[a._order[-1]], MERGES.index(op)], cpu.REAL)
+
+
+def _promoted(a: SparseArray, b: SparseArray, *scales: Any) -> list[SparseArray]:
+    pairs = zip((a, b), scales or (None, None), strict=True)
+    values = [x.values if scale is None else scale * x._clean_values() for x, scale in pairs]
+    dtype, index = jnp.result_type(*values), index_dtype([], a.indices, b.indices)
+    return [
+        x._indexed_by(index)._holding(v.astype(dtype)) for x, v in zip((a, b), values, strict=True)
+    ]
+
+
+def _describe_union(a: SparseArray, b: SparseArray, *scales: Any, name: str, format: str) -> Draft:
+    a, b = _promoted(a, b, *scales)
+
+    def apply(_: Any, slots: jax.Array, capacity: int) -> jax.Array:
+        left = segment_sum(a.values, slots[: a.capacity], capacity)
+        right = segment_sum(b.values, slots[a.capacity :], capacity)
+        return getattr(jnp, name)(left, right).astype(a.dtype)
+
+    additive = name in ("add", "subtract")
+    draft = entries(
+        [jnp.concatenate(pair) for pair in zip(a._coords(), b._coords(), strict=True)],
+        jnp.concatenate([a.values, -b.values if name == "subtract" else b.values]),
+        a._sparse_shape,
+        format,
+        status_of(a, b),
+        keep=jnp.concatenate([a._mask(), b._mask()]),
+        combine=sum_repeats if additive else apply,
+    )
+    return _or_merge(draft, name, a, b)
+
+
+def _lined_up(op: str, a: SparseArray, b: SparseArray) -> tuple[SparseArray, SparseArray, Shape]:
+    broadcast_shapes(op, a.shape, b.shape)
+    a, b = line_up(a, b)
+    if a.format != "coo" and a._shape == b._shape:
+        b = in_format(b, a.format)
+    return a, b, broadcast_shapes(op, a._shape, b._shape)
+
+
+def union(
+    op: str, a: SparseArray, b: SparseArray, capacity: int | None, *scales: Any
+) -> SparseArray:
+    """`jax.numpy`'s `op` wherever either has an entry. Each may first be scaled, unless by None."""
+    format = a.format
+    a, b, shape = _lined_up(op, a, b)
+    a, b = broadcast_member(op, a, shape), broadcast_member(op, b, shape)
+    bound = at_most(a.capacity + b.capacity, a._sparse_shape)
+    result = restructure(
+        op, _describe_union, [a, b], scales, capacity=capacity, bound=bound, name=op, format=format
+    )
+    return astype(result, bool) if op in _COMPARISONS else result
+
+
+def _describe_common(a: SparseArray, b: SparseArray, *, name: str, format: str) -> Draft:
+    """`a` has the result's sparse axes."""
+    a, b = _promoted(a, b)
+    slots = slots_of(b, facing(b._sparse_shape, a._coords()))
+    keep = a._mask() & (slots < b.capacity)
+    values = getattr(jnp, name)(masked(keep, a.values), take(b.values, slots))
+    draft = entries(
+        a._coords(), values, a._sparse_shape, format, status_of(a, b), keep=keep, order=a._order
+    )
+    return _or_merge(draft, name, a, b)
+
+
+def all_pairs(
+    a: SparseArray, b: SparseArray, f: Function = jnp.multiply
+) -> tuple[list[jax.Array], list[jax.Array], jax.Array, jax.Array]:
+    """For each entry of `a` with each of `b`: both coordinates, `f` of the values, and a mask."""
+
+    def flat(grid: jax.Array) -> jax.Array:
+        return grid.reshape(a.capacity * b.capacity, *grid.shape[2:])
+
+    extra = a.sparse_ndim - b.sparse_ndim
+    zero = [jnp.zeros(a.capacity * b.capacity, a.indices.dtype)]
+    left = zero * -extra + [jnp.repeat(c, b.capacity) for c in a._coords()]
+    right = zero * extra + [jnp.tile(c, a.capacity) for c in b._coords()]
+    keep = a._mask()[:, None] & b._mask()[None]
+    values = f(masked(keep, a.values[:, None]), masked(keep, b.values[None]))
+    return left, right, flat(values), flat(keep)
+
+
+def _describe_outer(
+    a: SparseArray, b: SparseArray, *, name: str, shape: Shape, format: str
+) -> Draft:
+    left, right, values, keep = all_pairs(a, b, getattr(jnp, name))
+    sizes = [(1,) * (len(shape) - x.sparse_ndim) + x._sparse_shape for x in (a, b)]
+    coords = []
+    for i, j, m, n in zip(left, right, *sizes, strict=True):
+        coords.append(j if m == 1 else i)
+        keep &= (m == 1) | (n == 1) | (i == j)
+    return entries(coords, values, shape, format, status_of(a, b), keep=keep)
+
+
+def intersection(op: str, a: SparseArray, b: SparseArray, capacity: int | None) -> SparseArray:
+    """`jax.numpy`'s commutative `op` wherever both have an entry."""
+    options: dict[str, Any] = {"name": op, "format": a.format}
+    a, b, shape = _lined_up(op, a, b)
+    sparse = shape[: len(shape) - len(a._dense_shape)]
+    sizes = [x.capacity * copies(x, sparse) for x in (a, b)]
+    whole = [x._sparse_shape == sparse for x in (a, b)]
+    if not any(whole) and a.capacity * b.capacity < min(sizes):
+        bound = at_most(a.capacity * b.capacity, sparse)
+        return restructure(
+            op, _describe_outer, [a, b], capacity=capacity, bound=bound, shape=sparse, **options
+        )
+    if not whole[0] and (whole[1] or sizes[1] < sizes[0]):
+        a, b = b, a
+    a = broadcast_member(op, a, sparse + a._dense_shape)
+    return restructure(
+        op,
+        _describe_common,
+        [a, b],
+        capacity=capacity,
+        bound=at_most(min(sizes), sparse),
+        **options,
+    )

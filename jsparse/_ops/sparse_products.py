@@ -1,0 +1,174 @@
+"""Products of two sparse arrays, whole or at a pattern."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core.arguments import Shape, index_dtype
+from jsparse._core.array import SparseArray, wrap
+from jsparse._core.convert import in_format, row_major, sparsify, swap_matrix_axes
+from jsparse._core.coordinates import Numbering, is_modest, padded
+from jsparse._core.draft import Draft, Made, status_of
+from jsparse._core.restructure import restructure
+from jsparse._kernels.index import compress, expand
+from jsparse._kernels.sparse_product import MaskedProduct, product_pattern
+from jsparse._ops.axes import reshape, transpose
+from jsparse._ops.contraction import Labels
+from jsparse._ops.dense_products import is_matrix
+
+
+def _describe_matrices(a: SparseArray, b: SparseArray) -> Draft:
+    """For CSR matrices."""
+    dtype, n = jnp.result_type(a.dtype, b.dtype), b._shape[1]
+    a, b = (x._holding(x.values.astype(dtype)) for x in (a, b))
+
+    def patterns(capacity: int) -> list[Any]:
+        index = index_dtype([capacity], a.indices, b.indices)
+        return [x._indexed_by(index)._leaves for x in (a, b)]
+
+    def plan(capacity: int) -> Made:
+        leaves, count = product_pattern(*patterns(capacity), n=n, capacity=capacity)
+        return leaves, leaves, count
+
+    def move(leaves: Any, capacity: int) -> jax.Array:
+        left, right = patterns(capacity)
+        return MaskedProduct(n)(2, (capacity,), [*left, *right, *leaves], a.values, b.values, True)
+
+    draft = Draft((a._shape[0], n), "csr", status_of(a, b), plan, move)
+    return draft.or_kernel("sparse_product", [a, b], [n], MaskedProduct.native_dtypes)
+
+
+def _as_csr(x: SparseArray, rows: Numbering, columns: Numbering, i: int, j: int) -> SparseArray:
+    """Row-major `x` as a matrix, by its i-th list in `rows` and its j-th in `columns`."""
+    leaves = (compress(rows.numbers[i], rows.size), columns.numbers[j])
+    return wrap("csr", leaves, x.values, x.status, (rows.size, columns.size))
+
+
+def _number(*parts: tuple[SparseArray, Sequence[int]]) -> Numbering:
+    """Number the positions that arrays use along the given axes of each."""
+    first, axes = parts[0]
+    lists = [([x._coords()[axis] for axis in axes], x._mask()) for x, axes in parts]
+    return Numbering(tuple(first._shape[axis] for axis in axes), *lists)
+
+
+def _widened(*arrays: SparseArray) -> list[SparseArray]:
+    return [x._indexed_by(index_dtype([], *(y.indices for y in arrays))) for x in arrays]
+
+
+def _describe_tensors(a: SparseArray, b: SparseArray, *, shared: int, summed: int) -> Draft:
+    """`a` has axes (shared, its own, summed), and `b` (shared, summed, its own)."""
+    a, b = _widened(a, b)
+    cut, width = a.sparse_ndim - summed, shared + summed
+    rows = _number((a, range(cut)))
+    inner = _number((a, [*range(shared), *range(cut, a.sparse_ndim)]), (b, range(width)))
+    columns = _number((b, range(width, b.sparse_ndim)))
+    draft = _describe_matrices(_as_csr(a, rows, inner, 0, 0), _as_csr(b, inner, columns, 1, 0))
+    shape = a._shape[:cut] + b._shape[width:]
+
+    def restored(made: Made) -> Made:
+        (indptr, indices), middle, count = made
+        numbers = expand(indptr, len(indices))
+        coords = [*rows.coords(numbers), *columns.coords(indices)]
+        return (
+            (padded([c.astype(indices.dtype) for c in coords], shape, numbers < rows.size),),
+            middle,
+            count,
+        )
+
+    kernel = draft.fused
+    return dataclasses.replace(
+        draft,
+        shape=shape,
+        format="coo",
+        plan=lambda capacity: restored(draft.plan(capacity)),
+        fused=(lambda capacity, ok: restored(kernel(capacity, ok))) if kernel else None,
+    )
+
+
+def _suit_csr(*matrices: SparseArray) -> bool:
+    """Whether an indptr and a dense row for each cost no more than the matrices themselves."""
+    budget = sum(
+        x.capacity + (x._leaves[0].shape[-1] if x.format != "coo" else 0) for x in matrices
+    )
+    return all(is_matrix(x) and is_modest(max(x._shape), budget) for x in matrices)
+
+
+def contract_sparse(
+    op: str,
+    a: SparseArray,
+    b: SparseArray,
+    labels: Sequence[Labels],
+    out: Labels,
+    capacity: int | None,
+) -> SparseArray:
+    """Contract each member of `a` with that of `b`. Labels name members' axes, each axis once."""
+    format, (left, right) = a.format, labels
+    if (
+        _suit_csr(a, b)
+        and left[1] == right[0]
+        and out == (left[0], right[1])
+        and len({*left, *right}) == 3
+    ):
+        flip = a.format == b.format == "csc"
+        operands = (
+            [swap_matrix_axes(b), swap_matrix_axes(a)]
+            if flip
+            else [in_format(x, "csr") for x in (a, b)]
+        )
+        result = restructure(op, _describe_matrices, operands, capacity=capacity, bound=None)
+        return swap_matrix_axes(result) if flip else in_format(result, format)
+
+    def arranged(x: SparseArray, names: Sequence[int], wanted: Sequence[int]) -> SparseArray:
+        rank = len(x.batch_shape)
+        return transpose(
+            sparsify(x, len(x._shape)),
+            [*range(rank), *(rank + names.index(name) for name in wanted)],
+        )
+
+    shared = [name for name in out if name in left and name in right]
+    summed = [name for name in left if name in right and name not in out]
+    own = [[name for name in names if name not in shared + summed] for names in labels]
+    operands = [
+        row_major(arranged(a, left, shared + own[0] + summed)),
+        row_major(arranged(b, right, shared + summed + own[1])),
+    ]
+    result = restructure(
+        op,
+        _describe_tensors,
+        operands,
+        capacity=capacity,
+        bound=None,
+        shared=len(shared),
+        summed=len(summed),
+    )
+    # Any label left out of `out` is an axis of size 1 that broadcast.
+    names = shared + own[0] + own[1]
+    result = arranged(result, names, [*out, *(name for name in names if name not in out)])
+    return in_format(reshape(result, result.shape[: len(result.batch_shape) + len(out)]), format)
+
+
+def masked_product(a: SparseArray, b: SparseArray, c: SparseArray, *, wanted: int) -> jax.Array:
+    """In a staged function, values for one of row-major `a`, `b` and `c` from those of the others.
+
+    With `wanted=2` they are `a @ b` at the slots of `c`; with 0, `c @ b.mT` at the slots of `a`.
+    All three have the same axes before their last two.
+    """
+    arrays = a, b, c = _widened(a, b, c)
+    if not (_suit_csr(*arrays) and {a.format, b.format, c.format} == {"csr"}):
+        *leading, first, last = range(a.sparse_ndim)
+        rows = _number((a, [*leading, first]), (c, [*leading, first]))
+        inner = _number((a, [*leading, last]), (b, [*leading, first]))
+        columns = _number((b, [last]), (c, [last]))
+        arrays = [
+            _as_csr(a, rows, inner, 0, 0),
+            _as_csr(b, inner, columns, 1, 0),
+            _as_csr(c, rows, columns, 1, 1),
+        ]
+    shape: Shape = (arrays[wanted].capacity,)
+    u, v = (x.values for i, x in enumerate(arrays) if i != wanted)
+    return MaskedProduct(arrays[2]._shape[1])(
+        wanted, shape, [leaf for x in arrays for leaf in x._leaves], u, v, True
+    )

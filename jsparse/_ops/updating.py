@@ -1,0 +1,94 @@
+"""`x.at[...].set` and `.add`."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core import status as statuses
+from jsparse._core.arguments import as_operand, broadcast_shapes, index_dtype
+from jsparse._core.array import SparseArray
+from jsparse._core.coordinates import in_range
+from jsparse._core.draft import Draft, entries, last_repeat, sum_repeats
+from jsparse._core.restructure import at_most, restructure
+from jsparse._ops.gathering import as_positions
+
+
+def _describe(x: SparseArray, indices: list[jax.Array], values: Any, *, combine: Any) -> Draft:
+    shape = jnp.broadcast_shapes(*(index.shape for index in indices))
+    x = x._indexed_by(index_dtype([], x.indices, *indices))
+    new = [jnp.broadcast_to(index, shape).ravel().astype(x.indices.dtype) for index in indices]
+    values = jnp.broadcast_to(values, shape + x._dense_shape).astype(x.dtype)
+    valid = in_range(new, x._sparse_shape)
+    return entries(
+        [jnp.concatenate(pair) for pair in zip(x._coords(), new, strict=True)],
+        jnp.concatenate([x.values, values.reshape(math.prod(shape), *x._dense_shape)]),
+        x._sparse_shape,
+        x.format,
+        statuses.combine(x.status, statuses.unless(valid, statuses.BAD_INDEX)),
+        keep=jnp.concatenate([x._mask(), valid]),
+        combine=combine,
+    )
+
+
+def _kind(dtype: Any) -> int:
+    kinds = (jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating)
+    return next(i for i, kind in enumerate(kinds) if jnp.issubdtype(dtype, kind))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class At:
+    """Updates by an integer or an index array per sparse axis, applied to every member of a batch.
+
+    Absent entries are inserted. A traced result's default capacity has room for all the indices.
+
+    Examples:
+      >>> js.eye(2).at[0, 1].set(5).at[[0, 0], [0, 0]].add(1).todense()
+      Array([[3., 5.],
+             [0., 1.]], dtype=float32)
+    """
+
+    array: SparseArray
+    key: tuple[Any, ...] = ()
+
+    def __getitem__(self, key: Any) -> "At":
+        return At(self.array, key if isinstance(key, tuple) else (key,))
+
+    def set(self, values: Any, *, capacity: int | None = None) -> SparseArray:
+        """Replace the entries. If an index repeats, its last value stays."""
+        return self._update("at[].set", values, capacity, last_repeat)
+
+    def add(self, values: Any, *, capacity: int | None = None) -> SparseArray:
+        """Add to the entries. If an index repeats, all its values are added."""
+        return self._update("at[].add", values, capacity, sum_repeats)
+
+    def _update(self, op: str, values: Any, capacity: int | None, combine: Any) -> SparseArray:
+        x = self.array
+        if len(self.key) != x.sparse_ndim or any(
+            i is None or i is ... or isinstance(i, slice) for i in self.key
+        ):
+            raise IndexError(
+                f"{op} needs an integer or an integer array for each of {x.sparse_ndim} sparse axes."
+            )
+        indices = [
+            as_positions(op, index, axis, x._shape[axis]) for axis, index in enumerate(self.key)
+        ]
+        shape = broadcast_shapes(op, *(index.shape for index in indices))
+        values, wanted = as_operand(op, "values", values), shape + x._dense_shape
+        if broadcast_shapes(op, jnp.shape(values), wanted) != wanted:
+            raise ValueError(
+                f"{op}: values has shape {jnp.shape(values)}, but the indices pick shape {wanted}."
+            )
+        if _kind(jnp.result_type(values)) > _kind(x.dtype):
+            raise TypeError(
+                f"{op}: {x.dtype} cannot hold values of {jnp.result_type(values)}. Use astype first."
+            )
+        if type(values) is int:
+            values = np.array(values, x.dtype)  # NumPy refuses one that does not fit.
+        bound = at_most(x.capacity + math.prod(shape), x._sparse_shape)
+        return restructure(
+            op, _describe, [x, indices], [values], capacity=capacity, bound=bound, combine=combine
+        )

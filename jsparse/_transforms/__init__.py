@@ -1,0 +1,1 @@
+"""Function transformations that know about sparse arrays."""

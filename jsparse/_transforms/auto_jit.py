@@ -1,0 +1,75 @@
+"""`jit` that finds the capacities that shapes alone do not bound."""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+
+from jsparse._core import guesses
+from jsparse._core.arguments import INT32_MAX
+from jsparse._kernels.unstable import is_staging
+
+
+class _Overflows:
+    """What one function's running program has reported."""
+
+    def __init__(self) -> None:
+        self.reports: list[tuple[int, Hashable]] = []
+
+    def report(self, key: Hashable, needed: int) -> None:
+        self.reports.append((needed, key))
+
+
+def auto_jit(fun: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
+    """`jax.jit` that finds the capacity of each op that would otherwise need `capacity=`.
+
+    It guesses, and if a result overflows it grows the guess to a power of two, compiles again
+    and reruns. Guesses are kept between calls. So `fun` must be pure, and a call waits for its
+    result. It works under `vmap` and `grad`, but not under `jit`, `scan` or `checkpoint`.
+
+    Args:
+      fun: The function to compile.
+      **jit_options: Those of `jax.jit`, except for donation.
+
+    Examples:
+      >>> square = js.auto_jit(lambda A: A @ A)
+      >>> square(js.eye(100))
+      COO(float32[100,100], nnz=100, capacity=128)
+    """
+    if any(name.startswith("donate_") for name in jit_options):
+        raise TypeError(
+            "auto_jit cannot donate its arguments, since it may run again. Use jax.jit with capacity=."
+        )
+    compiled, overflows, lock = jax.jit(fun, **jit_options), _Overflows(), threading.Lock()
+    capacities: dict[Hashable, int] = {}
+
+    @functools.wraps(fun)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        if guesses.current.value is not None:  # The enclosing auto_jit guesses for this one too.
+            return compiled(*args, **kwargs)
+        if is_staging():
+            raise TypeError(
+                "auto_jit must see its result, so it cannot run under jit, scan or checkpoint. "
+                "Put auto_jit outermost, or pass capacity= to the ops."
+            )
+        with lock:
+            while True:
+                overflows.reports.clear()
+                with guesses.current(
+                    guesses.Guesses(frozenset(capacities.items()), overflows.report)
+                ):
+                    result = compiled(*args, **kwargs)
+                jax.effects_barrier()
+                if not overflows.reports:
+                    return result
+                # A later report may count the NaN of an earlier overflow, so trust only the smallest.
+                needed, key = min(overflows.reports, key=lambda report: report[0])
+                if needed == INT32_MAX:
+                    raise ValueError(
+                        f"auto_jit: a result needs {needed} slots or more. Use int64 indices."
+                    )
+                capacities[key] = 1 << (needed - 1).bit_length()
+
+    return wrapped

@@ -1,0 +1,205 @@
+"""JAX's derivatives, taken with respect to the values of sparse arrays anywhere in a pytree."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core import status as statuses
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import resize
+from jsparse._core.staging import settled
+from jsparse._core.trees import map_arrays, patterns_of, values_of
+from jsparse._core.values import with_values
+from jsparse._kernels.poison import poison
+from jsparse._kernels.unstable import is_concrete
+
+Function = Callable[..., Any]
+
+
+def _rebuilt(patterns: Any, values: Any) -> Any:
+    return map_arrays(
+        lambda x, v: x._holding(v) if isinstance(x, SparseArray) else v, patterns, values
+    )
+
+
+def _as_derivative(patterns: Any, tangents: Any, status: Any = None) -> Any:
+    """`tangents` in the patterns of their primals. All of them fail if `status` has."""
+
+    def restore(x: Any, tangent: Any) -> Any:
+        if not isinstance(x, SparseArray):
+            return tangent if status is None else poison(tangent, status == statuses.HEALTHY)
+        if tangent.dtype == jax.dtypes.float0:
+            tangent = jnp.zeros(tangent.shape)
+        return with_values(
+            x if status is None else x._replace(status=statuses.combine(x.status, status)), tangent
+        )
+
+    return map_arrays(restore, patterns, tangents)
+
+
+@settled
+def _compare(primal: SparseArray, tangent: SparseArray) -> jax.Array:
+    same = [
+        (i.astype(j.dtype) == j).all() for i, j in zip(primal._leaves, tangent._leaves, strict=True)
+    ]
+    # A failed primal has failed tangents, which is no news.
+    mismatch = statuses.combine(tangent.status, statuses.unless(jnp.stack(same), statuses.MISMATCH))
+    return jnp.where(primal._ok(), mismatch, statuses.HEALTHY)
+
+
+def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
+    """The values of `tangents`, and a status for their patterns unless they are known to match."""
+    found = []
+
+    def unwrap(x: Any, tangent: Any) -> Any:
+        if not isinstance(x, SparseArray):
+            return tangent
+        if (
+            type(tangent) is type(x)
+            and tangent.shape == x.shape
+            and tangent.batch_shape == x.batch_shape
+        ):
+            tangent = resize(op, tangent, x.capacity)
+            if tangent.indices.shape == x.indices.shape:
+                status = _compare(x, tangent._pattern())
+                if not is_concrete(status) or (np.asarray(status) != statuses.MISMATCH).all():
+                    if not is_concrete(status) or statuses.error_of(status):
+                        found.append(statuses.combine_all(status))
+                    inexact = jnp.issubdtype(tangent.dtype, jnp.inexact)
+                    return (
+                        tangent.values
+                        if inexact
+                        else np.zeros(tangent.values.shape, jax.dtypes.float0)
+                    )
+        raise ValueError(
+            f"{op}: the tangent {tangent!r} does not have the format and pattern of its primal. "
+            "Make it with primal.with_values(...) or js.sample(tangent, primal)."
+        )
+
+    values = map_arrays(unwrap, patterns, tangents)
+    return values, statuses.combine(*found) if found else None
+
+
+def value_and_grad(
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function:
+    """`jax.value_and_grad`, where a sparse argument's gradient is sparse with its pattern.
+
+    Examples:
+      >>> js.value_and_grad(lambda x: (x * x).sum())(js.asarray([3., 0.]))
+      (Array(9., dtype=float32), COO(float32[2], nnz=1, capacity=1))
+    """
+    single = not isinstance(argnums, Sequence)
+    chosen = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
+
+    @functools.wraps(fun)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        if not all(-len(args) <= i < len(args) for i in chosen):
+            raise TypeError(
+                f"argnums={argnums} needs more than the {len(args)} positional arguments given."
+            )
+        patterns = {i % len(args): patterns_of(args[i]) for i in chosen}
+
+        def of_values(*values: Any, **kwargs: Any) -> Any:
+            return fun(
+                *(_rebuilt(patterns[i], v) if i in patterns else v for i, v in enumerate(values)),
+                **kwargs,
+            )
+
+        inputs = [values_of(x) if i in patterns else x for i, x in enumerate(args)]
+        value, gradients = jax.value_and_grad(of_values, chosen, has_aux, holomorphic, allow_int)(
+            *inputs, **kwargs
+        )
+        gradients = tuple(
+            _as_derivative(patterns[i % len(args)], g)
+            for i, g in zip(chosen, gradients, strict=True)
+        )
+        return value, gradients[0] if single else gradients
+
+    return wrapped
+
+
+def grad(
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function:
+    """`jax.grad`, where a sparse argument's gradient is sparse with its pattern.
+
+    Examples:
+      >>> js.grad(lambda x: (x * x).sum())(js.asarray([3., 0.])).todense()
+      Array([6., 0.], dtype=float32)
+    """
+    both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+
+    @functools.wraps(fun)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        value, gradient = both(*args, **kwargs)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return wrapped
+
+
+def _on_values(fun: Function, patterns: Any, has_aux: bool) -> Function:
+    """`fun` from values to values, with its result's patterns and its own aux as the aux."""
+
+    def wrapped(*values: Any) -> Any:
+        result = fun(*_rebuilt(patterns, values))
+        out, aux = result if has_aux else (result, None)
+        return values_of(out), (patterns_of(out), aux)
+
+    return wrapped
+
+
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`jax.jvp`, where the tangent of a sparse array is a sparse array with its pattern.
+
+    Raises:
+      ValueError: A tangent has another pattern. If they are traced, the result's tangent fails.
+
+    Examples:
+      >>> x = js.asarray([3., 0.])
+      >>> js.jvp(js.square, [x], [x.with_values(jnp.ones(1))])[1].todense()
+      Array([6., 0.], dtype=float32)
+    """
+    patterns = patterns_of(tuple(primals))
+    directions, status = _tangent_values("jvp", patterns, tuple(tangents))
+    f = _on_values(fun, patterns, has_aux)
+    values, derivatives, (out, aux) = jax.jvp(
+        f, values_of(tuple(primals)), directions, has_aux=True
+    )
+    result = (_rebuilt(out, values), _as_derivative(out, derivatives, status))
+    return (*result, aux) if has_aux else result
+
+
+def _pull_back(pullback: Function, inputs: Any, outputs: Any, cotangent: Any) -> Any:
+    values, status = _tangent_values("vjp", outputs, cotangent)
+    return _as_derivative(inputs, pullback(values), status)
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`jax.vjp`, where the cotangent of a sparse array is a sparse array with its pattern.
+
+    Examples:
+      >>> y, pull_back = js.vjp(js.square, js.asarray([3., 0.]))
+      >>> pull_back(y.with_values(jnp.ones(1)))[0].todense()
+      Array([6., 0.], dtype=float32)
+    """
+    patterns = patterns_of(primals)
+    values, pullback, (out, aux) = jax.vjp(
+        _on_values(fun, patterns, has_aux), *values_of(primals), has_aux=True
+    )
+    result = (_rebuilt(out, values), jax.tree_util.Partial(_pull_back, pullback, patterns, out))
+    return (*result, aux) if has_aux else result

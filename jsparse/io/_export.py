@@ -1,0 +1,66 @@
+"""Sparse arrays of other libraries, from ours."""
+
+from typing import Any
+
+import numpy as np
+
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.convert import fold_batches, in_format, sparsify
+from jsparse._core.values import with_values
+from jsparse._kernels.segments import accumulator
+from jsparse._kernels.unstable import is_concrete
+
+
+def all_sparse(x: SparseArray) -> SparseArray:
+    """Healthy, concrete `x` with no batch or dense axes."""
+    return sparsify(fold_batches(x.check()), x.ndim)
+
+
+def host_entries(x: SparseArray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and values of the stored cells, in row-major order."""
+    x = in_format(all_sparse(x), "coo")
+    return np.asarray(x.indices)[: int(x.nnz)], np.asarray(x.values)[: int(x.nnz)]
+
+
+def to_scipy(x: SparseArray) -> Any:
+    """A copy as a SciPy `csr_array`, `csc_array` or `coo_array`, without the padding.
+
+    An array with batch or dense axes gives a `coo_array`. Half precision becomes float32.
+
+    Examples:
+      >>> js.io.to_scipy(js.eye(2, format="csr")).toarray()
+      array([[1., 0.],
+             [0., 1.]], dtype=float32)
+    """
+    import scipy.sparse
+
+    x = all_sparse(expect_sparse("to_scipy", x))
+    options = {"shape": x.shape, "copy": True}
+    indices, values = (np.asarray(leaf)[: int(x.nnz)] for leaf in (x.indices, x.values))
+    values = values.astype(accumulator(x.dtype), copy=False)
+    if x.format == "coo":
+        return scipy.sparse.coo_array((values, tuple(indices.T)), **options)
+    return getattr(scipy.sparse, f"{x.format}_array")(
+        (values, indices, np.asarray(x._leaves[0])), **options
+    )
+
+
+def to_bcoo(x: SparseArray) -> Any:
+    """The same array as a `jax.experimental.sparse.BCOO`. This also works under `jit`.
+
+    Examples:
+      >>> js.io.to_bcoo(js.eye(2))
+      BCOO(float32[2, 2], nse=2)
+    """
+    from jax.experimental.sparse import BCOO
+
+    if is_concrete(expect_sparse("to_bcoo", x).status):
+        x.check()
+    x = in_format(x, "coo")
+    # BCOO's ops rely on zeros in the padding.
+    return BCOO(
+        (with_values(x, x.values).values, x.indices),
+        shape=x.shape,
+        indices_sorted=True,
+        unique_indices=True,
+    )

@@ -1,0 +1,149 @@
+"""Matrix Market files."""
+
+import dataclasses
+from typing import IO, Any
+
+import numpy as np
+
+from jsparse._core.arguments import index_dtype
+from jsparse._core.array import SparseArray
+from jsparse.io._entries import build, cast
+from jsparse.io._export import host_entries
+from jsparse.io._text import Text, parsed_as, write_rows
+
+_FIELDS = {
+    "real": np.float64,
+    "double": np.float64,
+    "complex": np.complex128,
+    "integer": np.int64,
+    "unsigned-integer": np.uint64,
+    "pattern": None,
+}
+_MIRRORS = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conjugate}
+_BANNER = {
+    "object": ["matrix"],
+    "format": ["coordinate", "array"],
+    "field": [*_FIELDS],
+    "symmetry": ["general", *_MIRRORS],
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Header:
+    dense: bool
+    field: str
+    symmetry: str
+    shape: tuple[int, int]
+    count: int
+
+
+def _read_header(text: Text) -> _Header:
+    banner = text.header_line(skip_comments=False)
+    first, *words = banner.lower().split() or [""]
+    if first not in ("%%matrixmarket", "%matrixmarket") or len(words) != 4:
+        raise ValueError(
+            "the first line should be a banner like '%%MatrixMarket matrix coordinate real general', "
+            f"in ASCII or UTF-8, but is {banner[:80]!r}."
+        )
+    for word, (part, allowed) in zip(words, _BANNER.items(), strict=True):
+        if word not in allowed:
+            raise ValueError(
+                f"the banner's {part} is {word[:80]!r}, but should be {' or '.join(allowed)}."
+            )
+    _, layout, field, symmetry = words
+    dense, line = layout == "array", text.header_line()
+    if (dense and field == "pattern") or (symmetry, field) == (
+        "skew-symmetric",
+        "unsigned-integer",
+    ):
+        raise ValueError(
+            f"the banner's field {field!r} does not go with {layout!r} and {symmetry!r}."
+        )
+    if not line:
+        raise ValueError("the file is truncated: it has no size line.")
+    if len(line.split()) != 3 - dense or not all(size.isdecimal() for size in line.split()):
+        wanted = "rows and columns" if dense else "rows, columns and entries"
+        raise ValueError(
+            f"line {text.number}, {line[:80]!r}, should be the size: the counts of {wanted}."
+        )
+    m, n, *count = map(int, line.split())
+    index_dtype((m, n))
+    if symmetry != "general" and m != n:
+        raise ValueError(f"a {symmetry} matrix must be square, but the size is {m} by {n}.")
+    cells = (
+        m * n
+        if symmetry == "general"
+        else n * (n - 1 if symmetry == "skew-symmetric" else n + 1) // 2
+    )
+    return _Header(dense, field, symmetry, (m, n), cells if dense else count[0])
+
+
+def _dense_positions(header: _Header) -> np.ndarray:
+    """Where an array file's values go: down each column, from the diagonal if it is mirrored."""
+    if header.symmetry == "general":
+        columns, rows = np.divmod(np.arange(header.count), max(1, header.shape[0]))
+    else:
+        columns, rows = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
+    return np.stack([rows, columns], 1)
+
+
+def _mirrored(
+    text: Text, symmetry: str, indices: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    rows, columns = indices.T
+    off = rows != columns
+    if symmetry == "skew-symmetric" and (bad := ~off & (values != 0)).any():
+        raise ValueError(
+            f"{text.describe_row(int(bad.argmax()))} is on the diagonal of a skew-symmetric matrix."
+        )
+    if (rows < columns).any() and (rows > columns).any():
+        below = set(map(tuple, indices[rows > columns].tolist()))
+        for i in np.flatnonzero(rows < columns):
+            if (columns[i], rows[i]) in below:
+                raise ValueError(
+                    f"{text.describe_row(i)} mirrors another entry, but a {symmetry} file lists one "
+                    "triangle. If it lists both, its banner should say general."
+                )
+    return np.concatenate([indices, indices[off, ::-1]]), np.concatenate(
+        [values, _MIRRORS[symmetry](values[off])]
+    )
+
+
+def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:
+    text = Text(file, "%")
+    header = _read_header(text)
+    indices, values = text.rows(0 if header.dense else 2, _FIELDS[header.field])
+    if len(values) != header.count:
+        fault = "is truncated" if len(values) < header.count else "is too long"
+        raise ValueError(
+            f"the file {fault}: its size line calls for {header.count} entries, but it has {len(values)}."
+        )
+    if header.dense:
+        indices, values = _dense_positions(header)[values != 0], values[values != 0]
+    else:
+        indices = text.from_zero(indices, header.shape)
+    if header.symmetry != "general":
+        indices, values = _mirrored(text, header.symmetry, indices, values)
+    return build(
+        indices,
+        cast(values, text.noted_dtype() if dtype is None else dtype),
+        header.shape,
+        format,
+        capacity,
+    )
+
+
+def write(file: IO[bytes], x: SparseArray) -> None:
+    if x.ndim != 2:
+        raise ValueError(
+            f"write: a .mtx file holds a matrix, but the shape is {x.shape}. Use .tns or .npz."
+        )
+    indices, values = host_entries(x)
+    field = next(name for name, dtype in _FIELDS.items() if dtype == parsed_as(x.dtype))
+    banner = f"%%MatrixMarket matrix coordinate {field} general"
+    write_rows(
+        file,
+        [banner, f"% jsparse dtype={x.dtype}", f"{x.shape[0]} {x.shape[1]} {len(values)}"],
+        indices,
+        values,
+    )

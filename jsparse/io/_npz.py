@@ -1,0 +1,168 @@
+"""NumPy archives: SciPy's layout, with more members for what it cannot say."""
+
+import io
+import math
+import tokenize
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+
+from jsparse._core.arguments import FORMATS, as_shape, check_indptr_length
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import resize, to_format
+from jsparse._core.formats import from_compressed, from_triplets
+from jsparse.io._entries import cast, named_dtype
+
+VERSION = 1
+# Before a format's name, this makes SciPy refuse an array that it would misread.
+_OURS_ALONE = "jsparse-"
+
+
+class _Archive:
+    """Arrays by name. Unlike `numpy.load`, it allocates only for the bytes that are really there."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._zip = zipfile.ZipFile(file)
+
+    def __contains__(self, name: str) -> bool:
+        return f"{name}.npy" in self._zip.namelist()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self:
+            raise ValueError(
+                f"it has no array {name!r}, so it is not a sparse array of jsparse or SciPy."
+            )
+        data = self._zip.read(f"{name}.npy")
+        stream = io.BytesIO(data)
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        shape, fortran, dtype = (
+            np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        )(stream)
+        if dtype.hasobject or math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
+            raise ValueError(
+                f"its array {name!r} is pickled, or has not the {shape} items that its header claims."
+            )
+        return np.frombuffer(data, dtype, offset=stream.tell()).reshape(
+            shape, order="F" if fortran else "C"
+        )
+
+    def text(self, name: str) -> str:
+        return self[name].astype(str).item()
+
+
+def _by_scipy(
+    archive: _Archive, format: str, data: np.ndarray, shape: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The entries of a format that only SciPy has."""
+    import scipy.sparse
+
+    check_indptr_length(max(shape), data.size)
+    if format == "dia":
+        matrix = scipy.sparse.dia_array((data, archive["offsets"]), shape=shape)
+    else:
+        matrix = scipy.sparse.bsr_array(
+            (data, archive["indices"], archive["indptr"]), shape=shape, copy=True
+        )
+        matrix.check_format(full_check=True)
+    matrix = matrix.tocoo()
+    return np.stack(matrix.coords, 1), matrix.data
+
+
+def _read(archive: _Archive, dtype: Any) -> SparseArray:
+    format, data, shape = (
+        archive.text("format").removeprefix(_OURS_ALONE),
+        archive["data"],
+        as_shape("read", archive["shape"]),
+    )
+    ours, capacity = "jsparse_version" in archive, None
+    if ours:
+        if (version := archive["jsparse_version"].item()) != VERSION:
+            raise ValueError(
+                f"it has format version {version}, but this jsparse reads {VERSION}. Upgrade jsparse."
+            )
+        rank, padding = archive["batch_ndim"].item(), archive["padding"]
+        if (
+            padding.shape[:rank] + padding.shape[rank + 1 :]
+            != data.shape[:rank] + data.shape[rank + 1 :]
+        ):
+            raise ValueError(
+                f"its padding, of shape {padding.shape}, does not suit its data, of shape {data.shape}."
+            )
+        data, capacity = (
+            data.view(named_dtype(archive.text("dtype"))),
+            data.shape[rank] + padding.shape[rank],
+        )
+    if format in ("csr", "csc") and len(shape) > 1:
+        return from_compressed(
+            "read",
+            format,
+            archive["indptr"],
+            archive["indices"],
+            cast(data, dtype),
+            shape,
+            capacity,
+        )
+    if format == "csr":
+        indices = archive["indices"][:, None]
+    elif format == "coo":
+        indices = np.stack(
+            archive["coords"] if "coords" in archive else [archive["row"], archive["col"]], -1
+        )
+    elif format in ("bsr", "dia"):
+        indices, data = _by_scipy(archive, format, data, shape)
+    else:
+        raise ValueError(
+            f"its format is {format[:80]!r}, but should be one of {', '.join(FORMATS)}, bsr or dia."
+        )
+    # The shorter members of a batch are padded.
+    mask = indices[..., 0] != shape[indices.ndim - 2] if indices.ndim > 2 else None
+    return from_triplets("read", indices, cast(data, dtype), shape, mask=mask, capacity=capacity)
+
+
+def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:
+    try:
+        archive = _Archive(file)
+        x = _read(archive, dtype)
+    # Damage to an archive or its headers shows as any of these.
+    except (
+        TypeError,
+        OSError,
+        OverflowError,
+        ZeroDivisionError,
+        SyntaxError,
+        tokenize.TokenError,
+        RuntimeError,
+    ) as error:
+        raise ValueError(f"it is corrupt: {error}") from None
+    default = "csr" if x.ndim == 2 and "jsparse_version" not in archive else x.format
+    return resize("read", to_format(x, format or default), capacity)
+
+
+def write(file: IO[bytes], x: SparseArray) -> None:
+    rank, most = len(x.batch_shape), int(np.max(x.nnz, initial=0))
+    indices, values = (
+        np.asarray(leaf)[(slice(None),) * rank + (slice(most),)] for leaf in (x.indices, x.values)
+    )
+    # NumPy's files have no name for bfloat16 and its kin, so their bits are stored.
+    standard = values.dtype.isbuiltin == 1
+    data = values if standard else values.view(f"u{values.itemsize}")
+    plain = standard and x.ndim == x.sparse_ndim
+    members: dict[str, Any] = {
+        "jsparse_version": VERSION,
+        "format": (x.format if plain else _OURS_ALONE + x.format).encode(),
+        "_is_array": True,
+        "shape": x.shape,
+        "batch_ndim": rank,
+        "dtype": x.dtype.name.encode(),
+        "data": data,
+        # Real bytes, so that a short file cannot claim a huge capacity.
+        "padding": np.zeros((*x.batch_shape, x.capacity - most, *x._dense_shape), data.dtype),
+    }
+    if x.format != "coo":
+        members.update(indptr=np.asarray(x._leaves[0]), indices=indices)
+    elif plain and x.ndim == 2:
+        members.update(row=indices[:, 0], col=indices[:, 1])
+    else:
+        members.update(coords=np.moveaxis(indices, -1, 0))
+    np.savez_compressed(file, **members)

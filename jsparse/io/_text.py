@@ -1,0 +1,133 @@
+"""Lines of numbers, as Matrix Market and FROSTT files have them."""
+
+import contextlib
+import io
+import itertools
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.arguments import Shape
+from jsparse.io._entries import named_dtype
+
+_ROWS_PER_WRITE = 1 << 16
+# Headers are read no further than this along a line.
+LONGEST_LINE = 1 << 20
+
+
+class Text:
+    """A text file: a header of comments and other lines, then rows of numbers."""
+
+    def __init__(self, file: IO[bytes], comment: str) -> None:
+        # Only comments can hold anything but ASCII, so their encoding does not matter.
+        self._file = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
+        self._comment = comment
+        self.number = 0  # Of the last header line read.
+        self.notes: dict[str, str] = {}  # From a comment that `write` left.
+
+    def header_line(self, *, skip_comments: bool = True) -> str:
+        """The next line that is not blank, or "" at the end of the file."""
+        while line := self._file.readline(LONGEST_LINE):
+            self.number += 1
+            if len(line) == LONGEST_LINE:
+                raise ValueError(f"line {self.number} is longer than {LONGEST_LINE} characters.")
+            if line.startswith(f"{self._comment} jsparse "):
+                self.notes.update(re.findall(r"(\w+)=(\S+)", line))
+            if content := (line.partition(self._comment)[0] if skip_comments else line).strip():
+                return content
+        return ""
+
+    def unread_line(self) -> None:
+        """Make the last header line the first row."""
+        self.number -= 1
+        self._rewind()
+
+    def noted_dtype(self) -> np.dtype | None:
+        return named_dtype(self.notes["dtype"]) if "dtype" in self.notes else None
+
+    def _rewind(self) -> None:
+        self._file.seek(0)
+        for _ in range(self.number):
+            self._file.readline()
+
+    def _numbered(self) -> Iterator[tuple[int, str]]:
+        self._rewind()
+        return enumerate(self._file, self.number + 1)
+
+    def rows(self, ndim: int, value: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The remaining lines' `ndim` indices, and values of dtype `value`, which are 1 for None."""
+        parts = 0 if value is None else 2 if np.dtype(value).kind == "c" else 1
+        fields = [
+            ("indices", np.int64, (ndim,)),
+            ("parts", np.float64 if parts != 1 else value, (parts,)),
+        ]
+
+        def parse(lines: Any) -> np.ndarray:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*input contained no data")
+                return np.loadtxt(lines, fields, comments=self._comment, ndmin=1)
+
+        try:
+            table = parse(self._file)
+        except ValueError:
+            # The parser reads a line at a time, so a second pass stops on the line at fault.
+            with contextlib.suppress(ValueError):
+                parse((last := pair)[1] for pair in self._numbered())
+            kind = (
+                "a whole number"
+                if parts == 1 and np.dtype(value).kind in "iu"
+                else "a number like -2.5e-1"
+            )
+            wanted = [f"{ndim} whole-number indices"] * (ndim > 0) + [
+                ["", kind, "a real and an imaginary part"][parts]
+            ] * (parts > 0)
+            raise ValueError(
+                f"{_quote(*last)} should be {' and '.join(wanted)}, with spaces between."
+            ) from None
+        if parts == 0:
+            return table["indices"], np.ones(len(table))
+        return table["indices"], np.ascontiguousarray(table["parts"]).view(value)[:, 0]
+
+    def describe_row(self, row: int) -> str:
+        rows = (pair for pair in self._numbered() if pair[1].partition(self._comment)[0].strip())
+        return _quote(*next(itertools.islice(rows, row, None)))
+
+    def from_zero(self, indices: np.ndarray, shape: Shape) -> np.ndarray:
+        """Indices that count from 1, checked, and counting from 0."""
+        for column, size in zip(indices.T, shape, strict=True):
+            if len(column) and not 1 <= column.min() <= int(column.max()) <= size:
+                line = self.describe_row(int(np.argmax((column < 1) | (column > size))))
+                raise ValueError(f"{line} is outside the shape {shape}. Indices count from 1.")
+        return indices - 1
+
+
+def _quote(number: int, line: str) -> str:
+    return f"line {number}, {line.strip()[:80]!r},"
+
+
+def parsed_as(dtype: Any) -> np.dtype:
+    """The 64-bit dtype in which to read or print values of `dtype`."""
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return np.dtype(complex if jnp.issubdtype(dtype, jnp.complexfloating) else float)
+    return np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
+
+
+def write_rows(
+    file: IO[bytes], header: Sequence[str], indices: np.ndarray, values: np.ndarray
+) -> None:
+    """Write the header, then each entry, with enough digits to read every bit back."""
+    wide = values.astype(parsed_as(values.dtype))
+    parts = [wide.real, wide.imag] if np.iscomplexobj(wide) else [wide]
+    number = "%d" if wide.dtype.kind in "iu" else "%r" if values.dtype == wide.dtype else "%.9g"
+    row = " ".join(["%d"] * indices.shape[1] + [number] * len(parts)) + "\n"
+    file.write("".join(f"{line}\n" for line in header).encode())
+    columns = [*(indices.astype(np.int64) + 1).T, *parts]
+    for start in range(0, len(values), _ROWS_PER_WRITE):
+        rows = zip(
+            *(column[start : start + _ROWS_PER_WRITE].tolist() for column in columns), strict=True
+        )
+        file.write("".join(map(row.__mod__, rows)).encode())

@@ -1,0 +1,47 @@
+"""FROSTT tensor files: on each line, indices from 1 and a value."""
+
+from typing import IO, Any
+
+import numpy as np
+
+from jsparse._core.array import SparseArray
+from jsparse.io._entries import build, cast
+from jsparse.io._export import host_entries
+from jsparse.io._text import Text, parsed_as, write_rows
+
+
+def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:
+    text = Text(file, "#")
+    first = text.header_line()
+    noted = text.noted_dtype()
+    # An integer dtype is parsed as one, since float64 would round large values.
+    integer = noted is None and dtype is not None and np.dtype(dtype).kind in "iu"
+    parsed = parsed_as(noted or (dtype if integer else np.float64))
+    shape = tuple(map(int, text.notes["shape"].split(","))) if "shape" in text.notes else None
+    ndim = len(shape) if shape else len(first.split()) - 1
+    if ndim < 1:
+        found = f"line {text.number} is {first[:80]!r}" if first else "the file has no entries"
+        raise ValueError(
+            f"each line should be indices and a value, with spaces between, but {found}."
+        )
+    if first:
+        text.unread_line()
+    indices, values = text.rows(ndim, parsed)
+    if len(values) != int(text.notes.get("entries", len(values))):
+        raise ValueError(
+            f"the file is truncated or too long: it notes {text.notes['entries']} entries, but has {len(values)}."
+        )
+    shape = shape or tuple(max(1, int(column.max())) for column in indices.T)
+    return build(
+        text.from_zero(indices, shape),
+        cast(values, noted if dtype is None else dtype),
+        shape,
+        format,
+        capacity,
+    )
+
+
+def write(file: IO[bytes], x: SparseArray) -> None:
+    indices, values = host_entries(x)
+    note = f"# jsparse shape={','.join(map(str, x.shape))} dtype={x.dtype} entries={len(values)}"
+    write_rows(file, [note], indices, values)
