@@ -1,5 +1,7 @@
 """Inputs and assertions that the tests share."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -122,3 +124,17 @@ def assert_same(actual, expected, *, dtypes=True, tolerance=None):
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
     else:
         np.testing.assert_array_equal(actual, expected)
+
+
+_compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **details: _compiled.append(details) if "backend_compile" in event else None
+)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Yields a list, which at the end has an item for each program compiled meanwhile."""
+    start, found = len(_compiled), []
+    yield found
+    found += _compiled[start:]

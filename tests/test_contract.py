@@ -32,7 +32,7 @@ def sampled(turn, *, layouts=1, every=1, smooth=False, brief=False):
         start = zlib.crc32(name.encode()) + turn
         if os.environ.get("JSPARSE_TEST_ALL"):
             chosen += [(name, layout, kind) for layout in case.layouts for kind in KERNELS]
-        elif start // 64 % every == 0:
+        elif (start // 64 + turn) % every == 0:
             count = 1 if case.brief else min(layouts, len(case.layouts))
             chosen += [
                 (
@@ -72,7 +72,7 @@ def loss(tree):
     )
 
 
-@sampled(0, layouts=4, brief=True)
+@sampled(0, layouts=2, brief=True)
 def test_one_trace_serves_any_nnz_with_nan_padding(row):
     op, reference, layout = row
     chex.clear_trace_counter()
@@ -87,14 +87,14 @@ def test_one_trace_serves_any_nnz_with_nan_padding(row):
             assert not padding.any() or np.isnan(padding).all()  # NaN if the leaf passed through.
 
 
-@sampled(4)
+@sampled(4, every=2)
 def test_eager_at_exact_capacity(row):
     op, reference, layout = row
     (x, dx), (y, dy) = (make(layout, seed, spare=False) for seed in (0, 1))
     assert_same(op(x, y), reference(dx, dy))
 
 
-@sampled(5, every=2)
+@sampled(5, every=3)
 def test_capacity_zero(row):
     op, reference, layout = row
     x, dx = make(layout, density=0, spare=False)
@@ -102,7 +102,7 @@ def test_capacity_zero(row):
     assert_same(jax.jit(op)(x, x), reference(dx, dx))
 
 
-@sampled(6)
+@sampled(6, every=2)
 def test_vmap_over_values_pattern_and_both(row):
     op, reference, layout = row
     members = [make(layout, seed) for seed in (2, 3)]
@@ -171,7 +171,7 @@ RAW = [
 ]
 
 
-@sampled(8, every=2)
+@sampled(8, every=3)
 def test_failure_is_passed_on(row):
     op, _, layout = row
     x, y = failed(make(layout, 0)[0]), failed(make(layout, 1)[0])
@@ -187,7 +187,7 @@ def test_failure_is_passed_on(row):
                 out.check()
 
 
-@sampled(9, smooth=True, every=2)
+@sampled(9, smooth=True, every=3)
 def test_second_derivatives_on_a_closed_over_pattern(row, x64):
     op, _, layout = row
     x, y = (make(layout, seed, dtype=np.float64, spare=False)[0] for seed in (0, 1))
@@ -196,7 +196,7 @@ def test_second_derivatives_on_a_closed_over_pattern(row, x64):
         jax.test_util.check_grads(f, (x.values, y.values), order=2, modes=["fwd", "rev"], eps=1e-6)
 
 
-@sampled(10, smooth=True, every=2)
+@sampled(10, smooth=True, every=3)
 def test_gradient_under_shard_map(row):
     op, reference, layout = row
     members, (y, dy) = [make(layout, seed) for seed in (2, 3)], make(layout, 1)

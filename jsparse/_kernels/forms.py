@@ -99,7 +99,7 @@ def _transpose(cotangent: Any, *arrays: Any, form: Form, wanted: int, shape: Sha
         return [None] * len(arrays)
     given = dict(zip((i for i in range(3) if i != wanted), (u, v), strict=True))
     target = next(i for i, x in given.items() if ad.is_undefined_primal(x))
-    aval, rank = given.pop(target).aval, fixed[0].ndim
+    aval, rank = given.pop(target).aval, jnp.ndim(fixed[0])
     given[wanted] = cotangent
     out = _form_p.bind(
         *fixed,
@@ -126,7 +126,8 @@ def _batch(
             out = _form_p.bind(*shared, wide, form=form, wanted=wanted, shape=(shape[0], size * k))
             return out.reshape(*out.shape[:-1], size, k), out.ndim - 1
     arrays = [
-        x[None] if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(arrays, axes, strict=True)
+        jnp.expand_dims(x, 0) if a is None else jnp.moveaxis(x, a, 0)
+        for x, a in zip(arrays, axes, strict=True)
     ]
     return _form_p.bind(*arrays, form=form, wanted=wanted, shape=shape), 0
 

@@ -48,7 +48,7 @@ def _batch(arrays: Sequence[Any], axes: Sequence[Any], *, fill: bool) -> tuple[A
     if x_axis is None and not fill:
         # A shared input's gradient sums over the batch, so it needs no copy for each member.
         return _poison_p.bind(x, ok.all(ok_axis), fill=False), None
-    if ok_axis is None and ok.ndim <= x_axis:
+    if ok_axis is None and jnp.ndim(ok) <= x_axis:
         return _poison_p.bind(x, ok, fill=fill), x_axis
     x, ok = jax.vmap(lambda *pair: pair, tuple(axes))(x, ok)
     return _poison_p.bind(x, ok, fill=fill), 0

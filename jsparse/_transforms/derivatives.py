@@ -41,14 +41,18 @@ def _as_derivative(patterns: Any, tangents: Any, status: Any = None) -> Any:
     return map_arrays(restore, patterns, tangents)
 
 
+def _layout(x: Any) -> Any:
+    return isinstance(x, SparseArray) and (x.format, x.shape, x.batch_shape, x.sparse_ndim)
+
+
 @settled
 def _compare(primal: SparseArray, tangent: SparseArray) -> jax.Array:
-    same = [
-        (i.astype(j.dtype) == j).all() for i, j in zip(primal._leaves, tangent._leaves, strict=True)
-    ]
+    slots = min(primal.capacity, tangent.capacity)
+    ours, theirs = ([x._nnz(), *x._leaves[:-1], x.indices[:slots]] for x in (primal, tangent))
+    same = jnp.stack([(i.astype(j.dtype) == j).all() for i, j in zip(ours, theirs, strict=True)])
+    status = statuses.combine(tangent.status, statuses.unless(same, statuses.MISMATCH))
     # A failed primal has failed tangents, which is no news.
-    mismatch = statuses.combine(tangent.status, statuses.unless(jnp.stack(same), statuses.MISMATCH))
-    return jnp.where(primal._ok(), mismatch, statuses.HEALTHY)
+    return jnp.where(primal._ok(), status, statuses.HEALTHY)
 
 
 def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
@@ -58,27 +62,16 @@ def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
     def unwrap(x: Any, tangent: Any) -> Any:
         if not isinstance(x, SparseArray):
             return tangent
-        if (
-            type(tangent) is type(x)
-            and tangent.shape == x.shape
-            and tangent.batch_shape == x.batch_shape
-        ):
-            tangent = resize(op, tangent, x.capacity)
-            if tangent.indices.shape == x.indices.shape:
-                status = _compare(x, tangent._pattern())
-                if not is_concrete(status) or (np.asarray(status) != statuses.MISMATCH).all():
-                    if not is_concrete(status) or statuses.error_of(status):
-                        found.append(statuses.combine_all(status))
-                    inexact = jnp.issubdtype(tangent.dtype, jnp.inexact)
-                    return (
-                        tangent.values
-                        if inexact
-                        else np.zeros(tangent.values.shape, jax.dtypes.float0)
-                    )
-        raise ValueError(
-            f"{op}: the tangent {tangent!r} does not have the format and pattern of its primal. "
-            "Make it with primal.with_values(...) or js.sample(tangent, primal)."
-        )
+        status = _compare(x, tangent._pattern()) if _layout(tangent) == _layout(x) else statuses.MISMATCH
+        if is_concrete(status) and (np.asarray(status) == statuses.MISMATCH).any():
+            raise ValueError(
+                f"{op}: the tangent {tangent!r} does not have the format and pattern of its primal. "
+                "Make it with primal.with_values(...) or js.sample(tangent, primal)."
+            )
+        if not is_concrete(status) or statuses.error_of(status):
+            found.append(statuses.combine_all(jnp.asarray(status)))
+        values = resize(op, tangent, x.capacity).values
+        return values if jnp.issubdtype(values.dtype, jnp.inexact) else np.zeros(values.shape, jax.dtypes.float0)
 
     values = map_arrays(unwrap, patterns, tangents)
     return values, statuses.combine(*found) if found else None

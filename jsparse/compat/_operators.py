@@ -18,8 +18,6 @@ from jsparse._ops.joining import concatenate
 from jsparse._ops.slicing import array_split
 from jsparse.nn import embedding
 
-__all__ = ["lookup_table_v2", "sparse_concat", "sparse_matrix_add", "sparse_split"]
-
 
 def sparse_concat(sp_input: Sequence[SparseArray], concat_dim: int = 0) -> SparseArray:
     """`js.concatenate` of two or more arrays of one dtype, with MindSpore's error types.

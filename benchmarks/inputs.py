@@ -1,0 +1,86 @@
+"""The matrices, and the other operands that every library gets."""
+
+import functools
+import pathlib
+import re
+
+import numpy as np
+import scipy.io
+import scipy.sparse as sp
+
+LOOP = 50
+# Sparse @ sparse is left out where it would sum more terms than this.
+MOST_TERMS = 3 * 10**8
+
+
+def random(entries):
+    n, rng = entries // 10, np.random.default_rng(0)
+    return sp.coo_array((np.ones(entries), rng.integers(0, n, (2, entries))), shape=(n, n))
+
+
+def stencil(entries):
+    side = round((entries / 7) ** (1 / 3)) + 1
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
+    return sp.kronsum(sp.kronsum(line, line), line)
+
+
+def power_law(entries):
+    n, rng = entries // 10, np.random.default_rng(0)
+    ends = rng.permutation(n)[(n * rng.random((2, entries)) ** 2.5).astype(int)]
+    return sp.coo_array((np.ones(entries), ends), shape=(n, n))
+
+
+def matrices(folder, millions, only=""):
+    """Yields names and float32 CSR matrices. Rows sum to 1, so repeated products stay in range."""
+    files = sorted(pathlib.Path(folder).glob("*.mtx*")) if folder else []
+    sources = [(path.name.split(".")[0], functools.partial(scipy.io.mmread, path)) for path in files]
+    for size in millions:
+        sources += [(f"{make.__name__} {size:g}M", functools.partial(make, int(size * 1e6))) for make in (random, stencil, power_law)]
+    for i, (name, load) in enumerate(sources):
+        if not re.search(only, name):
+            continue
+        a = sp.csr_array(load())
+        if a.nnz >= 100_000 or i >= len(files):
+            a = sp.csr_array((np.random.default_rng(1).uniform(0.5, 1.5, a.nnz), a.indices, a.indptr), shape=a.shape)
+            a.data /= np.repeat(a.sum(1), np.diff(a.indptr))
+            yield name, narrow(a)
+
+
+def narrow(a):
+    a = a.tocsr().sorted_indices()
+    return sp.csr_array((a.data.astype(np.float32), a.indices.astype(np.int32), a.indptr.astype(np.int32)), shape=a.shape)
+
+
+class Operands:
+    """Everything derived from one matrix, the same in every process."""
+
+    def __init__(self, a):
+        self.a, (self.m, self.n) = a, a.shape
+
+    def dense(self, rows, *columns):
+        return np.random.default_rng(2).random((rows, *columns), np.float32)
+
+    @functools.cached_property
+    def other(self):
+        """A matrix of the same kind with another pattern: the columns moved round by one."""
+        return narrow(sp.csr_array((self.a.data, (self.a.indices + 1) % self.n, self.a.indptr), shape=self.a.shape))
+
+    @functools.cached_property
+    def triplets(self):
+        """The entries shuffled, with a tenth of them twice."""
+        coo = self.a.tocoo()
+        order = np.random.default_rng(3).permutation(coo.nnz + coo.nnz // 10) % coo.nnz
+        return coo.row[order], coo.col[order], coo.data[order]
+
+    @functools.cached_property
+    def corner(self):
+        return self.a[:4000, :4000].toarray()
+
+    @functools.cached_property
+    def factor(self):
+        """What to multiply the matrix by: itself or its transpose, unless that is too much work."""
+        b = self.a if self.m == self.n else narrow(self.a.T)
+        return b if np.diff(b.indptr)[self.a.indices].sum() <= MOST_TERMS else None
+
+    def picks(self, size):
+        return np.random.default_rng(4).integers(0, size, size // 2, np.int32)

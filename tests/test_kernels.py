@@ -1,0 +1,183 @@
+"""The kernels at sizes that use threads and vectors, against SciPy; and on hostile leaves."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import jsparse as js
+from jsparse._kernels import sparse_product
+from tests.helpers import FORMATS, assert_same, each_format, random_dense, replace
+
+M, N = 3000, 2500
+
+
+def matrix(seed, dtype=np.float32, entries=120_000, shape=(M, N)):
+    """Small whole numbers, so that sums are exact, in rows from empty to nearly full."""
+    rng = np.random.default_rng(seed)
+    rows, columns = (
+        (shape[0] * rng.random(entries) ** 4).astype(int) // 2 * 2,
+        rng.integers(0, shape[1], entries),
+    )
+    return sp.coo_array((whole((entries,), dtype, seed), (rows, columns)), shape=shape)
+
+
+def whole(shape, dtype, seed=0):
+    real, imag = np.random.default_rng(seed).integers(1, 4, (2, *shape))
+    return (real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+def convert(source, format, index=np.int32):
+    x = js.COO(
+        np.stack(source.coords, 1).astype(index),
+        source.data,
+        source.shape,
+        capacity=source.nnz + 99,
+    )
+    return js.asarray(x, format=format)
+
+
+def assert_matches(x, expected):
+    actual, expected = js.io.to_scipy(x), expected.asformat(x.format)
+    expected.sum_duplicates()
+    for name in ("row", "col", "data") if x.format == "coo" else ("indptr", "indices", "data"):
+        np.testing.assert_array_equal(getattr(actual, name), getattr(expected, name))
+
+
+@pytest.mark.parametrize(
+    ("format", "dtype", "index"),
+    [
+        ("csr", "float32", "int32"),
+        ("csc", "float64", "int64"),
+        ("coo", "float32", "int64"),
+        ("csr", "complex64", "int32"),
+    ],
+)
+def test_structure(format, dtype, index, x64):
+    a, b = matrix(0, dtype), matrix(1, dtype)
+    x, y, a, b = convert(a, format, index), convert(b, format, index), a.tocsr(), b.tocsr()
+    chosen = np.random.default_rng(0).integers(0, N, 4000)
+    for ours, theirs in [
+        *((js.asarray(x, format=other), a) for other in FORMATS),
+        (x + y, a + b),
+        (x + x, a + a),
+        (x * y, a * b),
+        (js.concatenate([x, y]), sp.vstack([a, b])),
+        (js.concatenate([x, y], 1), sp.hstack([a, b])),
+        (js.block_diag([x, y]), sp.block_diag([a, b])),
+        (x[2:2900], a[2:2900]),
+        (x[1:, 700:1900], a[1:, 700:1900]),
+        (x[::2, ::-3], a[::2, ::-3]),
+        (x[chosen], a[chosen]),
+        (x[:, chosen], a[:, chosen]),
+        (js.tril(x), sp.tril(a)),
+        (js.asarray(a.toarray(), format=format), a),
+        (js.sample(x + y, y), (a + b) * (b != 0)),
+    ]:
+        assert_matches(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("format", "dtype", "index", "widths"),
+    [
+        ("csr", "float32", "int32", (1, 2, 3, 7, 16, 33, 64, 200)),
+        ("csr", "float64", "int64", (1, 5, 64)),
+        ("csc", "complex64", "int32", (1, 3, 40)),
+        ("coo", "complex128", "int64", (1, 9)),
+        ("coo", "float32", "int32", (1, 16, 70)),
+    ],
+)
+def test_dense_products(format, dtype, index, widths, x64, kernels):
+    a = matrix(0, dtype).tocsr()
+    x, (rows, columns) = convert(a.tocoo(), format, index), a.tocoo().coords
+    for k in widths if kernels == "native" else widths[-1:]:
+        left, right = whole((M, k), dtype, 1), whole((N, k), dtype, 2)
+        results = jax.jit(lambda x, u, v: (x @ v, x.T @ u, js.sampled_matmul(u, v.T, x)))(
+            x, left, right
+        )
+        np.testing.assert_array_equal(results[0], a @ right)
+        np.testing.assert_array_equal(results[1], a.T @ left)
+        assert_matches(
+            results[2],
+            sp.coo_array(((left[rows] * right[columns]).sum(1), (rows, columns)), shape=a.shape),
+        )
+
+
+@pytest.mark.parametrize("mean", [0.5, 3, 7, 12, 40])
+def test_vector_product_at_each_row_length(mean):
+    a = sp.random_array((5003, 4001), density=mean / 4001, rng=0, dtype=np.float32, format="csr")
+    a.data, v = np.ceil(3 * a.data), whole((4001,), np.float32)
+    v[::500] = np.inf
+    np.testing.assert_array_equal(js.asarray(a) @ v, a @ v)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "complex64"])
+def test_sparse_products(dtype, kernels):
+    entries = 30_000 if kernels == "native" else 6000
+    a, b = matrix(0, dtype, entries, (900, 700)), matrix(1, dtype, entries, (700, 9000))
+    x, y = convert(a, "csr"), convert(b, "csr")
+    assert_matches(x @ y, a @ b)
+    if dtype == "float32":
+        ga, gb = js.grad(lambda x, y: (x @ y).sum(), (0, 1))(x, y)
+        assert_matches(ga, (a.tocsr() != 0) * b.sum(1)[None])
+        assert_matches(gb, (b.tocsr() != 0) * a.sum(0)[:, None])
+
+
+def test_portable_product_across_chunk_borders(monkeypatch):
+    monkeypatch.setattr(sparse_product, "CHUNK", 3)
+    a, b = random_dense((9, 11), 0, 0.4), random_dense((11, 7), 1, 0.6)
+    f = jax.export.export(jax.jit(lambda x, y: js.matmul(x, y, capacity=63)))
+    x, y = js.asarray(a, format="csr"), js.asarray(b, format="csr")
+    assert_same(f(x, y).call(x, y), a @ b)
+
+
+def test_overflow_is_counted_exactly(kernels):
+    a, b = matrix(0, entries=9000).tocsr(), matrix(1, entries=9000).tocsr()
+    x, y, room = js.asarray(a), js.asarray(b), {"capacity": 1000}
+
+    def overflow(x, y):
+        return [
+            js.add(x, y, **room),
+            js.concatenate([x, y], 1, **room),
+            js.tril(x, N, **room),
+            js.matmul(x.T, y, **room),
+            js.take(x, np.arange(M), 0, **room),
+        ]
+
+    for result, needed in zip(
+        jax.jit(overflow)(x, y),
+        [(a + b).nnz, a.nnz + b.nnz, a.nnz, (a.T @ b).nnz, a.nnz],
+        strict=True,
+    ):
+        with pytest.raises(js.CapacityError) as raised:
+            result.check()
+        assert raised.value.needed == needed
+
+
+def everything(x, y, dense):
+    room = {"capacity": 50_000}
+    return [
+        x + y, x * y, x.tocsc(), x.tocoo(), x.tocsr(), x[3:, 2:-2], x[5:90], js.tril(x), x.max(1), js.argmax(x, 0),
+        js.concatenate([x, y]), js.concatenate([x, y], 1), js.take(x, np.arange(50), 0, **room), js.sample(y, x),
+        x @ dense, x @ dense[:, 0], x.T @ dense, x.T @ dense[:, 0], js.sampled_matmul(dense, dense.T, x),
+        js.value_and_grad(lambda x, y: js.matmul(x, y, **room).sum(), (0, 1))(x, y),
+    ]  # fmt: skip
+
+
+@each_format
+def test_arbitrary_leaves_neither_crash_nor_hang(format):
+    rng, n = np.random.default_rng(0), 6000
+    source = sp.random_array((n, n), density=40_000 / n**2, rng=0, dtype=np.float32)
+    x, dense, f = convert(source, format), whole((n, 9), np.float32), jax.jit(everything)
+    before = jax.tree.leaves(f(x, x, dense))
+    for trial in range(24):
+        name = "indptr" if format != "coo" and trial % 2 else "indices"
+        leaf = np.array(getattr(x, name))
+        spots = rng.integers(0, len(leaf), [1, 30, len(leaf)][trial // 2 % 3])
+        low, high = [(-(2**31), 2**31), (0, leaf.max()), (-2, 2), (2**31 - 2, 2**31)][trial // 6]
+        leaf[spots] = rng.integers(low, high, leaf[spots].shape)
+        y = replace(x, **{name: jnp.asarray(leaf)})
+        jax.block_until_ready([f(x, y, dense), f(y, x, dense), f(y, y, dense)])
+    for old, new in zip(before, jax.tree.leaves(f(x, x, dense)), strict=True):
+        np.testing.assert_array_equal(old, new)
