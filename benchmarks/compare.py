@@ -24,10 +24,27 @@ LIBRARIES = {
 }
 # Each op's target: its speed-up over the fastest peer, as a geometric mean.
 TARGETS = {
-    "A @ x": 1, "A @ X, 16": 2, "A @ X, 64": 2, "A.T @ x": 1, "A.T @ X, 64": 1, "COO A @ x": 1, "COO A.T @ x": 1, "COO A.T @ X, 64": 1,
-    "sampled, 64": 2, "value and gradient": 2, "build": 2, "add": 1.5, "add, same pattern": 1.5, "CSR to CSC": 1.5,
-    "concatenate, axis 0": 1.5, "concatenate, axis 1": 1.5, "split, axis 0": 1.5, "split, axis 1": 1.5, "dense to sparse": 1.5, "sparse @ sparse": 1.3,
-}  # fmt: skip
+    "A @ x": 1,
+    "A @ X, 16": 2,
+    "A @ X, 64": 2,
+    "A.T @ x": 1,
+    "A.T @ X, 64": 1,
+    "COO A @ x": 1,
+    "COO A.T @ x": 1,
+    "COO A.T @ X, 64": 1,
+    "sampled, 64": 2,
+    "value and gradient": 2,
+    "build": 2,
+    "add": 1.5,
+    "add, same pattern": 1.5,
+    "CSR to CSC": 1.5,
+    "concatenate, axis 0": 1.5,
+    "concatenate, axis 1": 1.5,
+    "split, axis 0": 1.5,
+    "split, axis 1": 1.5,
+    "dense to sparse": 1.5,
+    "sparse @ sparse": 1.3,
+}
 
 
 def _module(library):
@@ -59,14 +76,18 @@ def _wanted(library, op, name, offered):
     """The wider API, and the two libraries that take seconds to sort, run on two inputs only."""
     standard = name in ("random 1M", "stencil 1M")
     if library in (JAX_SPARSE, PORTABLE):
-        return op in offered[JAX_SPARSE] and (standard or (library == JAX_SPARSE and op.startswith("A @")))
+        return op in offered[JAX_SPARSE] and (
+            standard or (library == JAX_SPARSE and op.startswith("A @"))
+        )
     return standard or op in TARGETS
 
 
 def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
     """Returns each library's version, and seconds by op, input and library."""
     context = multiprocessing.get_context("spawn")
-    chosen = [name for name in LIBRARIES if name in ("SciPy", OURS) or re.search(only_libraries, name)]
+    chosen = [
+        name for name in LIBRARIES if name in ("SciPy", OURS) or re.search(only_libraries, name)
+    ]
     workers = {name: concurrent.futures.ProcessPoolExecutor(1, context) for name in chosen}
     versions, offered, seconds = {}, {JAX_SPARSE: []}, {}
     for library, worker in workers.items():
@@ -74,14 +95,20 @@ def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
     for name, matrix in inputs.matrices(folder, millions, only_inputs):
         expected = {}
         for library, worker in workers.items():
-            ops = [op for op in offered[library] if re.search(only_ops, op) and _wanted(library, op, name, offered)]
+            ops = [
+                op
+                for op in offered[library]
+                if re.search(only_ops, op) and _wanted(library, op, name, offered)
+            ]
             if not ops:
                 continue
             print(f"{name}, {matrix.nnz:,} entries: {library}", file=sys.stderr, flush=True)
             time.sleep(0.25)  # Until the last library's threads have stopped spinning.
             for op, (took, check) in worker.submit(_measure, library, matrix, ops).result().items():
                 if not agree(check, expected.setdefault(op, check)):
-                    raise AssertionError(f"{library} and SciPy differ on {op} for {name}: {check}, {expected[op]}")
+                    raise AssertionError(
+                        f"{library} and SciPy differ on {op} for {name}: {check}, {expected[op]}"
+                    )
                 seconds.setdefault(op, {}).setdefault(name, {})[library] = took
     for worker in workers.values():
         worker.shutdown()

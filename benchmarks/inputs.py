@@ -33,22 +33,33 @@ def power_law(entries):
 def matrices(folder, millions, only=""):
     """Yields names and float32 CSR matrices. Rows sum to 1, so repeated products stay in range."""
     files = sorted(pathlib.Path(folder).glob("*.mtx*")) if folder else []
-    sources = [(path.name.split(".")[0], functools.partial(scipy.io.mmread, path)) for path in files]
+    sources = [
+        (path.name.split(".")[0], functools.partial(scipy.io.mmread, path)) for path in files
+    ]
     for size in millions:
-        sources += [(f"{make.__name__} {size:g}M", functools.partial(make, int(size * 1e6))) for make in (random, stencil, power_law)]
+        sources += [
+            (f"{make.__name__} {size:g}M", functools.partial(make, int(size * 1e6)))
+            for make in (random, stencil, power_law)
+        ]
     for i, (name, load) in enumerate(sources):
         if not re.search(only, name):
             continue
         a = sp.csr_array(load())
         if a.nnz >= 100_000 or i >= len(files):
-            a = sp.csr_array((np.random.default_rng(1).uniform(0.5, 1.5, a.nnz), a.indices, a.indptr), shape=a.shape)
+            a = sp.csr_array(
+                (np.random.default_rng(1).uniform(0.5, 1.5, a.nnz), a.indices, a.indptr),
+                shape=a.shape,
+            )
             a.data /= np.repeat(a.sum(1), np.diff(a.indptr))
             yield name, narrow(a)
 
 
 def narrow(a):
     a = a.tocsr().sorted_indices()
-    return sp.csr_array((a.data.astype(np.float32), a.indices.astype(np.int32), a.indptr.astype(np.int32)), shape=a.shape)
+    return sp.csr_array(
+        (a.data.astype(np.float32), a.indices.astype(np.int32), a.indptr.astype(np.int32)),
+        shape=a.shape,
+    )
 
 
 class Operands:
@@ -62,8 +73,8 @@ class Operands:
 
     @functools.cached_property
     def other(self):
-        """A matrix of the same kind with another pattern: the columns moved round by one."""
-        return narrow(sp.csr_array((self.a.data, (self.a.indices + 1) % self.n, self.a.indptr), shape=self.a.shape))
+        """A matrix of the same kind with another pattern: the rows moved round by one."""
+        return narrow(self.a[np.roll(np.arange(self.m), 1)])
 
     @functools.cached_property
     def triplets(self):

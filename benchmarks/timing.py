@@ -22,7 +22,9 @@ def fingerprint(result):
     if isinstance(result, list | tuple):
         return [number for part in result for number in fingerprint(part)]
     result = result if sp.issparse(result) else np.asarray(result)
-    result = result.reshape(result.shape[0] if result.ndim else 1, -1) if result.ndim != 2 else result
+    result = (
+        result.reshape(result.shape[0] if result.ndim else 1, -1) if result.ndim != 2 else result
+    )
     rng = np.random.default_rng(5)
     left, right = (rng.standard_normal(n) for n in result.shape)
     rows = result @ right.astype(np.float32)
@@ -31,4 +33,6 @@ def fingerprint(result):
 
 def agree(one, other):
     pairs = zip(one, other, strict=True)
-    return all(a[2] == b[2] and abs(a[0] - b[0]) + abs(a[1] - b[1]) <= 1e-3 * b[1] for a, b in pairs)
+    return all(
+        a[2] == b[2] and abs(a[0] - b[0]) + abs(a[1] - b[1]) <= 1e-3 * b[1] for a, b in pairs
+    )

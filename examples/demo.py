@@ -54,7 +54,9 @@ def in_scipy(A, weights, table, batch):
         Y = B @ X
         dY, d_table = 2 * Y / Y.size, np.zeros_like(table)
         np.add.at(d_table, ids, B.T @ dY)
-        d_values = np.einsum("ek,ek->e", dY[rows], there[:, None] * X[moved] - 0.5 * here[:, None] * X[columns])
+        d_values = np.einsum(
+            "ek,ek->e", dY[rows], there[:, None] * X[moved] - 0.5 * here[:, None] * X[columns]
+        )
         results.append(((Y**2).mean(), d_values, d_table))
     return [np.stack(part) for part in zip(*results, strict=True)]
 
@@ -81,7 +83,11 @@ def main():
     parser.add_argument("matrix", nargs="?", help="a .mtx, .mtx.gz or .npz file")
     path = parser.parse_args().matrix
     try:
-        A = js.io.read(path, format="csr") if path else js.random(jax.random.key(0), (20_000, 20_000), 200_000, format="csr")
+        A = (
+            js.io.read(path, format="csr")
+            if path
+            else js.random(jax.random.key(0), (20_000, 20_000), 200_000, format="csr")
+        )
     except (OSError, ValueError) as error:
         parser.exit(1, f"{error}\n")
     js.show_config()
@@ -93,19 +99,37 @@ def main():
 
     rng = np.random.default_rng(0)
     weights = rng.standard_normal(np.minimum(A.shape, 32), np.float32).clip(0)
-    table, batch = rng.random((1000, WIDTH), np.float32), rng.integers(0, 1000, (BATCH, A.shape[1]), np.int32)
+    table, batch = (
+        rng.random((1000, WIDTH), np.float32),
+        rng.integers(0, 1000, (BATCH, A.shape[1]), np.int32),
+    )
     dense = jax.device_put((weights, table, batch))
     ours, seconds = timed(compiled(js.value_and_grad, loss, "values"), A, *dense)
     expected, scipy_seconds = timed(in_scipy, js.io.to_scipy(A), weights, table, batch)
-    theirs, jax_seconds = timed(compiled(jax_sparse.value_and_grad, loss_in_jax_sparse, "data"), js.io.to_bcoo(A), *dense)
+    theirs, jax_seconds = timed(
+        compiled(jax_sparse.value_and_grad, loss_in_jax_sparse, "data"), js.io.to_bcoo(A), *dense
+    )
 
     print(f"\n{BATCH} losses with their gradients:")
     agreed = True
-    for name, result, took in [("jsparse", ours, seconds), ("SciPy", expected, scipy_seconds), ("jax.experimental.sparse", theirs, jax_seconds)]:
-        error = np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(result, expected, strict=True)])
-        print(f"  {name:24} {took * 1e3:9.2f} ms {took / seconds:6.1f}x   error against SciPy {error:.0e}")
+    for name, result, took in [
+        ("jsparse", ours, seconds),
+        ("SciPy", expected, scipy_seconds),
+        ("jax.experimental.sparse", theirs, jax_seconds),
+    ]:
+        error = np.max(
+            [
+                np.linalg.norm(a - b) / np.linalg.norm(b)
+                for a, b in zip(result, expected, strict=True)
+            ]
+        )
+        print(
+            f"  {name:24} {took * 1e3:9.2f} ms {took / seconds:6.1f}x   error against SciPy {error:.0e}"
+        )
         agreed &= error < 1e-4 or name != "jsparse"
-    parser.exit(0 if agreed else 1, f"\njsparse {'agrees with' if agreed else 'DIFFERS from'} SciPy.\n")
+    parser.exit(
+        0 if agreed else 1, f"\njsparse {'agrees with' if agreed else 'DIFFERS from'} SciPy.\n"
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Sparse tensors for JAX."""
 
 from jsparse import _methods as _methods
-from jsparse import compat, io, nn
+from jsparse import compat, io, linalg, nn, optim, sharding
 from jsparse._core.array import SparseArray
 from jsparse._core.batches import batch, unbatch
 from jsparse._core.create import asarray, diags, eye, random, zeros
@@ -62,6 +62,7 @@ from jsparse._ops.unary import (
 )
 from jsparse._transforms.auto_jit import auto_jit
 from jsparse._transforms.derivatives import grad, jvp, value_and_grad, vjp
+from jsparse._transforms.jacobian import hessian, jacobian
 
 __all__ = [
     "COO",
@@ -102,12 +103,15 @@ __all__ = [
     "eye",
     "floor",
     "grad",
+    "hessian",
     "imag",
     "io",
     "isinf",
     "isnan",
+    "jacobian",
     "jvp",
     "kron",
+    "linalg",
     "locate",
     "log1p",
     "map_values",
@@ -120,6 +124,7 @@ __all__ = [
     "multiply",
     "negative",
     "nn",
+    "optim",
     "pad",
     "power",
     "prod",
@@ -131,6 +136,7 @@ __all__ = [
     "round",
     "sample",
     "sampled_matmul",
+    "sharding",
     "show_config",
     "sign",
     "sin",

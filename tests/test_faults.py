@@ -225,9 +225,20 @@ def test_bad_arguments(op, error, message):
 
 ROWS, MASK = np.array([2, 0, -1]), np.array([True, False, True, True])
 KEYS = np.s_[
-    (1, 2), (1, -1, 0), (ROWS,), (slice(None), ROWS), (ROWS, ROWS), (ROWS, slice(1, None), ROWS), (0, None, ..., ROWS),
-    (..., MASK), np.ix_(ROWS, ROWS[:2]), (slice(None), *np.ix_(ROWS, ROWS)), (slice(5, 1, -3), None, 1), (slice(2, 2),), (None, ROWS[:, None], 1),
-]  # fmt: skip
+    (1, 2),
+    (1, -1, 0),
+    (ROWS,),
+    (slice(None), ROWS),
+    (ROWS, ROWS),
+    (ROWS, slice(1, None), ROWS),
+    (0, None, ..., ROWS),
+    (..., MASK),
+    np.ix_(ROWS, ROWS[:2]),
+    (slice(None), *np.ix_(ROWS, ROWS)),
+    (slice(5, 1, -3), None, 1),
+    (slice(2, 2),),
+    (None, ROWS[:, None], 1),
+]
 
 
 @pytest.mark.parametrize("layout", ["coo3d", "batched", "blocks"])

@@ -46,10 +46,20 @@ def test_valid_files_read_as_in_scipy(data, x64):
 
 def test_invalid_files_name_the_cause(data):
     causes = {
-        "bad_banner": "banner", "bad_object": "object", "bad_format": "format", "bad_field": "field", "bad_symmetry": "symmetry",
-        "bad_value": "line 3", "dimensions": "should be the size", "indices": r"line \d+.*outside", "too_long": "too long",
-        "header_1": "no size line", "header_2": "banner", "line_1": "line 5", "lines": "truncated",
-    }  # fmt: skip
+        "bad_banner": "banner",
+        "bad_object": "object",
+        "bad_format": "format",
+        "bad_field": "field",
+        "bad_symmetry": "symmetry",
+        "bad_value": "line 3",
+        "dimensions": "should be the size",
+        "indices": r"line \d+.*outside",
+        "too_long": "too long",
+        "header_1": "no size line",
+        "header_2": "banner",
+        "line_1": "line 5",
+        "lines": "truncated",
+    }
     paths = list(data.glob("mtx-format/invalid/*"))
     assert len(paths) == 16
     for path in paths:
@@ -115,7 +125,7 @@ def test_read_options(read):
     content = BANNER + f"{10**9} 9 1\n7 1 300\n"
     x = read(content, format="coo", dtype=np.int16, capacity=4)
     assert (x.shape, x.dtype, x.capacity, x[6, 0]) == ((10**9, 9), np.int16, 4, 300)
-    with pytest.raises(ValueError, match="300.0 does not fit int8"):
+    with pytest.raises(ValueError, match=r"300\.0 does not fit int8"):
         read(content, format="coo", dtype=np.int8)
     with pytest.raises(js.CapacityError):
         read(content, format="csc", capacity=0)

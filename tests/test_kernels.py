@@ -158,11 +158,27 @@ def test_overflow_is_counted_exactly(kernels):
 def everything(x, y, dense):
     room = {"capacity": 50_000}
     return [
-        x + y, x * y, x.tocsc(), x.tocoo(), x.tocsr(), x[3:, 2:-2], x[5:90], js.tril(x), x.max(1), js.argmax(x, 0),
-        js.concatenate([x, y]), js.concatenate([x, y], 1), js.take(x, np.arange(50), 0, **room), js.sample(y, x),
-        x @ dense, x @ dense[:, 0], x.T @ dense, x.T @ dense[:, 0], js.sampled_matmul(dense, dense.T, x),
+        x + y,
+        x * y,
+        x.tocsc(),
+        x.tocoo(),
+        x.tocsr(),
+        x[3:, 2:-2],
+        x[5:90],
+        js.tril(x),
+        x.max(1),
+        js.argmax(x, 0),
+        js.concatenate([x, y]),
+        js.concatenate([x, y], 1),
+        js.take(x, np.arange(50), 0, **room),
+        js.sample(y, x),
+        x @ dense,
+        x @ dense[:, 0],
+        x.T @ dense,
+        x.T @ dense[:, 0],
+        js.sampled_matmul(dense, dense.T, x),
         js.value_and_grad(lambda x, y: js.matmul(x, y, **room).sum(), (0, 1))(x, y),
-    ]  # fmt: skip
+    ]
 
 
 @each_format

@@ -1,7 +1,6 @@
 """Timed calls for the libraries built on JAX: compiled once, with every operand an argument."""
 
 import jax
-import jax.numpy as jnp
 
 from benchmarks.inputs import LOOP
 
@@ -13,12 +12,11 @@ def call(f, *args):
 
 def repeated(f, a, x):
     def loop(a, x):
-        def step(_, carry):
-            # Each product depends on the last, so that XLA cannot hoist it out of the loop.
-            x = carry[0].at[0].add(0 * carry[1][0])
-            return x, f(a, x)
+        # Each product depends on the last, so that XLA cannot hoist it out of the loop.
+        def step(_, x):
+            return x.at[0].add(0 * f(a, x)[0])
 
-        return jax.lax.fori_loop(0, LOOP, step, (x, jnp.zeros_like(jax.eval_shape(f, a, x))))[1]
+        return f(a, jax.lax.fori_loop(1, LOOP, step, x))
 
     return call(loop, a, x)
 

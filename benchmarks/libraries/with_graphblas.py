@@ -54,7 +54,9 @@ def split(o, *chunks):
 
 def build(o):
     rows, columns, values = o.triplets
-    make = done(lambda *args: gb.Matrix.from_coo(*args, nrows=o.m, ncols=o.n, dup_op=gb.binary.plus))
+    make = done(
+        lambda *args: gb.Matrix.from_coo(*args, nrows=o.m, ncols=o.n, dup_op=gb.binary.plus)
+    )
     return with_scipy.call(make, rows.astype(np.uint64), columns.astype(np.uint64), values)
 
 
@@ -64,10 +66,14 @@ OPS = {
     "A @ X, 64": lambda o: call(product, o.a, o.dense(o.n, 64)),
     "A.T @ x": lambda o: repeated(transposed, o.a, o.dense(o.m)),
     "A.T @ X, 64": lambda o: call(transposed, o.a, o.dense(o.m, 64)),
-    "sampled, 64": lambda o: call(lambda a, u, v: (u @ v.T).new(mask=a.S), o.a, o.dense(o.m, 64), o.dense(o.n, 64)),
+    "sampled, 64": lambda o: call(
+        lambda a, u, v: (u @ v.T).new(mask=a.S), o.a, o.dense(o.m, 64), o.dense(o.n, 64)
+    ),
     "build": build,
     "add": lambda o: call(lambda a, b: a.ewise_add(b, gb.binary.plus).new(), o.a, o.other),
-    "add, same pattern": lambda o: call(lambda a, b: a.ewise_add(b, gb.binary.plus).new(), o.a, o.a),
+    "add, same pattern": lambda o: call(
+        lambda a, b: a.ewise_add(b, gb.binary.plus).new(), o.a, o.a
+    ),
     "CSR to CSC": lambda o: call(by_columns, o.a),
     "concatenate, axis 0": lambda o: call(lambda a, b: gb.ss.concat([[a], [b]]), o.a, o.other),
     "concatenate, axis 1": lambda o: call(lambda a, b: gb.ss.concat([[a, b]]), o.a, o.other),

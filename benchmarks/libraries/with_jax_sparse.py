@@ -31,18 +31,29 @@ def transposed(a, x):
 
 
 def sampled(a, left, right):
-    values = sparse.bcoo_dot_general_sampled(left, right, a.indices, dimension_numbers=(((1,), (1,)), ((), ())))
+    values = sparse.bcoo_dot_general_sampled(
+        left, right, a.indices, dimension_numbers=(((1,), (1,)), ((), ()))
+    )
     return sparse.BCOO((values, a.indices), shape=a.shape)
 
 
 def halves(a, axis):
     cut, (m, n) = a.shape[axis] // 2, a.shape
-    corners = [((0, 0), (cut, n)), ((cut, 0), (m, n))] if axis == 0 else [((0, 0), (m, cut)), ((0, cut), (m, n))]
-    return [merged(sparse.bcoo_slice(a, start_indices=start, limit_indices=end)) for start, end in corners]
+    corners = (
+        [((0, 0), (cut, n)), ((cut, 0), (m, n))]
+        if axis == 0
+        else [((0, 0), (m, cut)), ((0, cut), (m, n))]
+    )
+    return [
+        merged(sparse.bcoo_slice(a, start_indices=start, limit_indices=end))
+        for start, end in corners
+    ]
 
 
 def concatenated(axis):
-    return lambda o: call(lambda *pair: merged(sparse.bcoo_concatenate(pair, dimension=axis)), coo(o.a), coo(o.other))
+    return lambda o: call(
+        lambda *pair: merged(sparse.bcoo_concatenate(pair, dimension=axis)), coo(o.a), coo(o.other)
+    )
 
 
 def from_dense(x):
@@ -52,15 +63,27 @@ def from_dense(x):
 
 # Its sparse @ sparse needs memory for every pair of entries, so it is left out.
 OPS = {
-    "A @ x": lambda o: repeated(lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n)),
-    "A @ X, 16": lambda o: call(lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n, 16)),
-    "A @ X, 64": lambda o: call(lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n, 64)),
+    "A @ x": lambda o: repeated(
+        lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n)
+    ),
+    "A @ X, 16": lambda o: call(
+        lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n, 16)
+    ),
+    "A @ X, 64": lambda o: call(
+        lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n, 64)
+    ),
     "COO A @ x": lambda o: repeated(lambda a, x: a @ x, coo(o.a), o.dense(o.n)),
     "COO A.T @ x": lambda o: repeated(transposed, coo(o.a), o.dense(o.m)),
     "COO A.T @ X, 64": lambda o: call(transposed, coo(o.a), o.dense(o.m, 64)),
     "sampled, 64": lambda o: call(sampled, coo(o.a), o.dense(o.m, 64), o.dense(o.n, 64)),
-    "value and gradient": lambda o: call(half_square(sparse.value_and_grad), coo(o.a), o.dense(o.n, 64)),
-    "build": lambda o: call(lambda i, v: merged(sparse.BCOO((v, i), shape=o.a.shape)), np.stack(o.triplets[:2], 1), o.triplets[2]),
+    "value and gradient": lambda o: call(
+        half_square(sparse.value_and_grad), coo(o.a), o.dense(o.n, 64)
+    ),
+    "build": lambda o: call(
+        lambda i, v: merged(sparse.BCOO((v, i), shape=o.a.shape)),
+        np.stack(o.triplets[:2], 1),
+        o.triplets[2],
+    ),
     "add": lambda o: call(lambda a, b: merged(a + b), coo(o.a), coo(o.other)),
     "CSR to CSC": lambda o: call(lambda a: merged(a.T).T, coo(o.a)),
     "concatenate, axis 1": concatenated(1),

@@ -48,9 +48,13 @@ OPS = {
     "COO A @ x": lambda o: repeated(js.matmul, coo(o), o.dense(o.n)),
     "COO A.T @ x": lambda o: repeated(transposed, coo(o), o.dense(o.m)),
     "COO A.T @ X, 64": lambda o: call(transposed, coo(o), o.dense(o.m, 64)),
-    "sampled, 64": lambda o: call(lambda a, u, v: js.sampled_matmul(u, v.T, a), csr(o), o.dense(o.m, 64), o.dense(o.n, 64)),
+    "sampled, 64": lambda o: call(
+        lambda a, u, v: js.sampled_matmul(u, v.T, a), csr(o), o.dense(o.m, 64), o.dense(o.n, 64)
+    ),
     "value and gradient": lambda o: call(half_square(js.value_and_grad), csr(o), o.dense(o.n, 64)),
-    "build": lambda o: call(lambda i, v: js.COO(i, v, o.a.shape).tocsr(), np.stack(o.triplets[:2], 1), o.triplets[2]),
+    "build": lambda o: call(
+        lambda i, v: js.COO(i, v, o.a.shape).tocsr(), np.stack(o.triplets[:2], 1), o.triplets[2]
+    ),
     "add": on(js.add, "a", "other"),
     "add, same pattern": lambda o: exactly(js.add, csr(o), csr(o)),
     "CSR to CSC": on(lambda a: a.tocsc()),
@@ -58,7 +62,9 @@ OPS = {
     "concatenate, axis 1": on(lambda *pair: js.concatenate(pair, 1), "a", "other"),
     "split, axis 0": on(lambda a: js.split(a, [a.shape[0] // 2])),
     "split, axis 1": on(lambda a: js.split(a, [a.shape[1] // 2], 1)),
-    "dense to sparse": lambda o: exactly(lambda x, capacity: js.asarray(x, format="csr", capacity=capacity), o.corner),
+    "dense to sparse": lambda o: exactly(
+        lambda x, capacity: js.asarray(x, format="csr", capacity=capacity), o.corner
+    ),
     "sparse @ sparse": lambda o: exactly(js.matmul, csr(o), js.asarray(o.factor)),
     "multiply": lambda o: call(js.multiply, csr(o), js.asarray(o.a + o.other)),
     "scale rows": lambda o: call(js.multiply, csr(o), o.dense(o.m, 1)),
@@ -73,10 +79,16 @@ OPS = {
     "tril": on(js.tril),
     "diagonal": on(js.diagonal),
     "slice with steps": on(lambda a: a[::2, ::3]),
-    "take rows": lambda o: exactly(lambda a, i, capacity: js.take(a, i, 0, capacity=capacity), csr(o), o.picks(o.m)),
-    "take columns": lambda o: exactly(lambda a, j, capacity: js.take(a, j, 1, capacity=capacity), csr(o), o.picks(o.n)),
+    "take rows": lambda o: exactly(
+        lambda a, i, capacity: js.take(a, i, 0, capacity=capacity), csr(o), o.picks(o.m)
+    ),
+    "take columns": lambda o: exactly(
+        lambda a, j, capacity: js.take(a, j, 1, capacity=capacity), csr(o), o.picks(o.n)
+    ),
     "read entries": lambda o: call(lambda a, i, j: a[i, j], csr(o), *o.triplets[:2]),
-    "reshape": lambda o: call(lambda a: a.reshape(2 * o.m, o.n // 2), js.asarray(o.a[:, : o.n // 2 * 2])),
+    "reshape": lambda o: call(
+        lambda a: a.reshape(2 * o.m, o.n // 2), js.asarray(o.a[:, : o.n // 2 * 2])
+    ),
     "kron": lambda o: call(js.kron, csr(o), js.eye(2, format="csr", dtype=jnp.float32)),
     "block_diag": on(lambda *pair: js.block_diag(pair), "a", "other"),
 }

@@ -20,5 +20,7 @@ OPS = {
     "A @ X, 64": lambda o: call(product, o.a, o.dense(o.n, 64)),
     "A.T @ x": lambda o: repeated(product, o.a.T, o.dense(o.m)),
     "A.T @ X, 64": lambda o: call(product, o.a.T, o.dense(o.m, 64)),
-    "sparse @ sparse": lambda o: call(lambda a, b: product(a, b, reorder_output=True), o.a, o.factor),
+    "sparse @ sparse": lambda o: call(
+        lambda a, b: product(a, b, reorder_output=True), o.a, o.factor
+    ),
 }

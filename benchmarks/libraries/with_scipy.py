@@ -30,7 +30,10 @@ def product(a, x):
 
 def sampled(a, left, right):
     rows, step = np.repeat(np.arange(a.shape[0]), np.diff(a.indptr)), 2048
-    parts = [np.einsum("ek,ek->e", left[rows[i : i + step]], right[a.indices[i : i + step]]) for i in range(0, a.nnz, step)]
+    parts = [
+        np.einsum("ek,ek->e", left[rows[i : i + step]], right[a.indices[i : i + step]])
+        for i in range(0, a.nnz, step)
+    ]
     return sp.csr_array((np.concatenate(parts), a.indices, a.indptr), shape=a.shape)
 
 
@@ -61,7 +64,9 @@ OPS = {
     "COO A.T @ X, 64": lambda o: call(product, o.a.tocoo().T, o.dense(o.m, 64)),
     "sampled, 64": lambda o: call(sampled, o.a, o.dense(o.m, 64), o.dense(o.n, 64)),
     "value and gradient": lambda o: call(value_and_gradient, o.a, o.dense(o.n, 64)),
-    "build": lambda o: call(lambda i, j, v: sp.csr_array((v, (i, j)), shape=o.a.shape), *o.triplets),
+    "build": lambda o: call(
+        lambda i, j, v: sp.csr_array((v, (i, j)), shape=o.a.shape), *o.triplets
+    ),
     "add": lambda o: call(lambda a, b: a + b, o.a, o.other),
     "add, same pattern": lambda o: call(lambda a, b: a + b, o.a, o.a.copy()),
     "CSR to CSC": lambda o: o.a.tocsc,
@@ -87,7 +92,9 @@ OPS = {
     "take rows": lambda o: call(o.a.__getitem__, o.picks(o.m)),
     "take columns": lambda o: call(lambda j: in_order(o.a[:, j]), o.picks(o.n)),
     "read entries": lambda o: call(o.a.__getitem__, o.triplets[:2]),
-    "reshape": lambda o: call(lambda a: a.reshape(2 * o.m, o.n // 2).tocsr(), o.a[:, : o.n // 2 * 2]),
+    "reshape": lambda o: call(
+        lambda a: a.reshape(2 * o.m, o.n // 2).tocsr(), o.a[:, : o.n // 2 * 2]
+    ),
     "kron": lambda o: call(sp.kron, o.a, sp.eye_array(2, dtype=np.float32, format="csr"), "csr"),
     "block_diag": lambda o: call(sp.block_diag, [o.a, o.other], "csr"),
 }

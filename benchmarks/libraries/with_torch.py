@@ -50,13 +50,19 @@ def value_and_gradient(a, x):
 def in_order(a):
     """MKL leaves a product's rows unsorted, and SciPy's is the quickest sort at hand."""
     if DEVICE == "cpu":
-        sp.csr_array((a.values().numpy(), a.col_indices().numpy(), a.crow_indices().numpy()), shape=a.shape).sort_indices()
+        sp.csr_array(
+            (a.values().numpy(), a.col_indices().numpy(), a.crow_indices().numpy()), shape=a.shape
+        ).sort_indices()
     return a
 
 
 def build(o):
     rows, columns, values = map(tensor, o.triplets)
-    return call(lambda i, v: torch.sparse_coo_tensor(i, v, o.a.shape).coalesce(), torch.stack([rows, columns]).long(), values)
+    return call(
+        lambda i, v: torch.sparse_coo_tensor(i, v, o.a.shape).coalesce(),
+        torch.stack([rows, columns]).long(),
+        values,
+    )
 
 
 OPS = {
@@ -65,7 +71,12 @@ OPS = {
     "A @ X, 64": lambda o: call(torch.mm, o.a, o.dense(o.n, 64)),
     "A.T @ X, 64": lambda o: call(torch.mm, tensor(o.a).t(), o.dense(o.m, 64)),
     "COO A.T @ X, 64": lambda o: call(torch.mm, coo(o.a).t(), o.dense(o.m, 64)),
-    "sampled, 64": lambda o: call(lambda a, u, v: torch.sparse.sampled_addmm(a, u, v.T, beta=0), o.a, o.dense(o.m, 64), o.dense(o.n, 64)),
+    "sampled, 64": lambda o: call(
+        lambda a, u, v: torch.sparse.sampled_addmm(a, u, v.T, beta=0),
+        o.a,
+        o.dense(o.m, 64),
+        o.dense(o.n, 64),
+    ),
     "value and gradient": lambda o: call(value_and_gradient, o.a, o.dense(o.n, 64)),
     "build": build,
     "add": lambda o: call(torch.add, o.a, o.other),

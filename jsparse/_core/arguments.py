@@ -90,7 +90,7 @@ def index_dtype(sizes: Iterable[int], *like: Any) -> np.dtype:
     if (largest := max(sizes, default=0)) > INT32_MAX:
         if largest >= 2**63:
             raise ValueError(f"A size of {largest} does not fit in 64 bits.")
-        if not jax.config.jax_enable_x64:
+        if jax.dtypes.canonicalize_dtype(INT64) != INT64:
             raise _needs_x64(f"A size of {largest}")
         return INT64
     return INT64 if any(x.dtype == INT64 for x in like) else INT32

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +16,15 @@ from jsparse._core.arguments import INT32, INT64, Shape, as_dense, index_dtype
 from jsparse._core.declared import Declared
 from jsparse._core.staging import Batchable, settled
 from jsparse._kernels.assemble import Leaves
+from jsparse._kernels.choice import choose
 from jsparse._kernels.index import expand
 from jsparse._kernels.segments import masked
 from jsparse._kernels.unstable import Tracer, run_now
 
 _CLASSES: dict[str, type[SparseArray]] = {}
 _PICKLE_VERSION = 1
+
+T = TypeVar("T")
 
 
 class SparseArray(Declared, Batchable):
@@ -300,6 +304,15 @@ class SparseArray(Declared, Batchable):
     def _clean_values(self, fill: Any = 0) -> jax.Array:
         return masked(self._mask(), self.values, fill)
 
+    def _safe_values(self, fill: Any = 0) -> jax.Array:
+        """For an op that discards its result's padding: clean only if a derivative is taken."""
+        return choose(
+            functools.partial(masked, fill=fill),
+            lambda _, values: values,
+            self._mask(),
+            self.values,
+        )
+
 
 @settled
 def _ask(x: SparseArray, *, what: Any) -> Any:
@@ -323,7 +336,7 @@ def on_device(tree: Any) -> Any:
         )
 
 
-def expect_sparse(op: str, x: Any, name: str = "x") -> SparseArray:
+def expect_sparse(op: str, x: T, name: str = "x") -> T:
     if not isinstance(x, SparseArray):
         raise TypeError(
             f"{op}: {name} must be a sparse array, got {type(x).__name__}. Use js.asarray."

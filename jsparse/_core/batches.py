@@ -34,7 +34,7 @@ def _enlarged(x: SparseArray, shape: Shape, capacity: int, dtype: np.dtype) -> S
         np.broadcast_to(sizes, (1,) * (indices.ndim - sizes.ndim) + sizes.shape)
         for sizes in (old, new)
     )
-    leaves = (xp.where((indices < 0) | (indices >= old), new, indices),)
+    leaves: tuple[Any, ...] = (xp.where((indices < 0) | (indices >= old), new, indices),)
     if x.format != "coo":
         leaves = (
             _fit(x._leaves[0], rank, sparse[x._order[0]] + 1, mode="edge").astype(dtype),

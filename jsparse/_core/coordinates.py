@@ -1,7 +1,9 @@
 """Index arithmetic that never forms a number too large for the index dtype."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +39,7 @@ def reshape_coords(coords: Sequence[jax.Array], old: Shape, new: Shape) -> list[
     if 0 in old:
         return [zero] * len(new)
     cuts = sorted({*_strides(old), *_strides(new)})
-    if all(high % low == 0 for low, high in zip(cuts, cuts[1:], strict=False)):
+    if all(high % low == 0 for low, high in itertools.pairwise(cuts)):
         return [
             _regroup(coords, old, size, stride, zero)
             for size, stride in zip(new, _strides(new), strict=True)
@@ -73,7 +75,7 @@ def _convert_radix(coords: Sequence[jax.Array], old: Shape, new: Shape) -> list[
         ]
 
         def add(
-            digits: list[jax.Array], step: tuple[jax.Array, jax.Array], c: jax.Array = c
+            digits: list[jax.Array], step: Any, c: jax.Array = c
         ) -> tuple[list[jax.Array], None]:
             bit, worth = step
             digits, carry = list(digits), jnp.zeros_like(c)

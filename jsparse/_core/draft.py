@@ -55,7 +55,7 @@ class Draft:
 
         def fused(capacity: int, ok: jax.Array) -> Made:
             index = index_dtype((*self.shape, capacity), *indices, *(x.indices for x in matrices))
-            arrays = [array.astype(index) for array in indices]
+            arrays = [array if array.dtype == bool else array.astype(index) for array in indices]
             arrays += [leaf for x in matrices for leaf in (*x._indexed_by(index)._leaves, x.values)]
             return compressed.make(
                 kernel, arrays, options, rows=rows, capacity=capacity, index_dtype=index, ok=ok

@@ -45,14 +45,14 @@ def _compressed(
     return from_compressed("asarray", format, indptr, indices, values, shape, capacity)
 
 
-def _from_scipy(x: Any, *options: Any) -> Any:
+def _from_scipy(x: Any, dtype: Any, capacity: int | None) -> Any:
     if x.format in ("csr", "csc") and x.ndim == 2:
-        return _compressed(x.format, x.indptr, x.indices, x.data, x.shape, *options)
+        return _compressed(x.format, x.indptr, x.indices, x.data, x.shape, dtype, capacity)
     x = x.tocoo()
-    return _triplets(np.stack(x.coords, 1), x.data, x.shape, *options)
+    return _triplets(np.stack(x.coords, 1), x.data, x.shape, dtype, capacity)
 
 
-def _from_jax(x: Any, *options: Any) -> Any:
+def _from_jax(x: Any, dtype: Any, capacity: int | None) -> Any:
     format = "csr" if hasattr(x, "indptr") else "coo"
     x = x.to_bcoo() if format == "csr" else x
     if x.n_sparse == 0:
@@ -64,11 +64,11 @@ def _from_jax(x: Any, *options: Any) -> Any:
     values = jnp.broadcast_to(x.data, slots + x.shape[x.n_batch + x.n_sparse :])
     sizes = np.reshape(x.shape[x.n_batch :][: x.n_sparse], (1,) * len(slots) + (-1,))
     return _triplets(
-        indices, values, x.shape, *options, format=format, mask=(indices < sizes).all(-1)
+        indices, values, x.shape, dtype, capacity, format=format, mask=(indices < sizes).all(-1)
     )
 
 
-def _from_pydata(x: Any, *options: Any) -> Any:
+def _from_pydata(x: Any, dtype: Any, capacity: int | None) -> Any:
     if x.fill_value != 0:
         raise ValueError(
             f"asarray: absent entries must be 0, but fill_value is {x.fill_value}. Use todense()."
@@ -76,10 +76,10 @@ def _from_pydata(x: Any, *options: Any) -> Any:
     axes = tuple(getattr(x, "compressed_axes", None) or ())
     if x.ndim == 2 and axes:
         return _compressed(
-            "csr" if axes == (0,) else "csc", x.indptr, x.indices, x.data, x.shape, *options
+            "csr" if axes == (0,) else "csc", x.indptr, x.indices, x.data, x.shape, dtype, capacity
         )
     x = x.asformat("coo")
-    return _triplets(x.coords.T, x.data, x.shape, *options)
+    return _triplets(x.coords.T, x.data, x.shape, dtype, capacity)
 
 
 def _numpy(tensor: Any) -> np.ndarray:
@@ -88,20 +88,19 @@ def _numpy(tensor: Any) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-def _from_torch(x: Any, *options: Any) -> Any:
+def _from_torch(x: Any, dtype: Any, capacity: int | None) -> Any:
     x, layout = x.detach(), str(x.layout).removeprefix("torch.")
     if layout == "strided":
         return _numpy(x)
-    if layout == "sparse_csr":
-        return _compressed(
-            "csr", *map(_numpy, (x.crow_indices(), x.col_indices(), x.values())), x.shape, *options
+    if layout in ("sparse_csr", "sparse_csc"):
+        by_rows = layout == "sparse_csr"
+        pattern = (
+            (x.crow_indices(), x.col_indices()) if by_rows else (x.ccol_indices(), x.row_indices())
         )
-    if layout == "sparse_csc":
-        return _compressed(
-            "csc", *map(_numpy, (x.ccol_indices(), x.row_indices(), x.values())), x.shape, *options
-        )
+        indptr, indices, values = map(_numpy, (*pattern, x.values()))
+        return _compressed(layout[-3:], indptr, indices, values, x.shape, dtype, capacity)
     x = x.to_sparse_coo()
-    return _triplets(_numpy(x._indices()).T, _numpy(x._values()), x.shape, *options)
+    return _triplets(_numpy(x._indices()).T, _numpy(x._values()), x.shape, dtype, capacity)
 
 
 _READERS = [

@@ -93,8 +93,8 @@ def error_of(status: Any) -> Exception | None:
         )
     if code == MISMATCH:
         return ValueError(
-            f"{subject} comes from a tangent whose pattern is not its primal's. "
-            "Make tangents with primal.with_values(...)."
+            f"{subject} is a derivative that does not fit its pattern. Make tangents with "
+            "primal.with_values(...), and give js.jacobian a pattern with every non-zero."
         )
     return ValueError(
         f"{subject} is damaged: arithmetic was applied to all of its leaves, indices included. "

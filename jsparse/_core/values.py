@@ -10,6 +10,7 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
 from jsparse._core.staging import Batched, settled, staged
+from jsparse._kernels.index import tidy
 from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.segments import masked, scatter
 
@@ -23,12 +24,13 @@ def failing_with(ok: jax.Array, f: Callable[..., Any], *args: Any) -> Any:
 
 @staged
 def _new_values(x: SparseArray, *args: Any, f: Callable[..., jax.Array], options: Any) -> jax.Array:
-    def compute(x: SparseArray, *args: Any) -> jax.Array:
-        values = masked(x._mask(), f(x, *args, **dict(options)))
-        # A weak dtype would change the tree's type from one pass of a loop to the next.
-        return jax.lax.convert_element_type(values, values.dtype)
-
-    return failing_with(x._ok(), compute, x, *args)
+    x, *inputs = guard((x, *args), x._ok())
+    values = f(x, *inputs, **dict(options))
+    # A weak dtype would change the tree's type from one pass of a loop to the next.
+    values = jax.lax.convert_element_type(values, values.dtype)
+    if x.format == "coo":
+        return poison(masked(x._mask(), values), x._ok())
+    return tidy(values, x._nnz(), x._ok())
 
 
 def revalue(f: Callable[..., jax.Array], x: S, *args: Any, **options: Any) -> S:
@@ -49,8 +51,11 @@ def also_failing(x: S, *others: SparseArray) -> S:
     return x._replace(status=_combined(*(y._pattern() for y in (*others, x))))
 
 
-def _given(_: SparseArray, values: jax.Array) -> jax.Array:
-    return values
+# Plain JAX, unlike `revalue`, so that XLA can fuse it and keep a sharded batch where it is.
+@staged
+def _given(x: SparseArray, values: jax.Array) -> jax.Array:
+    strong = jax.lax.convert_element_type(values, values.dtype)
+    return failing_with(x._ok(), masked, x._mask(), strong)
 
 
 def with_values(x: S, values: Any) -> S:
@@ -68,7 +73,7 @@ def with_values(x: S, values: Any) -> S:
             f"with_values: values has shape {values.shape}, but must start with {leading}, a value "
             "for each slot. To make a batch of values, use jax.vmap."
         )
-    return revalue(_given, x._pattern(), Batched(values, values.ndim - len(x.batch_shape)))
+    return x._holding(_given(x._pattern(), Batched(values, values.ndim - len(x.batch_shape))))
 
 
 def _cast(x: SparseArray, *, dtype: Any) -> jax.Array:

@@ -1,6 +1,7 @@
 """Sparse @ dense, its transpose and the sampled product."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -55,19 +56,29 @@ class DenseProduct(Form):
         rows = jnp.where(stored, rows, m)
 
         def sample(rows: jax.Array, columns: jax.Array) -> jax.Array:
-            return masked(rows < m, (take(u, rows) * take(v, columns)).sum(1, dtype=u.dtype))
+            return masked(rows < m, (take(u, rows) * take(v, columns)).sum(dtype=u.dtype))
 
-        def add(out: jax.Array, chunk: Any) -> tuple[jax.Array, None]:
-            rows, columns, values = chunk
-            return scatter(out, rows, values[:, None] * take(v, columns), "add"), None
+        def add(
+            out: jax.Array, rows: jax.Array, columns: jax.Array, values: jax.Array
+        ) -> jax.Array:
+            return scatter(out, rows, values[:, None] * take(v, columns), "add")
 
-        size = max(1, min(capacity, CHUNK // v.shape[1]) if v.shape[1] > 1 else capacity)
-        whole = capacity // size * size
-        arrays = (rows, columns) if wanted == VALUES else (rows, columns, u)
-        chunks = tuple(x[:whole].reshape(-1, size) for x in arrays)
-        rest = tuple(x[whole:] for x in arrays)
-        if wanted == VALUES:
-            return jnp.concatenate(
-                [jax.lax.map(lambda c: sample(*c), chunks).ravel(), sample(*rest)]
-            )
-        return add(jax.lax.scan(add, jnp.zeros(shape, u.dtype), chunks)[0], rest)[0]
+        if wanted != VALUES:
+            return fold_chunks(add, jnp.zeros(shape, u.dtype), (rows, columns, u), v.shape[1])
+        size = _chunk_size(capacity, v.shape[1])
+        return jax.lax.map(lambda pair: sample(*pair), (rows, columns), batch_size=size)
+
+
+def _chunk_size(entries: int, width: int) -> int:
+    return max(1, min(entries, CHUNK // width) if width > 1 else entries)
+
+
+def fold_chunks(
+    step: Callable[..., jax.Array], out: jax.Array, arrays: Sequence[jax.Array], width: int
+) -> jax.Array:
+    """Fold `step(out, *chunks)` over `arrays`, in chunks that stay small when `width` times as wide."""
+    size = _chunk_size(len(arrays[0]), width)
+    whole = len(arrays[0]) // size * size
+    chunks = [x[:whole].reshape(-1, size) for x in arrays]
+    out = jax.lax.scan(lambda out, chunk: (step(out, *chunk), None), out, chunks)[0]
+    return step(out, *(x[whole:] for x in arrays))

@@ -1,4 +1,4 @@
-"""Kernels on indices alone: between row numbers and `indptr`, and search."""
+"""Kernels on slots: between row numbers and `indptr`, padding, and search."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from jsparse._kernels import cpu
 from jsparse._kernels.choice import choose
-from jsparse._kernels.segments import segment_sum, take
+from jsparse._kernels.poison import poison
+from jsparse._kernels.segments import masked, segment_sum, take
 
 
 def _native(kernel: str, size: int, dtype: Any) -> Callable[..., jax.Array]:
@@ -33,6 +34,25 @@ def compress(rows: jax.Array, count: int) -> jax.Array:
         return jnp.cumulative_sum(lengths, dtype=rows.dtype, include_initial=True)
 
     return choose(portable, _native("compress", count + 1, rows.dtype), rows)
+
+
+def tidy(values: jax.Array, nnz: jax.Array, ok: jax.Array) -> jax.Array:
+    """`values` with zeros from slot `nnz` on, or NaN unless `ok`."""
+
+    def portable(values: jax.Array, nnz: jax.Array, ok: jax.Array) -> jax.Array:
+        return poison(masked(jnp.arange(len(values), dtype=nnz.dtype) < nnz, values), ok)
+
+    # This touches the padding alone, and leaves XLA a loop with no scalar in it to vectorise.
+    def native(values: jax.Array, nnz: jax.Array, ok: jax.Array) -> jax.Array:
+        return cpu.call("tidy", [(values.shape, values.dtype)], values, nnz, ok=ok, in_place=True)[
+            0
+        ]
+
+    return (
+        choose(portable, native, values, nnz, ok)
+        if values.dtype in cpu.INEXACT
+        else portable(values, nnz, ok)
+    )
 
 
 def bisect(low: jax.Array, high: jax.Array, longest: int, before: Callable[..., Any]) -> jax.Array:

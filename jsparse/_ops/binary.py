@@ -43,7 +43,7 @@ def _call(left: Any, right: Any, *, name: str, swap: bool) -> jax.Array:
 
 
 def _with_dense(x: SparseArray, dense: Any, **options: Any) -> jax.Array:
-    return _call(x._clean_values(1), read_dense(dense, x, 1), **options)
+    return _call(x._safe_values(1), read_dense(dense, x, 1), **options)
 
 
 @settled

@@ -37,7 +37,7 @@ def _true_positions(mask: Any, shape: tuple[int, ...]) -> list[Any]:
 
 def _parse(key: Any, shape: tuple[int, ...]) -> tuple[list[Any], bool]:
     """A slice or an index array for each axis, with None among them; and whether the arrays adjoin."""
-    items = [
+    items: list[Any] = [
         item
         if item is None or item is ... or isinstance(item, slice | SparseArray)
         else as_dense("indexing", "an index", item)

@@ -151,7 +151,8 @@ def read_points(x: SparseArray, *coords: jax.Array) -> jax.Array:
 
 
 def _describe_retained(x: SparseArray, keep: jax.Array) -> Draft:
-    return moved(x, x._coords(), x._sparse_shape, order=x._order, keep=keep)
+    draft = moved(x, x._coords(), x._sparse_shape, order=x._order, keep=keep)
+    return draft.or_kernel("retain", [x], [x._shape[x._order[-1]]], indices=[keep])
 
 
 def retain(x: S, keep: Any) -> S:

@@ -66,7 +66,7 @@ class Groups:
     def extreme(self, values: jax.Array, how: str) -> jax.Array:
         """The `"max"` or `"min"` of the stored values alone, with no derivative."""
         values = jax.lax.stop_gradient(values)
-        start = jnp.full((self.count, *values.shape[1:]), _worst(values.dtype, how))
+        start = jnp.full((self.count, *values.shape[1:]), worst(values.dtype, how))
         return scatter(start, self.ids, values, how)
 
     def in_order(self, values: jax.Array) -> tuple["Groups", jax.Array]:
@@ -81,7 +81,7 @@ class Groups:
         return Groups(pairs[:, 0], self.count, self.cells, pairs[:, 1]), take(values, source)
 
 
-def _worst(dtype: Any, how: str) -> Any:
+def worst(dtype: Any, how: str) -> Any:
     if dtype == np.bool_:
         return how == "min"
     if jnp.issubdtype(dtype, jnp.integer):

@@ -129,7 +129,7 @@ def _reduce(
         inner = [i - rank for i in kept if i >= rank]
         x = sparsify(x, inner[0] + 1) if inner else fold_batches(x)
     axes = tuple(i - len(x.batch_shape) for i in axes)
-    static = {
+    static: dict[str, Any] = {
         "axes": axes,
         "keepdims": bool(keepdims),
         "reducer": reducer,

@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.arguments import Shape, as_axis, as_int, as_ints
+from jsparse._core.arguments import INT32_MAX, Shape, as_axis, as_int, as_ints
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import expose, fold_batches, resize
 from jsparse._core.draft import Draft, moved
 from jsparse._core.restructure import at_most, restructure
 from jsparse._core.staging import staged
 from jsparse._core.values import revalue, todense
+from jsparse._kernels import cpu
+from jsparse._kernels.choice import choose
 from jsparse._kernels.poison import poison
 from jsparse._ops import reductions
 from jsparse._ops.pattern import read_points
@@ -32,12 +34,18 @@ def _describe_window(x: SparseArray, *, ranges: tuple[range, ...], format: str) 
     reversed_axes = [i for i, axis in enumerate(x._order) if ranges[axis].step < 0]
     order = x._order[max(reversed_axes, default=-1) + 1 :]
     draft = moved(x, coords, tuple(map(len, ranges)), order=order, keep=keep, format=format)
-    if x.format == "coo" or any(chosen.step != 1 for chosen in ranges):
+    if x.format == "coo" or reversed_axes or max(x._sparse_shape) > INT32_MAX:
         return draft
     rows, columns = (ranges[axis] for axis in x._order)
-    return draft.or_kernel(
-        "window", [x], [x._shape[x._order[1]], rows.start, columns.start, len(columns)]
-    )
+    options = [
+        x._shape[x._order[1]],
+        rows.start,
+        rows.step,
+        columns.start,
+        columns.step,
+        len(columns),
+    ]
+    return draft.or_kernel("window", [x], options)
 
 
 def _slice_dense(x: SparseArray, *, ranges: tuple[range, ...]) -> jax.Array:
@@ -151,7 +159,11 @@ def _describe_triangle(x: SparseArray, *, k: int, lower: bool, format: str) -> D
 def _triangle(op: str, x: SparseArray, k: int, capacity: int | None) -> SparseArray:
     if expect_sparse(op, x).ndim < 2:
         raise ValueError(f"{op} needs 2 or more axes, got shape {x.shape}.")
-    options = {"k": _clip_offset(op, k, *x.shape[-2:]), "lower": op == "tril", "format": x.format}
+    options: dict[str, Any] = {
+        "k": _clip_offset(op, k, *x.shape[-2:]),
+        "lower": op == "tril",
+        "format": x.format,
+    }
     x, _ = expose(x, [x.ndim - 2, x.ndim - 1])
     return restructure(op, _describe_triangle, [x], capacity=capacity, bound=x.capacity, **options)
 
@@ -199,15 +211,35 @@ def _on_diagonal(op: str, x: SparseArray, offset: int, axis1: int, axis2: int) -
     x, rank = expose(x, axes)
     if x.format != "coo":
         return _read_diagonal(x, k=k if axes[0] < axes[1] else -k, length=length), rank
-    options = {"k": k, "axes": tuple(axis - rank for axis in axes), "length": length}
+    options: dict[str, Any] = {
+        "k": k,
+        "axes": tuple(axis - rank for axis in axes),
+        "length": length,
+    }
     line = restructure(op, _describe_diagonal, [x], capacity=x.capacity, bound=None, **options)
     return line, rank + line.sparse_ndim - 1
 
 
 @staged
 def _read_diagonal(x: SparseArray, *, k: int, length: int) -> jax.Array:
-    steps = jnp.arange(length, dtype=x.indices.dtype)
-    return read_points(x, steps - min(k, 0), steps + max(k, 0))
+    corner = (-min(k, 0), max(k, 0))
+
+    def portable(x: SparseArray) -> jax.Array:
+        return read_points(
+            x, *(start + jnp.arange(length, dtype=x.indices.dtype) for start in corner)
+        )
+
+    def native(x: SparseArray) -> jax.Array:
+        options = [x._shape[x._order[1]], *(corner[axis] for axis in x._order)]
+        return cpu.call(
+            "diagonal", [((length,), x.dtype)], *x._leaves, x.values, options=options, ok=x._ok()
+        )[0]
+
+    return (
+        choose(portable, native, x)
+        if x.dtype in cpu.MOVABLE and not x._dense_shape
+        else portable(x)
+    )
 
 
 def diagonal(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> jax.Array:

@@ -30,7 +30,8 @@ def _describe_matrices(a: SparseArray, b: SparseArray) -> Draft:
         return [x._indexed_by(index)._leaves for x in (a, b)]
 
     def plan(capacity: int) -> Made:
-        leaves, count = product_pattern(*patterns(capacity), n=n, capacity=capacity)
+        left, right = patterns(capacity)
+        leaves, count = product_pattern(left, right, n, capacity)
         return leaves, leaves, count
 
     def move(leaves: Any, capacity: int) -> jax.Array:

@@ -42,7 +42,7 @@ def map_values(f: Callable[[jax.Array], Any], x: S) -> S:
 
 
 def _apply(x: SparseArray, *args: Any, function: Callable[..., jax.Array]) -> jax.Array:
-    return function(x._clean_values(), *args)
+    return function(x._safe_values(), *args)
 
 
 def on_values(op: str, function: Callable[..., jax.Array], x: S, *args: Any) -> S:

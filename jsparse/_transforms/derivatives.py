@@ -62,7 +62,9 @@ def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
     def unwrap(x: Any, tangent: Any) -> Any:
         if not isinstance(x, SparseArray):
             return tangent
-        status = _compare(x, tangent._pattern()) if _layout(tangent) == _layout(x) else statuses.MISMATCH
+        status = (
+            _compare(x, tangent._pattern()) if _layout(tangent) == _layout(x) else statuses.MISMATCH
+        )
         if is_concrete(status) and (np.asarray(status) == statuses.MISMATCH).any():
             raise ValueError(
                 f"{op}: the tangent {tangent!r} does not have the format and pattern of its primal. "
@@ -71,7 +73,11 @@ def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
         if not is_concrete(status) or statuses.error_of(status):
             found.append(statuses.combine_all(jnp.asarray(status)))
         values = resize(op, tangent, x.capacity).values
-        return values if jnp.issubdtype(values.dtype, jnp.inexact) else np.zeros(values.shape, jax.dtypes.float0)
+        return (
+            values
+            if jnp.issubdtype(values.dtype, jnp.inexact)
+            else np.zeros(values.shape, jax.dtypes.float0)
+        )
 
     values = map_arrays(unwrap, patterns, tangents)
     return values, statuses.combine(*found) if found else None

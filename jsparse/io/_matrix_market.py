@@ -98,7 +98,7 @@ def _mirrored(
         )
     if (rows < columns).any() and (rows > columns).any():
         below = set(map(tuple, indices[rows > columns].tolist()))
-        for i in np.flatnonzero(rows < columns):
+        for i in np.flatnonzero(rows < columns).tolist():
             if (columns[i], rows[i]) in below:
                 raise ValueError(
                     f"{text.describe_row(i)} mirrors another entry, but a {symmetry} file lists one "

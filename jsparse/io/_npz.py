@@ -107,7 +107,7 @@ def _read(archive: _Archive, dtype: Any) -> SparseArray:
         indices = archive["indices"][:, None]
     elif format == "coo":
         indices = np.stack(
-            archive["coords"] if "coords" in archive else [archive["row"], archive["col"]], -1
+            list(archive["coords"]) if "coords" in archive else [archive["row"], archive["col"]], -1
         )
     elif format in ("bsr", "dia"):
         indices, data = _by_scipy(archive, format, data, shape)

@@ -29,6 +29,9 @@ class Text:
         self.number = 0  # Of the last header line read.
         self.notes: dict[str, str] = {}  # From a comment that `write` left.
 
+    def __del__(self) -> None:
+        self._file.close()
+
     def header_line(self, *, skip_comments: bool = True) -> str:
         """The next line that is not blank, or "" at the end of the file."""
         while line := self._file.readline(LONGEST_LINE):

@@ -1,11 +1,15 @@
-"""Activations, which change the stored values and keep the pattern."""
+"""Activations and dropout, which change the stored values and keep the pattern."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jsparse._core.arguments import as_operand
-from jsparse._core.values import S
+from jsparse._core.array import expect_sparse
+from jsparse._core.values import S, with_values
+from jsparse._kernels.unstable import is_concrete
 from jsparse._ops.unary import on_values
 
 
@@ -40,3 +44,27 @@ def leaky_relu(x: S, negative_slope: Any = 0.01) -> S:
     if getattr(slope, "ndim", 0):
         raise ValueError(f"leaky_relu: negative_slope must be a scalar, got shape {slope.shape}.")
     return on_values("leaky_relu", jax.nn.leaky_relu, x, slope)
+
+
+@jax.jit
+def _drop(key: jax.Array, values: jax.Array, rate: Any) -> jax.Array:
+    kept = jax.random.bernoulli(key, 1.0 - rate, values.shape)
+    scale = jnp.where((rate < 0) | (rate > 1), jnp.nan, 1 / jnp.where(rate == 1, 1, 1 - rate))
+    return jnp.where(kept, values, 0) * scale.astype(values.dtype)
+
+
+def dropout(key: jax.Array, x: S, rate: Any) -> S:
+    """Zero each value with probability `rate`, and scale the rest up to keep the mean.
+
+    The pattern stays. To drop entries, use `js.retain`.
+
+    Examples:
+      >>> js.nn.dropout(jax.random.key(0), js.eye(3), 1.0)
+      COO(float32[3,3], nnz=3, capacity=3)
+    """
+    rate = as_operand("dropout", "rate", rate)
+    if jnp.ndim(rate) or (is_concrete(rate) and not 0 <= np.asarray(rate) <= 1):
+        raise ValueError(f"dropout: rate must be a scalar from 0 to 1, got {rate}.")
+    if not jnp.issubdtype(expect_sparse("dropout", x).dtype, jnp.inexact):
+        raise TypeError(f"dropout: x must hold floats, got {x.dtype}. Use astype.")
+    return with_values(x, _drop(key, with_values(x, x.values).values, rate))

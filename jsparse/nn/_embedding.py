@@ -1,16 +1,50 @@
-"""Embedding tables."""
+"""Embedding tables, dense or sparse by rows."""
 
+import dataclasses
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jsparse._core.arguments import as_dense, as_indices, as_int, check_range
+from jsparse._core import status as statuses
+from jsparse._core.arguments import (
+    as_dense,
+    as_indices,
+    as_int,
+    check_indptr,
+    check_range,
+    index_dtype,
+    is_valid_indptr,
+)
+from jsparse._core.array import SparseArray, wrap
+from jsparse._core.coordinates import in_range
+from jsparse._core.draft import Draft, Made, entries, last_repeat
+from jsparse._core.restructure import restructure
 from jsparse._core.staging import staged
-from jsparse._kernels.segments import masked, take
+from jsparse._kernels.assemble import Assembly
+from jsparse._kernels.index import expand
+from jsparse._kernels.segments import masked, segment_sum, take
+from jsparse._kernels.unstable import is_concrete
+from jsparse._ops.pattern import read_points, slots_of
+from jsparse.nn._aggregate import reduce_rows
 
 
-def padding_row(op: str, padding_idx: Any, rows: int) -> int | None:
+def _as_table(op: str, table: Any) -> tuple[Any, int]:
+    """The table and its row count."""
+    if isinstance(table, SparseArray):
+        if table.sparse_ndim != 1:
+            raise ValueError(
+                f"{op}: a sparse table must store whole rows, got {table!r}. Use js.asarray(table, sparse_ndim=1)."
+            )
+        return table, table._shape[0]
+    if (table := as_dense(op, "table", table)).ndim == 0:
+        raise ValueError(f"{op}: table must have a row for each id, got a scalar.")
+    return table, len(table)
+
+
+def _padding_row(op: str, padding_idx: Any, rows: int) -> int | None:
     if padding_idx is None:
         return None
     if not -rows <= (row := as_int(op, "padding_idx", padding_idx)) < rows:
@@ -19,8 +53,11 @@ def padding_row(op: str, padding_idx: Any, rows: int) -> int | None:
 
 
 @staged
-def _look_up(table: jax.Array, ids: jax.Array, *, padding: int | None) -> jax.Array:
-    rows = take(table, ids, jnp.nan if jnp.issubdtype(table.dtype, jnp.inexact) else 0)
+def _look_up(table: Any, ids: jax.Array, *, padding: int | None) -> jax.Array:
+    if isinstance(table, SparseArray):
+        rows = read_points(table, ids)
+    else:
+        rows = take(table, ids, jnp.nan if jnp.issubdtype(table.dtype, jnp.inexact) else 0)
     return rows if padding is None else masked(ids != padding, rows)
 
 
@@ -28,7 +65,7 @@ def embedding(table: Any, ids: Any, *, padding_idx: int | None = None) -> jax.Ar
     """`table[ids]`, for integer `ids` of any shape. Repeated ids add their gradients.
 
     Args:
-      table: An array with a row for each id.
+      table: An array with a row for each id: dense, or sparse by rows as from `active_rows`.
       ids: Row numbers, from 0.
       padding_idx: An id that gives zeros, and whose row gets no gradient. A negative one counts
         from the end.
@@ -41,8 +78,126 @@ def embedding(table: Any, ids: Any, *, padding_idx: int | None = None) -> jax.Ar
       Array([[3., 4.],
              [0., 0.]], dtype=float32)
     """
-    table, ids = as_dense("embedding", "table", table), as_indices("embedding", "ids", ids)
-    if table.ndim == 0:
-        raise ValueError("embedding: table must have a row for each id, got a scalar.")
-    check_range("embedding", "ids", ids, len(table))
-    return _look_up(table, ids, padding=padding_row("embedding", padding_idx, len(table)))
+    (table, rows), ids = _as_table("embedding", table), as_indices("embedding", "ids", ids)
+    check_range("embedding", "ids", ids, rows)
+    return _look_up(table, ids, padding=_padding_row("embedding", padding_idx, rows))
+
+
+@staged
+def _pool(
+    table: Any, ids: jax.Array, indptr: Any, weights: Any, *, mode: str, padding: int | None
+) -> jax.Array:
+    count = math.prod(ids.shape[:-1]) if indptr is None else len(indptr) - 1
+    shape, dtype = (
+        (*(ids.shape[:-1] if indptr is None else [count]), *table.shape[1:]),
+        index_dtype([ids.size, len(table)], ids),
+    )
+    ok = True if indptr is None else is_valid_indptr(indptr, len(ids))
+    if indptr is None:
+        bags = jnp.repeat(jnp.arange(count, dtype=dtype), ids.shape[-1])
+    else:
+        bags = expand(indptr.astype(dtype), len(ids))
+    ids = ids.ravel().astype(dtype)
+    valid = in_range([ids], table.shape[:1])
+    keep = valid if padding is None else valid & (ids != padding)
+    if isinstance(table, SparseArray):
+        # An absent row reads the zeros that are appended here.
+        ok, ids = ok & table._ok(), slots_of(table, [ids]).astype(dtype)
+        table = jnp.concatenate(
+            [table._clean_values(), jnp.zeros((1, *table._dense_shape), table.dtype)]
+        )
+    # A matrix with a row for each bag. The product kernels do not mind that ids repeat.
+    assembly = Assembly((count, len(table)), compressed=True, unsorted=0, repeats=False)
+    leaves, source, _ = assembly.plan([jnp.where(keep, bags, -1), ids], len(ids))
+    matrix = wrap("csr", leaves, None, statuses.unless(ok, statuses.BAD_INDEX), assembly.shape)
+    scales = jnp.ones(len(ids), table.dtype) if weights is None else take(weights.ravel(), source)
+    pooled = reduce_rows(
+        matrix, scales, table.reshape(len(table), math.prod(table.shape[1:])), mode
+    )
+    spoilt = segment_sum(~valid, bags, count)
+    # As in `embedding`, a bad id shows in its own result and leaves the other rows' gradients alone.
+    return (
+        masked(~spoilt, pooled, jnp.nan) if jnp.issubdtype(pooled.dtype, jnp.inexact) else pooled
+    ).reshape(shape)
+
+
+def embedding_bag(
+    table: Any,
+    ids: Any,
+    *,
+    indptr: Any = None,
+    weights: Any = None,
+    mode: str = "sum",
+    padding_idx: int | None = None,
+) -> jax.Array:
+    """Pool the rows of `table` in bags, without gathering them first. An empty bag gives 0.
+
+    Args:
+      table: As for `embedding`.
+      ids: Row numbers. Each bag lies along the last axis, or in flat `ids` as `indptr` says.
+      indptr: Bag `i` has `ids[indptr[i]:indptr[i + 1]]`. Ids past `indptr[-1]` are left out.
+      weights: A factor for each id.
+      mode: `"sum"`, `"mean"` or `"max"`.
+      padding_idx: An id that is left out and not counted.
+
+    Raises:
+      IndexError: A concrete id is negative or too large. A traced one makes its bag NaN.
+      ValueError: A concrete `indptr` is invalid. A traced one makes every bag NaN.
+
+    Examples:
+      >>> js.nn.embedding_bag(jnp.array([1., 2., 4.]), [0, 2, 1], indptr=[0, 2, 2, 3])
+      Array([5., 0., 2.], dtype=float32)
+    """
+    op = "embedding_bag"
+    (table, rows), ids = _as_table(op, table), as_indices(op, "ids", ids)
+    used: Any = True
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"{op}: mode must be 'sum', 'mean' or 'max', got {mode!r}.")
+    if indptr is not None:
+        indptr = as_indices(op, "indptr", indptr)
+        if ids.ndim != 1 or indptr.ndim != 1 or not len(indptr):
+            raise ValueError(
+                f"{op}: ids and indptr must be flat, and indptr not empty, got shapes {ids.shape} and {indptr.shape}."
+            )
+        check_indptr(op, indptr, len(ids))
+        used = np.arange(len(ids)) < np.asarray(indptr)[-1] if is_concrete(indptr) else indptr
+    elif ids.ndim == 0:
+        raise ValueError(f"{op}: ids needs an axis to pool along, got a scalar.")
+    if weights is not None and (weights := as_dense(op, "weights", weights)).shape != ids.shape:
+        raise ValueError(
+            f"{op}: weights must have the shape of ids, {ids.shape}, got {weights.shape}."
+        )
+    check_range(op, "ids", ids, rows, where=used)
+    return _pool(
+        table, ids, indptr, weights, mode=mode, padding=_padding_row(op, padding_idx, rows)
+    )
+
+
+def _describe_rows(ids: jax.Array, table: jax.Array) -> Draft:
+    ids = ids.ravel()
+    valid = in_range([ids], table.shape[:1])
+    status = statuses.unless(valid, statuses.BAD_INDEX)
+    draft = entries([ids], ids, table.shape[:1], "coo", status, keep=valid, combine=last_repeat)
+
+    def plan(capacity: int) -> Made:
+        leaves, _, count = draft.plan(capacity)
+        return leaves, leaves[0][:, 0], count
+
+    return dataclasses.replace(draft, plan=plan, move=lambda rows, _: take(table, rows))
+
+
+def active_rows(table: Any, ids: Any, *, capacity: int | None = None) -> SparseArray:
+    """A COO of the table's shape that stores only the rows that `ids` name.
+
+    Used as the table of `embedding` or `embedding_bag`, its gradient is as sparse as it is.
+    The default capacity is its `nnz`, or `ids.size` if they are traced.
+
+    Examples:
+      >>> rows = js.nn.active_rows(jnp.ones((1000, 8)), [7, 3, 7])
+      >>> js.grad(lambda t: js.nn.embedding(t, [7, 3, 7]).sum())(rows)
+      COO(float32[1000,8], sparse_ndim=1, nnz=2, capacity=2)
+    """
+    op = "active_rows"
+    (table, rows), ids = _as_table(op, as_dense(op, "table", table)), as_indices(op, "ids", ids)
+    check_range(op, "ids", ids, rows)
+    return restructure(op, _describe_rows, [ids], [table], capacity=capacity, bound=ids.size)

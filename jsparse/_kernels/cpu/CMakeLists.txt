@@ -24,6 +24,6 @@ add_library(kernels MODULE ${SOURCES})
 target_include_directories(kernels SYSTEM PRIVATE "${JAXLIB}/include")
 target_compile_features(kernels PRIVATE cxx_std_20)
 # Integer values wrap, as they do in XLA.
-target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi)
+target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi -Wno-maybe-uninitialized -Wno-uninitialized)
 set_target_properties(kernels PROPERTIES PREFIX "lib" SUFFIX ".so" CXX_VISIBILITY_PRESET hidden)
 install(TARGETS kernels DESTINATION jsparse/_kernels/cpu)

@@ -34,10 +34,19 @@ def call(
     *arrays: Any,
     options: Sequence[int] = (),
     ok: Any = True,
+    in_place: bool = False,
 ) -> Sequence[jax.Array]:
-    """Run a kernel, given each result's shape and dtype. Float results are NaN unless `ok`."""
+    """Run a kernel, given each result's shape and dtype. Float results are NaN unless `ok`.
+
+    With `in_place`, the first result starts as the first of `arrays`.
+    """
     types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
-    handler = jax.ffi.ffi_call("jsparse", types, vmap_method="expand_dims")
+    handler = jax.ffi.ffi_call(
+        "jsparse",
+        types,
+        vmap_method="broadcast_all" if in_place else "expand_dims",
+        input_output_aliases={1: 0} if in_place else None,
+    )
     return handler(
         jnp.asarray(ok), *arrays, kernel=kernel, options=np.array([*options, 0], np.int64)
     )

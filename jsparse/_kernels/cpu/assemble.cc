@@ -91,21 +91,28 @@ E* radix_sort(E* items, Scratch<E>& scratch, int64_t size, int low, int high) {
   int passes = (high - low + widest - 1) / widest, width = (high - low + passes - 1) / passes;
   uint32_t mask = (1u << width) - 1;
   E* other = scratch.reserve(size);
+  // Each pass counts the digits for the one after it.
+  int64_t tables[2][2048], *next = tables[0], *counts = tables[1];
+  std::fill_n(counts, mask + 1, 0);
+  for (int64_t i = 0; i < size; ++i) ++counts[uint32_t(items[i].key >> low) & mask];
   for (int shift = low; shift < high; shift += width) {
-    int64_t next[2048];
-    std::fill_n(next, mask + 1, 0);
-    for (int64_t i = 0; i < size; ++i) ++next[uint32_t(items[i].key >> shift) & mask];
-    if (next[uint32_t(items[0].key >> shift) & mask] == size) continue;
-    for (int64_t digit = 0, total = 0; digit <= mask; ++digit) total += std::exchange(next[digit], total);
-    for (int64_t i = 0; i < size; ++i) other[next[uint32_t(items[i].key >> shift) & mask]++] = items[i];
+    for (int64_t digit = 0, total = 0; digit <= mask; total += std::exchange(counts[digit++], 0)) next[digit] = total;
+    bool last = shift + width >= high;
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < size; ++i) {
+      E item = items[i];
+      auto digits = item.key >> shift;
+      other[next[uint32_t(digits) & mask]++] = item;
+      if (!last) ++counts[uint32_t(digits >> width) & mask];
+    }
     std::swap(items, other);
   }
   return items;
 }
 
-// Calls f(p, key) for the entries in `r` that are kept.
+// Calls f(p, key) for the entries in `r` that are kept. Bits below `lowest` may be left out.
 template <class Key, class I, class F>
-void for_each_key(const Layout<I>& layout, Range r, F f) {
+void for_each_key(const Layout<I>& layout, Range r, int lowest, F f) {
   constexpr int64_t kBlock = 512;
   Key keys[kBlock];
   Axis<I> first = layout.axes[0];
@@ -115,26 +122,42 @@ void for_each_key(const Layout<I>& layout, Range r, F f) {
       std::fill_n(keys, size, 0);
       for (Axis<I> axis : layout.axes) {
         uint64_t mask = (uint64_t(1) << axis.bits) - 1;
-        for (int64_t i = 0; i < size; ++i) keys[i] |= Key(uint64_t(axis.in[start + i]) & mask) << axis.shift;
+        if (axis.shift + axis.bits > lowest)
+          for (int64_t i = 0, n = size, at = start; i < n; ++i) keys[i] |= Key(uint64_t(axis.in[at + i]) & mask) << axis.shift;
       }
     });
+#pragma GCC unroll 4
     for (int64_t i = 0; i < size; ++i)
-      if (within(first.in[start + i], first.size)) f(start + i, keys[i]);
+      if (within(first.in[start + i], first.size)) [[likely]] f(start + i, keys[i]);
   }
 }
 
-// Splits the entries into buckets that fit the cache by their keys' top bits, then sorts each.
-// emit(items, size, start) gets each sorted bucket, and must move its distinct keys to the front.
-template <class Key, class I, class T, class Emit>
-int64_t sort(Call& call, const Layout<I>& layout, const T* values, Emit emit) {
-  using E = Item<Key, T>;
-  int top = std::min({layout.key_bits, 11, int(std::bit_width(uint64_t(layout.entries / 8192)))});
-  int shift = layout.key_bits - top;
-  int64_t buckets = int64_t(1) << top, parts = std::min<int64_t>(2 * call.pool.threads, tasks_for(layout.entries));
+// Writes a sorted bucket's values or slots from `start` on, and moves its distinct keys to its front.
+template <class E, class T>
+void merge_repeats(E* items, int64_t size, int64_t start, int64_t capacity, bool slots, T* out) {
+  auto previous = items[0].key;
+  T sum{};
+  for (int64_t i = 0, last = -1; i < size; ++i) {
+    E item = items[i];
+    bool fresh = i == 0 || item.key != previous;
+    items[last += fresh].key = previous = item.key;
+    if (start + last >= capacity) return;
+    if (slots) out[int64_t(item.value)] = T(start + last);
+    else out[start + last] = sum = fresh ? item.value : sum + item.value;
+  }
+}
+
+// Splits the entries by their keys' top bits into buckets that fit the cache, then sorts each by
+// the low `shift` bits, which fit a Low.
+template <class Key, class Low, class I, class T>
+int64_t sort(Call& call, const Layout<I>& layout, int shift, const T* values, T* out) {
+  using E = Item<Low, T>;
+  int64_t buckets = int64_t(1) << (layout.key_bits - shift);
+  int64_t parts = std::min<int64_t>(2 * call.pool.threads, tasks_for(layout.entries));
   std::vector<int64_t> next(parts * buckets), starts(buckets + 1);
   call.pool.run(parts, [&](int64_t part, int) {
     int64_t* counts = &next[part * buckets];
-    for_each_key<Key>(layout, piece(layout.entries, part, parts), [=](int64_t, Key key) { ++counts[key >> shift]; });
+    for_each_key<Key>(layout, piece(layout.entries, part, parts), shift, [=](int64_t, Key key) { ++counts[key >> shift]; });
   });
   for (int64_t bucket = 0, total = 0; bucket < buckets; starts[++bucket] = total)
     for (int64_t part = 0; part < parts; ++part) total += std::exchange(next[part * buckets + bucket], total);
@@ -142,9 +165,11 @@ int64_t sort(Call& call, const Layout<I>& layout, const T* values, Emit emit) {
   Scratch<E> items(starts[buckets]);
   call.pool.run(parts, [&](int64_t part, int) {
     int64_t* slots = &next[part * buckets];
-    E* to = items.get();
-    for_each_key<Key>(layout, piece(layout.entries, part, parts),
-                      [=](int64_t p, Key key) { to[slots[key >> shift]++] = {key, values[p]}; });
+    for_each_key<Key>(layout, piece(layout.entries, part, parts), 0, [=, to = items.get()](int64_t p, Key key) {
+      E* item = to + slots[key >> shift]++;
+      __builtin_prefetch(item + 8, 1);
+      *item = {Low(key), values[p]};
+    });
   });
 
   std::vector<Scratch<E>> scratch(call.pool.threads);
@@ -153,32 +178,26 @@ int64_t sort(Call& call, const Layout<I>& layout, const T* values, Emit emit) {
     int64_t size = starts[bucket + 1] - starts[bucket], distinct = size > 0;
     E* sorted = radix_sort(items.get() + starts[bucket], scratch[worker], size, layout.sorted_bits, shift);
     for (int64_t i = 1; i < size; ++i) distinct += sorted[i].key != sorted[i - 1].key;
-    int64_t start = turns.claim(bucket, distinct), stride = layout.stride;
-    emit(sorted, size, start);
-    distinct = std::min(distinct, layout.capacity - start);
-    for (Axis<I> axis : layout.axes) {
-      uint64_t mask = (uint64_t(1) << axis.bits) - 1;
-      for (int64_t i = 0; i < distinct; ++i)
-        axis.out[(start + i) * stride] = I(uint64_t(sorted[i].key >> axis.shift) & mask);
-    }
+    int64_t start = turns.claim(bucket, distinct), count = std::min(distinct, layout.capacity - start);
+    if (count <= 0) return;
+    merge_repeats(sorted, size, start, layout.capacity, call.options[2], out);
+    vectorised([=, &layout, top = Key(bucket) << shift]<int>() {
+      for (Axis<I> axis : layout.axes) {
+        uint64_t mask = (uint64_t(1) << axis.bits) - 1;
+        for (int64_t i = 0, stride = layout.stride; i < count; ++i)
+          axis.out[(start + i) * stride] = I(uint64_t((top | sorted[i].key) >> axis.shift) & mask);
+      }
+    });
   });
 }
 
-template <class Key, class I, class T>
-int64_t sort_and_merge(Call& call, const Layout<I>& layout, const T* values, T* out) {
-  bool slots = call.options[2];
-  int64_t capacity = layout.capacity;
-  return sort<Key>(call, layout, values, [=](Item<Key, T>* items, int64_t size, int64_t start) {
-    for (int64_t i = 0, last = -1; i < size; ++i) {
-      Item<Key, T> item = items[i];
-      bool fresh = last < 0 || item.key != items[last].key;
-      last += fresh;
-      items[last].key = item.key;
-      if (start + last >= capacity) break;
-      if (slots) out[int64_t(item.value)] = T(start + last);
-      else out[start + last] = fresh ? item.value : out[start + last] + item.value;
-    }
-  });
+template <class I, class T>
+int64_t order(Call& call, const Layout<I>& layout, const T* values, T* out) {
+  if (!call.options[0] && !call.options[1]) return compact(call, layout, values, out);
+  int shift = layout.key_bits - std::min({layout.key_bits, 11, int(std::bit_width(uint64_t(layout.entries / 4096)))});
+  if (shift <= 32) return sort<uint64_t, uint32_t>(call, layout, shift, values, out);
+  if (layout.key_bits < 64) return sort<uint64_t, uint64_t>(call, layout, shift, values, out);
+  return sort<unsigned __int128, unsigned __int128>(call, layout, shift, values, out);
 }
 
 Register assemble("assemble", [](Call& call) {
@@ -188,10 +207,7 @@ Register assemble("assemble", [](Call& call) {
     T* out = call.out[call.out.size() - 2].as<T>();
     bool slots = call.options[2];
     if (slots) std::fill_n(out, layout.entries, T(layout.capacity));
-    int64_t count = !call.options[0] && !call.options[1] ? compact(call, layout, values, out)
-                    : layout.key_bits < 64 ? sort_and_merge<uint64_t>(call, layout, values, out)
-                                           : sort_and_merge<unsigned __int128>(call, layout, values, out);
-    int64_t stored = report_count<I>(call, count, layout.capacity);
+    int64_t stored = report_count<I>(call, order(call, layout, values, out), layout.capacity);
     layout.pad(call.pool, stored);
     if (!slots) std::fill(out + stored, out + layout.capacity, T{});
   });

@@ -65,16 +65,33 @@ Range Csr<I>::part(int64_t i, int64_t parts) const {
   return checked(balanced(rows, i, parts, [&](int64_t r) { return indptr[r] + r; }));
 }
 
-// Writes the row of each entry of `rows` to to[0], to[1], ...
+// The first slot in `r` for which before(slot) is false, without unpredictable branches.
+template <class F>
+int64_t bisect(Range r, F before) {
+  int64_t slot = r.begin, size = r.size();
+  for (; size > 1; size -= size / 2) slot += before(slot + size / 2 - 1) * (size / 2);
+  return slot + (size == 1 && before(slot));
+}
+
+// The slot of `column` in a row, which need not have been checked, or -1.
 template <class I>
-void expand_rows(const I* indptr, Range rows, I* to) {
-  int64_t first = indptr[rows.begin], size = indptr[rows.end] - first;
+int64_t find(const I* indices, int64_t size, Range row, I column) {
+  if (row.begin < 0 || row.end > size || row.begin > row.end) return -1;
+  int64_t slot = bisect(row, [&](int64_t p) { return indices[p] < column; });
+  return slot < row.end && indices[slot] == column ? slot : -1;
+}
+
+// Writes the row of each entry of `rows` to `to`, which has room for `size`.
+template <class I>
+void expand_rows(const I* indptr, Range rows, I* to, int64_t size) {
+  int64_t first = indptr[rows.begin];
   for (int64_t i = rows.begin; i < rows.end; ++i) {
     int64_t p = indptr[i] - first, end = indptr[i + 1] - first;
     // Writing past a short row, which the next then overwrites, saves a mispredicted branch.
     if (end + 16 <= size) {
-      do store(to + p, Vector<I, 16>{} + I(i));
-      while ((p += 16) < end);
+      do {
+        for (int j = 0; j < 16; j += 8) store(to + p + j, Vector<I, 8>{} + I(i));
+      } while ((p += 16) < end);
     } else {
       std::fill(to + p, to + end, I(i));
     }
@@ -84,9 +101,24 @@ void expand_rows(const I* indptr, Range rows, I* to) {
 // Calls f(slot, row, column) for the entries of `rows`, which have been checked.
 template <class I, class F>
 void for_each_entry(const Csr<I>& a, Range rows, F f) {
+  constexpr int64_t kRows = 64, kEntries = 32 * kRows;
   const I *indptr = a.indptr, *indices = a.indices;
-  for (int64_t i = rows.begin, p = indptr[i]; i < rows.end; ++i)
-    for (int64_t end = indptr[i + 1]; p < end; ++p) f(p, I(i), indices[p]);
+  I owners[kEntries + 16];
+  for (int64_t start = rows.begin; start < rows.end; start += kRows) {
+    Range block{start, std::min(start + kRows, rows.end)};
+    int64_t p = indptr[start], size = indptr[block.end] - p;
+    int changes = 0;
+    for (int64_t i = start + 1; i < block.end; ++i) changes += indptr[i + 1] - indptr[i] != indptr[i] - indptr[i - 1];
+    if (size <= kEntries && changes > kRows / 4) {
+      // Short rows of changing length mispredict a loop per row, but not one loop over them all.
+      expand_rows(indptr, block, owners, kEntries + 16);
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < size; ++j) f(p + j, owners[j], indices[p + j]);
+    } else {
+      for (int64_t i = start; i < block.end; ++i)
+        for (int64_t end = indptr[i + 1]; p < end; ++p) f(p, I(i), indices[p]);
+    }
+  }
 }
 
 }  // namespace jsparse

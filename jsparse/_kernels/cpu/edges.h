@@ -48,10 +48,37 @@ struct PairedEdges {
     if (size == 0) return;
     Range r = piece(size, i, parts);
     const I *row = pairs + row_at, *column = pairs + 1 - row_at;
+#pragma GCC unroll 4
     for (int64_t p = r.begin, m = rows, n = columns; p < r.end; ++p)
       if (within(row[2 * p], m) && within(column[2 * p], n)) [[likely]] f(p, row[2 * p], column[2 * p]);
   }
 };
+
+struct Edge {
+  int64_t slot, row, column;
+};
+
+// As edges.visit, but calls f<kBytes>(block, size) with the entries whose column `keep` accepts. The block
+// goes on for kAhead repeats of its last entry, so that f can prefetch or work in groups.
+constexpr int kAhead = 12;
+
+template <class Edges, class Keep, class F>
+void visit_blocks(const Edges& edges, int64_t i, int64_t parts, Keep keep, F f) {
+  constexpr int kBlock = 512;
+  Edge block[kBlock + kAhead];
+  int size = 0;
+  auto flush = [&] {
+    std::fill_n(block + size, kAhead, block[size - 1]);
+    vectorised([&, count = size]<int kBytes>() { f.template operator()<kBytes>(block, count); });
+    size = 0;
+  };
+  edges.visit(i, parts, [&](int64_t p, int64_t row, int64_t column) {
+    block[size] = {p, row, column};
+    size += keep(column);
+    if (size == kBlock) [[unlikely]] flush();
+  });
+  if (size) flush();
+}
 
 // Calls f(edges) for a call whose arguments are a pattern and two more arrays.
 template <class I, class F>

@@ -1,4 +1,4 @@
-// Kernels on indices alone: between row numbers and indptr, and search.
+// Kernels on slots: between row numbers and indptr, padding, and search.
 #include "csr.h"
 
 namespace jsparse {
@@ -17,7 +17,7 @@ Register expand("expand", [](Call& call) {
       if (r.begin > r.end || indptr[r.begin] < 0 || indptr[r.end] > nnz ||
           !std::is_sorted(indptr + r.begin, indptr + r.end + 1))
         throw Damaged();
-      vectorised([&]<int>() { expand_rows(indptr, r, out + indptr[r.begin]); });
+      vectorised([&]<int>() { expand_rows(indptr, r, out + indptr[r.begin], indptr[r.end] - indptr[r.begin]); });
     });
     std::fill(out + nnz, out + capacity, I(rows));
   });
@@ -31,12 +31,14 @@ Register compress("compress", [](Call& call) {
     int64_t size = call.in[0].size, count = call.out[0].size - 1, tasks = tasks_for(size + count, 4 * kGrain);
     auto first = [&](int64_t row) { return std::lower_bound(rows, rows + size, row) - rows; };
     ends[-1] = 0;
-    call.pool.run(tasks, [&](int64_t task, int) {
+    call.pool.run(tasks, [=](int64_t task, int) {
       Range r = piece(count, task, tasks);
       I end = I(first(r.begin));
       std::fill(ends + r.begin, ends + r.end, 0);
-      for (int64_t p = end, stop = first(r.end); p < stop; ++p) {
-        if (!within(rows[p] - r.begin, r.size())) throw Damaged();
+      int64_t stop = first(r.end);
+#pragma GCC unroll 4
+      for (int64_t p = end; p < stop; ++p) {
+        if (!within(rows[p] - r.begin, r.size())) [[unlikely]] throw Damaged();
         ends[rows[p]] = I(p + 1);
       }
       for (int64_t i = r.begin; i < r.end; ++i) ends[i] = end = std::max(end, ends[i]);
@@ -44,13 +46,14 @@ Register compress("compress", [](Call& call) {
   });
 });
 
-// The first slot in `r` for which before(slot) is false, without unpredictable branches.
-template <class F>
-int64_t bisect(Range r, F before) {
-  int64_t slot = r.begin, size = r.size();
-  for (; size > 1; size -= size / 2) slot += before(slot + size / 2 - 1) * (size / 2);
-  return slot + (size == 1 && before(slot));
-}
+// Zeroes the padding of values in place. Arguments: the values, and the count of stored entries.
+Register tidy("tidy", [](Call& call) {
+  with_index(call.in[1], [&]<class I>() {
+    const Array& values = call.out[0];
+    int64_t slots = values.dims[0], stored = std::clamp<int64_t>(*call.in[1].as<I>(), 0, slots);
+    if (stored < slots) std::fill(values.data + values.bytes() / slots * stored, values.data + values.bytes(), 0);
+  });
+});
 
 // (indptr, indices, rows, columns) -> the slot of each query, or the capacity.
 Register locate_compressed("locate_compressed", [](Call& call) {
@@ -62,9 +65,8 @@ Register locate_compressed("locate_compressed", [](Call& call) {
     call.pool.ranges(call.out[0].size, [&](Range queries) {
       for (int64_t q = queries.begin; q < queries.end; ++q) {
         Range r = within(rows[q], count) ? Range{indptr[rows[q]], indptr[rows[q] + 1]} : Range{};
-        if (r.begin < 0 || r.end > capacity || r.begin > r.end) r = {};
-        int64_t slot = bisect(r, [&](int64_t p) { return indices[p] < columns[q]; });
-        out[q] = I(slot < r.end && indices[slot] == columns[q] ? slot : capacity);
+        int64_t slot = find(indices, capacity, r, columns[q]);
+        out[q] = I(slot < 0 ? capacity : slot);
       }
     }, kGrain);
   });

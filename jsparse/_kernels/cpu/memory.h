@@ -10,10 +10,10 @@
 
 namespace jsparse {
 
-// Blocks this large come from malloc as fresh pages, whose faults would dominate a kernel's time.
+// Blocks this large often come from malloc as fresh pages, whose faults would dominate a kernel's time.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  if (bytes < (32 << 20) - 4096) return;
+  if (bytes < (8 << 20)) return;
   uintptr_t start = (uintptr_t(data) + 4095) & ~uintptr_t(4095);
   madvise(reinterpret_cast<void*>(start), (uintptr_t(data) + bytes - start) & ~uintptr_t(4095), MADV_HUGEPAGE);
 #endif

@@ -3,6 +3,10 @@
 // Arguments: (indptr, indices, values) twice. Options: the column count, then an Op.
 #include <bit>
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
 #include "csr.h"
 #include "writer.h"
 
@@ -52,6 +56,75 @@ void merge_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Staged<I
   }
 }
 
+#if defined(__x86_64__)
+// As merge_rows, for up to 16 entries of each row at a time and with no branch on their order.
+template <bool kUnion, class F>
+[[JSPARSE_AVX512, gnu::flatten]] void merge_rows_avx512(Csr<int32_t> a, const float* x, Csr<int32_t> b, const float* y, Range rows, Staged<int32_t, float>& staged, F f) {
+  staged.reserve(a.entries(rows).size() + b.entries(rows).size() + 32);
+  int32_t* indices = staged.indices.get();
+  float* values = staged.values.get();
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  const __m512i one = _mm512_set1_epi32(1), beyond = _mm512_set1_epi32(INT32_MAX);
+  int64_t n = 0;
+  for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
+    auto [p, p_end] = a.row(i);
+    auto [q, q_end] = b.row(i);
+    while (true) {
+      uint32_t in_a = _bzhi_u32(0xffff, std::min<int64_t>(p_end - p, 16)), in_b = _bzhi_u32(0xffff, std::min<int64_t>(q_end - q, 15));
+      __m512i left = _mm512_mask_loadu_epi32(beyond, in_a, a.indices + p), right = _mm512_mask_loadu_epi32(beyond, in_b, b.indices + q);
+      bool more = p_end - p > 16 || q_end - q > 15;
+      if (more) {  // Go no further than the window that ends first.
+        __m512i last = _mm512_set1_epi32(std::min(p_end - p > 16 ? a.indices[p + 15] : INT32_MAX, q_end - q > 15 ? b.indices[q + 14] : INT32_MAX));
+        in_a = _mm512_mask_cmple_epi32_mask(in_a, left, last), in_b = _mm512_mask_cmple_epi32_mask(in_b, right, last);
+      }
+      // A binary search in each lane counts the entries of b before that of a.
+      __m512i rank = _mm512_setzero_si512();
+      for (int step = 8; step; step /= 2) {
+        __m512i probe = _mm512_permutexvar_epi32(_mm512_add_epi32(rank, _mm512_set1_epi32(step - 1)), right);
+        rank = _mm512_mask_add_epi32(rank, _mm512_cmplt_epi32_mask(probe, left), rank, _mm512_set1_epi32(step));
+      }
+      uint32_t shared = _mm512_mask_cmpeq_epi32_mask(in_a, _mm512_permutexvar_epi32(rank, right), left);
+      __m512 u = _mm512_maskz_loadu_ps(in_a, x + p), v = _mm512_maskz_loadu_ps(in_b, y + q);
+      int taken_a = std::popcount(in_a), taken_b = std::popcount(in_b);
+      if (kUnion) {
+        // Bits for the merged order, first with both entries of a shared column and then with one.
+        uint32_t from_a = _mm512_mask_reduce_or_epi32(in_a, _mm512_sllv_epi32(one, _mm512_add_epi32(lanes, rank)));
+        uint32_t both = _pdep_u32(shared, from_a), single = ~(both << 1);
+        uint32_t from_b = _pext_u32(~from_a | both, single);
+        from_a = _pext_u32(from_a, single);
+        int count = taken_a + taken_b - std::popcount(shared);
+        for (int half = 0;; from_a >>= 16, from_b >>= 16) {
+          _mm512_storeu_si512(indices + n + half, _mm512_mask_expand_epi32(_mm512_maskz_expand_epi32(from_b, right), from_a, left));
+          _mm512_storeu_ps(values + n + half, f(_mm512_maskz_expand_ps(from_a, u), _mm512_maskz_expand_ps(from_b, v)));
+          if ((half += 16) >= count) break;
+          __m512i rest_a = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_a & 0xffff)));
+          __m512i rest_b = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_b & 0xffff)));
+          left = _mm512_permutexvar_epi32(rest_a, left), u = _mm512_permutexvar_ps(rest_a, u);
+          right = _mm512_permutexvar_epi32(rest_b, right), v = _mm512_permutexvar_ps(rest_b, v);
+        }
+        n += std::max(count, 0);
+      } else {
+        _mm512_storeu_si512(indices + n, _mm512_maskz_compress_epi32(shared, left));
+        _mm512_storeu_ps(values + n, _mm512_maskz_compress_ps(shared, f(u, _mm512_permutexvar_ps(rank, v))));
+        n += std::popcount(shared);
+      }
+      if (!more) break;
+      p += taken_a, q += taken_b;
+    }
+  }
+}
+#endif
+
+template <bool kUnion, class I, class T, class F>
+void merge_any_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Staged<I, T>& staged, F f) {
+  staged.ends.reserve(rows.size());
+#if defined(__x86_64__)
+  if constexpr (sizeof(I) == 4 && sizeof(T) == 4)
+    if (vector_bytes() == 64) return merge_rows_avx512<kUnion>(a, x, b, y, rows, staged, f);
+#endif
+  merge_rows<kUnion>(a, x, b, y, rows, staged, f);
+}
+
 template <bool kUnion, class I, class T, class F>
 void merge(Call& call, F f) {
   Csr<I> a(call.in[0], call.in[1], call.options[0]), b(call.in[3], call.in[4], call.options[0]);
@@ -63,8 +136,7 @@ void merge(Call& call, F f) {
   out.finish(turns.run(call.pool, tasks, [&](int64_t task, int worker) {
     Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return i + a.indptr[i] + b.indptr[i]; });
     if (!same_pattern(a, b, b.checked(a.checked(rows)))) {
-      stages[worker].ends.reserve(rows.size());
-      merge_rows<kUnion>(a, x, b, y, rows, stages[worker], f);
+      merge_any_rows<kUnion>(a, x, b, y, rows, stages[worker], f);
       return out.append(turns, task, rows, stages[worker]);
     }
     Range p = a.entries(rows);
@@ -80,15 +152,16 @@ void merge(Call& call, F f) {
 
 Register merge_kernel("merge", [](Call& call) {
   with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
+    // V is T, or a vector of them.
     switch (call.options[1]) {
-      case kAdd: return merge<true, I, T>(call, [](T x, T y) { return x + y; });
-      case kSubtract: return merge<true, I, T>(call, [](T x, T y) { return x - y; });
-      case kMultiply: return merge<false, I, T>(call, [](T x, T y) { return x * y; });
-      case kMaximum: return merge<true, I, T>(call, [](T x, T y) { return y != y ? y : std::max(x, y); });
-      case kMinimum: return merge<true, I, T>(call, [](T x, T y) { return y != y ? y : std::min(x, y); });
-      case kNotEqual: return merge<true, I, T>(call, [](T x, T y) { return T(x != y); });
-      case kLess: return merge<true, I, T>(call, [](T x, T y) { return T(x < y); });
-      case kGreater: return merge<true, I, T>(call, [](T x, T y) { return T(x > y); });
+      case kAdd: return merge<true, I, T>(call, []<class V>(V x, V y) { return x + y; });
+      case kSubtract: return merge<true, I, T>(call, []<class V>(V x, V y) { return x - y; });
+      case kMultiply: return merge<false, I, T>(call, []<class V>(V x, V y) { return x * y; });
+      case kMaximum: return merge<true, I, T>(call, []<class V>(V x, V y) { return y != y ? y : x < y ? y : x; });
+      case kMinimum: return merge<true, I, T>(call, []<class V>(V x, V y) { return y != y ? y : y < x ? y : x; });
+      case kNotEqual: return merge<true, I, T>(call, []<class V>(V x, V y) { return x != y ? V{} + 1 : V{}; });
+      case kLess: return merge<true, I, T>(call, []<class V>(V x, V y) { return x < y ? V{} + 1 : V{}; });
+      case kGreater: return merge<true, I, T>(call, []<class V>(V x, V y) { return x > y ? V{} + 1 : V{}; });
     }
   });
 });

@@ -1,21 +1,79 @@
 // Compressed @ dense. Arguments: (indptr, indices, values, dense).
+#include <array>
+#include <bit>
+
 #include "csr.h"
 
 namespace jsparse {
 namespace {
 
+// Four terms of a row's sum. Plain loads beat the gather instructions on short rows and long.
 template <class I, class T>
-void times_vector(Csr<I> a, const T* values, const T* x, T* y, Range rows) {
-  for (int64_t i = rows.begin, p = a.indptr[i]; i < rows.end; ++i) {
-    int64_t end = a.indptr[i + 1];
-    T even{}, odd{};
-    for (; p + 1 < end; p += 2) {
-      even += times(values[p], x[a.indices[p]]);
-      odd += times(values[p + 1], x[a.indices[p + 1]]);
-    }
-    if (p < end) even += times(values[p], x[a.indices[p]]), ++p;
-    y[i] = even + odd;
+Vector<T, 4> four_terms(const I* indices, const T* values, const T* x) {
+  if constexpr (sizeof(I) == 4 && std::endian::native == std::endian::little) {
+    auto low = load<uint64_t>(indices), high = load<uint64_t>(indices + 2);
+    return load<Vector<T, 4>>(values) * Vector<T, 4>{x[uint32_t(low)], x[low >> 32], x[uint32_t(high)], x[high >> 32]};
+  } else {
+    return load<Vector<T, 4>>(values) * Vector<T, 4>{x[indices[0]], x[indices[1]], x[indices[2]], x[indices[3]]};
   }
+}
+
+template <class I, class T>
+void row_by_row(const Csr<I>& a, const T* values, const T* x, T* y, Range rows) {
+  const I* indices = a.indices;
+  for (int64_t i = rows.begin; i < rows.end; ++i) {
+    auto [p, end] = a.row(i);
+    T sum{};
+    if constexpr (!kIsComplex<T>) {
+      Vector<T, 4> sums{};
+      for (; p + 4 <= end; p += 4) sums += four_terms(indices + p, values + p, x);
+      sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+    }
+    for (; p < end; ++p) sum += times(values[p], x[indices[p]]);
+    y[i] = sum;
+  }
+}
+
+// Sums the terms of 4n rows with masked vectors, so that no branch depends on a short row's length.
+template <int kLanes, class I, class T>
+void sum_rows(const I* indptr, const T* terms, T* y, Range rows) {
+  using V = Vector<T, kLanes>;
+  using Lane = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  static constexpr auto kMasks = [] {
+    std::array<Lane, 2 * kLanes> masks{};
+    std::fill_n(masks.begin(), kLanes, -1);
+    return masks;
+  }();
+  auto row = [&, first = indptr[rows.begin]](int64_t i) {
+    const T* from = terms + (indptr[i] - first);
+    int64_t size = indptr[i + 1] - indptr[i];
+    V sum{};
+    for (; size > kLanes; size -= kLanes, from += kLanes) sum += load<V>(from);
+    return sum + V(load<Vector<Lane, kLanes>>(from) & load<Vector<Lane, kLanes>>(&kMasks[kLanes - size]));
+  };
+  for (int64_t i = rows.begin; i < rows.end; i += 4) store(y + i, sum_each<T, kLanes>(row(i), row(i + 1), row(i + 2), row(i + 3)));
+}
+
+template <int kBytes, class I, class T>
+void times_vector(Csr<I> a, const T* values, const T* x, T* y, Range rows) {
+  constexpr int64_t kRows = 64, kTerms = 32 * kRows;
+  if constexpr (!kIsComplex<T>) {
+    T terms[kTerms + 16];
+    for (; rows.size() >= kRows; rows.begin += kRows) {
+      Range block{rows.begin, rows.begin + kRows}, e = a.entries(block);
+      if (e.size() > kTerms) {
+        row_by_row(a, values, x, y, block);
+        continue;
+      }
+      int64_t j = 0;
+      for (; j + 4 <= e.size(); j += 4) store(terms + j, four_terms(a.indices + e.begin + j, values + e.begin + j, x));
+      for (; j < e.size(); ++j) terms[j] = values[e.begin + j] * x[a.indices[e.begin + j]];
+      if (e.size() <= 3 * kRows) sum_rows<4>(a.indptr, terms, y, block);
+      else if (e.size() <= 7 * kRows || kBytes < 64) sum_rows<std::max<int>(4, std::min(kBytes, 32) / sizeof(T))>(a.indptr, terms, y, block);
+      else sum_rows<std::max<int>(4, kBytes / sizeof(T))>(a.indptr, terms, y, block);
+    }
+  }
+  row_by_row(a, values, x, y, rows);
 }
 
 // kWidth real columns of the result, each row of them held in registers. A complex row is summed
@@ -24,10 +82,11 @@ template <int kBytes, int kWidth, class I, class T, class R>
 void times_tile(Csr<I> a, const T* values, const R* x, R* y, int64_t stride, Range rows) {
   constexpr int kLanes = std::min<int>(kWidth, kBytes / sizeof(R)), kVectors = kWidth / kLanes;
   using V = Vector<R, kLanes>;
-  for (int64_t i = rows.begin, p = a.indptr[i]; i < rows.end; ++i) {
+  for (int64_t i = rows.begin, last = a.indptr[rows.end] - 1, p = a.indptr[i]; i < rows.end; ++i) {
     V real[kVectors] = {}, imag[kVectors] = {};
     for (int64_t end = a.indptr[i + 1]; p < end; ++p) {
       const R* from = x + a.indices[p] * stride;
+      if (kWidth * sizeof(R) >= 128) prefetch(x + a.indices[std::min(p + 16, last)] * stride, kWidth);
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         real[v] += std::real(values[p]) * load<V>(from + v * kLanes);
@@ -65,7 +124,7 @@ Register gather("gather", [](Call& call) {
       Range rows = a.part(task, tasks);
       vectorised([&]<int kBytes>() {
         constexpr int kWidest = (kIsComplex<T> ? 4 : 8) * kBytes / sizeof(R);
-        if (k == 1) times_vector(a, values, x.as<T>(), y.as<T>(), rows);
+        if (k == 1) times_vector<kBytes>(a, values, x.as<T>(), y.as<T>(), rows);
         else times_matrix<kBytes, kWidest>(a, values, x.as<R>(), y.as<R>(), 0, k * sizeof(T) / sizeof(R), rows);
       });
     });

@@ -4,20 +4,39 @@
 namespace jsparse {
 namespace {
 
+// Four entries at a time, which share their loop and their sums across lanes.
 template <int kLanes, class T>
-T dot(const T* x, const T* y, int64_t k) {
-  if constexpr (kLanes == 1) {
-    T sum{};
-    for (int64_t j = 0; j < k; ++j) sum += times(x[j], y[j]);
-    return sum;
-  } else {
-    if (k < kLanes) return dot<kLanes / 2>(x, y, k);
-    using V = Vector<T, kLanes>;
-    V sum{};
+void dots(const Edge* block, int size, const T* x, const T* y, T* out, int64_t k) {
+  if constexpr (kLanes > 4)
+    if (k < kLanes) return dots<kLanes / 2>(block, size, x, y, out, k);
+  // Prefetching pays only if the block reads rows from all over a matrix larger than the cache.
+  int64_t low = block[0].column, high = low;
+  for (int e = 0; e < size; e += 13) low = std::min(low, block[e].column), high = std::max(high, block[e].column);
+  bool far = (high - low) * k * sizeof(T) > (2 << 20);
+  for (const Edge* e = block; e < block + size; e += 4) {
+    const T *left[4], *right[4];
+    for (int i = 0; i < 4; ++i) {
+      left[i] = x + e[i].row * k, right[i] = y + e[i].column * k;
+      if (far) prefetch(y + e[kAhead - 3 + i].column * k, k);
+    }
+    [[maybe_unused]] bool one_row = (left[0] == left[1]) & (left[0] == left[2]) & (left[0] == left[3]);
+    T totals[4] = {};
     int64_t j = 0;
-    for (; j + kLanes <= k; j += kLanes) sum += load<V>(x + j) * load<V>(y + j);
-    T total = sum_lanes<T, kLanes>(sum);
-    return j == k ? total : total + dot<kLanes / 2>(x + j, y + j, k - j);
+    if constexpr (!kIsComplex<T>) {
+      using V = Vector<T, kLanes>;
+      V sums[4] = {};
+      if (one_row) {
+        for (; j + kLanes <= k; j += kLanes)
+          for (int i = 0; i < 4; ++i) sums[i] += load<V>(left[0] + j) * load<V>(right[i] + j);
+      } else {
+        for (; j + kLanes <= k; j += kLanes)
+          for (int i = 0; i < 4; ++i) sums[i] += load<V>(left[i] + j) * load<V>(right[i] + j);
+      }
+      store(totals, sum_each<T, kLanes>(sums[0], sums[1], sums[2], sums[3]));
+    }
+    for (; j < k; ++j)
+      for (int i = 0; i < 4; ++i) totals[i] += times(left[i][j], right[i][j]);
+    for (int i = 0; i < 4; ++i) out[e[i].slot] = totals[i];
   }
 }
 
@@ -33,10 +52,9 @@ Register sampled("sampled", [](Call& call) {
       std::fill(out + (packed ? edges.slots() : 0), out + call.out[0].size, T{});
       int64_t tasks = tasks_for(edges.slots() * (1 + k / 16), 2 * kGrain);
       call.pool.run(tasks, [&](int64_t task, int) {
-        vectorised([&]<int kBytes>() {
-          constexpr int kLanes = kIsComplex<T> ? 1 : kBytes / sizeof(T);
-          if (k == 1) edges.visit(task, tasks, [=](int64_t p, int64_t i, int64_t j) { out[p] = times(x[i], y[j]); });
-          else edges.visit(task, tasks, [=](int64_t p, int64_t i, int64_t j) { out[p] = dot<kLanes>(x + i * k, y + j * k, k); });
+        if (k == 1) return edges.visit(task, tasks, [=](int64_t p, int64_t i, int64_t j) { out[p] = times(x[i], y[j]); });
+        visit_blocks(edges, task, tasks, [](int64_t) { return true; }, [=]<int kBytes>(const Edge* block, int size) {
+          dots<kIsComplex<T> ? 4 : std::max<int>(4, kBytes / sizeof(T))>(block, size, x, y, out, k);
         });
       });
     });

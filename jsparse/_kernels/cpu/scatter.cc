@@ -19,6 +19,18 @@ void add_scaled(T* __restrict y, T scale, const T* __restrict x, int64_t k) {
   for (; j < k; ++j) y[j] += times(scale, x[j]);
 }
 
+// Adds the terms of one part of the entries to the result rows `own`.
+template <class Edges, class T>
+void add_rows(const Edges& edges, int64_t part, int64_t parts, Range own, const T* values, const T* x, T* y, int64_t k) {
+  auto owned = [own](int64_t column) { return within(column - own.begin, own.size()); };
+  visit_blocks(edges, part, parts, owned, [=]<int kBytes>(const Edge* block, int size) {
+    for (const Edge* e = block; e < block + size; ++e) {
+      prefetch(y + e[kAhead].column * k, k);
+      add_scaled<kBytes>(y + e->column * k, values[e->slot], x + e->row * k, k);
+    }
+  });
+}
+
 // Each part of the entries adds into a result of its own.
 template <class Edges, class T>
 void by_entries(const Pool& pool, const Edges& edges, const T* values, const T* x, T* y, int64_t n, int64_t k, int64_t parts) {
@@ -27,9 +39,9 @@ void by_entries(const Pool& pool, const Edges& edges, const T* values, const T* 
   pool.run(parts, [&](int64_t part, int) {
     T* to = part ? partial.get() + (part - 1) * size : y;
     std::fill_n(to, size, T{});
-    vectorised([&]<int kBytes>() {
-      if (k == 1) edges.visit(part, parts, [=](int64_t p, int64_t i, int64_t j) { to[j] += times(values[p], x[i]); });
-      else edges.visit(part, parts, [=](int64_t p, int64_t i, int64_t j) { add_scaled<kBytes>(to + j * k, values[p], x + i * k, k); });
+    if (k > 1) return add_rows(edges, part, parts, {0, n}, values, x, to, k);
+    vectorised([&]<int>() {
+      edges.visit(part, parts, [=](int64_t p, int64_t i, int64_t j) { to[j] += times(values[p], x[i]); });
     });
   });
   if (parts > 1) pool.ranges(size, [&](Range r) {
@@ -51,25 +63,7 @@ void by_columns(const Pool& pool, const Edges& edges, const T* values, const T* 
   pool.run(parts, [&](int64_t part, int) {
     Range own{part ? sample[128 * part] : 0, part + 1 < parts ? sample[128 * (part + 1)] : n};
     std::fill_n(y + own.begin * k, own.size() * k, T{});
-    vectorised([&, own, k, values, x, y]<int kBytes>() {
-      constexpr int kBlock = 512, kAhead = 8;
-      struct { int64_t row, column; T value; } block[kBlock];
-      int size = 0;
-      auto flush = [&] {
-        for (int e = 0; e < size; ++e) {
-          const char* soon = reinterpret_cast<char*>(y + block[std::min(e + kAhead, size - 1)].column * k);
-          for (size_t line = 0; line < std::min<size_t>(k * sizeof(T), 256); line += 64) __builtin_prefetch(soon + line, 1);
-          add_scaled<kBytes>(y + block[e].column * k, block[e].value, x + block[e].row * k, k);
-        }
-        size = 0;
-      };
-      edges.visit(0, 1, [&](int64_t p, int64_t i, int64_t j) {
-        block[size] = {i, j, values[p]};
-        size += within(j - own.begin, own.size());
-        if (size == kBlock) flush();
-      });
-      flush();
-    });
+    add_rows(edges, 0, 1, own, values, x, y, k);
   });
 }
 

@@ -1,6 +1,7 @@
 // Vector types, and the choice of instruction set at run time.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 
 namespace jsparse {
@@ -29,27 +30,43 @@ V load(const T* from) {
 template <class V, class T>
 void store(T* to, V v) { std::memcpy(static_cast<void*>(to), &v, sizeof v); }
 
+// Asks for the start of a row that will be needed soon. The hardware fetches the rest of a long one.
+template <class T>
+void prefetch(const T* row, int64_t size) {
+  for (int64_t byte = 0; byte < 256; byte += 64)
+    if (byte < size * int64_t(sizeof(T))) __builtin_prefetch(reinterpret_cast<const char*>(row) + byte);
+}
+
+// Adds the upper lanes to the lower ones until four are left.
 template <class T, int N>
-T sum_lanes(Vector<T, N> v) {
-  if constexpr (N == 1) {
+Vector<T, 4> fold_to_four(Vector<T, N> v) {
+  if constexpr (N == 4) {
     return v;
   } else {
     using Half = Vector<T, N / 2>;
     const T* lanes = reinterpret_cast<const T*>(&v);
-    return sum_lanes<T, N / 2>(load<Half>(lanes) + load<Half>(lanes + N / 2));
+    return fold_to_four<T, N / 2>(load<Half>(lanes) + load<Half>(lanes + N / 2));
   }
+}
+
+// The sums of the lanes of four vectors, in fewer steps than four separate sums take.
+template <class T, int N>
+Vector<T, 4> sum_each(Vector<T, N> first, Vector<T, N> second, Vector<T, N> third, Vector<T, N> fourth) {
+  using V = Vector<T, 4>;
+  auto zip = [](V a, V b) { return V{a[0], b[0], a[1], b[1]} + V{a[2], b[2], a[3], b[3]}; };
+  return zip(zip(fold_to_four<T, N>(first), fold_to_four<T, N>(third)), zip(fold_to_four<T, N>(second), fold_to_four<T, N>(fourth)));
 }
 
 // `flatten` inlines all that f calls, so the whole body is compiled for the target.
 #if defined(__x86_64__)
 #define JSPARSE_AVX512 gnu::target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,bmi,bmi2,popcnt")
 template <class F>
-[[JSPARSE_AVX512, gnu::flatten]] void on_avx512(F& f) { f.template operator()<64>(); }
+[[JSPARSE_AVX512, gnu::flatten, gnu::noinline]] void on_avx512(F& f) { f.template operator()<64>(); }
 template <class F>
-[[gnu::target("avx2,fma,bmi,bmi2,popcnt"), gnu::flatten]] void on_avx2(F& f) { f.template operator()<32>(); }
+[[gnu::target("avx2,fma,bmi,bmi2,popcnt"), gnu::flatten, gnu::noinline]] void on_avx2(F& f) { f.template operator()<32>(); }
 #endif
 template <class F>
-[[gnu::flatten]] void on_baseline(F& f) { f.template operator()<16>(); }
+[[gnu::flatten, gnu::noinline]] void on_baseline(F& f) { f.template operator()<16>(); }
 
 // Calls f.operator()<vector_bytes()>(), compiled for that instruction set.
 template <class F>

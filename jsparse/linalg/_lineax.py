@@ -1,0 +1,71 @@
+"""A sparse matrix as a Lineax operator."""
+
+from typing import Any, NoReturn
+
+import equinox
+import jax
+import lineax
+
+from jsparse._core.array import SparseArray, would_densify
+from jsparse._ops import unary
+from jsparse._ops.axes import transpose
+from jsparse._ops.products import matmul
+from jsparse._ops.slicing import diagonal
+
+
+class SparseOperator(lineax.AbstractLinearOperator):
+    matrix: SparseArray
+    tags: frozenset[object] = equinox.field(static=True)
+    # Lineax asks for shapes even when it has set the leaves to None.
+    structure: jax.ShapeDtypeStruct = equinox.field(static=True)
+
+    def __init__(self, matrix: SparseArray, tags: frozenset[object]) -> None:
+        self.matrix, self.tags = matrix, tags
+        self.structure = jax.ShapeDtypeStruct(matrix.shape, matrix.dtype)
+
+    def mv(self, vector: jax.Array) -> jax.Array:
+        return matmul(self.matrix, vector)
+
+    def as_matrix(self) -> NoReturn:
+        raise would_densify("A direct solver of Lineax")
+
+    def transpose(self) -> "SparseOperator":
+        return SparseOperator(transpose(self.matrix), lineax.transpose_tags(self.tags))
+
+    def in_structure(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.structure.shape[1:], self.structure.dtype)
+
+    def out_structure(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.structure.shape[:1], self.structure.dtype)
+
+
+def _is_symmetric(operator: Any) -> bool:
+    definite = {lineax.positive_semidefinite_tag, lineax.negative_semidefinite_tag}
+    real = operator.structure.dtype.kind != "c"
+    return bool(
+        operator.tags & {lineax.symmetric_tag, lineax.diagonal_tag, *(definite if real else ())}
+    )
+
+
+_RULES = {
+    lineax.linearise: lambda operator: operator,
+    lineax.materialise: lambda operator: operator,
+    lineax.conj: lambda operator: SparseOperator(unary.conj(operator.matrix), operator.tags),
+    lineax.diagonal: lambda operator: diagonal(operator.matrix),
+    lineax.tridiagonal: lambda operator: tuple(diagonal(operator.matrix, k) for k in (0, -1, 1)),
+    lineax.is_symmetric: _is_symmetric,
+}
+_TAGS = {
+    lineax.is_diagonal: lineax.diagonal_tag,
+    lineax.is_tridiagonal: lineax.tridiagonal_tag,
+    lineax.has_unit_diagonal: lineax.unit_diagonal_tag,
+    lineax.is_lower_triangular: lineax.lower_triangular_tag,
+    lineax.is_upper_triangular: lineax.upper_triangular_tag,
+    lineax.is_positive_semidefinite: lineax.positive_semidefinite_tag,
+    lineax.is_negative_semidefinite: lineax.negative_semidefinite_tag,
+}
+
+for _question, _rule in _RULES.items():
+    _question.register(SparseOperator, _rule)
+for _question, _tag in _TAGS.items():
+    _question.register(SparseOperator, lambda operator, tag=_tag: tag in operator.tags)

@@ -1,0 +1,59 @@
+"""Vector and matrix norms."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core.arguments import Axes, as_axes
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.values import astype
+from jsparse._kernels.poison import poison
+from jsparse._kernels.segments import accumulator
+from jsparse._ops import reductions, unary
+
+
+def _root_of_powers(x: SparseArray, axes: tuple[int, ...], p: float) -> jax.Array:
+    total = reductions.sum(unary.map_values(lambda v: v**p, x), axes)
+    if p < 0:  # An absent entry is an infinite term.
+        return jnp.where(reductions.all(x, axes) | jnp.isnan(total), total ** (1 / p), 0)
+    # The root has no derivative at 0, where an empty row must not turn the others' into NaN.
+    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / p))
+
+
+def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
+    """A norm as in `numpy.linalg.norm`, as a dense array.
+
+    Args:
+      x: A sparse array.
+      ord: For a matrix, `"fro"`, 1, -1, `inf` or `-inf`. For vectors, any number. By default, the
+        root of the sum of squares.
+      axis: One axis for vectors, or two for matrices. By default, all.
+
+    Examples:
+      >>> js.linalg.norm(js.asarray([[3., 0.], [0., -4.]]))
+      Array(5., dtype=float32)
+    """
+    axes = as_axes("norm", axis, expect_sparse("norm", x).ndim)
+    dtype = jnp.finfo(jnp.result_type(x.dtype, 1.0)).dtype
+    sizes = unary.abs(astype(x, accumulator(jnp.result_type(x.dtype, 1.0))))
+    if ord is None or (ord in ("fro", "f") and len(axes) == 2):
+        result = _root_of_powers(sizes, axes, 2)
+    elif len(axes) == 2 and ord in (1, -1, jnp.inf, -jnp.inf):
+        summed, compared = axes if abs(ord) == 1 else axes[::-1]
+        sums = reductions.sum(sizes, summed, sparse=True)
+        result = (reductions.max if ord > 0 else reductions.min)(
+            sums, compared - (compared > summed)
+        )
+    elif len(axes) != 1 or isinstance(ord, str):
+        raise ValueError(
+            f"norm: ord={ord!r} does not suit {len(axes)} axes. A matrix takes 'fro', 1, -1, inf or -inf, "
+            "and vectors take a number."
+        )
+    elif abs(ord) == jnp.inf:
+        result = (reductions.max if ord > 0 else reductions.min)(sizes, axes)
+    elif ord == 0:
+        result = poison(reductions.count_nonzero(sizes, axes).astype(dtype), x.ok.all())
+    else:
+        result = _root_of_powers(sizes, axes, ord)
+    return result.astype(dtype)

@@ -1,0 +1,34 @@
+"""`as_operator`, which imports Lineax only when it is called."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax.numpy as jnp
+
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.convert import in_format, sparsify
+from jsparse._core.values import astype
+
+
+def as_operator(A: SparseArray, *, tags: Any = ()) -> Any:
+    """A Lineax operator for a matrix. A solver that needs it dense raises a `TypeError`.
+
+    Args:
+      A: A matrix.
+      tags: A Lineax tag or several, such as `lineax.positive_semidefinite_tag`.
+
+    Examples:
+      >>> import lineax
+      >>> operator = js.linalg.as_operator(js.diags([2., 4.]), tags=lineax.positive_semidefinite_tag)
+      >>> lineax.linear_solve(operator, jnp.array([6., 8.]), lineax.CG(1e-5, 1e-5)).value.round()
+      Array([3., 2.], dtype=float32)
+    """
+    from jsparse.linalg._lineax import SparseOperator
+
+    if expect_sparse("as_operator", A, "A").ndim != 2 or A.batch_shape:
+        raise ValueError(
+            f"as_operator: A must be one matrix, got {A!r}. For a batch, use jax.vmap."
+        )
+    A = sparsify(A, 2)
+    A = astype(in_format(A, "csr") if A.format == "coo" else A, jnp.result_type(A.dtype, 1.0))
+    return SparseOperator(A, frozenset(tags if isinstance(tags, Iterable) else [tags]))

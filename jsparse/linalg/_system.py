@@ -1,0 +1,100 @@
+"""What the solvers share: checking `A x = b`, and turning a failure into an error or NaN."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.arguments import as_dense, broadcast_shapes
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.convert import sparsify, to_format
+from jsparse._core.staging import settled
+from jsparse._core.trees import map_arrays
+from jsparse._core.values import astype
+from jsparse._kernels.alarm import alarm
+from jsparse._kernels.segments import accumulator
+from jsparse._kernels.unstable import is_concrete, without_tangent
+from jsparse._ops.pattern import with_members_of
+
+SINGULAR = "the matrix is singular to working precision"
+
+
+def as_square(op: str, A: Any) -> SparseArray:
+    """A compressed square matrix, or a batch of them."""
+    if expect_sparse(op, A, "A").ndim < 2 or A.shape[-1] != A.shape[-2]:
+        raise np.linalg.LinAlgError(f"{op}: A must be square, got shape {A.shape}.")
+    A = sparsify(with_members_of(A, 2), 2)
+    return to_format(A, "csr") if A.format == "coo" else A
+
+
+def as_columns(op: str, name: str, b: Any, shape: tuple[int, ...]) -> Any:
+    """A right-hand side for a matrix of `shape`, with an axis for its columns."""
+    b = as_dense(op, name, b)
+    if b.ndim == 0 or b.shape[-min(2, b.ndim)] != shape[-1]:
+        raise ValueError(
+            f"{op}: {name} must be a vector or matrix with {shape[-1]} rows, got shape {b.shape}."
+        )
+    broadcast_shapes(op, shape[:-2], b.shape[:-2])
+    return b[:, None] if b.ndim == 1 else b
+
+
+@settled
+def _has_nan(x: jax.Array) -> jax.Array:
+    return jnp.isnan(x).any()
+
+
+@dataclasses.dataclass(frozen=True)
+class _FailedDerivative:
+    op: str
+
+    def __call__(self) -> Exception:
+        return np.linalg.LinAlgError(
+            f"{self.op}: the solve for a derivative left a residual above the tolerance, or was given NaN. "
+            "Raise maxiter or rtol, turn jax_enable_x64 on, or use another method."
+        )
+
+
+def run_solver(
+    op: str, solver: Callable[..., Any], A: Any, b: Any, cause: Callable[[Any], str]
+) -> jax.Array:
+    """`solver(A, b)`, which gives a solution that is NaN where it failed, and a report for `cause`."""
+    columns = as_columns(op, "b", b, A.shape)
+    dtype = jnp.result_type(A.dtype, columns, 1.0)
+    wide, error = accumulator(dtype), _FailedDerivative(op)
+
+    def prepare(x: Any) -> Any:
+        if not isinstance(x, SparseArray):
+            return x
+        return x._replace(values=alarm(astype(x, wide).values, error, forward=False))
+
+    A = map_arrays(prepare, A)
+    x, report = solver(A, alarm(columns.astype(wide), error, forward=False))
+    known = jax.tree.map(without_tangent, (x, report, A, columns))
+    if is_concrete(known) and _has_nan(known[0]):
+        _raise(op, known[2], known[3], cause(known[1]))
+    x = alarm(x, error, forward=True).astype(dtype)
+    return x[..., 0] if as_dense(op, "b", b).ndim == 1 else x
+
+
+@settled
+def _is_finite(A: SparseArray) -> jax.Array:
+    return jnp.isfinite(A._clean_values()).all()
+
+
+def check_finite(op: str, A: SparseArray) -> None:
+    if not np.all(_is_finite(A.check())):
+        raise np.linalg.LinAlgError(f"{op}: A holds NaN or infinity.")
+
+
+def _raise(op: str, A: Any, b: Any, cause: str) -> None:
+    map_arrays(lambda x: check_finite(op, x) if isinstance(x, SparseArray) else None, A)
+    raise np.linalg.LinAlgError(
+        f"{op}: {cause if np.isfinite(b).all() else 'b holds NaN or infinity'}."
+    )
+
+
+def nan_unless_finite(x: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(x).all(0, keepdims=True), x, jnp.nan)

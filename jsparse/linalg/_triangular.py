@@ -1,0 +1,75 @@
+"""Triangular systems."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core.array import SparseArray
+from jsparse._core.staging import Batched, staged
+from jsparse._core.values import failing_with
+from jsparse._kernels.triangular import substitute
+from jsparse._kernels.unstable import vary_like
+from jsparse._ops.dense_products import times_dense
+from jsparse.linalg._system import as_square, nan_unless_finite, run_solver
+
+
+def solve_member(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> jax.Array:
+    """In a staged function, the solution for a compressed matrix and columns `b`."""
+    rows, columns = A._coords()
+    used = A._mask() & (
+        (columns < rows if lower else columns > rows) | ((rows == columns) & (not unit))
+    )
+    by_columns = A.format == "csc"
+
+    def product(x: jax.Array) -> jax.Array:
+        y = times_dense(A, x, values=jnp.where(used, A.values, 0))
+        return y + x if unit else y
+
+    def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
+        options = {
+            "lower": lower != by_columns,
+            "unit": unit,
+            "transposed": transposed != by_columns,
+        }
+        return nan_unless_finite(substitute(A._leaves, A.values, b, **options))
+
+    (b,) = vary_like([b], [b, *jax.tree.leaves(A)])
+    return jax.lax.custom_linear_solve(
+        product, b, functools.partial(solve, False), functools.partial(solve, True)
+    )
+
+
+@staged
+def _solve(A: SparseArray, b: jax.Array, **options: bool) -> tuple[jax.Array, None]:
+    return failing_with(A._ok(), functools.partial(solve_member, **options), A, b), None
+
+
+def solve_triangular(
+    A: SparseArray, b: Any, *, lower: bool = False, unit_diagonal: bool = False
+) -> jax.Array:
+    """Solve `A x = b` with one triangle of `A`. Entries in the other are ignored.
+
+    Args:
+      A: A square matrix, or a batch of them.
+      b: A vector, or a matrix with a right-hand side in each column.
+      lower: Whether to use the lower triangle rather than the upper.
+      unit_diagonal: Whether to take the diagonal as ones.
+
+    Raises:
+      numpy.linalg.LinAlgError: The arguments are concrete and `A` is singular. If they are
+        traced, the solution is NaN.
+
+    Examples:
+      >>> js.linalg.solve_triangular(js.asarray([[2., 0.], [1., 1.]]), jnp.array([2., 3.]), lower=True)
+      Array([1., 2.], dtype=float32)
+    """
+    op = "solve_triangular"
+    return run_solver(
+        op,
+        lambda A, b: _solve(A, Batched(b, 2), lower=bool(lower), unit=bool(unit_diagonal)),
+        as_square(op, A),
+        b,
+        lambda _: "the matrix is singular: its diagonal has a zero, or the solution overflows",
+    )

@@ -1,0 +1,159 @@
+"""Any Optax transformation on sparse arrays' values, and applying the result."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core import status as statuses
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import fold_batches
+from jsparse._core.staging import staged
+from jsparse._core.trees import map_arrays, values_of
+from jsparse._core.values import astype, with_values
+from jsparse._kernels.poison import poison
+from jsparse._kernels.segments import scatter
+from jsparse._kernels.unstable import is_concrete
+from jsparse._ops.binary import add
+from jsparse._ops.pattern import sample
+
+
+def _has_slots_of(x: SparseArray, model: Any) -> bool:
+    return type(x) is type(model) and (x.shape, x.values.shape) == (model.shape, model.values.shape)
+
+
+def _with_pattern_where(use: jax.Array, x: SparseArray, model: SparseArray) -> SparseArray:
+    def choose(ours: jax.Array, theirs: jax.Array) -> jax.Array:
+        return jnp.where(use, theirs, ours.astype(theirs.dtype))
+
+    return jax.tree.map(choose, x._pattern(), model._pattern())._holding(x.values)
+
+
+def as_gradient_of(gradient: Any, parameter: Any) -> Any:
+    """`gradient` with clean padding, and in the slots of `parameter` if that is sparse."""
+    if isinstance(parameter, SparseArray):
+        if isinstance(gradient, SparseArray) and _has_slots_of(gradient, parameter):
+            # `optax.MultiSteps` averages every leaf in float32. That rounds the status and may
+            # round indices, but unlike other arithmetic it leaves the values right.
+            gradient = _with_pattern_where(
+                (gradient.status == statuses.HEALTHY - 1).all(), gradient, parameter
+            )
+            return _in_slots_of(gradient, parameter)
+        return sample(gradient, parameter)
+    return with_values(gradient, gradient.values) if isinstance(gradient, SparseArray) else gradient
+
+
+@staged
+def _in_slots_of(gradient: SparseArray, parameter: SparseArray) -> SparseArray:
+    same = jnp.stack(
+        [
+            (i.astype(j.dtype) == j).all()
+            for i, j in zip(gradient._leaves, parameter._leaves, strict=True)
+        ]
+    )
+    status = statuses.combine(
+        gradient.status, parameter.status, statuses.unless(same, statuses.MISMATCH)
+    )
+    return with_values(gradient._replace(status=status), gradient.values)
+
+
+def like(gradient: Any, values: Any) -> Any:
+    return with_values(gradient, values) if isinstance(gradient, SparseArray) else values
+
+
+def on_values(tx: Any) -> Any:
+    """Run an Optax transformation on the values of sparse arrays, and on dense arrays as usual.
+
+    It suits sparse parameters, whose gradients have their pattern. For the row-sparse gradient of
+    a dense parameter it suits transformations with no state for each element, such as clipping.
+
+    Examples:
+      >>> import optax
+      >>> w, opt = js.asarray([2., 0.]), js.optim.on_values(optax.sgd(0.5))
+      >>> updates, _ = opt.update(js.grad(js.sum)(w), opt.init(w), w)
+      >>> js.optim.apply_updates(w, updates).todense()
+      Array([1.5, 0. ], dtype=float32)
+    """
+    import optax
+
+    inner = optax.with_extra_args_support(tx)
+
+    def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        def read(gradient: Any, parameter: Any) -> Any:
+            if isinstance(parameter, SparseArray):
+                return with_values(parameter, parameter.values).values
+            if not isinstance(gradient, SparseArray):
+                return parameter
+            if any(jnp.shape(leaf) == gradient.shape for leaf in jax.tree.leaves(state)):
+                raise TypeError(
+                    f"on_values: the transformation keeps state for each element of a dense parameter of shape "
+                    f"{gradient.shape}, but its gradient is sparse. Use js.optim.lazy_adam or lazy_adagrad."
+                )
+            return sample(parameter, gradient).values
+
+        gradients = clean_gradients(gradients, params)
+        params = None if params is None else map_arrays(read, gradients, params)
+        updates, state = inner.update(values_of(gradients), state, params, **extra)
+        return map_arrays(like, gradients, updates), state
+
+    return optax.GradientTransformationExtraArgs(
+        lambda params: inner.init(values_of(params)), update
+    )
+
+
+def clean_gradients(gradients: Any, params: Any) -> Any:
+    if params is None:
+        return map_arrays(lambda gradient: as_gradient_of(gradient, None), gradients)
+    return map_arrays(as_gradient_of, gradients, params)
+
+
+@staged
+def _add_to_dense(parameter: jax.Array, update: SparseArray) -> jax.Array:
+    out = scatter(
+        parameter,
+        update._coords(),
+        poison(update.values, update._ok()).astype(parameter.dtype),
+        "add",
+    )
+    # A failed update with no entries must still show, and writing to every row would cost too much.
+    first = jnp.where(~update._ok() & (update._nnz() <= 0), 0, -1)
+    return scatter(out, first, jnp.nan) if jnp.issubdtype(out.dtype, jnp.inexact) else out
+
+
+def _apply(parameter: Any, update: Any) -> Any:
+    if parameter is None or update is None:
+        return parameter
+    if not isinstance(update, SparseArray):
+        if not isinstance(parameter, SparseArray):
+            return (parameter + update).astype(jnp.result_type(parameter))
+        update = sample(update, parameter)
+    if update.shape != parameter.shape:
+        raise ValueError(
+            f"apply_updates: an update of shape {update.shape} does not suit a parameter of shape {parameter.shape}."
+        )
+    if _has_slots_of(update, parameter):
+        # Between its steps, `optax.MultiSteps` multiplies every leaf by 0.
+        update = _with_pattern_where(
+            (update.status == 0).all() & ~update.values.any(), update, parameter
+        )
+    if is_concrete(update.status):
+        update.check()
+    if isinstance(parameter, SparseArray):
+        return astype(add(parameter, update, capacity=parameter.capacity), parameter.dtype)
+    return _add_to_dense(parameter, fold_batches(update))
+
+
+def apply_updates(params: Any, updates: Any) -> Any:
+    """Add updates to parameters, keeping each parameter's kind, dtype and capacity.
+
+    A sparse update touches only its entries of a dense parameter, in place if that is donated.
+    A sparse parameter takes a dense update at its own pattern. A failed update raises its error,
+    or if traced makes a sparse parameter fail and a dense one's updated entries NaN.
+
+    Examples:
+      >>> js.optim.apply_updates(jnp.ones(3), js.asarray([0., 5., 0.]))
+      Array([1., 6., 1.], dtype=float32)
+    """
+    return jax.tree.map(
+        _apply, params, updates, is_leaf=lambda x: x is None or isinstance(x, SparseArray)
+    )

@@ -1,0 +1,6 @@
+"""Matrices whose rows are spread over the devices of a mesh."""
+
+from jsparse.sharding._distribute import from_local_rows, shard_rows
+from jsparse.sharding._matrix import ShardedCSR
+
+__all__ = ["ShardedCSR", "from_local_rows", "shard_rows"]

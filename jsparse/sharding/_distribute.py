@@ -1,0 +1,180 @@
+"""Cutting a matrix into a block of rows for each device."""
+
+import functools
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jsparse._core.arguments import as_shape, index_dtype
+from jsparse._core.array import SparseArray, expect_sparse, wrap
+from jsparse._core.convert import split_batches, to_format
+from jsparse._core.status import HEALTHY
+from jsparse._kernels.unstable import is_concrete, run_now
+from jsparse._ops.axes import reshape
+from jsparse._ops.dense_products import is_matrix
+from jsparse._ops.joining import pad
+from jsparse.sharding._matrix import ShardedCSR, placed
+
+
+def _as_csr(op: str, name: str, A: Any) -> SparseArray:
+    if not is_matrix(expect_sparse(op, A, name)) or A.batch_shape:
+        raise ValueError(f"{op}: {name} must be one matrix with no dense axes, got {A!r}.")
+    return to_format(A, "csr")
+
+
+def _layout(op: str, mesh: Mesh, axis_name: str, rows: int) -> tuple[int, int]:
+    """The number of blocks, and the rows in each."""
+    if axis_name not in mesh.axis_names:
+        raise ValueError(
+            f"{op}: the mesh has no axis {axis_name!r}. Its axes are {mesh.axis_names}."
+        )
+    return mesh.shape[axis_name], -(-rows // mesh.shape[axis_name])
+
+
+def _own_blocks(mesh: Mesh, axis_name: str, process: int) -> list[int]:
+    along = np.moveaxis(mesh.devices, mesh.axis_names.index(axis_name), 0)
+    return [
+        i
+        for i, devices in enumerate(along)
+        if any(d.process_index == process for d in np.ravel(devices))
+    ]
+
+
+def _from_host(
+    A: SparseArray,
+    blocks: Sequence[int],
+    shape: Any,
+    capacity: int,
+    mesh: Mesh,
+    axis_name: str,
+    dtype: Any,
+) -> ShardedCSR:
+    """`A` has the rows of `blocks`, in order. Each device is sent its own block alone."""
+    count, height = _layout("shard_rows", mesh, axis_name, shape[0])
+    indptr, indices, values = (np.asarray(leaf) for leaf in (*A._leaves, A.values))
+
+    @functools.cache
+    def block(i: int) -> list[np.ndarray]:
+        bounds = indptr[np.minimum(blocks.index(i) * height + np.arange(height + 1), len(A))]
+        stored, spare = slice(bounds[0], bounds[-1]), (0, capacity - (bounds[-1] - bounds[0]))
+        columns = np.pad(indices[stored].astype(dtype), spare, constant_values=shape[1])
+        return [
+            (bounds - bounds[0]).astype(dtype),
+            columns,
+            np.pad(values[stored], spare),
+            np.int32(HEALTHY),
+        ]
+
+    def leaf(position: int, *sizes: int) -> jax.Array:
+        sharding = NamedSharding(mesh, P(axis_name))
+        return jax.make_array_from_callback(
+            (count, *sizes), sharding, lambda index: block(index[0].start or 0)[position][None]
+        )
+
+    with run_now():
+        leaves = leaf(0, height + 1), leaf(1, capacity)
+        return ShardedCSR(
+            wrap("csr", leaves, leaf(2, capacity), leaf(3), (height, shape[1])),
+            shape[0],
+            mesh,
+            axis_name,
+        )
+
+
+def _fullest(A: SparseArray, height: int) -> int:
+    """The most entries in one block."""
+    indptr = np.asarray(A._leaves[0])
+    return int(np.diff(np.append(indptr[:: max(height, 1)], indptr[-1])).max())
+
+
+def shard_rows(A: SparseArray, mesh: Mesh, axis_name: str) -> ShardedCSR:
+    """Spread the rows of a matrix over the devices along one axis of a mesh.
+
+    Each block has `ceil(rows / devices)` rows and the capacity of the fullest, or `A.capacity`
+    if the pattern is traced. With several processes, each passes the same matrix.
+
+    Examples:
+      >>> js.sharding.shard_rows(js.eye(5), jax.make_mesh((1,), ("rows",)), "rows")
+      ShardedCSR(shape=(5, 5), axis='rows', mesh={'rows': 1})
+    """
+    A = _as_csr("shard_rows", "A", A)
+    (m, n), (count, height) = A.shape, _layout("shard_rows", mesh, axis_name, len(A))
+    if is_concrete(A):
+        return _from_host(
+            A.check(), range(count), A.shape, _fullest(A, height), mesh, axis_name, A.indices.dtype
+        )
+    blocks = split_batches(
+        reshape(pad(A, [(0, count * height - m), (0, 0)]), (count, height, n)), 1
+    )
+    place = jax.jit(lambda x: jax.tree.map(lambda leaf: placed(leaf, mesh, axis_name), x))
+    return ShardedCSR(place(to_format(blocks, "csr")), m, mesh, axis_name)
+
+
+def from_local_rows(
+    rows: SparseArray, shape: Sequence[int], mesh: Mesh, axis_name: str
+) -> ShardedCSR:
+    """A matrix that no process holds whole. Every process calls this with its own rows.
+
+    Args:
+      rows: The rows of this process's devices, in order, with all the columns. Device `i` along
+        the axis has those from `i * h` up to `(i + 1) * h`, where `h = ceil(shape[0] / devices)`.
+      shape: The whole matrix's shape.
+      mesh: The devices of all the processes.
+      axis_name: The mesh axis along which the rows are spread.
+
+    Raises:
+      ValueError: On every process, if one of them gave the wrong rows or a failed array.
+
+    Examples:
+      >>> js.sharding.from_local_rows(js.eye(5), (5, 5), jax.make_mesh((1,), ("rows",)), "rows")
+      ShardedCSR(shape=(5, 5), axis='rows', mesh={'rows': 1})
+    """
+    from jax.experimental import multihost_utils
+
+    op = "from_local_rows"
+    rows, shape = _as_csr(op, "rows", rows), as_shape(op, shape)
+    if len(shape) != 2 or not is_concrete(rows):
+        raise ValueError(
+            f"{op} needs a shape of 2 sizes and concrete rows, got {shape} and {rows!r}."
+        )
+    _, height = _layout(op, mesh, axis_name, shape[0])
+    # Every process learns all the facts, so that all raise together and none is left waiting.
+    facts = [
+        *rows.shape,
+        _fullest(rows, height),
+        bool(rows.ok),
+        zlib.crc32(f"{shape} {rows.dtype}".encode()) >> 1,
+    ]
+    everyone = np.reshape(
+        multihost_utils.process_allgather(np.array(facts)), (-1, len(facts))
+    ).tolist()
+    for process, (m, n, _, ok, digest) in enumerate(everyone):
+        due = sum(
+            min(height, max(0, shape[0] - i * height))
+            for i in _own_blocks(mesh, axis_name, process)
+        )
+        if digest != facts[-1]:
+            raise ValueError(
+                f"{op}: process {process} gave another shape or dtype than {shape} and {rows.dtype}."
+            )
+        if (m, n) != (due, shape[1]):
+            raise ValueError(
+                f"{op}: for shape {shape}, with {height} rows on each device, process {process} must give "
+                f"rows of shape {(due, shape[1])}, but gave {(m, n)}."
+            )
+        if not ok:
+            raise ValueError(
+                f"{op}: the rows of process {process} are a failed array. Call check() on them."
+            )
+    capacity, own = (
+        max(fact[2] for fact in everyone),
+        _own_blocks(mesh, axis_name, jax.process_index()),
+    )
+    return _from_host(
+        rows, own, shape, capacity, mesh, axis_name, index_dtype([height, shape[1], capacity])
+    )
