@@ -1,6 +1,7 @@
 """How a call is timed, and how its result is checked."""
 
 import statistics
+import sys
 import time
 
 import numpy as np
@@ -15,6 +16,35 @@ def median_seconds(call, budget=0.2):
         call()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def seconds(call, pause=0.25):
+    """`median_seconds` after a first call, and once other libraries' threads have gone to sleep."""
+    call()
+    time.sleep(pause)
+    return median_seconds(call, 0.3)
+
+
+def at_most(what, measured, limit, unit="x"):
+    return row(what, measured, unit, f"at most {limit:g}{unit}", measured <= limit)
+
+
+def at_least(what, measured, limit):
+    return row(what, measured, "x", f"at least {limit:g}x", measured >= limit)
+
+
+def row(what, measured, unit, target="", met=True):
+    """A row of a table of targets."""
+    print(f"{what}: {measured:.3g}{unit}", file=sys.stderr, flush=True)
+    return [what, f"{float(f'{measured:.3g}'):g}{unit}", target, "" if met else "**missed**"]
+
+
+def check(actual, expected, tolerance=1e-3):
+    error = np.linalg.norm(np.asarray(actual) - np.asarray(expected)) / np.linalg.norm(
+        np.asarray(expected)
+    )
+    if not error <= tolerance:
+        raise AssertionError(f"results differ by {error:.1e}")
 
 
 def fingerprint(result):

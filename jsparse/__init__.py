@@ -7,6 +7,7 @@ from jsparse._core.batches import batch, unbatch
 from jsparse._core.create import asarray, diags, eye, random, zeros
 from jsparse._core.formats import COO, CSC, CSR
 from jsparse._core.status import CapacityError
+from jsparse._display.spy import spy
 from jsparse._kernels.cpu import show_config
 from jsparse._ops.axes import expand_dims, reshape, squeeze, transpose
 from jsparse._ops.binary import add, divide, maximum, minimum, multiply, power, subtract
@@ -142,6 +143,7 @@ __all__ = [
     "sin",
     "sinh",
     "split",
+    "spy",
     "sqrt",
     "square",
     "squeeze",

@@ -8,6 +8,7 @@ import numpy as np
 
 from jsparse._core import convert, values
 from jsparse._core.array import SparseArray, would_densify
+from jsparse._display.card import card
 from jsparse._ops import axes, indexing, reductions, slicing, unary
 from jsparse._ops.binary import binary
 from jsparse._ops.products import matmul
@@ -92,6 +93,7 @@ _METHODS: dict[str, Any] = {
     "__invert__": _invert,
     "__bool__": _bool,
     "__hash__": None,
+    "_repr_html_": card,
     "__iter__": _iter,
     "__getitem__": indexing.getitem,
     "T": property(axes.transpose, doc="The array with its axes reversed."),

@@ -36,6 +36,7 @@ class Case:
     reference: Callable | None = None
     layouts: tuple = tuple(LAYOUTS)
     smooth: bool = True  # Whether it has float results with derivatives.
+    exports: bool = True
     brief: bool = False  # Whether it shares all its code with another row, and needs fewer checks.
 
 
@@ -72,6 +73,56 @@ def ids(x):
     return (np.array([0, 2, 2]), np.array([3, 1, 1]), np.array([0, 2, 2]))[: x.ndim]
 
 
+def masked_softmax(x, log=False):
+    scores = jnp.where(x != 0, x, -1e4)
+    return stored(x, (jax.nn.log_softmax if log else jax.nn.softmax)(scores, 1))
+
+
+def neighbours(reduce):
+    def reference(x, y):
+        terms, present = x[..., None] * dense(y)[..., None, :, :], (x != 0)[..., None]
+        if reduce == "max":
+            return jnp.where(present.any(-2), terms.max(-2, where=present, initial=-9), 0)
+        return terms.sum(-2) / (jnp.maximum(present.sum(-2), 1) if reduce == "mean" else 1)
+
+    return Case(
+        lambda xp, x, y: xp.nn.aggregate(x, dense(y), reduce=reduce),
+        reference,
+        (*MATRICES, "batched"),
+    )
+
+
+def heads(x):
+    return dense(x).reshape(4, 2, 2)
+
+
+def dense_attention(x, y):
+    weights = jax.nn.softmax(
+        jnp.where((x != 0)[None], jnp.einsum("qhw,khw->hqk", heads(x), heads(y)) / 2**0.5, -1e4)
+    )
+    return jnp.einsum("hqk,khw->qhw", weights * (x != 0)[None], heads(y))
+
+
+def dominant(xp, x):
+    """`x` with a strong diagonal."""
+    return x + 5 * xp.eye(4, dtype=x.dtype).reshape(*[1] * (x.ndim - 2), 4, 4)
+
+
+def solver(method, prepare=lambda x: x, **options):
+    def op(xp, x, y):
+        return xp.linalg.solve(
+            dominant(xp, prepare(x)), dense(y), method=method, rtol=10 * np.finfo(x.dtype).eps
+        )
+
+    return Case(
+        op,
+        lambda x, y: jnp.linalg.solve(dominant(jnp, prepare(x)), dense(y)),
+        (*MATRICES, "batched"),
+        **options,
+    )
+
+
+BAGS = np.array([[2, 0, 2], [1, 3, 0]])
 _PLAIN = "abs negative sign square sin tan arcsin arctan sinh tanh arcsinh arctanh log1p expm1"
 _ROUNDING = "floor ceil round trunc deg2rad rad2deg conj real imag"
 _ALL_SPARSE = (*MATRICES, "coo3d")
@@ -233,4 +284,40 @@ CASES = {
         lambda x, y: dense(x)[np.array([[2, 0], [2, 1]])],
         MATRICES,
     ),
+    "embedding_sparse": Case(
+        lambda xp, x, y: xp.nn.embedding(x, BAGS), lambda x, y: x[BAGS], ("rows",)
+    ),
+    "active_rows": Case(
+        lambda xp, x, y: xp.nn.active_rows(dense(x), BAGS[0]),
+        lambda x, y: dense(x) * np.float32([[1], [0], [1], [0]]),
+        MATRICES,
+    ),
+    "embedding_bag": Case(
+        lambda xp, x, y: xp.nn.embedding_bag(x, BAGS, weights=dense(y)[:2, :3], mode="mean"),
+        lambda x, y: (x[BAGS] * dense(y)[:2, :3, None]).mean(1),
+        ("rows",),
+    ),
+    "embedding_bag_max": Case(
+        lambda xp, x, y: xp.nn.embedding_bag(
+            dense(x) * constant(4, 4, like=x), BAGS.ravel(), indptr=[0, 3, 6], mode="max"
+        ),
+        lambda x, y: (dense(x) * constant(4, 4, like=x))[BAGS].max(1),
+        MATRICES,
+    ),
+    "dropout": Case(lambda xp, x, y: xp.nn.dropout(jax.random.key(0), x, 0.0), same),
+    "softmax": Case(lambda xp, x, y: xp.nn.softmax(x, 1), lambda x, y: masked_softmax(x)),
+    "log_softmax": Case(
+        lambda xp, x, y: xp.nn.log_softmax(x, 1), lambda x, y: masked_softmax(x, log=True)
+    ),
+    **{f"aggregate_{reduce}": neighbours(reduce) for reduce in ("sum", "mean", "max")},
+    "attention": Case(
+        lambda xp, x, y: xp.nn.attention(heads(x), heads(y), heads(y), x), dense_attention, MATRICES
+    ),
+    "solve_lu": solver("lu", exports=False),
+    "solve_cg": solver("cg", lambda x: x + x.mT),
+    "solve_triangular": Case(
+        lambda xp, x, y: xp.linalg.solve_triangular(dominant(xp, x), dense(y), lower=True),
+        lambda x, y: jax.scipy.linalg.solve_triangular(dominant(jnp, x), dense(y), lower=True),
+    ),
+    "norm": Case(lambda xp, x, y: xp.linalg.norm(x), lambda x, y: jnp.linalg.norm(x)),
 }

@@ -35,7 +35,7 @@ def test_public_names():
             split array_split transpose reshape squeeze expand_dims broadcast_to pad block
             block_diag kron tril triu diagonal trace take matmul tensordot sampled_matmul einsum
             grad value_and_grad jvp vjp auto_jit show_config nn io compat optim linalg sharding
-            jacobian hessian""",
+            jacobian hessian spy""",
         js.nn: """relu relu6 leaky_relu dropout softmax log_softmax attention aggregate embedding
             embedding_bag active_rows""",
         js.optim: "on_values lazy_adam lazy_adagrad apply_updates",

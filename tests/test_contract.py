@@ -23,11 +23,15 @@ from tests.helpers import assert_same, failed, make
 KERNELS = ["native", "portable"]
 
 
-def sampled(turn, *, layouts=1, every=1, smooth=False, brief=False):
+def sampled(turn, *, layouts=1, every=1, smooth=False, brief=False, exports=False):
     """Parametrise a check: each row, or one in `every`, at `layouts` of its layouts."""
     chosen = []
     for name, case in CASES.items():
-        if (smooth and not case.smooth) or (case.brief and not brief):
+        if (
+            (smooth and not case.smooth)
+            or (case.brief and not brief)
+            or (exports and not case.exports)
+        ):
             continue
         start = zlib.crc32(name.encode()) + turn
         if os.environ.get("JSPARSE_TEST_ALL"):
@@ -168,6 +172,7 @@ RAW = [
     "sample_dense",
     "sampled_matmul",
     "batch",
+    "active_rows",
 ]
 
 
@@ -214,9 +219,32 @@ def test_gradient_under_shard_map(row):
     assert_same([gx, gy], [np.stack([g for g, _ in expected]), sum(g for _, g in expected)])
 
 
-@sampled(11)
+@sampled(11, exports=True)
 def test_exports_for_gpu_and_tpu(row):
     op, _, layout = row
     x, y = make(layout, 0)[0], make(layout, 1)[0]
     text = jax.export.export(jax.jit(op), platforms=["cpu", "cuda", "tpu"])(x, y).mlir_module()
     assert "custom_call" not in text.replace("custom_call @Sharding", "")
+
+
+@sampled(12, smooth=True, every=4)
+@pytest.mark.parametrize("mode", ["Auto", "Explicit"])
+def test_batch_sharded_over_devices(row, mode):
+    op, reference, layout = row
+    members, (y, dy) = [make(layout, seed) for seed in (2, 3)], make(layout, 1)
+    mesh = jax.make_mesh(
+        (2,), ("d",), (getattr(jax.sharding.AxisType, mode),), devices=jax.devices("cpu")[:2]
+    )
+    xs = jax.device_put(
+        jax.tree.map(lambda *leaves: np.stack(leaves), *(x for x, _ in members)),
+        jax.NamedSharding(mesh, P("d")),
+    )
+    y, expected = (
+        jax.tree.map(np.asarray, y),
+        [dense_gradients(reference, dx, dy) for _, dx in members],
+    )
+    with jax.set_mesh(mesh):
+        gx, gy = jax.jit(
+            js.grad(lambda xs, y: jax.vmap(lambda x: loss(op(x, y)))(xs).sum(), (0, 1))
+        )(xs, y)
+    assert_same([gx, gy], [np.stack([g for g, _ in expected]), sum(g for _, g in expected)])

@@ -5,9 +5,17 @@ import jax
 from benchmarks.inputs import LOOP
 
 
-def call(f, *args):
-    compiled, args = jax.jit(f), jax.device_put(args)
-    return lambda: jax.block_until_ready(compiled(*args))
+class Call:
+    def __init__(self, f, *args):
+        self.f, self.compiled, self.args = f, jax.jit(f), jax.device_put(args)
+
+    def __call__(self):
+        return jax.block_until_ready(self.compiled(*self.args))
+
+    def bytes(self):
+        """What XLA allots to the arguments and results, and to temporaries."""
+        plan = self.compiled.lower(*self.args).compile().memory_analysis()
+        return plan.argument_size_in_bytes + plan.output_size_in_bytes, plan.temp_size_in_bytes
 
 
 def repeated(f, a, x):
@@ -18,7 +26,7 @@ def repeated(f, a, x):
 
         return f(a, jax.lax.fori_loop(1, LOOP, step, x))
 
-    return call(loop, a, x)
+    return Call(loop, a, x)
 
 
 def half_square(value_and_grad):

@@ -3,7 +3,7 @@ import numpy as np
 import scipy.sparse as sp
 from jax.experimental import sparse
 
-from benchmarks.libraries.jitting import call, half_square, repeated
+from benchmarks.libraries.jitting import Call, half_square, repeated
 
 VERSION = jax.__version__
 
@@ -51,14 +51,14 @@ def halves(a, axis):
 
 
 def concatenated(axis):
-    return lambda o: call(
+    return lambda o: Call(
         lambda *pair: merged(sparse.bcoo_concatenate(pair, dimension=axis)), coo(o.a), coo(o.other)
     )
 
 
 def from_dense(x):
     count = np.count_nonzero(x)
-    return call(lambda x: sparse.BCOO.fromdense(x, nse=count), x)
+    return Call(lambda x: sparse.BCOO.fromdense(x, nse=count), x)
 
 
 # Its sparse @ sparse needs memory for every pair of entries, so it is left out.
@@ -66,27 +66,27 @@ OPS = {
     "A @ x": lambda o: repeated(
         lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n)
     ),
-    "A @ X, 16": lambda o: call(
+    "A @ X, 16": lambda o: Call(
         lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n, 16)
     ),
-    "A @ X, 64": lambda o: call(
+    "A @ X, 64": lambda o: Call(
         lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n, 64)
     ),
     "COO A @ x": lambda o: repeated(lambda a, x: a @ x, coo(o.a), o.dense(o.n)),
     "COO A.T @ x": lambda o: repeated(transposed, coo(o.a), o.dense(o.m)),
-    "COO A.T @ X, 64": lambda o: call(transposed, coo(o.a), o.dense(o.m, 64)),
-    "sampled, 64": lambda o: call(sampled, coo(o.a), o.dense(o.m, 64), o.dense(o.n, 64)),
-    "value and gradient": lambda o: call(
+    "COO A.T @ X, 64": lambda o: Call(transposed, coo(o.a), o.dense(o.m, 64)),
+    "sampled, 64": lambda o: Call(sampled, coo(o.a), o.dense(o.m, 64), o.dense(o.n, 64)),
+    "value and gradient": lambda o: Call(
         half_square(sparse.value_and_grad), coo(o.a), o.dense(o.n, 64)
     ),
-    "build": lambda o: call(
+    "build": lambda o: Call(
         lambda i, v: merged(sparse.BCOO((v, i), shape=o.a.shape)),
         np.stack(o.triplets[:2], 1),
         o.triplets[2],
     ),
-    "add": lambda o: call(lambda a, b: merged(a + b), coo(o.a), coo(o.other)),
-    "CSR to CSC": lambda o: call(lambda a: merged(a.T).T, coo(o.a)),
+    "add": lambda o: Call(lambda a, b: merged(a + b), coo(o.a), coo(o.other)),
+    "CSR to CSC": lambda o: Call(lambda a: merged(a.T).T, coo(o.a)),
     "concatenate, axis 1": concatenated(1),
-    "split, axis 1": lambda o: call(lambda a: halves(a, 1), coo(o.a)),
+    "split, axis 1": lambda o: Call(lambda a: halves(a, 1), coo(o.a)),
     "dense to sparse": lambda o: from_dense(o.corner),
 }

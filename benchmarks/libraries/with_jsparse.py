@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jsparse as js
-from benchmarks.libraries.jitting import call, half_square, repeated
+from benchmarks.libraries.jitting import Call, half_square, repeated
 
 VERSION = f"{importlib.metadata.version('jsparse')} on JAX {jax.__version__}"
 
@@ -18,7 +18,7 @@ def to_host(result):
 
 def on(f, *names):
     """An op on the named matrices."""
-    return lambda o: call(f, *(js.asarray(getattr(o, name)) for name in names or ["a"]))
+    return lambda o: Call(f, *(js.asarray(getattr(o, name)) for name in names or ["a"]))
 
 
 def csr(o):
@@ -32,7 +32,7 @@ def coo(o):
 def exactly(f, *args):
     """`f`, which takes a capacity, at the one that its result needs."""
     capacity = f(*args, capacity=None).capacity
-    return call(lambda *args: f(*args, capacity=capacity), *args)
+    return Call(lambda *args: f(*args, capacity=capacity), *args)
 
 
 def transposed(a, x):
@@ -41,18 +41,18 @@ def transposed(a, x):
 
 OPS = {
     "A @ x": lambda o: repeated(js.matmul, csr(o), o.dense(o.n)),
-    "A @ X, 16": lambda o: call(js.matmul, csr(o), o.dense(o.n, 16)),
-    "A @ X, 64": lambda o: call(js.matmul, csr(o), o.dense(o.n, 64)),
+    "A @ X, 16": lambda o: Call(js.matmul, csr(o), o.dense(o.n, 16)),
+    "A @ X, 64": lambda o: Call(js.matmul, csr(o), o.dense(o.n, 64)),
     "A.T @ x": lambda o: repeated(transposed, csr(o), o.dense(o.m)),
-    "A.T @ X, 64": lambda o: call(transposed, csr(o), o.dense(o.m, 64)),
+    "A.T @ X, 64": lambda o: Call(transposed, csr(o), o.dense(o.m, 64)),
     "COO A @ x": lambda o: repeated(js.matmul, coo(o), o.dense(o.n)),
     "COO A.T @ x": lambda o: repeated(transposed, coo(o), o.dense(o.m)),
-    "COO A.T @ X, 64": lambda o: call(transposed, coo(o), o.dense(o.m, 64)),
-    "sampled, 64": lambda o: call(
+    "COO A.T @ X, 64": lambda o: Call(transposed, coo(o), o.dense(o.m, 64)),
+    "sampled, 64": lambda o: Call(
         lambda a, u, v: js.sampled_matmul(u, v.T, a), csr(o), o.dense(o.m, 64), o.dense(o.n, 64)
     ),
-    "value and gradient": lambda o: call(half_square(js.value_and_grad), csr(o), o.dense(o.n, 64)),
-    "build": lambda o: call(
+    "value and gradient": lambda o: Call(half_square(js.value_and_grad), csr(o), o.dense(o.n, 64)),
+    "build": lambda o: Call(
         lambda i, v: js.COO(i, v, o.a.shape).tocsr(), np.stack(o.triplets[:2], 1), o.triplets[2]
     ),
     "add": on(js.add, "a", "other"),
@@ -66,8 +66,8 @@ OPS = {
         lambda x, capacity: js.asarray(x, format="csr", capacity=capacity), o.corner
     ),
     "sparse @ sparse": lambda o: exactly(js.matmul, csr(o), js.asarray(o.factor)),
-    "multiply": lambda o: call(js.multiply, csr(o), js.asarray(o.a + o.other)),
-    "scale rows": lambda o: call(js.multiply, csr(o), o.dense(o.m, 1)),
+    "multiply": lambda o: Call(js.multiply, csr(o), js.asarray(o.a + o.other)),
+    "scale rows": lambda o: Call(js.multiply, csr(o), o.dense(o.m, 1)),
     "maximum": on(js.maximum, "a", "other"),
     "compare": on(lambda a, b: a > b, "a", "other"),
     "tanh": on(js.tanh),
@@ -85,10 +85,10 @@ OPS = {
     "take columns": lambda o: exactly(
         lambda a, j, capacity: js.take(a, j, 1, capacity=capacity), csr(o), o.picks(o.n)
     ),
-    "read entries": lambda o: call(lambda a, i, j: a[i, j], csr(o), *o.triplets[:2]),
-    "reshape": lambda o: call(
+    "read entries": lambda o: Call(lambda a, i, j: a[i, j], csr(o), *o.triplets[:2]),
+    "reshape": lambda o: Call(
         lambda a: a.reshape(2 * o.m, o.n // 2), js.asarray(o.a[:, : o.n // 2 * 2])
     ),
-    "kron": lambda o: call(js.kron, csr(o), js.eye(2, format="csr", dtype=jnp.float32)),
+    "kron": lambda o: Call(js.kron, csr(o), js.eye(2, format="csr", dtype=jnp.float32)),
     "block_diag": on(lambda *pair: js.block_diag(pair), "a", "other"),
 }

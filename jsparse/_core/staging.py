@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 
 from jsparse._core.arguments import Shape, broadcast_shapes
-from jsparse._kernels.unstable import Tracer, is_concrete, run_now
+from jsparse._kernels.unstable import Tracer, is_concrete, run_now, without_explicit_sharding
 
 # XLA folds larger constants slowly, one op at a time.
 _LARGEST_FOLDED = 1024
@@ -71,7 +71,8 @@ def staged(f: Callable[..., Any]) -> Callable[..., Any]:
         for i in constant:
             leaves[i] = jax.lax.optimization_barrier(leaves[i])
         return over_batches(
-            functools.partial(f, **dict(options)), *jax.tree.unflatten(tree, leaves)
+            without_explicit_sharding(functools.partial(f, **dict(options))),
+            *jax.tree.unflatten(tree, leaves),
         )
 
     run.__name__ = f.__name__.lstrip("_")

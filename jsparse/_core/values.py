@@ -48,7 +48,7 @@ def _combined(*patterns: SparseArray) -> jax.Array:
 
 def also_failing(x: S, *others: SparseArray) -> S:
     """`x`, marked as failed where one of `others` is, for ops that read them into its pattern."""
-    return x._replace(status=_combined(*(y._pattern() for y in (*others, x))))
+    return x._replace(status=_combined(*(y._pattern() for y in others), x._pattern()))
 
 
 # Plain JAX, unlike `revalue`, so that XLA can fuse it and keep a sharded batch where it is.

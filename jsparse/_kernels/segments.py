@@ -32,14 +32,28 @@ def take(values: jax.Array, index: Index, fill: Any = 0) -> jax.Array:
     if values.size == 0:
         shape = jnp.broadcast_shapes(*(i.shape for i in index)) + values.shape[len(index) :]
         return jnp.full(shape, fill, values.dtype)
-    return values.at[index].get(mode="fill", fill_value=fill, wrap_negative_indices=False)
+    # An explicit mesh wants to be told: the result is laid out as the index and the rows are.
+    leading, rows = jax.typeof(index[0]).sharding, jax.typeof(values).sharding
+    spec = (*leading.spec, *rows.spec[len(index) :])
+    layout = (
+        (rows if any(rows.spec) else leading).update(spec=jax.P(*spec))
+        if any((*leading.spec, *rows.spec))
+        else None
+    )
+    return values.at[index].get(
+        mode="fill", fill_value=fill, wrap_negative_indices=False, out_sharding=layout
+    )
 
 
 def scatter(target: jax.Array, index: Index, values: Any, how: str = "set") -> jax.Array:
     """`target.at[index].<how>(values)`, dropping the indices that are negative or too large."""
     if target.size == 0:
         return target
-    return getattr(target.at[index], how)(values, mode="drop", wrap_negative_indices=False)
+    sharding = jax.typeof(target).sharding
+    layout = {"out_sharding": sharding} if any(sharding.spec) else {}
+    return getattr(target.at[index], how)(
+        values, mode="drop", wrap_negative_indices=False, **layout
+    )
 
 
 def segment_sum(values: jax.Array, index: Index, *sizes: int) -> jax.Array:

@@ -45,6 +45,22 @@ def run_now() -> contextlib.AbstractContextManager[None]:
     return _outside_shard_map() if inside else jax.core.eval_context()
 
 
+def without_explicit_sharding(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, laid out by the compiler, since an explicit mesh has no rule for most gathers.
+
+    Batch axes that `vmap` adds keep their sharding. A function whose own arguments are sharded
+    is left as it is, so that its results can follow them.
+    """
+
+    def call(*args: Any) -> Any:
+        axes = jax.sharding.get_abstract_mesh().explicit_axes
+        if not axes or any(any(jax.typeof(x).sharding.spec) for x in jax.tree.leaves(args)):
+            return f(*args)
+        return jax.sharding.auto_axes(f, axes=axes, out_sharding=PartitionSpec())(*args)
+
+    return call
+
+
 def _varying(x: Any) -> frozenset[Any]:
     return jax.typeof(x).manual_axis_type.varying
 

@@ -1,7 +1,7 @@
 """`solve`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,24 +21,38 @@ from jsparse.linalg._system import SINGULAR, as_columns, as_square, nan_unless_f
 from jsparse.sharding import ShardedCSR
 
 
+def _call_on_host(
+    f: Callable[..., Any], types: Sequence[Any], *arrays: jax.Array
+) -> list[jax.Array]:
+    """`jax.pure_callback` on 32-bit words, since its thread does not see a `jax.enable_x64` block."""
+    dtypes = [x.dtype for x in arrays]
+
+    def on_words(*words: Any) -> list[np.ndarray]:
+        results = f(
+            *(np.ascontiguousarray(x).view(dtype) for x, dtype in zip(words, dtypes, strict=True))
+        )
+        return [np.ascontiguousarray(x).view(np.uint32) for x in results]
+
+    shapes = [
+        jax.ShapeDtypeStruct((*shape[:-1], shape[-1] * dtype.itemsize // 4), np.uint32)
+        for shape, dtype in types
+    ]
+    words = jax.pure_callback(
+        on_words, shapes, *(x.view(np.uint32) for x in arrays), vmap_method="expand_dims"
+    )
+    return [x.view(dtype) for x, (_, dtype) in zip(words, types, strict=True)]
+
+
 @staged
 def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, atol: Any) -> tuple[jax.Array, Any]:
     def solve(transposed: bool, _: Any, side: jax.Array) -> tuple[jax.Array, jax.Array]:
-        types = [
-            jax.ShapeDtypeStruct(side.shape, side.dtype),
-            jax.ShapeDtypeStruct(side.shape[1:], side.real.dtype),
-        ]
         on_host = functools.partial(_superlu.solve, format=A.format, transposed=transposed)
-        x, size = vary_like(
-            jax.pure_callback(
-                on_host, types, *A._leaves, A.values, side, vmap_method="expand_dims"
-            ),
-            [side],
-        )
+        types = [(side.shape, side.dtype), (side.shape[1:], side.real.dtype)]
+        x, size = vary_like(_call_on_host(on_host, types, *A._leaves, A.values, side), [side])
         return nan_unless_finite(jnp.where((size <= rtol * length(side))[None], x, jnp.nan)), size
 
     def compute(A: SparseArray, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-        solvers = (functools.partial(solve, transposed) for transposed in (False, True))
+        solvers = functools.partial(solve, False), functools.partial(solve, True)
         return jax.lax.custom_linear_solve(
             functools.partial(times_dense, A), b, *solvers, has_aux=True
         )
@@ -151,7 +165,7 @@ def solve(
             f"{op}: method='lu' needs the whole matrix on one host. Use an iterative method, or A.gather()."
         )
     start = None if x0 is None else Batched(as_columns(op, "x0", x0, A.shape), 2)
-    options = {
+    options: dict[str, Any] = {
         "method": method,
         "maxiter": maxiter and as_size(op, "maxiter", maxiter),
         "preconditioner": preconditioner,

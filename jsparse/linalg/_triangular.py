@@ -42,7 +42,7 @@ def solve_member(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> ja
 
 
 @staged
-def _solve(A: SparseArray, b: jax.Array, **options: bool) -> tuple[jax.Array, None]:
+def _solve(A: SparseArray, b: jax.Array, **options: Any) -> tuple[jax.Array, None]:
     return failing_with(A._ok(), functools.partial(solve_member, **options), A, b), None
 
 

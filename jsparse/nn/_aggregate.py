@@ -49,7 +49,9 @@ def reduce_rows(A: SparseArray, values: jax.Array, x: jax.Array, how: str) -> ja
     dtype = jnp.result_type(values, x, 1.0) if how == "mean" else jnp.result_type(values, x)
     values, x = values.astype(accumulator(dtype)), x.astype(accumulator(dtype))
     if how in ("max", "min"):
-        return failing_with(A._ok(), lambda *args: _extreme(A, *args, how), values, x).astype(dtype)
+        return failing_with(
+            A._ok(), lambda values, x: _extreme(A, values, x, how), values, x
+        ).astype(dtype)
     out = times_dense(A, x, values=values)
     if how == "mean":
         rows = A._coords()[0]

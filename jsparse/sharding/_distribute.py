@@ -59,7 +59,7 @@ def _from_host(
     indptr, indices, values = (np.asarray(leaf) for leaf in (*A._leaves, A.values))
 
     @functools.cache
-    def block(i: int) -> list[np.ndarray]:
+    def block(i: int) -> list[Any]:
         bounds = indptr[np.minimum(blocks.index(i) * height + np.arange(height + 1), len(A))]
         stored, spare = slice(bounds[0], bounds[-1]), (0, capacity - (bounds[-1] - bounds[0]))
         columns = np.pad(indices[stored].astype(dtype), spare, constant_values=shape[1])
@@ -71,10 +71,11 @@ def _from_host(
         ]
 
     def leaf(position: int, *sizes: int) -> jax.Array:
+        def shard(index: Any) -> Any:
+            return block(index[0].start or 0)[position][None]
+
         sharding = NamedSharding(mesh, P(axis_name))
-        return jax.make_array_from_callback(
-            (count, *sizes), sharding, lambda index: block(index[0].start or 0)[position][None]
-        )
+        return jax.make_array_from_callback((count, *sizes), sharding, shard)
 
     with run_now():
         leaves = leaf(0, height + 1), leaf(1, capacity)

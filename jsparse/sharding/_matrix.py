@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray, on_device
-from jsparse._core.convert import swap_matrix_axes, to_format
+from jsparse._core.convert import fold_batches, swap_matrix_axes, to_format
 from jsparse._core.values import failing_with, with_values
 from jsparse._kernels.segments import accumulator
 from jsparse._kernels.unstable import is_concrete
@@ -21,8 +21,7 @@ from jsparse._ops.pattern import read_points
 from jsparse._ops.slicing import window
 
 
-def _static(**options: Any) -> Any:
-    return dataclasses.field(metadata={"static": True}, **options)
+_STATIC = {"static": True}
 
 
 def placed(x: Any, mesh: Any, axis: Any = None) -> Any:
@@ -54,10 +53,10 @@ class ShardedCSR:
 
     __module__ = "jsparse.sharding"
     blocks: SparseArray  # A batch of CSR matrices. The last rows may be spare.
-    _rows: int = _static()
-    _mesh: Any = _static()
-    _axis: str = _static()
-    _transposed: bool = _static(default=False)
+    _rows: int = dataclasses.field(metadata=_STATIC)
+    _mesh: Any = dataclasses.field(metadata=_STATIC)
+    _axis: str = dataclasses.field(metadata=_STATIC)
+    _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -114,6 +113,8 @@ class ShardedCSR:
         return _product(self, other)
 
     def __rmatmul__(self, other: Any) -> jax.Array:
+        if isinstance(other, SparseArray):
+            self._unsupported()
         return (self.T @ as_dense("matmul", "the dense operand", other).T).T
 
     def __repr__(self) -> str:
@@ -215,5 +216,6 @@ def _gather(S: ShardedCSR) -> SparseArray:
     blocks = _whole(S)
     if is_concrete(blocks):
         blocks = on_device(jax.device_get(blocks))
-    matrix = window("gather", reshape(blocks, (devices * height, n)), {0: slice(S._rows)})
+    matrix = to_format(reshape(fold_batches(blocks), (devices * height, n)), "csr")
+    matrix = window("gather", matrix, {0: slice(S._rows)})
     return to_format(swap_matrix_axes(matrix), "csr") if S._transposed else matrix

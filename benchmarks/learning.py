@@ -1,0 +1,193 @@
+"""Embeddings, optimisers, graph networks and attention, beside PyTorch and plain JAX."""
+
+import functools
+import importlib.util
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.experimental import sparse as jax_sparse
+
+import jsparse as js
+from benchmarks import inputs
+from benchmarks.libraries.jitting import Call
+from benchmarks.timing import at_least, at_most, check, seconds
+from examples import gcn
+
+torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
+rng = np.random.default_rng(0)
+WIDTH = 64
+
+
+def adam_step(rows, lazy):
+    opt, ids = (
+        (js.optim.lazy_adam if lazy else optax.adam)(1e-3),
+        jnp.asarray(rng.integers(0, rows, 4096)),
+    )
+
+    @functools.partial(jax.jit, donate_argnums=(0, 1))
+    def step(table, state, ids):
+        source = js.nn.active_rows(table, ids) if lazy else table
+        updates, state = opt.update(
+            js.grad(lambda t: (js.nn.embedding(t, ids) ** 2).sum())(source), state
+        )
+        return js.optim.apply_updates(table, updates), state
+
+    carry = [table := jnp.ones((rows, WIDTH)), opt.init(table)]
+
+    def run():
+        carry[:] = jax.block_until_ready(step(*carry, ids))
+
+    run()
+    check(carry[0][ids], np.full((4096, WIDTH), 0.999), 1e-5)
+    return seconds(run)
+
+
+def torch_adam_step(rows):
+    table, ids = (
+        torch.ones(rows, WIDTH, requires_grad=True),
+        torch.tensor(rng.integers(0, rows, 4096)),
+    )
+    opt = torch.optim.SparseAdam([table])
+
+    def run():
+        opt.zero_grad()
+        (torch.nn.functional.embedding(ids, table, sparse=True) ** 2).sum().backward()
+        opt.step()
+
+    return seconds(run)
+
+
+def optimisers():
+    small, middle, large = (adam_step(rows, True) for rows in (10**5, 10**6, 10**7))
+    yield at_most("lazy Adam step, 4,096 ids: 10 million rows over 100,000", large / small, 1.5)
+    yield at_least(
+        "the same at a million rows, speed-up over dense Optax",
+        adam_step(10**6, False) / middle,
+        50,
+    )
+    if torch:
+        yield at_least(
+            "the same, over PyTorch's `SparseAdam`", torch_adam_step(10**6) / middle, 1.5
+        )
+
+
+def embeddings():
+    table, ids = (
+        rng.random((100_000, WIDTH), np.float32),
+        rng.integers(0, 100_000, (4096, 32), np.int32),
+    )
+    ours, theirs = (
+        Call(js.nn.embedding, table, ids[:, :8]),
+        Call(lambda t, i: jnp.take(t, i, 0), table, ids[:, :8]),
+    )
+    check(ours(), theirs())
+    yield at_most("`embedding`, time over `jnp.take`", seconds(ours) / seconds(theirs), 1.1)
+    if not torch:
+        return
+    weight, bags = torch.tensor(table, requires_grad=True), torch.tensor(ids)
+
+    def forward():
+        return torch.nn.functional.embedding_bag(bags, weight, mode="sum")
+
+    for name, ours, theirs in [
+        ("forward", Call(js.nn.embedding_bag, table, ids), torch.no_grad()(forward)),
+        (
+            "forward and backward",
+            Call(jax.grad(lambda t, i: (js.nn.embedding_bag(t, i) ** 2).sum()), table, ids),
+            lambda: torch.autograd.grad((forward() ** 2).sum(), weight)[0],
+        ),
+    ]:
+        check(ours(), theirs())
+        yield at_least(
+            f"`embedding_bag` {name}, 4,096 bags of 32, speed-up over PyTorch",
+            seconds(theirs) / seconds(ours),
+            1,
+        )
+
+
+def gcn_step(name, a, x, labels):
+    """One step of gradient descent on a two-layer network with sparse features."""
+    weights = [
+        rng.normal(0, 1, shape).astype(np.float32)
+        for shape in [(x.shape[1], 16), (16, labels.max() + 1)]
+    ]
+
+    def in_jax(convert, times):
+        def loss(weights, A, X, labels):
+            logits = times(A, jax.nn.relu(times(A, times(X, weights[0]))) @ weights[1])
+            return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+
+        def step(weights, *graph):
+            return [
+                w - 100 * g for w, g in zip(weights, jax.grad(loss)(weights, *graph), strict=True)
+            ]
+
+        return Call(step, weights, convert(a), convert(x), labels)
+
+    def by_segments(m, h):
+        return jax.ops.segment_sum(
+            m[0][:, None] * h[m[2]], m[1], len(labels), indices_are_sorted=True
+        )
+
+    ours = in_jax(js.asarray, js.matmul)
+    peers = {
+        "BCOO": in_jax(jax_sparse.BCOO.from_scipy_sparse, lambda m, h: m @ h),
+        "`segment_sum`": in_jax(lambda m: (m.data, *m.tocoo().coords), by_segments),
+    }
+    if torch:
+        A, X = (torch.sparse_csr_tensor(m.indptr, m.indices, m.data, m.shape) for m in (a, x))
+        ws, targets = [torch.tensor(w, requires_grad=True) for w in weights], torch.tensor(labels)
+
+        def in_torch():
+            loss = torch.nn.functional.cross_entropy(
+                A @ (torch.relu(A @ (X @ ws[0])) @ ws[1]), targets
+            )
+            return [
+                w.detach() - 100 * g for w, g in zip(ws, torch.autograd.grad(loss, ws), strict=True)
+            ]
+
+        peers["PyTorch CSR"] = in_torch
+    for peer in peers.values():
+        check(peer()[0], ours()[0])
+    times = {peer: seconds(call) for peer, call in peers.items()}
+    best = min(times, key=times.get)
+    return at_least(
+        f"GCN step, {name}, speed-up over the fastest peer ({best})", times[best] / seconds(ours), 2
+    )
+
+
+def graph_networks(cora=None):
+    graphs = {"a million edges": gcn.generate(nodes=250_000)}
+    if cora:
+        graphs["Cora"] = gcn.load(cora)
+    for name, (adjacency, features, labels, _) in graphs.items():
+        a, x = (inputs.narrow(js.io.to_scipy(m)) for m in gcn.normalise(adjacency, features))
+        yield gcn_step(name, a, x, labels)
+
+
+def attention():
+    n = 8192
+    mask = js.random(jax.random.key(0), (n, n), n * n // 100, format="csr", dtype=bool)
+    q, k, v = rng.standard_normal((3, n, 2, WIDTH), np.float32)
+    ours = Call(js.nn.attention, q, k, v, mask)
+    dense = Call(
+        lambda q, k, v, mask: jax.nn.dot_product_attention(q, k, v, mask=mask),
+        q,
+        k,
+        v,
+        mask.todense(),
+    )
+    check(ours(), dense())
+    yield at_least(
+        "`attention`, 8,192 tokens, 2 heads, 1% stored, speed-up over dense",
+        seconds(dense) / seconds(ours),
+        5,
+    )
+    yield at_most(
+        "its temporary memory, over dense attention's", ours.bytes()[1] / dense.bytes()[1], 0.1
+    )
+
+
+PARTS = [optimisers, embeddings, graph_networks, attention]

@@ -1,0 +1,194 @@
+"""Costs measured against jsparse itself or the machine: dtypes, padding, dispatch, compiling, scale."""
+
+import concurrent.futures
+import multiprocessing
+import pathlib
+import re
+import tempfile
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jsparse as js
+from benchmarks import inputs
+from benchmarks.libraries import with_jax_sparse, with_jsparse
+from benchmarks.libraries.jitting import Call
+from benchmarks.timing import at_most, row, seconds
+
+
+def operands(millions, name="random"):
+    return inputs.Operands(next(inputs.matrices(None, [millions], name))[1])
+
+
+def products():
+    o = operands(1)
+    A, X = js.asarray(o.a), o.dense(o.n, 64)
+    for name, x in [("A @ x", X[:, 0]), ("A @ X", X)]:
+        base = seconds(Call(js.matmul, A, x))
+        with jax.enable_x64(True):
+            yield at_most(
+                f"`{name}`, float64 over float32",
+                seconds(Call(js.matmul, A.astype(float), x.astype(float))) / base,
+                2.2,
+            )
+        yield at_most(
+            f"`{name}`, capacity 4 nnz over an exact fit",
+            seconds(Call(js.matmul, A.with_capacity(4 * A.capacity), x)) / base,
+            1.3,
+        )
+    for axis, xs in [(0, X.T.copy()), (1, X)]:
+        yield at_most(
+            f"`vmap` over 64 vectors along axis {axis}, over `A @ X`",
+            seconds(Call(jax.vmap(js.matmul, (None, axis), axis), A, xs)) / base,
+            1.3,
+        )
+
+
+def eager_calls():
+    A, x = js.random(jax.random.key(0), (30, 30), 100, format="csr"), jnp.ones(30)
+    B = A.T.tocsr()
+    for name, f in {
+        "A @ x": lambda A, B, x: A @ x,
+        "A + B": lambda A, B, x: A + B,
+        "2 * A": lambda A, B, x: 2 * A,
+        "relu(A)": lambda A, B, x: js.nn.relu(A),
+        "A.sum(1)": lambda A, B, x: A.sum(1),
+        "concatenate": lambda A, B, x: js.concatenate([A, B], 1),
+        "A[:, 5:]": lambda A, B, x: A[:, 5:],
+    }.items():
+        compiled = jax.jit(f)
+        eager, jitted = (
+            seconds(lambda g=g: jax.block_until_ready(g(A, B, x))) for g in (f, compiled)
+        )
+        yield at_most(f"eager `{name}` on 100 entries, over a jitted call", eager / jitted, 5)
+
+
+def compiling():
+    def took(call, closed):
+        jax.clear_caches()
+        f, args = (
+            (lambda x: call.f(*call.args[:-1], x), call.args[-1:])
+            if closed
+            else (call.f, call.args)
+        )
+        start = time.perf_counter()
+        jax.jit(f).lower(*args).compile()
+        return time.perf_counter() - start
+
+    o = operands(0.1)
+    calls = {op: (with_jsparse.OPS[op](o), theirs(o)) for op, theirs in with_jax_sparse.OPS.items()}
+    for closed in (False, True):
+        ratios = {
+            op: took(ours, closed) / took(theirs, closed)
+            for op, (ours, theirs) in calls.items()
+            if not closed or len(ours.args) > 1
+        }
+        worst = max(ratios, key=ratios.get)
+        yield at_most(
+            f"time to compile{', closed over,' * closed} over JAX sparse's: the worst of {len(ratios)} ops ({worst})",
+            ratios[worst],
+            5,
+        )
+
+
+def scaling():
+    def costs(o):
+        calls = (
+            (op, make(o))
+            for op, make in with_jsparse.OPS.items()
+            if op not in ("sparse @ sparse", "dense to sparse")
+        )
+        return {op: (seconds(call, pause=0), sum(call.bytes())) for op, call in calls}
+
+    small, large = costs(operands(1)), costs(operands(10))
+    times, memory = ({op: large[op][i] / small[op][i] for op in small} for i in (0, 1))
+    yield at_most(
+        f"10 times the entries, time: the median of {len(times)} ops",
+        np.median(list(times.values())),
+        15,
+    )
+    slow = ", ".join(f"{op} {ratio:.0f}x" for op, ratio in times.items() if ratio > 15)
+    yield at_most(f"the same, the worst{f' ({slow})' * bool(slow)}", max(times.values()), 15)
+    yield at_most(
+        "10 times the entries, memory that XLA plans: the worst", max(memory.values()), 11
+    )
+    long = [js.random(jax.random.key(0), (n, n), 10**6) for n in (10**8, 10**9)]
+    times = [seconds(Call(lambda x: [x + x.T, x[::2], x.sum(0, sparse=True)], x)) for x in long]
+    yield row(
+        "COO axes 10 times as long, time for add, transpose, slice and sum",
+        times[1] / times[0],
+        "x",
+    )
+
+
+def _status(field):
+    return 1024 * int(
+        re.search(rf"{field}:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+    )
+
+
+def _peak_over_size(op):
+    call = with_jsparse.OPS[op](operands(1 if op == "sparse @ sparse" else 10))
+    size, run = call.bytes()[0], call.compiled.lower(*call.args).compile()
+    jax.block_until_ready(call.args)
+    pathlib.Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = _status("VmRSS")
+    jax.block_until_ready(run(*call.args))
+    return (_status("VmHWM") - before + sum(x.nbytes for x in jax.tree.leaves(call.args))) / size
+
+
+def _hundred_million():
+    n = 10**7
+    A, B = (
+        js.diags([1.0] * 10, range(k, k + 20, 2), shape=(n, n + 21), format="csr") for k in (0, 1)
+    )
+    assert A.nnz == 10**8 and (jax.jit(js.add)(A, B) @ jnp.ones(n + 21) == 20).all()
+    return _status("VmHWM") / 1e9
+
+
+def memory():
+    if not pathlib.Path("/proc/self/clear_refs").exists() or jax.default_backend() != "cpu":
+        return
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
+        for op in ("value and gradient", "build", "add", "CSR to CSC", "sparse @ sparse"):
+            yield at_most(
+                f"peak resident memory over inputs and outputs: {op}",
+                fresh.submit(_peak_over_size, op).result(),
+                3,
+            )
+        yield at_most(
+            "peak memory to build, add and multiply at 100 million entries",
+            fresh.submit(_hundred_million).result(),
+            24,
+            " GB",
+        )
+
+
+def bandwidth():
+    stream = np.ones(10**8, np.float32)
+    best = stream.nbytes / min(seconds(Call(jnp.sum, stream)), seconds(lambda: stream @ stream))
+    yield row("bandwidth of a streaming sum over 400 MB", best / 1e9, " GB/s")
+    for name in ("stencil", "random"):
+        o = operands(10, name)
+        call = Call(js.matmul, js.asarray(o.a), o.dense(o.n))
+        yield row(
+            f"`A @ x` as a share of that, {name} 10M",
+            100 * call.bytes()[0] / seconds(call) / best,
+            "%",
+        )
+
+
+def reading():
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix, skip in [(".mtx", 3), (".tns", 1)]:
+            js.io.write(path := pathlib.Path(folder, f"a{suffix}"), js.asarray(operands(1).a))
+            ratio = seconds(lambda p=path: js.io.read(p)) / seconds(
+                lambda p=path, skip=skip: np.loadtxt(p, skiprows=skip)
+            )
+            yield at_most(f"reading `{suffix}`, over `numpy.loadtxt`", ratio, 1.5)
+
+
+PARTS = [products, eager_calls, compiling, scaling, memory, bandwidth, reading]

@@ -1,0 +1,113 @@
+"""Solvers and Jacobians beside SciPy's and JAX's, and the cost of sharding."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+import scipy.sparse.linalg
+from jax.experimental import sparse as jax_sparse
+
+import jsparse as js
+from benchmarks.libraries.jitting import Call
+from benchmarks.timing import at_least, at_most, check, seconds
+from jsparse._kernels.colouring import colour_columns
+
+
+def poisson(side, ndim):
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
+    return sp.kronsum(line if ndim == 2 else sp.kronsum(line, line), line, format="csr")
+
+
+def _conjugate_gradients():
+    a, b, steps = poisson(100, 3), np.random.default_rng(0).standard_normal(10**6), []
+    expected = scipy.sparse.linalg.cg(a, b, rtol=1e-3, callback=lambda _: steps.append(1))[0]
+    options = {"maxiter": len(steps)}
+    ours = Call(
+        lambda A, b: js.linalg.solve(A, b, method="cg", rtol=1e-3, **options), js.asarray(a), b
+    )
+    theirs = Call(
+        lambda A, b: jax.scipy.sparse.linalg.cg(lambda x: A @ x, b, tol=0, **options)[0],
+        jax_sparse.BCOO.from_scipy_sparse(a),
+        b,
+    )
+    check(ours(), expected, 1e-8), check(theirs(), expected, 1e-8)
+    took, name = seconds(ours), f"CG, a million unknowns, {len(steps)} iterations, speed-up over"
+    return [
+        at_least(
+            f"{name} SciPy",
+            seconds(lambda: scipy.sparse.linalg.cg(a, b, rtol=0, **options)) / took,
+            1.5,
+        ),
+        at_least("the same, over `jax.scipy` on BCOO", seconds(theirs) / took, 2),
+    ]
+
+
+def _direct():
+    a, b = poisson(317, 2), np.ones(317**2)
+    A, scales = js.asarray(a), itertools.count(2.0)
+    # Each call has a new matrix, so none can reuse the last one's factorisation.
+    value = jax.jit(lambda A, scale: js.linalg.solve(A * scale, b).sum())
+    both = jax.jit(js.value_and_grad(value))
+    check(value(A, 1.0), scipy.sparse.linalg.spsolve(a, b).sum(), 1e-9)
+    alone, with_gradient = (
+        seconds(lambda f=f: jax.block_until_ready(f(A, next(scales)))) for f in (value, both)
+    )
+    ours, theirs = (
+        Call(lambda lu, b: lu.solve(b), js.linalg.factorize(A), b),
+        scipy.sparse.linalg.splu(a.tocsc()),
+    )
+    check(ours(), theirs.solve(b), 1e-9)
+    return [
+        at_most(
+            "LU, 100,000 unknowns, time over SciPy's `spsolve`",
+            alone / seconds(lambda: scipy.sparse.linalg.spsolve(a, b)),
+            1.2,
+        ),
+        at_most("its value and gradient, over the value alone", with_gradient / alone, 1.5),
+        at_least(
+            "`factorize(A).solve(b)`, speed-up over SuperLU's `solve`",
+            seconds(lambda: theirs.solve(b)) / seconds(ours),
+            1,
+        ),
+    ]
+
+
+def solving():
+    with jax.enable_x64(True):
+        return _conjugate_gradients() + _direct()
+
+
+def jacobians():
+    A = js.asarray(poisson(317, 2))
+    colours = colour_columns(A._leaves, A.tocsc()._leaves).max() + 1
+    yield at_most("colours for a 5-point stencil, 100,000 unknowns", colours, 8, "")
+    yield at_most(
+        "time to colour it, over building it in SciPy",
+        seconds(lambda: js.jacobian(jnp.sin, A)) / seconds(lambda: poisson(317, 2)),
+        10,
+    )
+    call = Call(js.jacobian(lambda x: A @ jnp.sin(x), A), np.zeros(len(A), np.float32))
+    check(call().values, A.values)
+    yield at_most(
+        "the Jacobian's temporary memory, over its arguments and result",
+        call.bytes()[1] / call.bytes()[0],
+        3,
+    )
+
+
+def sharding():
+    A = js.random(jax.random.key(0), (10**5, 10**5), 10**6, format="csr")
+    S = js.sharding.shard_rows(A, jax.make_mesh((1,), ("rows",), devices=jax.devices()[:1]), "rows")
+    for name, x in [("x", np.ones(10**5, np.float32)), ("X", np.ones((10**5, 16), np.float32))]:
+        sharded, plain = (Call(lambda A, x: A @ x, matrix, x) for matrix in (S, A))
+        check(sharded(), plain())
+        yield at_most(
+            f"`S @ {name}` on one device, time over the plain product",
+            seconds(sharded) / seconds(plain),
+            1.2,
+        )
+
+
+PARTS = [solving, jacobians, sharding]

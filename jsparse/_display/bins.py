@@ -1,0 +1,48 @@
+"""A pattern counted into a small grid."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jsparse._core.array import SparseArray
+
+_CHUNK = 1 << 22
+
+
+class Picture(NamedTuple):
+    counts: np.ndarray
+    shape: tuple[int, int]  # What the grid covers.
+    caption: str
+
+
+def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
+    """The first two sparse axes of the first member, in at most `side` bins each, from at most `most` entries."""
+    first = (0,) * len(x.batch_shape)
+    shape = (1, *x._shape[:1]) if x.sparse_ndim == 1 else (x._shape[0], x._shape[1])
+    counts = np.zeros([max(1, min(side, size)) for size in shape], np.int64)
+    nnz = 0 if 0 in x.batch_shape else int(np.asarray(x.nnz)[first])
+    step = 1 if most is None else max(1, -(-nnz // most))
+    leaves = [np.asarray(leaf)[first] for leaf in jax.device_get(x._leaves)] if nnz else []
+    for start in range(0, nnz, step * _CHUNK):
+        slots = np.arange(start, min(nnz, start + step * _CHUNK), step)
+        if x.format == "coo":
+            pair = [0 * slots, *leaves[0][slots].T][x.sparse_ndim > 1 :][:2]
+        else:
+            pair = [
+                np.searchsorted(leaves[0], slots.astype(leaves[0].dtype), "right") - 1,
+                leaves[1][slots],
+            ][:: 1 if x.format == "csr" else -1]
+        rows, columns = (
+            ((c + 0.5) * (bins / size)).astype(np.int64).clip(0, bins - 1)
+            for c, bins, size in zip(pair, counts.shape, shape, strict=False)
+        )
+        counts += np.bincount(rows * counts.shape[1] + columns, minlength=counts.size).reshape(
+            counts.shape
+        )
+    notes = (
+        ["first member"] * bool(first)
+        + ["first two sparse axes"] * (x.sparse_ndim > 2)
+        + [f"one entry in {step:,}"] * (step > 1)
+    )
+    return Picture(counts, (shape[0], shape[1]), ", ".join(notes))

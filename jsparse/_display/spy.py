@@ -1,0 +1,49 @@
+"""A pattern drawn with Matplotlib."""
+
+from typing import Any
+
+import numpy as np
+
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._display.bins import picture
+
+_BINS = 256
+
+
+def spy(x: SparseArray, *, ax: Any = None) -> Any:
+    """Draw where the entries are, and return the Matplotlib axes.
+
+    An axis longer than 256 is binned, and darker bins have more entries. A batch shows its first
+    member, and an array with more sparse axes the first two.
+
+    Args:
+      x: A concrete sparse array.
+      ax: The axes to draw on; by default the current ones.
+
+    Examples:
+      >>> from matplotlib.figure import Figure
+      >>> js.spy(js.eye(3), ax=Figure().subplots()).get_title()
+      '3 entries'
+    """
+    import matplotlib.colors
+
+    counts, (m, n), caption = picture(expect_sparse("spy", x).check(), _BINS)
+    if ax is None:
+        import matplotlib.pyplot
+
+        ax = matplotlib.pyplot.gca()
+    # The scale starts below 1, so that a lone entry shows beside the fullest bin.
+    scale = matplotlib.colors.LogNorm(0.2, max(1, counts.max()))
+    extent = (-0.5, max(n, 1) - 0.5, max(m, 1) - 0.5, -0.5)
+    aspect = "equal" if max(m, n) <= 10 * min(m, n) else "auto"
+    ax.imshow(
+        np.ma.masked_equal(counts, 0),
+        "Blues",
+        scale,
+        extent=extent,
+        aspect=aspect,
+        interpolation="nearest",
+    )
+    ax.locator_params(integer=True, nbins=4)
+    ax.set_title(f"{counts.sum():,} entries{f' ({caption})' * bool(caption)}")
+    return ax

@@ -1,0 +1,42 @@
+"""The programs in examples/ do what they say."""
+
+import numpy as np
+import pytest
+
+from examples import bratu, gcn, graph_attention, inverse_problem
+from tests.helpers import compilations
+
+
+@pytest.mark.parametrize(("name", "published"), [("cora", 81.5), ("citeseer", 70.3)])
+def test_gcn_reaches_the_published_accuracy(name, published, data):
+    assert abs(gcn.evaluate(name, gcn.load(data / "graphs" / name), 10) - published) < 1
+
+
+def test_gcn_on_a_generated_graph():
+    assert gcn.evaluate("generated", gcn.generate(), 1) > 80
+
+
+def test_graph_attention_compiles_once():
+    training = graph_attention.main()
+    first = next(training)
+    with compilations() as compiled:
+        losses = list(training)
+    assert not compiled and np.mean(losses[-5:]) < first / 10
+
+
+def test_recommender_continues_identically():
+    pytest.importorskip("orbax.checkpoint")
+    from examples import recommender
+
+    before, after, again = recommender.main(100_000)
+    assert after == again and after[-1] < before[0] / 2
+
+
+def test_inverse_problem(x64):
+    gradient_error, parameter_error = inverse_problem.main()
+    assert gradient_error < 1e-6 and parameter_error < 1e-3
+
+
+def test_bratu(x64):
+    u, steps = bratu.main()
+    assert steps < 9 and abs(u.max() - 0.7971) < 1e-4  # The peak of the continuous solution.

@@ -1,0 +1,181 @@
+"""`js.optim` on real Optax, and sparse weights inside Flax and Equinox modules."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jsparse as js
+from tests.helpers import assert_same, eager_and_jit, failed, make, random_dense
+
+TABLE = random_dense((6, 3), density=1)
+SCHEDULE = optax.linear_schedule(0.1, 0.02, 3)
+
+
+def train(opt, params, gradient_of, steps=4, wrap=jax.jit, apply=js.optim.apply_updates):
+    @wrap
+    def step(params, state, i):
+        updates, state = opt.update(gradient_of(params, i), state, params)
+        return apply(params, updates), state
+
+    state = opt.init(params)
+    for i in range(steps):
+        params, state = step(params, state, jnp.int32(i))
+    return params, state
+
+
+def clipped(tx, wrap=lambda tx: tx):
+    return optax.chain(wrap(optax.clip_by_global_norm(0.5)), tx)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (
+            clipped(js.optim.lazy_adam(SCHEDULE, nesterov=True), js.optim.on_values),
+            clipped(optax.adam(SCHEDULE, nesterov=True)),
+        ),
+        (js.optim.lazy_adagrad(0.1), optax.adagrad(0.1)),
+    ],
+)
+def test_a_mixed_tree_follows_optax_when_the_rows_repeat(ours, theirs):
+    (weights, dense), ids = make("csr"), np.array([1, 4, 4])
+
+    def loss(p):
+        return (js.nn.embedding(p["table"], ids) ** 2).sum() + (
+            (p["weights"] @ p["bias"]) ** 2
+        ).sum()
+
+    def sparse_gradient(p, i):
+        return js.grad(loss)({**p, "table": js.nn.active_rows(p["table"], ids + 0 * i)})
+
+    params = {"table": TABLE, "weights": weights, "bias": np.ones(4, np.float32)}
+    actual, _ = train(ours, params, sparse_gradient)
+    expected, _ = train(
+        theirs,
+        {**params, "weights": dense},
+        lambda p, _: jax.grad(lambda p: loss({**p, "weights": p["weights"] * (dense != 0)}))(p),
+    )
+    assert_same([actual[name] for name in params], [expected[name] for name in params])
+    assert actual["weights"].capacity == weights.capacity
+
+
+def rows_gradient(table, i):
+    ids = jnp.array([i % 3, 5])
+    return js.grad(lambda t: (js.nn.embedding(t, ids) ** 2).sum())(js.nn.active_rows(table, ids))
+
+
+def test_lazy_adam_matches_torch():
+    torch = pytest.importorskip("torch")
+    table = torch.tensor(TABLE, requires_grad=True)
+    # PyTorch adds epsilon before the bias correction and Optax after, so make it negligible.
+    opt = torch.optim.SparseAdam([table], lr=0.1, betas=(0.5, 0.75), eps=1e-20)
+    for i in range(4):
+        opt.zero_grad()
+        (
+            torch.nn.functional.embedding(torch.tensor([i % 3, 5]), table, sparse=True) ** 2
+        ).sum().backward()
+        opt.step()
+    actual, state = train(js.optim.lazy_adam(0.1, 0.5, 0.75, eps=1e-20), TABLE, rows_gradient)
+    assert_same(
+        [actual, state[0].mu], [table.detach().numpy(), opt.state[table]["exp_avg"].numpy()]
+    )
+    np.testing.assert_array_equal(actual[3:5], TABLE[3:5])
+
+
+@eager_and_jit
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda tx: optax.MultiSteps(js.optim.on_values(tx), 2),
+        lambda tx: js.optim.on_values(optax.MultiSteps(tx, 2)),
+    ],
+)
+def test_multi_steps(build, wrap):
+    (x, dense), tx = make("coo"), clipped(optax.adamw(0.1))
+    actual, _ = train(build(tx), x, lambda x, i: x**2 * (i + 1.0), 5, wrap)
+    assert_same(actual, train(optax.MultiSteps(tx, 2), dense, lambda x, i: x * x * (i + 1.0), 5)[0])
+
+
+@pytest.mark.parametrize(
+    "opt",
+    [
+        optax.sgd(0.1),
+        optax.chain(optax.scale(0.5), js.optim.on_values(optax.sgd(0.1))),
+        optax.chain(optax.scale(0.5), js.optim.lazy_adam(0.1)),
+    ],
+)
+def test_stock_optax_on_sparse_leaves_fails(opt):
+    x, _ = train(opt, make("csr")[0], lambda x, _: x, 1)
+    with pytest.raises(ValueError, match="on_values"):
+        x.check()
+
+
+@pytest.mark.parametrize("opt", [js.optim.lazy_adam(0.1), js.optim.on_values(optax.sgd(0.1))])
+def test_a_failed_gradient_shows(opt):
+    for gradient in (failed(rows_gradient(TABLE, 0)), failed(js.asarray(0 * TABLE, sparse_ndim=1))):
+        with pytest.raises(js.CapacityError):
+            train(opt, TABLE, lambda *_, g=gradient: g, 1, lambda f: f)
+        updates = opt.update(gradient, opt.init(TABLE), TABLE)[0]
+        result = jax.jit(js.optim.apply_updates)(TABLE, updates)
+        assert np.isnan(result[0]).all() and np.array_equal(result[1:5], TABLE[1:5])
+    assert not train(opt, js.eye(2), lambda x, _: failed(js.eye(2)), 1)[0].ok
+
+
+def test_misuse():
+    with pytest.raises(TypeError, match="lazy_adam"):
+        train(js.optim.on_values(optax.adam(0.1)), TABLE, rows_gradient)
+    with pytest.raises(ValueError, match="does not suit"):
+        js.optim.apply_updates(TABLE, js.eye(3))
+    with pytest.raises(ValueError, match="pattern"):
+        train(js.optim.lazy_adam(0.1), js.eye(2), lambda x, _: x[::-1], 1, lambda f: f)
+
+
+def regression():
+    (truth, dense), inputs = make("csr"), random_dense((32, 4), 1, 1)
+    return 0.0 * truth, inputs, inputs @ dense
+
+
+def test_equinox_module():
+    class Layer(eqx.Module):
+        weight: js.SparseArray
+        bias: jax.Array
+
+        def __call__(self, x):
+            return x @ self.weight + self.bias
+
+    start, inputs, targets = regression()
+
+    def loss(layer):
+        return ((jax.vmap(layer)(inputs) - targets) ** 2).mean()
+
+    layer, _ = train(
+        js.optim.on_values(optax.adam(0.05)),
+        Layer(start, jnp.zeros(4)),
+        lambda m, _: js.grad(loss)(m),
+        200,
+        eqx.filter_jit,
+    )
+    assert layer.weight.nnz == start.nnz and loss(layer) < 1e-6
+
+
+def test_flax_nnx_module():
+    nnx = pytest.importorskip("flax.nnx")
+
+    class Layer(nnx.Module):
+        def __init__(self, weight):
+            self.weight = nnx.Param(weight)
+
+        def __call__(self, x):
+            return x @ self.weight.get_value()
+
+    start, inputs, targets = regression()
+    graph, params = nnx.split(Layer(start))
+
+    def loss(params):
+        return ((nnx.merge(graph, params)(inputs) - targets) ** 2).mean()
+
+    params, _ = train(js.optim.lazy_adam(0.05), params, lambda p, _: js.grad(loss)(p), 200)
+    assert nnx.merge(graph, params).weight.get_value().nnz == start.nnz and loss(params) < 1e-6

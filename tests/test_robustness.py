@@ -1,0 +1,179 @@
+"""Threads, memory, other instruction sets, importing, and mutated files."""
+
+import concurrent.futures
+import hashlib
+import os
+import pathlib
+import subprocess
+import sys
+import tracemalloc
+
+import jax
+import numpy as np
+import pytest
+
+import jsparse as js
+from tests.helpers import assert_same, make
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process controls")
+
+
+def python(code, **environment):
+    env = {**os.environ, "JAX_PLATFORMS": "cpu", **environment}
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        cwd=pathlib.Path(__file__).parents[1],
+    )
+    assert done.returncode == 0, done.stderr + done.stdout
+    return done.stdout
+
+
+@jax.jit
+def program(A, X):
+    def member(x):
+        B = A * x[0, 0] + A.T
+        return (
+            B @ x,
+            B.T @ x,
+            B.T @ x[:, 0],
+            js.sampled_matmul(x, x.T, A).values,
+            js.COO(A.tocoo().indices // 2, A.values, A.shape).values,
+        )
+
+    return jax.vmap(member)(X)
+
+
+def inputs():
+    rng = np.random.default_rng(0)
+    A = js.COO(rng.integers(0, 9000, (100_000, 2)), rng.random(100_000), (9000, 9000)).tocsr()
+    return A, rng.random((2, 9000, 20), np.float32)
+
+
+def digest(args):
+    return hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in program(*args))).hexdigest()
+
+
+def test_threads_and_devices_agree_bit_for_bit():
+    placed = [jax.device_put(inputs(), device) for device in jax.devices("cpu")[:2]]
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(digest, placed * 16, timeout=120))) == 1
+
+
+@linux_only
+def test_one_core_agrees_bit_for_bit():
+    pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+    output = python(
+        f"{pin}from tests.test_robustness import *; js.show_config(); print(digest(inputs()))"
+    )
+    assert (
+        "threads: 1\n" in output
+        and digest(jax.device_put(inputs(), jax.devices("cpu")[0])) in output
+    )
+
+
+@linux_only
+def test_many_calls_leak_nothing():
+    code = """
+import jax, jsparse as js
+A = js.random(jax.random.key(0), (30, 30), 200, format="csr")
+f = jax.jit(lambda A: js.matmul(A + A.T, A.tocoo() + A, capacity=900) @ A.sum(0))
+def pages_after(calls):
+    for _ in range(calls): f(A).block_until_ready()
+    return int(open("/proc/self/statm").read().split()[1])
+print(-pages_after(10_000) + pages_after(100_000))
+"""
+    # The smallest allocation, lost on each call, would come to 780 pages.
+    assert int(python(code)) < 400
+
+
+@linux_only
+def test_running_out_of_memory_is_an_exception():
+    code = """
+import resource, jax, numpy as np, jsparse as js
+from jsparse._kernels.sparse_product import product_pattern
+A = js.eye(2, format="csr")
+f = jax.jit(lambda a, n: product_pattern(a, a, n, 2), static_argnums=1)
+jax.block_until_ready(f(A._leaves, 2))
+huge = f.lower(A._leaves, 2**31 - 1).compile()
+limit = int(open("/proc/self/statm").read().split()[0]) * 4096 + 2**30
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+try: jax.block_until_ready(huge(A._leaves))
+except Exception as error: print(error)
+print(int(f(A._leaves, 2)[1]))
+"""
+    output = python(code)
+    assert "jsparse: out of memory" in output and output.endswith("2\n")
+
+
+@pytest.mark.parametrize("most", ["baseline", "avx2"])
+def test_other_instruction_sets(most):
+    chosen = "row_length or (csr-float32 and not portable)"
+    code = f"""
+import pytest, jsparse
+assert pytest.main(["-q", "tests/test_kernels.py", "-k", {chosen!r}]) == 0
+jsparse.show_config()
+"""
+    assert "AVX-512" not in python(code, JSPARSE_MAX_ISA=most)
+
+
+def test_import_starts_no_backend_and_no_optional_package():
+    code = """
+import sys, jax, jsparse
+jax.config.update("jax_num_cpu_devices", 3)  # This raises once a backend has started.
+print([name for name in ("scipy.sparse", "optax", "lineax", "matplotlib", "torch") if name in sys.modules])
+"""
+    assert python(code) == "[]\n"
+
+
+def by_hand(text, comment):
+    """The cells of a file as `write` lays it out, parsed as plainly as can be."""
+    lines = [
+        line.partition(comment)[0].split()
+        for line in text.decode(errors="replace").replace("\r", "\n").split("\n")
+    ]
+    cells = {}
+    for *index, value in [line for line in lines if line][comment == "%" :]:
+        key = tuple(int(i) - 1 for i in index)
+        cells[key] = cells.get(key, 0) + float(value)
+    return cells
+
+
+@pytest.fixture
+def traced_memory():
+    tracemalloc.start()
+    yield
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["x.mtx", "x.tns", "x.mtx.gz", "x.npz"])
+def test_mutated_files_are_read_rightly_or_refused(name, tmp_path, traced_memory):
+    (x, dense), path, rng = make("coo"), tmp_path / name, np.random.default_rng(0)
+    js.io.write(path, x)
+    original, alphabet, accepted = path.read_bytes(), b"0123456789 \n-+.e%#,\0\xff", 0
+    js.io.read(path, format="coo", capacity=32)
+    for _ in range(400):
+        start = rng.integers(len(original))
+        junk = bytes(rng.choice(list(alphabet), rng.integers(3)).tolist())
+        content = (
+            original[:start]
+            + junk
+            + original[start + rng.choice([0, 1, len(junk), len(junk), 9999]) :]
+        )
+        path.write_bytes(content)
+        try:
+            y = js.io.read(path, format="coo", capacity=32)
+        except ValueError as error:
+            assert name in str(error)
+            continue
+        accepted += 1
+        if name.endswith((".gz", ".npz")):
+            assert_same(y, dense)
+        else:
+            cells = by_hand(content, "%" if name == "x.mtx" else "#")
+            assert np.asarray(y.indices)[: int(y.nnz)].tolist() == list(map(list, sorted(cells)))
+            assert_same(np.asarray(y.values)[: int(y.nnz)], [cells[key] for key in sorted(cells)])
+    assert 0 < accepted < 400 and tracemalloc.get_traced_memory()[1] < 100e6
