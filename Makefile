@@ -6,7 +6,7 @@ SOURCES := pyproject.toml $(wildcard $(addprefix jsparse/_kernels/cpu/,*.cc *.h 
 JAX := $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),"jax[cuda13]")
 PEERS := torch==2.13.0 python-graphblas mkl sparse-dot-mkl
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 # The paths reach the programs through the environment, so the shell never interprets them.
 demo: export JSPARSE_MATRIX := $(value MATRIX)
@@ -21,6 +21,11 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+	$(VENV)/bin/clang-format --dry-run --Werror $(filter %.cc %.h,$(SOURCES))
+
+docs: $(VENV)/.docs
+	$(VENV)/bin/mkdocs build
+	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter-nbconvert --execute --to html --output-dir site/notebooks notebooks/*.ipynb
 
 bench: export JSPARSE_MATRICES := $(value MATRICES)
 bench: $(BENCH_VENV)/.installed $(BENCH_VENV)/.peers
@@ -32,7 +37,7 @@ $(VENV)/.installed $(BENCH_VENV)/.installed: $(SOURCES)
 	touch $@
 
 # A dependency group of pyproject.toml.
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.installed
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: $(VENV)/.installed
 	$(VENV)/bin/python -m pip install --quiet --upgrade "pip>=25.1"
 	$(VENV)/bin/python -m pip install --quiet --group $*
 	touch $@

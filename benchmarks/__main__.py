@@ -20,13 +20,14 @@ def main():
         help="the Cora folder; by default graphs/cora beside the matrices",
     )
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--millions", nargs="+", type=float, default=[1, 10], help="entries in the generated matrices")
     args = parser.parse_args()
     if args.matrices and not any(args.matrices.glob("*.mtx*")):
         parser.error(f"{args.matrices} has no .mtx or .mtx.gz files")
     cora = args.cora or (args.matrices and next(args.matrices.parent.glob("graphs/cora"), None))
     for section in args.sections:
         if section == "comparison":
-            report.comparison(*compare.run(args.matrices, [1, 10]))
+            report.comparison(*compare.run(args.matrices, args.millions))
             continue
         module = importlib.import_module(f"benchmarks.{section}")
         rows = [

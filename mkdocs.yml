@@ -1,0 +1,32 @@
+site_name: jsparse
+theme:
+  name: readthedocs
+  highlightjs: false
+strict: true
+validation:
+  anchors: warn
+nav:
+  - index.md
+  - model.md
+  - sharp-edges.md
+  - coming-from.md
+  - learning.md
+  - linalg.md
+  - sharding.md
+  - files.md
+  - performance.md
+  - reference.md
+  - architecture.md
+markdown_extensions: [tables, fenced_code]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            force_inspection: true # Methods and the one-operand functions are made at import.
+            inherited_members: false
+            show_source: false
+            show_root_heading: true
+            show_bases: false
+            filters: ["!^_"]
