@@ -24,7 +24,8 @@ plugins:
       handlers:
         python:
           options:
-            force_inspection: true # Methods and the one-operand functions are made at import.
+            show_if_no_docstring: true
+            docstring_options: {warn_missing_types: false}
             inherited_members: false
             show_source: false
             show_root_heading: true

@@ -20,7 +20,13 @@ def main():
         help="the Cora folder; by default graphs/cora beside the matrices",
     )
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
-    parser.add_argument("--millions", nargs="+", type=float, default=[1, 10], help="entries in the generated matrices")
+    parser.add_argument(
+        "--millions",
+        nargs="+",
+        type=float,
+        default=[1, 10],
+        help="entries in the generated matrices",
+    )
     args = parser.parse_args()
     if args.matrices and not any(args.matrices.glob("*.mtx*")):
         parser.error(f"{args.matrices} has no .mtx or .mtx.gz files")

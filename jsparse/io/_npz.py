@@ -2,6 +2,7 @@
 
 import io
 import math
+import shutil
 import tokenize
 import zipfile
 from typing import IO, Any
@@ -33,8 +34,11 @@ class _Archive:
             raise ValueError(
                 f"it has no array {name!r}, so it is not a sparse array of jsparse or SciPy."
             )
-        data = self._zip.read(f"{name}.npy")
-        stream = io.BytesIO(data)
+        stream = io.BytesIO()
+        with self._zip.open(f"{name}.npy") as member:
+            shutil.copyfileobj(member, stream)  # One read would allocate the size that is claimed.
+        data = stream.getvalue()
+        stream.seek(0)
         old = np.lib.format.read_magic(stream) == (1, 0)
         shape, fortran, dtype = (
             np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0

@@ -20,7 +20,6 @@ from jsparse._ops.dense_products import times_dense
 from jsparse._ops.pattern import read_points
 from jsparse._ops.slicing import window
 
-
 _STATIC = {"static": True}
 
 

@@ -96,7 +96,8 @@ E* radix_sort(E* items, Scratch<E>& scratch, int64_t size, int low, int high) {
   std::fill_n(counts, mask + 1, 0);
   for (int64_t i = 0; i < size; ++i) ++counts[uint32_t(items[i].key >> low) & mask];
   for (int shift = low; shift < high; shift += width) {
-    for (int64_t digit = 0, total = 0; digit <= mask; total += std::exchange(counts[digit++], 0)) next[digit] = total;
+    for (int64_t digit = 0, total = 0; digit <= mask; total += std::exchange(counts[digit++], 0))
+      next[digit] = total;
     bool last = shift + width >= high;
 #pragma GCC unroll 2
     for (int64_t i = 0; i < size; ++i) {
@@ -123,12 +124,14 @@ void for_each_key(const Layout<I>& layout, Range r, int lowest, F f) {
       for (Axis<I> axis : layout.axes) {
         uint64_t mask = (uint64_t(1) << axis.bits) - 1;
         if (axis.shift + axis.bits > lowest)
-          for (int64_t i = 0, n = size, at = start; i < n; ++i) keys[i] |= Key(uint64_t(axis.in[at + i]) & mask) << axis.shift;
+          for (int64_t i = 0, n = size, at = start; i < n; ++i)
+            keys[i] |= Key(uint64_t(axis.in[at + i]) & mask) << axis.shift;
       }
     });
 #pragma GCC unroll 4
     for (int64_t i = 0; i < size; ++i)
-      if (within(first.in[start + i], first.size)) [[likely]] f(start + i, keys[i]);
+      if (within(first.in[start + i], first.size)) [[likely]]
+        f(start + i, keys[i]);
   }
 }
 
@@ -142,8 +145,10 @@ void merge_repeats(E* items, int64_t size, int64_t start, int64_t capacity, bool
     bool fresh = i == 0 || item.key != previous;
     items[last += fresh].key = previous = item.key;
     if (start + last >= capacity) return;
-    if (slots) out[int64_t(item.value)] = T(start + last);
-    else out[start + last] = sum = fresh ? item.value : sum + item.value;
+    if (slots)
+      out[int64_t(item.value)] = T(start + last);
+    else
+      out[start + last] = sum = fresh ? item.value : sum + item.value;
   }
 }
 
@@ -157,7 +162,8 @@ int64_t sort(Call& call, const Layout<I>& layout, int shift, const T* values, T*
   std::vector<int64_t> next(parts * buckets), starts(buckets + 1);
   call.pool.run(parts, [&](int64_t part, int) {
     int64_t* counts = &next[part * buckets];
-    for_each_key<Key>(layout, piece(layout.entries, part, parts), shift, [=](int64_t, Key key) { ++counts[key >> shift]; });
+    for_each_key<Key>(layout, piece(layout.entries, part, parts), shift,
+                      [=](int64_t, Key key) { ++counts[key >> shift]; });
   });
   for (int64_t bucket = 0, total = 0; bucket < buckets; starts[++bucket] = total)
     for (int64_t part = 0; part < parts; ++part) total += std::exchange(next[part * buckets + bucket], total);
@@ -165,11 +171,12 @@ int64_t sort(Call& call, const Layout<I>& layout, int shift, const T* values, T*
   Scratch<E> items(starts[buckets]);
   call.pool.run(parts, [&](int64_t part, int) {
     int64_t* slots = &next[part * buckets];
-    for_each_key<Key>(layout, piece(layout.entries, part, parts), 0, [=, to = items.get()](int64_t p, Key key) {
-      E* item = to + slots[key >> shift]++;
-      __builtin_prefetch(item + 8, 1);
-      *item = {Low(key), values[p]};
-    });
+    for_each_key<Key>(layout, piece(layout.entries, part, parts), 0,
+                      [=, to = items.get()](int64_t p, Key key) {
+                        E* item = to + slots[key >> shift]++;
+                        __builtin_prefetch(item + 8, 1);
+                        *item = {Low(key), values[p]};
+                      });
   });
 
   std::vector<Scratch<E>> scratch(call.pool.threads);
@@ -194,7 +201,8 @@ int64_t sort(Call& call, const Layout<I>& layout, int shift, const T* values, T*
 template <class I, class T>
 int64_t order(Call& call, const Layout<I>& layout, const T* values, T* out) {
   if (!call.options[0] && !call.options[1]) return compact(call, layout, values, out);
-  int shift = layout.key_bits - std::min({layout.key_bits, 11, int(std::bit_width(uint64_t(layout.entries / 4096)))});
+  int shift =
+      layout.key_bits - std::min({layout.key_bits, 11, int(std::bit_width(uint64_t(layout.entries / 4096)))});
   if (shift <= 32) return sort<uint64_t, uint32_t>(call, layout, shift, values, out);
   if (layout.key_bits < 64) return sort<uint64_t, uint64_t>(call, layout, shift, values, out);
   return sort<unsigned __int128, unsigned __int128>(call, layout, shift, values, out);

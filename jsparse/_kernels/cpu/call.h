@@ -36,7 +36,9 @@ struct Array {
   int64_t size, item_bytes;
 
   template <class T>
-  T* as() const { return reinterpret_cast<T*>(data); }
+  T* as() const {
+    return reinterpret_cast<T*>(data);
+  }
   int64_t bytes() const { return size * item_bytes; }
 };
 
@@ -63,14 +65,15 @@ void with_type(const Array& array, F f) {
 }
 
 template <class F>
-void with_index(const Array& index, F f) { with_type<int32_t, int64_t>(index, f); }
+void with_index(const Array& index, F f) {
+  with_type<int32_t, int64_t>(index, f);
+}
 
 // Calls f.operator()<I, T>() for the types of an index array and a value array.
 template <class... Ts, class F>
 void with_types(const Array& index, const Array& values, F f) {
-  with_index(index, [&]<class I>() {
-    with_type<Ts...>(values, [&]<class T>() { f.template operator()<I, T>(); });
-  });
+  with_index(index,
+             [&]<class I>() { with_type<Ts...>(values, [&]<class T>() { f.template operator()<I, T>(); }); });
 }
 
 template <class F>
@@ -99,6 +102,8 @@ T times(T a, T b) {
 }
 
 template <class I>
-bool within(I index, int64_t size) { return uint64_t(int64_t(index)) < uint64_t(size); }
+bool within(I index, int64_t size) {
+  return uint64_t(int64_t(index)) < uint64_t(size);
+}
 
 }  // namespace jsparse

@@ -8,7 +8,8 @@ namespace jsparse {
 
 // Copies the entries `e` that fit to `slot`, adding `offset` to their columns.
 template <class I, class T>
-void copy_entries(const I* indices, const T* values, Range e, I offset, const CsrResult<I, T>& out, int64_t slot) {
+void copy_entries(const I* indices, const T* values, Range e, I offset, const CsrResult<I, T>& out,
+                  int64_t slot) {
   int64_t count = std::min(e.size(), out.capacity - slot);
   for (int64_t i = 0; i < count; ++i) out.indices[slot + i] = indices[e.begin + i] + offset;
   if (count > 0) std::copy_n(values + e.begin, count, out.values + slot);
@@ -17,9 +18,11 @@ void copy_entries(const I* indices, const T* values, Range e, I offset, const Cs
 // As copy_entries, for one of many short rows that are written in order up to slot `limit`.
 // Whole vectors overshoot the row, but spare a mispredicted branch.
 template <int kBytes, class I, class T>
-void copy_row(const Csr<I>& a, const T* values, Range e, I offset, const CsrResult<I, T>& out, int64_t slot, int64_t limit) {
+void copy_row(const Csr<I>& a, const T* values, Range e, I offset, const CsrResult<I, T>& out, int64_t slot,
+              int64_t limit) {
   constexpr int kLanes = kBytes / 4;
-  if (e.end + kLanes > a.nnz || slot + e.size() + kLanes > limit) return copy_entries(a.indices, values, e, offset, out, slot);
+  if (e.end + kLanes > a.nnz || slot + e.size() + kLanes > limit)
+    return copy_entries(a.indices, values, e, offset, out, slot);
   int64_t j = 0;
   do {
     store(out.indices + slot + j, load<Vector<I, kLanes>>(a.indices + e.begin + j) + offset);
@@ -29,7 +32,8 @@ void copy_row(const Csr<I>& a, const T* values, Range e, I offset, const CsrResu
 
 // Copies whole rows of `a` to the result, from row `row` and slot `slot` on.
 template <class I, class T>
-void copy_rows(const Csr<I>& a, const T* values, Range rows, I offset, const CsrResult<I, T>& out, int64_t row, int64_t slot) {
+void copy_rows(const Csr<I>& a, const T* values, Range rows, I offset, const CsrResult<I, T>& out,
+               int64_t row, int64_t slot) {
   Range all = a.entries(rows);
   if (all.begin < 0 || all.size() < 0 || all.end > a.nnz) throw Damaged();
   int64_t tasks = tasks_for(all.size() + rows.size(), 8 * kGrain);

@@ -12,7 +12,11 @@ struct Csr {
   int64_t rows, columns, nnz;
 
   Csr(const Array& indptr_, const Array& indices_, int64_t columns)
-      : indptr(indptr_.as<I>()), indices(indices_.as<I>()), rows(indptr_.size - 1), columns(columns), nnz(indptr[rows]) {
+      : indptr(indptr_.as<I>()),
+        indices(indices_.as<I>()),
+        rows(indptr_.size - 1),
+        columns(columns),
+        nnz(indptr[rows]) {
     if (indptr[0] != 0 || nnz < 0 || nnz > indices_.size) throw Damaged();
   }
 
@@ -53,7 +57,10 @@ Range balanced(int64_t rows, int64_t i, int64_t parts, F before) {
     int64_t low = 0, high = rows, goal = before(0) + piece(before(rows) - before(0), j, parts).begin;
     while (low < high) {
       int64_t middle = (low + high) / 2;
-      if (before(middle) < goal) low = middle + 1; else high = middle;
+      if (before(middle) < goal)
+        low = middle + 1;
+      else
+        high = middle;
     }
     return low;
   };
@@ -108,7 +115,8 @@ void for_each_entry(const Csr<I>& a, Range rows, F f) {
     Range block{start, std::min(start + kRows, rows.end)};
     int64_t p = indptr[start], size = indptr[block.end] - p;
     int changes = 0;
-    for (int64_t i = start + 1; i < block.end; ++i) changes += indptr[i + 1] - indptr[i] != indptr[i] - indptr[i - 1];
+    for (int64_t i = start + 1; i < block.end; ++i)
+      changes += indptr[i + 1] - indptr[i] != indptr[i] - indptr[i - 1];
     if (size <= kEntries && changes > kRows / 4) {
       // Short rows of changing length mispredict a loop per row, but not one loop over them all.
       expand_rows(indptr, block, owners, kEntries + 16);

@@ -18,7 +18,8 @@ struct CompressedEdges {
   template <class F>
   void visit(int64_t i, int64_t parts, F f) const {
     int64_t steps = tasks_for(a.work() / parts);
-    for (int64_t step = 0; step < steps; ++step) for_each_entry(a, a.part(i * steps + step, parts * steps), f);
+    for (int64_t step = 0; step < steps; ++step)
+      for_each_entry(a, a.part(i * steps + step, parts * steps), f);
   }
 };
 
@@ -30,13 +31,20 @@ struct PairedEdges {
   int64_t size, rows, columns, row_at;
 
   PairedEdges(const Call& call, int64_t rows, int64_t columns)
-      : pairs(call.in[0].as<I>()), size(call.in[0].dims[0]), rows(rows), columns(columns), row_at(call.options[0]) {
+      : pairs(call.in[0].as<I>()),
+        size(call.in[0].dims[0]),
+        rows(rows),
+        columns(columns),
+        row_at(call.options[0]) {
     // Sorted pairs have their padding last, where it need not be read.
     if (call.options[1]) {
       int64_t limit = row_at ? columns : rows, low = 0;
       while (low < size) {
         int64_t middle = (low + size) / 2;
-        if (pairs[2 * middle] < limit) low = middle + 1; else size = middle;
+        if (pairs[2 * middle] < limit)
+          low = middle + 1;
+        else
+          size = middle;
       }
     }
   }
@@ -50,7 +58,8 @@ struct PairedEdges {
     const I *row = pairs + row_at, *column = pairs + 1 - row_at;
 #pragma GCC unroll 4
     for (int64_t p = r.begin, m = rows, n = columns; p < r.end; ++p)
-      if (within(row[2 * p], m) && within(column[2 * p], n)) [[likely]] f(p, row[2 * p], column[2 * p]);
+      if (within(row[2 * p], m) && within(column[2 * p], n)) [[likely]]
+        f(p, row[2 * p], column[2 * p]);
   }
 };
 
@@ -75,7 +84,8 @@ void visit_blocks(const Edges& edges, int64_t i, int64_t parts, Keep keep, F f) 
   edges.visit(i, parts, [&](int64_t p, int64_t row, int64_t column) {
     block[size] = {p, row, column};
     size += keep(column);
-    if (size == kBlock) [[unlikely]] flush();
+    if (size == kBlock) [[unlikely]]
+      flush();
   });
   if (size) flush();
 }
@@ -83,8 +93,10 @@ void visit_blocks(const Edges& edges, int64_t i, int64_t parts, Keep keep, F f) 
 // Calls f(edges) for a call whose arguments are a pattern and two more arrays.
 template <class I, class F>
 void with_edges(const Call& call, int64_t rows, int64_t columns, F f) {
-  if (call.in.size() == 4) f(CompressedEdges<I>(call, rows, columns));
-  else f(PairedEdges<I>(call, rows, columns));
+  if (call.in.size() == 4)
+    f(CompressedEdges<I>(call, rows, columns));
+  else
+    f(PairedEdges<I>(call, rows, columns));
 }
 
 }  // namespace jsparse

@@ -24,8 +24,10 @@ std::map<std::string_view, Kernel>& kernels() {
 Type type_of(ffi::DataType type) {
   switch (type) {
     case ffi::PRED: return Type::kBool;
-    case ffi::S32: case ffi::U32: return Type::kI32;
-    case ffi::S64: case ffi::U64: return Type::kI64;
+    case ffi::S32:
+    case ffi::U32: return Type::kI32;
+    case ffi::S64:
+    case ffi::U64: return Type::kI64;
     case ffi::F32: return Type::kF32;
     case ffi::F64: return Type::kF64;
     case ffi::C64: return Type::kC64;
@@ -57,7 +59,8 @@ void run_member(Kernel kernel, Call& call) {
   }
   // All bits set is NaN in every float type and -1 in every integer type.
   for (const Array& array : call.out)
-    if (damaged || (call.failed && array.type >= Type::kF32)) std::fill_n(array.data, array.bytes(), char(-1));
+    if (damaged || (call.failed && array.type >= Type::kF32))
+      std::fill_n(array.data, array.bytes(), char(-1));
 }
 
 // The first argument is the scalar `ok`, so its rank is the number of batch axes.
@@ -83,7 +86,10 @@ ffi::Error handle(ffi::ThreadPool xla_pool, std::string_view name, ffi::Span<con
   // Threads go to the members of a large batch, and otherwise to the work within each.
   bool across = members >= 4 * pool.threads && bytes > 16 * kGrain;
   (across ? pool : Pool{}).run(members, [&](int64_t member, int) {
-    Call call{{}, {}, {options.begin(), options.size()}, across ? Pool{} : pool,
+    Call call{{},
+              {},
+              {options.begin(), options.size()},
+              across ? Pool{} : pool,
               !*member_of(in[0], batch, member).data};
     for (size_t i = 1; i < in.size(); ++i) call.in.push_back(member_of(in[i], batch, member));
     for (const auto& buffer : out) call.out.push_back(member_of(buffer, batch, member));

@@ -17,7 +17,8 @@ Register expand("expand", [](Call& call) {
       if (r.begin > r.end || indptr[r.begin] < 0 || indptr[r.end] > nnz ||
           !std::is_sorted(indptr + r.begin, indptr + r.end + 1))
         throw Damaged();
-      vectorised([&]<int>() { expand_rows(indptr, r, out + indptr[r.begin], indptr[r.end] - indptr[r.begin]); });
+      vectorised(
+          [&]<int>() { expand_rows(indptr, r, out + indptr[r.begin], indptr[r.end] - indptr[r.begin]); });
     });
     std::fill(out + nnz, out + capacity, I(rows));
   });
@@ -38,7 +39,8 @@ Register compress("compress", [](Call& call) {
       int64_t stop = first(r.end);
 #pragma GCC unroll 4
       for (int64_t p = end; p < stop; ++p) {
-        if (!within(rows[p] - r.begin, r.size())) [[unlikely]] throw Damaged();
+        if (!within(rows[p] - r.begin, r.size())) [[unlikely]]
+          throw Damaged();
         ends[rows[p]] = I(p + 1);
       }
       for (int64_t i = r.begin; i < r.end; ++i) ends[i] = end = std::max(end, ends[i]);
@@ -51,7 +53,8 @@ Register tidy("tidy", [](Call& call) {
   with_index(call.in[1], [&]<class I>() {
     const Array& values = call.out[0];
     int64_t slots = values.dims[0], stored = std::clamp<int64_t>(*call.in[1].as<I>(), 0, slots);
-    if (stored < slots) std::fill(values.data + values.bytes() / slots * stored, values.data + values.bytes(), 0);
+    if (stored < slots)
+      std::fill(values.data + values.bytes() / slots * stored, values.data + values.bytes(), 0);
   });
 });
 
@@ -62,13 +65,16 @@ Register locate_compressed("locate_compressed", [](Call& call) {
     const I *rows = call.in[2].as<I>(), *columns = call.in[3].as<I>();
     int64_t count = call.in[0].size - 1, capacity = call.in[1].size;
     I* out = call.out[0].as<I>();
-    call.pool.ranges(call.out[0].size, [&](Range queries) {
-      for (int64_t q = queries.begin; q < queries.end; ++q) {
-        Range r = within(rows[q], count) ? Range{indptr[rows[q]], indptr[rows[q] + 1]} : Range{};
-        int64_t slot = find(indices, capacity, r, columns[q]);
-        out[q] = I(slot < 0 ? capacity : slot);
-      }
-    }, kGrain);
+    call.pool.ranges(
+        call.out[0].size,
+        [&](Range queries) {
+          for (int64_t q = queries.begin; q < queries.end; ++q) {
+            Range r = within(rows[q], count) ? Range{indptr[rows[q]], indptr[rows[q] + 1]} : Range{};
+            int64_t slot = find(indices, capacity, r, columns[q]);
+            out[q] = I(slot < 0 ? capacity : slot);
+          }
+        },
+        kGrain);
   });
 });
 
@@ -78,26 +84,29 @@ Register locate_coordinates("locate_coordinates", [](Call& call) {
     const I* indices = call.in[0].as<I>();
     int64_t capacity = call.in[0].dims[0], ndim = call.in[0].dims[1];
     I* out = call.out[0].as<I>();
-    call.pool.ranges(call.out[0].size, [&](Range queries) {
-      std::vector<I> query(ndim);
-      auto before = [&](int64_t p) {
-        bool less = false;
-        for (int64_t axis = ndim; axis-- > 0;) {
-          I index = indices[p * ndim + axis];
-          less = (index < query[axis]) | ((index == query[axis]) & less);
-        }
-        return less;
-      };
-      int64_t slot = 0;
-      for (int64_t q = queries.begin; q < queries.end; ++q) {
-        for (int64_t axis = 0; axis < ndim; ++axis) query[axis] = call.in[1 + axis].as<I>()[q];
-        // Queries often come in order, so try just after the last answer first.
-        bool near = slot > 0 && slot + 16 < capacity && before(slot - 1) && !before(slot + 16);
-        slot = bisect(near ? Range{slot, slot + 16} : Range{0, capacity}, before);
-        bool found = slot < capacity && std::equal(query.begin(), query.end(), indices + slot * ndim);
-        out[q] = I(found ? slot : capacity);
-      }
-    }, kGrain);
+    call.pool.ranges(
+        call.out[0].size,
+        [&](Range queries) {
+          std::vector<I> query(ndim);
+          auto before = [&](int64_t p) {
+            bool less = false;
+            for (int64_t axis = ndim; axis-- > 0;) {
+              I index = indices[p * ndim + axis];
+              less = (index < query[axis]) | ((index == query[axis]) & less);
+            }
+            return less;
+          };
+          int64_t slot = 0;
+          for (int64_t q = queries.begin; q < queries.end; ++q) {
+            for (int64_t axis = 0; axis < ndim; ++axis) query[axis] = call.in[1 + axis].as<I>()[q];
+            // Queries often come in order, so try just after the last answer first.
+            bool near = slot > 0 && slot + 16 < capacity && before(slot - 1) && !before(slot + 16);
+            slot = bisect(near ? Range{slot, slot + 16} : Range{0, capacity}, before);
+            bool found = slot < capacity && std::equal(query.begin(), query.end(), indices + slot * ndim);
+            out[q] = I(found ? slot : capacity);
+          }
+        },
+        kGrain);
   });
 });
 

@@ -15,7 +15,8 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int6
 #ifdef MADV_HUGEPAGE
   if (bytes < (8 << 20)) return;
   uintptr_t start = (uintptr_t(data) + 4095) & ~uintptr_t(4095);
-  madvise(reinterpret_cast<void*>(start), (uintptr_t(data) + bytes - start) & ~uintptr_t(4095), MADV_HUGEPAGE);
+  madvise(reinterpret_cast<void*>(start), (uintptr_t(data) + bytes - start) & ~uintptr_t(4095),
+          MADV_HUGEPAGE);
 #endif
 }
 

@@ -25,7 +25,8 @@ T unless(bool zero, T value) {
 template <class I>
 bool same_pattern(const Csr<I>& a, const Csr<I>& b, Range rows) {
   Range p = a.entries(rows), q = b.entries(rows);
-  if (p.size() != q.size() || !std::equal(a.indices + p.begin, a.indices + p.end, b.indices + q.begin)) return false;
+  if (p.size() != q.size() || !std::equal(a.indices + p.begin, a.indices + p.end, b.indices + q.begin))
+    return false;
   I different = 0, offset = I(q.begin - p.begin);
   for (int64_t i = rows.begin; i < rows.end; ++i) different |= b.indptr[i] - a.indptr[i] - offset;
   return !different;
@@ -59,7 +60,9 @@ void merge_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Staged<I
 #if defined(__x86_64__)
 // As merge_rows, for up to 16 entries of each row at a time and with no branch on their order.
 template <bool kUnion, class F>
-[[JSPARSE_AVX512, gnu::flatten]] void merge_rows_avx512(Csr<int32_t> a, const float* x, Csr<int32_t> b, const float* y, Range rows, Staged<int32_t, float>& staged, F f) {
+[[JSPARSE_AVX512, gnu::flatten]] void merge_rows_avx512(Csr<int32_t> a, const float* x, Csr<int32_t> b,
+                                                        const float* y, Range rows,
+                                                        Staged<int32_t, float>& staged, F f) {
   staged.reserve(a.entries(rows).size() + b.entries(rows).size() + 32);
   int32_t* indices = staged.indices.get();
   float* values = staged.values.get();
@@ -70,32 +73,41 @@ template <bool kUnion, class F>
     auto [p, p_end] = a.row(i);
     auto [q, q_end] = b.row(i);
     while (true) {
-      uint32_t in_a = _bzhi_u32(0xffff, std::min<int64_t>(p_end - p, 16)), in_b = _bzhi_u32(0xffff, std::min<int64_t>(q_end - q, 15));
-      __m512i left = _mm512_mask_loadu_epi32(beyond, in_a, a.indices + p), right = _mm512_mask_loadu_epi32(beyond, in_b, b.indices + q);
+      uint32_t in_a = _bzhi_u32(0xffff, std::min<int64_t>(p_end - p, 16)),
+               in_b = _bzhi_u32(0xffff, std::min<int64_t>(q_end - q, 15));
+      __m512i left = _mm512_mask_loadu_epi32(beyond, in_a, a.indices + p),
+              right = _mm512_mask_loadu_epi32(beyond, in_b, b.indices + q);
       bool more = p_end - p > 16 || q_end - q > 15;
       if (more) {  // Go no further than the window that ends first.
-        __m512i last = _mm512_set1_epi32(std::min(p_end - p > 16 ? a.indices[p + 15] : INT32_MAX, q_end - q > 15 ? b.indices[q + 14] : INT32_MAX));
-        in_a = _mm512_mask_cmple_epi32_mask(in_a, left, last), in_b = _mm512_mask_cmple_epi32_mask(in_b, right, last);
+        __m512i last = _mm512_set1_epi32(std::min(p_end - p > 16 ? a.indices[p + 15] : INT32_MAX,
+                                                  q_end - q > 15 ? b.indices[q + 14] : INT32_MAX));
+        in_a = _mm512_mask_cmple_epi32_mask(in_a, left, last),
+        in_b = _mm512_mask_cmple_epi32_mask(in_b, right, last);
       }
       // A binary search in each lane counts the entries of b before that of a.
       __m512i rank = _mm512_setzero_si512();
       for (int step = 8; step; step /= 2) {
         __m512i probe = _mm512_permutexvar_epi32(_mm512_add_epi32(rank, _mm512_set1_epi32(step - 1)), right);
-        rank = _mm512_mask_add_epi32(rank, _mm512_cmplt_epi32_mask(probe, left), rank, _mm512_set1_epi32(step));
+        rank =
+            _mm512_mask_add_epi32(rank, _mm512_cmplt_epi32_mask(probe, left), rank, _mm512_set1_epi32(step));
       }
       uint32_t shared = _mm512_mask_cmpeq_epi32_mask(in_a, _mm512_permutexvar_epi32(rank, right), left);
       __m512 u = _mm512_maskz_loadu_ps(in_a, x + p), v = _mm512_maskz_loadu_ps(in_b, y + q);
       int taken_a = std::popcount(in_a), taken_b = std::popcount(in_b);
       if (kUnion) {
         // Bits for the merged order, first with both entries of a shared column and then with one.
-        uint32_t from_a = _mm512_mask_reduce_or_epi32(in_a, _mm512_sllv_epi32(one, _mm512_add_epi32(lanes, rank)));
+        uint32_t from_a =
+            _mm512_mask_reduce_or_epi32(in_a, _mm512_sllv_epi32(one, _mm512_add_epi32(lanes, rank)));
         uint32_t both = _pdep_u32(shared, from_a), single = ~(both << 1);
         uint32_t from_b = _pext_u32(~from_a | both, single);
         from_a = _pext_u32(from_a, single);
         int count = taken_a + taken_b - std::popcount(shared);
         for (int half = 0;; from_a >>= 16, from_b >>= 16) {
-          _mm512_storeu_si512(indices + n + half, _mm512_mask_expand_epi32(_mm512_maskz_expand_epi32(from_b, right), from_a, left));
-          _mm512_storeu_ps(values + n + half, f(_mm512_maskz_expand_ps(from_a, u), _mm512_maskz_expand_ps(from_b, v)));
+          _mm512_storeu_si512(
+              indices + n + half,
+              _mm512_mask_expand_epi32(_mm512_maskz_expand_epi32(from_b, right), from_a, left));
+          _mm512_storeu_ps(values + n + half,
+                           f(_mm512_maskz_expand_ps(from_a, u), _mm512_maskz_expand_ps(from_b, v)));
           if ((half += 16) >= count) break;
           __m512i rest_a = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_a & 0xffff)));
           __m512i rest_b = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_b & 0xffff)));
@@ -145,7 +157,8 @@ void merge(Call& call, F f) {
     vectorised([=]<int>() {
       for (int64_t i = 0; i < count; ++i) out.indices[start + i] = a.indices[p.begin + i];
       for (int64_t i = 0; i < count; ++i) out.values[start + i] = f(x[p.begin + i], y[q + i]);
-      for (int64_t i = rows.begin; i < rows.end; ++i) out.indptr[i + 1] = out.clip(a.indptr[i + 1] - p.begin + start);
+      for (int64_t i = rows.begin; i < rows.end; ++i)
+        out.indptr[i + 1] = out.clip(a.indptr[i + 1] - p.begin + start);
     });
   }));
 }
@@ -157,9 +170,12 @@ Register merge_kernel("merge", [](Call& call) {
       case kAdd: return merge<true, I, T>(call, []<class V>(V x, V y) { return x + y; });
       case kSubtract: return merge<true, I, T>(call, []<class V>(V x, V y) { return x - y; });
       case kMultiply: return merge<false, I, T>(call, []<class V>(V x, V y) { return x * y; });
-      case kMaximum: return merge<true, I, T>(call, []<class V>(V x, V y) { return y != y ? y : x < y ? y : x; });
-      case kMinimum: return merge<true, I, T>(call, []<class V>(V x, V y) { return y != y ? y : y < x ? y : x; });
-      case kNotEqual: return merge<true, I, T>(call, []<class V>(V x, V y) { return x != y ? V{} + 1 : V{}; });
+      case kMaximum:
+        return merge<true, I, T>(call, []<class V>(V x, V y) { return y != y ? y : x < y ? y : x; });
+      case kMinimum:
+        return merge<true, I, T>(call, []<class V>(V x, V y) { return y != y ? y : y < x ? y : x; });
+      case kNotEqual:
+        return merge<true, I, T>(call, []<class V>(V x, V y) { return x != y ? V{} + 1 : V{}; });
       case kLess: return merge<true, I, T>(call, []<class V>(V x, V y) { return x < y ? V{} + 1 : V{}; });
       case kGreater: return merge<true, I, T>(call, []<class V>(V x, V y) { return x > y ? V{} + 1 : V{}; });
     }

@@ -12,9 +12,11 @@ template <class I, class T>
 Vector<T, 4> four_terms(const I* indices, const T* values, const T* x) {
   if constexpr (sizeof(I) == 4 && std::endian::native == std::endian::little) {
     auto low = load<uint64_t>(indices), high = load<uint64_t>(indices + 2);
-    return load<Vector<T, 4>>(values) * Vector<T, 4>{x[uint32_t(low)], x[low >> 32], x[uint32_t(high)], x[high >> 32]};
+    return load<Vector<T, 4>>(values) *
+           Vector<T, 4>{x[uint32_t(low)], x[low >> 32], x[uint32_t(high)], x[high >> 32]};
   } else {
-    return load<Vector<T, 4>>(values) * Vector<T, 4>{x[indices[0]], x[indices[1]], x[indices[2]], x[indices[3]]};
+    return load<Vector<T, 4>>(values) *
+           Vector<T, 4>{x[indices[0]], x[indices[1]], x[indices[2]], x[indices[3]]};
   }
 }
 
@@ -51,7 +53,8 @@ void sum_rows(const I* indptr, const T* terms, T* y, Range rows) {
     for (; size > kLanes; size -= kLanes, from += kLanes) sum += load<V>(from);
     return sum + V(load<Vector<Lane, kLanes>>(from) & load<Vector<Lane, kLanes>>(&kMasks[kLanes - size]));
   };
-  for (int64_t i = rows.begin; i < rows.end; i += 4) store(y + i, sum_each<T, kLanes>(row(i), row(i + 1), row(i + 2), row(i + 3)));
+  for (int64_t i = rows.begin; i < rows.end; i += 4)
+    store(y + i, sum_each<T, kLanes>(row(i), row(i + 1), row(i + 2), row(i + 3)));
 }
 
 template <int kBytes, class I, class T>
@@ -66,11 +69,15 @@ void times_vector(Csr<I> a, const T* values, const T* x, T* y, Range rows) {
         continue;
       }
       int64_t j = 0;
-      for (; j + 4 <= e.size(); j += 4) store(terms + j, four_terms(a.indices + e.begin + j, values + e.begin + j, x));
+      for (; j + 4 <= e.size(); j += 4)
+        store(terms + j, four_terms(a.indices + e.begin + j, values + e.begin + j, x));
       for (; j < e.size(); ++j) terms[j] = values[e.begin + j] * x[a.indices[e.begin + j]];
-      if (e.size() <= 3 * kRows) sum_rows<4>(a.indptr, terms, y, block);
-      else if (e.size() <= 7 * kRows || kBytes < 64) sum_rows<std::max<int>(4, std::min(kBytes, 32) / sizeof(T))>(a.indptr, terms, y, block);
-      else sum_rows<std::max<int>(4, kBytes / sizeof(T))>(a.indptr, terms, y, block);
+      if (e.size() <= 3 * kRows)
+        sum_rows<4>(a.indptr, terms, y, block);
+      else if (e.size() <= 7 * kRows || kBytes < 64)
+        sum_rows<std::max<int>(4, std::min(kBytes, 32) / sizeof(T))>(a.indptr, terms, y, block);
+      else
+        sum_rows<std::max<int>(4, kBytes / sizeof(T))>(a.indptr, terms, y, block);
     }
   }
   row_by_row(a, values, x, y, rows);
@@ -124,8 +131,10 @@ Register gather("gather", [](Call& call) {
       Range rows = a.part(task, tasks);
       vectorised([&]<int kBytes>() {
         constexpr int kWidest = (kIsComplex<T> ? 4 : 8) * kBytes / sizeof(R);
-        if (k == 1) times_vector<kBytes>(a, values, x.as<T>(), y.as<T>(), rows);
-        else times_matrix<kBytes, kWidest>(a, values, x.as<R>(), y.as<R>(), 0, k * sizeof(T) / sizeof(R), rows);
+        if (k == 1)
+          times_vector<kBytes>(a, values, x.as<T>(), y.as<T>(), rows);
+        else
+          times_matrix<kBytes, kWidest>(a, values, x.as<R>(), y.as<R>(), 0, k * sizeof(T) / sizeof(R), rows);
       });
     });
   });

@@ -29,11 +29,12 @@ Register transpose("transpose", [](Call& call) {
     call.pool.run(parts, [&](int64_t part, int) {
       I* slots = next.get() + part * n;
       vectorised([&]<int>() {
-        for_each_entry(a, rows[part], [=, indices = out.indices, moved = out.values](int64_t p, I row, I column) {
-          I slot = slots[column]++;
-          indices[slot] = row;
-          moved[slot] = values[p];
-        });
+        for_each_entry(a, rows[part],
+                       [=, indices = out.indices, moved = out.values](int64_t p, I row, I column) {
+                         I slot = slots[column]++;
+                         indices[slot] = row;
+                         moved[slot] = values[p];
+                       });
       });
     });
     out.finish(a.nnz);
@@ -77,7 +78,8 @@ Register stack_columns("stack_columns", [](Call& call) {
         for (int64_t i = rows.begin; i < rows.end; out.indptr[++i] = out.clip(slot)) {
           for (size_t b = 0; b < blocks.size(); ++b) {
             Range e = blocks[b].row(i);
-            copy_row<kBytes>(blocks[b], call.in[3 * b + 2].as<T>(), e, I(call.options[1 + b]), out, slot, limit);
+            copy_row<kBytes>(blocks[b], call.in[3 * b + 2].as<T>(), e, I(call.options[1 + b]), out, slot,
+                             limit);
             slot += e.size();
           }
         }

@@ -11,7 +11,8 @@ void dots(const Edge* block, int size, const T* x, const T* y, T* out, int64_t k
     if (k < kLanes) return dots<kLanes / 2>(block, size, x, y, out, k);
   // Prefetching pays only if the block reads rows from all over a matrix larger than the cache.
   int64_t low = block[0].column, high = low;
-  for (int e = 0; e < size; e += 13) low = std::min(low, block[e].column), high = std::max(high, block[e].column);
+  for (int e = 0; e < size; e += 13)
+    low = std::min(low, block[e].column), high = std::max(high, block[e].column);
   bool far = (high - low) * k * sizeof(T) > (2 << 20);
   for (const Edge* e = block; e < block + size; e += 4) {
     const T *left[4], *right[4];
@@ -52,10 +53,14 @@ Register sampled("sampled", [](Call& call) {
       std::fill(out + (packed ? edges.slots() : 0), out + call.out[0].size, T{});
       int64_t tasks = tasks_for(edges.slots() * (1 + k / 16), 2 * kGrain);
       call.pool.run(tasks, [&](int64_t task, int) {
-        if (k == 1) return edges.visit(task, tasks, [=](int64_t p, int64_t i, int64_t j) { out[p] = times(x[i], y[j]); });
-        visit_blocks(edges, task, tasks, [](int64_t) { return true; }, [=]<int kBytes>(const Edge* block, int size) {
-          dots<kIsComplex<T> ? 4 : std::max<int>(4, kBytes / sizeof(T))>(block, size, x, y, out, k);
-        });
+        if (k == 1)
+          return edges.visit(task, tasks,
+                             [=](int64_t p, int64_t i, int64_t j) { out[p] = times(x[i], y[j]); });
+        visit_blocks(
+            edges, task, tasks, [](int64_t) { return true; },
+            [=]<int kBytes>(const Edge* block, int size) {
+              dots<kIsComplex<T> ? 4 : std::max<int>(4, kBytes / sizeof(T))>(block, size, x, y, out, k);
+            });
       });
     });
   });

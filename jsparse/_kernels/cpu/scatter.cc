@@ -21,7 +21,8 @@ void add_scaled(T* __restrict y, T scale, const T* __restrict x, int64_t k) {
 
 // Adds the terms of one part of the entries to the result rows `own`.
 template <class Edges, class T>
-void add_rows(const Edges& edges, int64_t part, int64_t parts, Range own, const T* values, const T* x, T* y, int64_t k) {
+void add_rows(const Edges& edges, int64_t part, int64_t parts, Range own, const T* values, const T* x, T* y,
+              int64_t k) {
   auto owned = [own](int64_t column) { return within(column - own.begin, own.size()); };
   visit_blocks(edges, part, parts, owned, [=]<int kBytes>(const Edge* block, int size) {
     for (const Edge* e = block; e < block + size; ++e) {
@@ -33,7 +34,8 @@ void add_rows(const Edges& edges, int64_t part, int64_t parts, Range own, const 
 
 // Each part of the entries adds into a result of its own.
 template <class Edges, class T>
-void by_entries(const Pool& pool, const Edges& edges, const T* values, const T* x, T* y, int64_t n, int64_t k, int64_t parts) {
+void by_entries(const Pool& pool, const Edges& edges, const T* values, const T* x, T* y, int64_t n, int64_t k,
+                int64_t parts) {
   int64_t size = n * k;
   Scratch<T> partial((parts - 1) * size);
   pool.run(parts, [&](int64_t part, int) {
@@ -44,17 +46,19 @@ void by_entries(const Pool& pool, const Edges& edges, const T* values, const T* 
       edges.visit(part, parts, [=](int64_t p, int64_t i, int64_t j) { to[j] += times(values[p], x[i]); });
     });
   });
-  if (parts > 1) pool.ranges(size, [&](Range r) {
-    vectorised([&]<int kBytes>() {
-      for (int64_t part = 1; part < parts; ++part)
-        add_scaled<kBytes>(y + r.begin, T(1), partial.get() + (part - 1) * size + r.begin, r.size());
+  if (parts > 1)
+    pool.ranges(size, [&](Range r) {
+      vectorised([&]<int kBytes>() {
+        for (int64_t part = 1; part < parts; ++part)
+          add_scaled<kBytes>(y + r.begin, T(1), partial.get() + (part - 1) * size + r.begin, r.size());
+      });
     });
-  });
 }
 
 // Each thread owns a run of result rows, and picks its entries out of all of them.
 template <class Edges, class T>
-void by_columns(const Pool& pool, const Edges& edges, const T* values, const T* x, T* y, int64_t n, int64_t k) {
+void by_columns(const Pool& pool, const Edges& edges, const T* values, const T* x, T* y, int64_t n,
+                int64_t k) {
   int64_t parts = std::min<int64_t>(pool.threads, tasks_for(edges.slots() * (1 + k / 16)));
   std::vector<int64_t> sample(parts > 1 ? 128 * parts : 0);
   for (size_t i = 0; i < sample.size(); ++i)
@@ -73,8 +77,11 @@ Register scatter("scatter", [](Call& call) {
     int64_t n = y.dims[0], k = y.dims[1];
     with_edges<I>(call, x.dims[0], n, [&](const auto& edges) {
       int64_t slots = edges.slots();
-      if (k > 1 && n * k > slots) return by_columns(call.pool, edges, values.as<T>(), x.as<T>(), y.as<T>(), n, k);
-      int64_t parts = slots * k < 4 * kGrain || n > slots ? 1 : std::clamp<int64_t>(std::bit_floor(uint64_t(slots / (16 * n * k + 1))), 2, 16);
+      if (k > 1 && n * k > slots)
+        return by_columns(call.pool, edges, values.as<T>(), x.as<T>(), y.as<T>(), n, k);
+      int64_t parts = slots * k < 4 * kGrain || n > slots
+                          ? 1
+                          : std::clamp<int64_t>(std::bit_floor(uint64_t(slots / (16 * n * k + 1))), 2, 16);
       by_entries(call.pool, edges, values.as<T>(), x.as<T>(), y.as<T>(), n, k, parts);
     });
   });

@@ -9,18 +9,22 @@ namespace {
 // Takes every `step`-th row from `top`. place(slot, column) gives an entry's new column, and one
 // out of range drops it.
 template <class I, class T, class Place>
-void filter(const Csr<I>& a, const T* values, int64_t top, int64_t step, const CsrResult<I, T>& out, Place place) {
+void filter(const Csr<I>& a, const T* values, int64_t top, int64_t step, const CsrResult<I, T>& out,
+            Place place) {
   auto source = [=](int64_t i) { return std::min(top + i * step, a.rows); };
   int64_t entries = a.entries({top, source(out.rows)}).size();
   if (!within(entries, a.nnz + 1)) throw Damaged();
   int64_t tasks = tasks_for(entries / step + out.rows, 2 * kGrain);
-  auto rows_of = [&](int64_t task) { return balanced(out.rows, task, tasks, [&](int64_t i) { return a.indptr[source(i)] + i; }); };
+  auto rows_of = [&](int64_t task) {
+    return balanced(out.rows, task, tasks, [&](int64_t i) { return a.indptr[source(i)] + i; });
+  };
   std::vector<Scratch<I>> kept(out.call.pool.threads);
   write_rows(out, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int worker) {
     Range e = a.entries(a.checked({source(rows.begin), source(rows.end)}));
     staged.reserve(e.size());
     int64_t n = 0;
-    auto offer = [&n, place, values, from = a.indices, width = out.columns, indices = staged.indices.get(), moved = staged.values.get()](int64_t p) {
+    auto offer = [&n, place, values, from = a.indices, width = out.columns, indices = staged.indices.get(),
+                  moved = staged.values.get()](int64_t p) {
       I column = place(p, from[p]);
       indices[n] = column;
       moved[n] = values[p];
@@ -36,7 +40,8 @@ void filter(const Csr<I>& a, const T* values, int64_t top, int64_t step, const C
 #pragma GCC unroll 4
     for (int64_t p = e.begin; p < e.end; ++p) before[p - e.begin] = I(n), offer(p);
     before[e.size()] = I(n);
-    for (int64_t i = 0; i < rows.size(); ++i) staged.ends[i] = before[a.indptr[top + rows.begin + i + 1] - e.begin];
+    for (int64_t i = 0; i < rows.size(); ++i)
+      staged.ends[i] = before[a.indptr[top + rows.begin + i + 1] - e.begin];
   });
 }
 
@@ -52,7 +57,8 @@ Register window("window", [](Call& call) {
       copy_rows(a, values, {top, top + out.rows}, I(0), out, 0, 0);
       return out.finish(a.entries({top, top + out.rows}).size());
     }
-    if (step == 1) return filter(a, values, top, row_step, out, [=](int64_t, I column) { return I(column - left); });
+    if (step == 1)
+      return filter(a, values, top, row_step, out, [=](int64_t, I column) { return I(column - left); });
     // This reciprocal divides the multiples of `step` exactly, and they are all that matter.
     filter(a, values, top, row_step, out, [=, reciprocal = UINT32_MAX / step + 1](int64_t, I column) {
       int64_t place = (column - left) * reciprocal >> 32;
@@ -68,7 +74,8 @@ Register retain("retain", [](Call& call) {
     const uint8_t* keep = call.in[0].as<uint8_t>();
     CsrResult<I, T> out{call, a.columns};
     if (a.nnz && std::memchr(keep, 0, a.nnz))
-      return filter(a, call.in[3].as<T>(), 0, 1, out, [=](int64_t p, I column) { return column | -I(!keep[p]); });
+      return filter(a, call.in[3].as<T>(), 0, 1, out,
+                    [=](int64_t p, I column) { return column | -I(!keep[p]); });
     copy_rows(a, call.in[3].as<T>(), {0, a.rows}, I(0), out, 0, 0);
     out.finish(a.nnz);
   });
@@ -79,12 +86,15 @@ Register diagonal("diagonal", [](Call& call) {
   with_payload(call.in[0], call.in[2], [&]<class I, class T>() {
     Csr<I> a(call.in[0], call.in[1], call.options[0]);
     const T* values = call.in[2].as<T>();
-    call.pool.ranges(call.out[0].size, [=, out = call.out[0].as<T>(), top = call.options[1], left = call.options[2]](Range r) {
-      for (int64_t i = r.begin; i < r.end; ++i) {
-        int64_t slot = find(a.indices, a.nnz, a.row(top + i), I(left + i));
-        out[i] = slot < 0 ? T{} : values[slot];
-      }
-    }, kGrain);
+    call.pool.ranges(
+        call.out[0].size,
+        [=, out = call.out[0].as<T>(), top = call.options[1], left = call.options[2]](Range r) {
+          for (int64_t i = r.begin; i < r.end; ++i) {
+            int64_t slot = find(a.indices, a.nnz, a.row(top + i), I(left + i));
+            out[i] = slot < 0 ? T{} : values[slot];
+          }
+        },
+        kGrain);
   });
 });
 
@@ -132,11 +142,14 @@ Register from_dense("from_dense", [](Call& call) {
           for (int64_t start = 0; start < n; start += 64) {
             if (count + 64 > room) staged.reserve(room = 2 * count + kGrain);
             uint8_t flags[64] = {};
-            if (start + 64 <= n) for (int j = 0; j < 64; ++j) flags[j] = row[start + j] != T{};
-            else for (int j = 0; j < n - start; ++j) flags[j] = row[start + j] != T{};
+            if (start + 64 <= n)
+              for (int j = 0; j < 64; ++j) flags[j] = row[start + j] != T{};
+            else
+              for (int j = 0; j < n - start; ++j) flags[j] = row[start + j] != T{};
             uint64_t bits = 0;
             // The product gathers the low bits of eight bytes into its top byte.
-            for (int j = 0; j < 64; j += 8) bits |= (load<uint64_t>(flags + j) * 0x0102040810204080 >> 56) << j;
+            for (int j = 0; j < 64; j += 8)
+              bits |= (load<uint64_t>(flags + j) * 0x0102040810204080 >> 56) << j;
             for (; bits; bits &= bits - 1, ++count) {
               int64_t column = start + std::countr_zero(bits);
               staged.indices[count] = I(column);

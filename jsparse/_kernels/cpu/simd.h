@@ -28,7 +28,9 @@ V load(const T* from) {
 }
 
 template <class V, class T>
-void store(T* to, V v) { std::memcpy(static_cast<void*>(to), &v, sizeof v); }
+void store(T* to, V v) {
+  std::memcpy(static_cast<void*>(to), &v, sizeof v);
+}
 
 // Asks for the start of a row that will be needed soon. The hardware fetches the rest of a long one.
 template <class T>
@@ -54,19 +56,26 @@ template <class T, int N>
 Vector<T, 4> sum_each(Vector<T, N> first, Vector<T, N> second, Vector<T, N> third, Vector<T, N> fourth) {
   using V = Vector<T, 4>;
   auto zip = [](V a, V b) { return V{a[0], b[0], a[1], b[1]} + V{a[2], b[2], a[3], b[3]}; };
-  return zip(zip(fold_to_four<T, N>(first), fold_to_four<T, N>(third)), zip(fold_to_four<T, N>(second), fold_to_four<T, N>(fourth)));
+  return zip(zip(fold_to_four<T, N>(first), fold_to_four<T, N>(third)),
+             zip(fold_to_four<T, N>(second), fold_to_four<T, N>(fourth)));
 }
 
 // `flatten` inlines all that f calls, so the whole body is compiled for the target.
 #if defined(__x86_64__)
 #define JSPARSE_AVX512 gnu::target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,bmi,bmi2,popcnt")
 template <class F>
-[[JSPARSE_AVX512, gnu::flatten, gnu::noinline]] void on_avx512(F& f) { f.template operator()<64>(); }
+[[JSPARSE_AVX512, gnu::flatten, gnu::noinline]] void on_avx512(F& f) {
+  f.template operator()<64>();
+}
 template <class F>
-[[gnu::target("avx2,fma,bmi,bmi2,popcnt"), gnu::flatten, gnu::noinline]] void on_avx2(F& f) { f.template operator()<32>(); }
+[[gnu::target("avx2,fma,bmi,bmi2,popcnt"), gnu::flatten, gnu::noinline]] void on_avx2(F& f) {
+  f.template operator()<32>();
+}
 #endif
 template <class F>
-[[gnu::flatten, gnu::noinline]] void on_baseline(F& f) { f.template operator()<16>(); }
+[[gnu::flatten, gnu::noinline]] void on_baseline(F& f) {
+  f.template operator()<16>();
+}
 
 // Calls f.operator()<vector_bytes()>(), compiled for that instruction set.
 template <class F>

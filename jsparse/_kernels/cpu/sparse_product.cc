@@ -66,26 +66,29 @@ Register multiply("sparse_product", [](Call& call) {
     const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
     std::vector<int64_t> work = work_before(call.pool, a, b);
     int64_t tasks = std::min(a.rows + 1, tasks_for(work.back(), 4 * kGrain));
-    auto rows_of = [&](int64_t task) { return balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; }); };
+    auto rows_of = [&](int64_t task) {
+      return balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; });
+    };
     std::vector<Accumulator<I, T>> accumulators(call.pool.threads);
-    write_rows(CsrResult<I, T>{call, b.columns}, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int worker) {
-      Accumulator<I, T>& row = accumulators[worker];
-      row.prepare(b.columns);
-      staged.reserve(std::min(work[rows.end] - work[rows.begin], rows.size() * b.columns));
-      int64_t n = 0;
-      for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
-        I low = I(b.columns), high = 0;
-        for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
-          T scale = x[p];
-          for (auto [q, end] = b.row(a.indices[p]); q < end; ++q) {
-            I column = b.indices[q];
-            low = std::min(low, column), high = std::max(high, column);
-            row.add(column, times(scale, y[q]));
+    write_rows(
+        CsrResult<I, T>{call, b.columns}, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int worker) {
+          Accumulator<I, T>& row = accumulators[worker];
+          row.prepare(b.columns);
+          staged.reserve(std::min(work[rows.end] - work[rows.begin], rows.size() * b.columns));
+          int64_t n = 0;
+          for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
+            I low = I(b.columns), high = 0;
+            for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
+              T scale = x[p];
+              for (auto [q, end] = b.row(a.indices[p]); q < end; ++q) {
+                I column = b.indices[q];
+                low = std::min(low, column), high = std::max(high, column);
+                row.add(column, times(scale, y[q]));
+              }
+            }
+            n += row.drain({low, int64_t(high) + 1}, staged.indices.get() + n, staged.values.get() + n);
           }
-        }
-        n += row.drain({low, int64_t(high) + 1}, staged.indices.get() + n, staged.values.get() + n);
-      }
-    });
+        });
   });
 });
 
@@ -121,12 +124,17 @@ Register masked("masked_product", [](Call& call) {
     };
 
     // Tasks own rows of the result, which for b are values of k.
-    int64_t tasks = std::min(wanted == 1 ? call.pool.threads : a.rows + 1, tasks_for(work.back(), 4 * kGrain));
+    int64_t tasks =
+        std::min(wanted == 1 ? call.pool.threads : a.rows + 1, tasks_for(work.back(), 4 * kGrain));
     call.pool.run(tasks, [&](int64_t task, int worker) {
       Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; }), all{0, b.rows};
-      if (wanted == 0) terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[p] += times(u[q], v[s]); });
-      else if (wanted == 2) terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[s] += times(u[p], v[q]); });
-      else terms({0, a.rows}, b.part(task, tasks), worker, [=](int64_t p, int64_t q, I s) { out[q] += times(u[p], v[s]); });
+      if (wanted == 0)
+        terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[p] += times(u[q], v[s]); });
+      else if (wanted == 2)
+        terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[s] += times(u[p], v[q]); });
+      else
+        terms({0, a.rows}, b.part(task, tasks), worker,
+              [=](int64_t p, int64_t q, I s) { out[q] += times(u[p], v[s]); });
     });
   });
 });
