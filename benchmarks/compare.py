@@ -30,6 +30,7 @@ TARGETS = {
     "A.T @ x": 1,
     "A.T @ X, 64": 1,
     "COO A @ x": 1,
+    "COO A @ X, 64": 1,
     "COO A.T @ x": 1,
     "COO A.T @ X, 64": 1,
     "sampled, 64": 2,

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,11 @@ from jax.experimental import sparse as jax_sparse
 import jsparse as js
 from benchmarks import inputs
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_least, at_most, check, seconds
+from benchmarks.timing import at_least, at_most, check, ratio, seconds
 from examples import gcn
 
 torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
+warnings.filterwarnings("ignore", "Sparse ")
 rng = np.random.default_rng(0)
 WIDTH = 64
 
@@ -41,7 +43,7 @@ def adam_step(rows, lazy):
 
     run()
     check(carry[0][ids], np.full((4096, WIDTH), 0.999), 1e-5)
-    return seconds(run)
+    return run
 
 
 def torch_adam_step(rows):
@@ -56,20 +58,24 @@ def torch_adam_step(rows):
         (torch.nn.functional.embedding(ids, table, sparse=True) ** 2).sum().backward()
         opt.step()
 
-    return seconds(run)
+    return run
 
 
 def optimisers():
-    small, middle, large = (adam_step(rows, True) for rows in (10**5, 10**6, 10**7))
-    yield at_most("lazy Adam step, 4,096 ids: 10 million rows over 100,000", large / small, 1.5)
+    small, middle = adam_step(10**5, True), adam_step(10**6, True)
+    yield at_most(
+        "lazy Adam step, 4,096 ids: 10 million rows over 100,000",
+        ratio(adam_step(10**7, True), small),
+        1.5,
+    )
     yield at_least(
         "the same at a million rows, speed-up over dense Optax",
-        adam_step(10**6, False) / middle,
+        ratio(adam_step(10**6, False), middle),
         50,
     )
     if torch:
         yield at_least(
-            "the same, over PyTorch's `SparseAdam`", torch_adam_step(10**6) / middle, 1.5
+            "the same, over PyTorch's `SparseAdam`", ratio(torch_adam_step(10**6), middle), 1.5
         )
 
 
@@ -83,7 +89,7 @@ def embeddings():
         Call(lambda t, i: jnp.take(t, i, 0), table, ids[:, :8]),
     )
     check(ours(), theirs())
-    yield at_most("`embedding`, time over `jnp.take`", seconds(ours) / seconds(theirs), 1.1)
+    yield at_most("`embedding`, time over `jnp.take`", ratio(ours, theirs), 1.1)
     if not torch:
         return
     weight, bags = torch.tensor(table, requires_grad=True), torch.tensor(ids)
@@ -102,7 +108,7 @@ def embeddings():
         check(ours(), theirs())
         yield at_least(
             f"`embedding_bag` {name}, 4,096 bags of 32, speed-up over PyTorch",
-            seconds(theirs) / seconds(ours),
+            ratio(theirs, ours),
             1,
         )
 
@@ -154,7 +160,7 @@ def gcn_step(name, a, x, labels):
     times = {peer: seconds(call) for peer, call in peers.items()}
     best = min(times, key=times.get)
     return at_least(
-        f"GCN step, {name}, speed-up over the fastest peer ({best})", times[best] / seconds(ours), 2
+        f"GCN step, {name}, speed-up over the fastest peer ({best})", ratio(peers[best], ours), 2
     )
 
 
@@ -182,7 +188,7 @@ def attention():
     check(ours(), dense())
     yield at_least(
         "`attention`, 8,192 tokens, 2 heads, 1% stored, speed-up over dense",
-        seconds(dense) / seconds(ours),
+        ratio(dense, ours),
         5,
     )
     yield at_most(

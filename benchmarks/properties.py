@@ -1,6 +1,7 @@
 """Costs measured against jsparse itself or the machine: dtypes, padding, dispatch, compiling, scale."""
 
 import concurrent.futures
+import functools
 import multiprocessing
 import pathlib
 import re
@@ -15,7 +16,7 @@ import jsparse as js
 from benchmarks import inputs
 from benchmarks.libraries import with_jax_sparse, with_jsparse
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_most, row, seconds
+from benchmarks.timing import at_most, ratio, row, seconds
 
 
 def operands(millions, name="random"):
@@ -26,22 +27,22 @@ def products():
     o = operands(1)
     A, X = js.asarray(o.a), o.dense(o.n, 64)
     for name, x in [("A @ x", X[:, 0]), ("A @ X", X)]:
-        base = seconds(Call(js.matmul, A, x))
+        base = Call(js.matmul, A, x)
         with jax.enable_x64(True):
             yield at_most(
                 f"`{name}`, float64 over float32",
-                seconds(Call(js.matmul, A.astype(float), x.astype(float))) / base,
+                ratio(Call(js.matmul, A.astype(float), x.astype(float)), base),
                 2.2,
             )
         yield at_most(
             f"`{name}`, capacity 4 nnz over an exact fit",
-            seconds(Call(js.matmul, A.with_capacity(4 * A.capacity), x)) / base,
+            ratio(Call(js.matmul, A.with_capacity(4 * A.capacity), x), base),
             1.3,
         )
     for axis, xs in [(0, X.T.copy()), (1, X)]:
         yield at_most(
             f"`vmap` over 64 vectors along axis {axis}, over `A @ X`",
-            seconds(Call(jax.vmap(js.matmul, (None, axis), axis), A, xs)) / base,
+            ratio(Call(jax.vmap(js.matmul, (None, axis), axis), A, xs), base),
             1.3,
         )
 
@@ -59,10 +60,10 @@ def eager_calls():
         "A[:, 5:]": lambda A, B, x: A[:, 5:],
     }.items():
         compiled = jax.jit(f)
-        eager, jitted = (
-            seconds(lambda g=g: jax.block_until_ready(g(A, B, x))) for g in (f, compiled)
+        eager, jitted = ((lambda g=g: jax.block_until_ready(g(A, B, x))) for g in (f, compiled))
+        yield at_most(
+            f"eager `{name}` on 100 entries, over a jitted call", ratio(eager, jitted, pause=0), 5
         )
-        yield at_most(f"eager `{name}` on 100 entries, over a jitted call", eager / jitted, 5)
 
 
 def compiling():
@@ -185,10 +186,11 @@ def reading():
     with tempfile.TemporaryDirectory() as folder:
         for suffix, skip in [(".mtx", 3), (".tns", 1)]:
             js.io.write(path := pathlib.Path(folder, f"a{suffix}"), js.asarray(operands(1).a))
-            ratio = seconds(lambda p=path: js.io.read(p)) / seconds(
-                lambda p=path, skip=skip: np.loadtxt(p, skiprows=skip)
+            cost = ratio(
+                functools.partial(js.io.read, path),
+                functools.partial(np.loadtxt, path, skiprows=skip),
             )
-            yield at_most(f"reading `{suffix}`, over `numpy.loadtxt`", ratio, 1.5)
+            yield at_most(f"reading `{suffix}`, over `numpy.loadtxt`", cost, 1.5)
 
 
 PARTS = [products, eager_calls, compiling, scaling, memory, bandwidth, reading]

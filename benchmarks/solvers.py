@@ -11,7 +11,7 @@ from jax.experimental import sparse as jax_sparse
 
 import jsparse as js
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_least, at_most, check, seconds
+from benchmarks.timing import at_least, at_most, check, ratio
 from jsparse._kernels.colouring import colour_columns
 
 
@@ -33,14 +33,14 @@ def _conjugate_gradients():
         b,
     )
     check(ours(), expected, 1e-8), check(theirs(), expected, 1e-8)
-    took, name = seconds(ours), f"CG, a million unknowns, {len(steps)} iterations, speed-up over"
+    name = f"CG, a million unknowns, {len(steps)} iterations, speed-up over"
     return [
         at_least(
             f"{name} SciPy",
-            seconds(lambda: scipy.sparse.linalg.cg(a, b, rtol=0, **options)) / took,
+            ratio(lambda: scipy.sparse.linalg.cg(a, b, rtol=0, **options), ours, pause=0.25),
             1.5,
         ),
-        at_least("the same, over `jax.scipy` on BCOO", seconds(theirs) / took, 2),
+        at_least("the same, over `jax.scipy` on BCOO", ratio(theirs, ours), 2),
     ]
 
 
@@ -52,7 +52,7 @@ def _direct():
     both = jax.jit(js.value_and_grad(value))
     check(value(A, 1.0), scipy.sparse.linalg.spsolve(a, b).sum(), 1e-9)
     alone, with_gradient = (
-        seconds(lambda f=f: jax.block_until_ready(f(A, next(scales)))) for f in (value, both)
+        (lambda f=f: jax.block_until_ready(f(A, next(scales)))) for f in (value, both)
     )
     ours, theirs = (
         Call(lambda lu, b: lu.solve(b), js.linalg.factorize(A), b),
@@ -62,13 +62,13 @@ def _direct():
     return [
         at_most(
             "LU, 100,000 unknowns, time over SciPy's `spsolve`",
-            alone / seconds(lambda: scipy.sparse.linalg.spsolve(a, b)),
+            ratio(alone, lambda: scipy.sparse.linalg.spsolve(a, b)),
             1.2,
         ),
-        at_most("its value and gradient, over the value alone", with_gradient / alone, 1.5),
+        at_most("its value and gradient, over the value alone", ratio(with_gradient, alone), 1.5),
         at_least(
             "`factorize(A).solve(b)`, speed-up over SuperLU's `solve`",
-            seconds(lambda: theirs.solve(b)) / seconds(ours),
+            ratio(lambda: theirs.solve(b), ours),
             1,
         ),
     ]
@@ -85,7 +85,7 @@ def jacobians():
     yield at_most("colours for a 5-point stencil, 100,000 unknowns", colours, 8, "")
     yield at_most(
         "time to colour it, over building it in SciPy",
-        seconds(lambda: js.jacobian(jnp.sin, A)) / seconds(lambda: poisson(317, 2)),
+        ratio(lambda: js.jacobian(jnp.sin, A), lambda: poisson(317, 2)),
         10,
     )
     call = Call(js.jacobian(lambda x: A @ jnp.sin(x), A), np.zeros(len(A), np.float32))
@@ -105,7 +105,7 @@ def sharding():
         check(sharded(), plain())
         yield at_most(
             f"`S @ {name}` on one device, time over the plain product",
-            seconds(sharded) / seconds(plain),
+            ratio(sharded, plain),
             1.2,
         )
 

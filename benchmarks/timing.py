@@ -25,6 +25,19 @@ def seconds(call, pause=0.25):
     return median_seconds(call, 0.3)
 
 
+def ratio(first, second, pause=0.05):
+    """The time of `first` over that of `second`: the median of turns, so that drift cancels."""
+    first(), second()
+    ratios, start = [], time.perf_counter()
+    while len(ratios) < 3 or (len(ratios) < 9 and time.perf_counter() - start < 8):
+        times = []
+        for call in (first, second):
+            time.sleep(pause)
+            times.append(median_seconds(call, 0.05))
+        ratios.append(times[0] / times[1])
+    return statistics.median(ratios)
+
+
 def at_most(what, measured, limit, unit="x"):
     return row(what, measured, unit, f"at most {limit:g}{unit}", measured <= limit)
 

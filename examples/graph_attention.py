@@ -24,7 +24,7 @@ def attend(layer, graph, x):
 
 def classify(params, graph):
     degree = graph.sum(1)
-    x = jax.nn.one_hot(degree.clip(max=5), 6)
+    x = jax.nn.one_hot(degree.clip(max=5).astype(int), 6)
     for layer in params["layers"]:
         x = attend(layer, graph, x)
     return x.mean(0, where=degree[:, None] > 0) @ params["readout"]

@@ -1,5 +1,7 @@
 """The kernels at sizes that use threads and vectors, against SciPy; and on hostile leaves."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -104,6 +106,55 @@ def test_dense_products(format, dtype, index, widths, x64, kernels):
         )
 
 
+@pytest.mark.parametrize(
+    ("format", "dtype", "counts"),
+    [("csr", "float32", (1, 5, 16, 150)), ("coo", "float64", (3, 70)), ("csc", "complex64", (19,))],
+)
+def test_products_with_vectors_as_rows(format, dtype, counts, x64, kernels):
+    a = matrix(0, dtype)
+    x = convert(a, format)
+
+    @jax.jit
+    def products(x, left, right):
+        mapped = jax.vmap(jax.vmap(js.matmul, (None, 0)), (None, 0))(x, right[None])[0]
+        return left @ x, right @ x.T, mapped, jax.vmap(js.matmul, (None, 1))(x, right.T)
+
+    for k in counts if kernels == "native" else counts[-1:]:
+        left, right = whole((k, M), dtype, 1), whole((k, N), dtype, 2)
+        expected = [left @ a, *[right @ a.T] * 3]
+        for pair in zip(products(x, left, right), expected, strict=True):
+            np.testing.assert_array_equal(*pair)
+
+
+def test_transpose_of_many_scattered_columns():
+    a = matrix(0, entries=700_000, shape=(50_000, 70_001))
+    assert_matches(convert(a, "csr").tocsc(), a)
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+def test_extremes_keep_nan(name):
+    a, b = (random_dense((40, 40), seed) for seed in (0, 1))
+    a[::3, ::5], b[::4, ::2] = np.nan, np.nan
+    result = getattr(js, name)(*(js.asarray(x, format="csr") for x in (a, b)))
+    np.testing.assert_array_equal(result.todense(), getattr(np, name)(a, b))
+
+
+@pytest.mark.parametrize(("mode", "weighted"), [("sum", False), ("sum", True), ("mean", False)])
+def test_bags(mode, weighted, kernels):
+    rng, table = np.random.default_rng(0), whole((50, 20), np.float32)
+    indptr = np.cumulative_sum(rng.integers(0, 40, 3000), include_initial=True)
+    ids, weights = rng.integers(0, 50, indptr[-1]), whole((indptr[-1],), np.float32)
+    kept = sp.csr_array((ids != 7, ids, indptr), (3000, 50))
+    expected = sp.csr_array((kept.data * weights**weighted, ids, indptr), kept.shape) @ table
+    if mode == "mean":
+        expected /= np.maximum(kept @ np.ones(50), 1)[:, None]
+    table[7], spoilt = np.nan, np.flatnonzero(np.diff(indptr))[[3, -1]]
+    ids[indptr[spoilt]], expected[spoilt] = [-1, 50], np.nan
+    options = {"weights": weights if weighted else None, "mode": mode, "padding_idx": 7}
+    pool = jax.jit(lambda ids, indptr: js.nn.embedding_bag(table, ids, indptr=indptr, **options))
+    assert_same(pool(ids, indptr), expected)
+
+
 @pytest.mark.parametrize("mean", [0.5, 3, 7, 12, 40])
 def test_vector_product_at_each_row_length(mean):
     a = sp.random_array((5003, 4001), density=mean / 4001, rng=0, dtype=np.float32, format="csr")
@@ -172,6 +223,16 @@ def everything(x, y, dense):
         js.concatenate([x, y], 1),
         js.take(x, np.arange(50), 0, **room),
         js.sample(y, x),
+        js.maximum(x, y),
+        x[::2, ::3],
+        x.diagonal(),
+        x.sum(0),
+        js.eliminate_zeros(x),
+        js.linalg.solve_triangular(x, dense),
+        js.linalg.solve_triangular(x.T, dense[:, 0], lower=True),
+        js.nn.embedding_bag(dense, x.indices.ravel(), indptr=y.tocsr().indptr, padding_idx=0),
+        dense.T @ x,
+        dense.T @ x.T,
         x @ dense,
         x @ dense[:, 0],
         x.T @ dense,
@@ -183,17 +244,27 @@ def everything(x, y, dense):
 
 @each_format
 def test_arbitrary_leaves_neither_crash_nor_hang(format):
-    rng, n = np.random.default_rng(0), 6000
+    n = 6000
     source = sp.random_array((n, n), density=40_000 / n**2, rng=0, dtype=np.float32)
-    x, dense, f = convert(source, format), whole((n, 9), np.float32), jax.jit(everything)
-    before = jax.tree.leaves(f(x, x, dense))
+    x, dense = convert(source, format), whole((n, 9), np.float32)
+    spoil_leaves(functools.partial(jax.jit(everything), dense=dense), x)
+
+
+def test_arbitrary_leaves_in_a_large_transpose():
+    x = convert(matrix(0, entries=700_000, shape=(50_000, 70_001)), "csr")
+    spoil_leaves(jax.jit(lambda x, _: x.tocsc()), x)
+
+
+def spoil_leaves(f, x):
+    rng = np.random.default_rng(0)
+    before = jax.tree.leaves(f(x, x))
     for trial in range(24):
-        name = "indptr" if format != "coo" and trial % 2 else "indices"
+        name = "indptr" if x.format != "coo" and trial % 2 else "indices"
         leaf = np.array(getattr(x, name))
         spots = rng.integers(0, len(leaf), [1, 30, len(leaf)][trial // 2 % 3])
         low, high = [(-(2**31), 2**31), (0, leaf.max()), (-2, 2), (2**31 - 2, 2**31)][trial // 6]
         leaf[spots] = rng.integers(low, high, leaf[spots].shape)
         y = replace(x, **{name: jnp.asarray(leaf)})
-        jax.block_until_ready([f(x, y, dense), f(y, x, dense), f(y, y, dense)])
-    for old, new in zip(before, jax.tree.leaves(f(x, x, dense)), strict=True):
+        jax.block_until_ready([f(x, y), f(y, x), f(y, y)])
+    for old, new in zip(before, jax.tree.leaves(f(x, x)), strict=True):
         np.testing.assert_array_equal(old, new)

@@ -133,6 +133,17 @@ def test_misuse():
         train(js.optim.lazy_adam(0.1), js.eye(2), lambda x, _: x[::-1], 1, lambda f: f)
 
 
+@pytest.mark.parametrize("opt", [js.optim.lazy_adam(0.1), js.optim.on_values(optax.sgd(0.1))])
+@pytest.mark.parametrize("format", ["coo", "csr"])
+def test_a_gradient_in_other_slots_loses_no_entry(opt, format):
+    x, inside = js.eye(2), js.asarray([[0.0, 0.0], [0.0, 1.0]], format=format, capacity=3)
+    assert_same(train(opt, x, lambda *_: inside, 1)[0], np.diag([1, 0.9]), tolerance=1e-5)
+    outside = inside.at[0, 1].set(5, capacity=3)
+    assert not train(opt, x, lambda *_: outside, 1)[0].ok
+    with pytest.raises(ValueError, match="pattern"):
+        train(opt, x, lambda *_: outside, 1, lambda f: f)
+
+
 def regression():
     (truth, dense), inputs = make("csr"), random_dense((32, 4), 1, 1)
     return 0.0 * truth, inputs, inputs @ dense

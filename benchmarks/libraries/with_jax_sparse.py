@@ -73,6 +73,7 @@ OPS = {
         lambda a, x: a @ x, sparse.BCSR.from_scipy_sparse(o.a), o.dense(o.n, 64)
     ),
     "COO A @ x": lambda o: repeated(lambda a, x: a @ x, coo(o.a), o.dense(o.n)),
+    "COO A @ X, 64": lambda o: Call(lambda a, x: a @ x, coo(o.a), o.dense(o.n, 64)),
     "COO A.T @ x": lambda o: repeated(transposed, coo(o.a), o.dense(o.m)),
     "COO A.T @ X, 64": lambda o: Call(transposed, coo(o.a), o.dense(o.m, 64)),
     "sampled, 64": lambda o: Call(sampled, coo(o.a), o.dense(o.m, 64), o.dense(o.n, 64)),

@@ -46,6 +46,7 @@ OPS = {
     "A.T @ x": lambda o: repeated(transposed, csr(o), o.dense(o.m)),
     "A.T @ X, 64": lambda o: Call(transposed, csr(o), o.dense(o.m, 64)),
     "COO A @ x": lambda o: repeated(js.matmul, coo(o), o.dense(o.n)),
+    "COO A @ X, 64": lambda o: Call(js.matmul, coo(o), o.dense(o.n, 64)),
     "COO A.T @ x": lambda o: repeated(transposed, coo(o), o.dense(o.m)),
     "COO A.T @ X, 64": lambda o: Call(transposed, coo(o), o.dense(o.m, 64)),
     "sampled, 64": lambda o: Call(

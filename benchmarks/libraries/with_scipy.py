@@ -60,6 +60,7 @@ OPS = {
     "A.T @ x": lambda o: repeated(product, o.a.T, o.dense(o.m)),
     "A.T @ X, 64": lambda o: call(product, o.a.T, o.dense(o.m, 64)),
     "COO A @ x": lambda o: repeated(product, o.a.tocoo(), o.dense(o.n)),
+    "COO A @ X, 64": lambda o: call(product, o.a.tocoo(), o.dense(o.n, 64)),
     "COO A.T @ x": lambda o: repeated(product, o.a.tocoo().T, o.dense(o.m)),
     "COO A.T @ X, 64": lambda o: call(product, o.a.tocoo().T, o.dense(o.m, 64)),
     "sampled, 64": lambda o: call(sampled, o.a, o.dense(o.m, 64), o.dense(o.n, 64)),

@@ -70,6 +70,7 @@ OPS = {
     "A @ X, 16": lambda o: call(torch.mm, o.a, o.dense(o.n, 16)),
     "A @ X, 64": lambda o: call(torch.mm, o.a, o.dense(o.n, 64)),
     "A.T @ X, 64": lambda o: call(torch.mm, tensor(o.a).t(), o.dense(o.m, 64)),
+    "COO A @ X, 64": lambda o: call(torch.mm, coo(o.a), o.dense(o.n, 64)),
     "COO A.T @ X, 64": lambda o: call(torch.mm, coo(o.a).t(), o.dense(o.m, 64)),
     "sampled, 64": lambda o: call(
         lambda a, u, v: torch.sparse.sampled_addmm(a, u, v.T, beta=0),

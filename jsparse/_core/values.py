@@ -76,6 +76,19 @@ def with_values(x: S, values: Any) -> S:
     return x._holding(_given(x._pattern(), Batched(values, values.ndim - len(x.batch_shape))))
 
 
+def cleaned(x: S) -> S:
+    """`x` with zeros in its padding, or NaN throughout if it has failed, whatever its leaves held."""
+    return with_values(x, x.values)
+
+
+def status_of_match(x: SparseArray, model: SparseArray) -> jax.Array:
+    """In a staged function, the status of `x`, which fails unless it stores just what `model` does."""
+    slots = min(x.capacity, model.capacity)
+    ours, theirs = ([y._nnz(), *y._leaves[:-1], y.indices[:slots]] for y in (x, model))
+    same = jnp.stack([(i.astype(j.dtype) == j).all() for i, j in zip(ours, theirs, strict=True)])
+    return statuses.combine(x.status, statuses.unless(same, statuses.MISMATCH))
+
+
 def _cast(x: SparseArray, *, dtype: Any) -> jax.Array:
     return x.values.astype(dtype)
 

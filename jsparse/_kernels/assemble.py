@@ -86,9 +86,7 @@ class Assembly:
         source = jnp.arange(len(coords[0]), dtype=dtype)
         coords = [jnp.where((coords[0] >= 0) & (coords[0] < rows), coords[0], rows), *coords[1:]]
         if keys := max(self.unsorted, self.repeats):
-            *first, source = jax.lax.sort(
-                [*coords[:keys], source], num_keys=keys + 1, is_stable=False
-            )
+            *first, source = jax.lax.sort([*coords[:keys], source], num_keys=keys)
             coords = [*first, *(take(c, source) for c in coords[keys:])]
         fresh = kept = coords[0] < rows
         if self.repeats:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.forms import Form, Shape
+from jsparse._kernels.forms import Folded, Form, Shape
 from jsparse._kernels.index import compress, expand
 from jsparse._kernels.segments import masked, scatter, take
 
@@ -23,28 +23,67 @@ class DenseProduct(Form):
     """The sum of `values[p] * by_row[row[p]] . by_column[column[p]]`.
 
     The pattern is `(indptr, indices)` or `(pairs,)`. Pairs out of range are padding.
+    The dense arrays are matrices, or vectors.
     """
 
     in_order: bool = True  # Whether pairs are sorted by row, with the padding last.
+    across: bool = False  # Whether `by_row` and `by_column` are transposed.
 
-    def has_columns(self, wanted: int) -> bool:
-        return wanted != VALUES
+    def folded(self, wanted: int, shape: Shape, v: jax.Array, axis: int) -> Folded | None:
+        if wanted == VALUES:
+            return None
+        size, rank = v.shape[axis], len(shape)
+        # Batched vectors stay as they lie, so that nothing needs transposing.
+        across = self.across or (rank == 1 and axis < v.ndim - 1)
+        length, k = (shape[0], 1) if rank == 1 else shape[::-1] if across else shape
+        v = jnp.moveaxis(v, axis, -rank - across)
+        batch, form = v.shape[: -rank - 1], dataclasses.replace(self, across=across)
+        if across:
+            return Folded(form, (size * k, length), v.reshape(*batch, size * k, v.shape[-1]), 0)
+        return Folded(form, (length, size * k), v.reshape(*batch, v.shape[-rank - 1], size * k), 1)
+
+    def _as_columns(
+        self,
+        run: Callable[..., jax.Array],
+        wanted: int,
+        shape: Shape,
+        pattern: Any,
+        u: jax.Array,
+        v: jax.Array,
+        *rest: Any,
+    ) -> jax.Array:
+        """`run`, for dense arrays that are vectors or transposed."""
+
+        def columns(x: jax.Array) -> jax.Array:
+            return jnp.atleast_2d(x).T
+
+        form = dataclasses.replace(self, across=False)
+        if wanted == VALUES:
+            return run(form, wanted, shape, pattern, columns(u), columns(v), *rest)
+        v = columns(v)
+        return run(form, wanted, (shape[-1], v.shape[1]), pattern, u, v, *rest).T.reshape(shape)
 
     def native(
         self, wanted: int, shape: Shape, pattern: Any, u: jax.Array, v: jax.Array, ok: jax.Array
     ) -> jax.Array:
+        if v.ndim == 1 or (self.across and (wanted == VALUES or len(v) == 1)):
+            return self._as_columns(DenseProduct.native, wanted, shape, pattern, u, v, ok)
         kernel, swapped = ("sampled", "gather", "scatter")[wanted], False
         if wanted == BY_ROW and len(pattern) == 1:
-            if self.in_order and shape[1] > 1:
-                pattern = (compress(pattern[0][:, 0], shape[0]), pattern[0][:, 1])
+            length, k = shape[::-1] if self.across else shape
+            if self.in_order and k > 1:
+                pattern = (compress(pattern[0][:, 0], length), pattern[0][:, 1])
             else:
                 kernel, swapped = "scatter", True
+        kernel += "_across" * self.across
         options = [swapped, self.in_order]
         return cpu.call(kernel, [(shape, u.dtype)], *pattern, u, v, options=options, ok=ok)[0]
 
     def portable(
         self, wanted: int, shape: Shape, pattern: Any, u: jax.Array, v: jax.Array
     ) -> jax.Array:
+        if v.ndim == 1 or self.across:
+            return self._as_columns(DenseProduct.portable, wanted, shape, pattern, u, v)
         capacity = len(pattern[-1])
         rows, columns = (
             (expand(pattern[0], capacity), pattern[1]) if len(pattern) == 2 else pattern[0].T

@@ -8,7 +8,7 @@ that it is given, and transposing it asks for another of the three.
 import abc
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,9 +37,9 @@ class Form(abc.ABC):
         self, wanted: int, shape: Shape, pattern: Any, u: jax.Array, v: jax.Array, ok: jax.Array
     ) -> jax.Array: ...
 
-    def has_columns(self, wanted: int) -> bool:
-        """Whether each column of the result depends on that column of `v` alone."""
-        return False
+    def folded(self, wanted: int, shape: Shape, v: jax.Array, axis: int) -> "Folded | None":
+        """One product that serves a batch of `v` along `axis`, if there is one."""
+        return None
 
     def __call__(
         self, wanted: int, shape: Shape, pattern: Sequence[jax.Array], u: Any, v: Any, ok: Any
@@ -51,6 +51,13 @@ class Form(abc.ABC):
         arrays = [jnp.asarray(ok), *pattern, u.astype(wide), v.astype(wide)]
         arrays = unstable.vary_like(arrays, arrays)
         return _form_p.bind(*arrays, form=self, wanted=wanted, shape=tuple(shape)).astype(dtype)
+
+
+class Folded(NamedTuple):
+    form: Form
+    shape: Shape
+    v: jax.Array
+    axis: int  # Where the batch axis goes in a member's shape, when the result is unfolded.
 
 
 # `ok` is a scalar, so its rank is the number of batch axes. Every operand has them, at size 1 if shared.
@@ -118,13 +125,17 @@ def _batch(
     arrays: Sequence[Any], axes: Sequence[Any], *, form: Form, wanted: int, shape: Shape
 ) -> Any:
     *shared, v = arrays
-    if form.has_columns(wanted) and all(axis is None for axis in axes[:-1]):
-        v = jnp.moveaxis(v, axes[-1], -2)
-        *leading, size, k = v.shape
-        if jax.typeof(v).sharding.spec[-2] is None:
-            wide = v.reshape(*leading, size * k)
-            out = _form_p.bind(*shared, wide, form=form, wanted=wanted, shape=(shape[0], size * k))
-            return out.reshape(*out.shape[:-1], size, k), out.ndim - 1
+    if (
+        all(axis is None for axis in axes[:-1])
+        and jax.typeof(v).sharding.spec[axes[-1]] is None
+        and (wide := form.folded(wanted, shape, v, axes[-1]))
+    ):
+        out = _form_p.bind(*shared, wide.v, form=wide.form, wanted=wanted, shape=wide.shape)
+        batch, unfolded = (
+            out.shape[:-2],
+            (*shape[: wide.axis], v.shape[axes[-1]], *shape[wide.axis :]),
+        )
+        return out.reshape(batch + unfolded), len(batch) + wide.axis
     arrays = [
         jnp.expand_dims(x, 0) if a is None else jnp.moveaxis(x, a, 0)
         for x, a in zip(arrays, axes, strict=True)

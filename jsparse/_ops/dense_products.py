@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray
 from jsparse._core.coordinates import padded, ravel
@@ -17,25 +18,39 @@ def is_matrix(x: SparseArray) -> bool:
 
 
 def times_dense(
-    x: SparseArray, dense: jax.Array, *, transposed: bool = False, values: Any = None
+    x: SparseArray,
+    dense: jax.Array,
+    *,
+    transposed: bool = False,
+    across: bool = False,
+    values: Any = None,
 ) -> jax.Array:
-    """In a staged function, `x @ dense` or `x.T @ dense` for two matrices, perhaps with other values."""
-    shape = (x._shape[transposed], dense.shape[1])
+    """In a staged function, `x @ dense` or `x.T @ dense` for a matrix `x`, perhaps with other values.
+
+    With `across`, `dense` and the result are transposed.
+    """
+    shape = (
+        (len(dense), x._shape[transposed]) if across else (x._shape[transposed], *dense.shape[1:])
+    )
     wanted = BY_COLUMN if transposed != (x.format == "csc") else BY_ROW
-    return DenseProduct()(
+    return DenseProduct(across=across)(
         wanted, shape, x._leaves, x.values if values is None else values, dense, x._ok()
     )
 
 
+def sum_along(x: SparseArray, axis: int) -> jax.Array:
+    """In a staged function, a matrix's sums along an axis."""
+    if x.format == "coo" or axis != x._order[0]:
+        return times_dense(x, jnp.ones(x._shape[axis], x.dtype), transposed=axis == 0)
+    # It does not matter which row an entry is in, and long rows are quicker.
+    indptr = jnp.append(x._leaves[0][:-1:256], x._leaves[0][-1])
+    ones, shape = jnp.ones(len(indptr) - 1, x.dtype), (x._shape[1 - axis],)
+    return DenseProduct()(BY_COLUMN, shape, (indptr, x.indices), x.values, ones, x._ok())
+
+
 @staged
 def _product(x: SparseArray, dense: jax.Array, *, on_left: bool, transposed: bool) -> jax.Array:
-    if dense.ndim == 1:
-        return times_dense(x, dense[:, None], transposed=transposed)[:, 0]
-    return (
-        times_dense(x, dense.T, transposed=transposed).T
-        if on_left
-        else times_dense(x, dense, transposed=transposed)
-    )
+    return times_dense(x, dense, transposed=transposed, across=on_left and dense.ndim > 1)
 
 
 def matrix_product(x: SparseArray, dense: Any, *, on_left: bool) -> jax.Array:

@@ -81,6 +81,8 @@ def getitem(x: SparseArray, key: Any) -> Any:
     """
     format = x.format
     items, adjoin = _parse(key, x.shape)
+    if all(isinstance(item, slice) for item in items):
+        return in_format(window("indexing", x, dict(enumerate(items))), format)
     by_axis = [item for item in items if item is not None]
     indices = {
         axis: as_positions("indexing", item, axis, x.shape[axis])

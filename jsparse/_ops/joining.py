@@ -86,6 +86,8 @@ def listed(op: str, arrays: Iterable[Any]) -> list[SparseArray]:
 
 def _alike(arrays: Sequence[SparseArray], axes: Sequence[int]) -> tuple[list[SparseArray], int]:
     """Arrays of one rank with the same kinds of axes, `axes` sparse; and their batch rank."""
+    if all(x.sparse_ndim == x.ndim for x in arrays):
+        return list(arrays), 0
     lined = [expose(x, axes)[0] for x in line_up_batches(*arrays)]
     lined = line_up_batches(*lined)
     return [sparsify(x, max(y.sparse_ndim for y in lined)) for x in lined], len(

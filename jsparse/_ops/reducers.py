@@ -26,12 +26,14 @@ class Groups:
     Attributes:
       cells: How many cells, stored or absent, each group has.
       places: Where each entry is among its group's cells, for the reductions that need to know.
+      lengths: How many entries each group has, if that is known without counting.
     """
 
     ids: jax.Array
     count: int
     cells: int
     places: Any = None
+    lengths: Any = None
 
     @property
     def mask(self) -> jax.Array:
@@ -50,7 +52,9 @@ class Groups:
         return take(totals, self.ids)
 
     def sizes(self, like: jax.Array) -> jax.Array:
-        return rowwise(self.sum(jnp.ones_like(self.ids)), like)
+        return rowwise(
+            self.sum(jnp.ones_like(self.ids)) if self.lengths is None else self.lengths, like
+        )
 
     def has_gaps(self, like: jax.Array) -> jax.Array:
         return self.sizes(like) < min(self.cells, np.iinfo(self.ids.dtype).max)
@@ -78,7 +82,7 @@ class Groups:
         (pairs,), source, _ = Assembly(shape, False, 2, False).plan(
             [self.ids.astype(places.dtype), places], len(places)
         )
-        return Groups(pairs[:, 0], self.count, self.cells, pairs[:, 1]), take(values, source)
+        return dataclasses.replace(self, ids=pairs[:, 0], places=pairs[:, 1]), take(values, source)
 
 
 def worst(dtype: Any, how: str) -> Any:

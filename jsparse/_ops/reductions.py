@@ -18,14 +18,20 @@ from jsparse._core.staging import staged
 from jsparse._core.values import failing_with
 from jsparse._kernels import cpu
 from jsparse._ops import reducers
-from jsparse._ops.dense_products import times_dense
+from jsparse._ops.dense_products import sum_along
 from jsparse._ops.reducers import Groups
 
 Reducer = Callable[..., jax.Array]
 
 
 def _apply(
-    x: SparseArray, ids: jax.Array, count: int, axes: Shape, reducer: Reducer, options: Any
+    x: SparseArray,
+    ids: jax.Array,
+    count: int,
+    axes: Shape,
+    reducer: Reducer,
+    options: Any,
+    indptr: Any = None,
 ) -> jax.Array:
     """Reduce each group of entries, and the dense axes among `axes`."""
     sparse = [axis for axis in axes if axis < x.sparse_ndim]
@@ -40,7 +46,11 @@ def _apply(
             [coords[axis] for axis in sparse], tuple(x._shape[axis] for axis in sparse), ids
         )
     groups = Groups(
-        jnp.repeat(ids, block), count, math.prod(x._shape[axis] for axis in axes), places
+        jnp.repeat(ids, block),
+        count,
+        math.prod(x._shape[axis] for axis in axes),
+        places,
+        None if indptr is None else block * jnp.diff(indptr),
     )
     return reducer(groups, values, **dict(options))
 
@@ -68,12 +78,12 @@ def _to_dense(
         kept = [axis for axis in range(x.sparse_ndim) if axis not in axes]
         coords, sizes = x._coords(), tuple(x._shape[axis] for axis in kept)
         ids = jnp.where(x._mask(), ravel([coords[axis] for axis in kept], sizes, x.indices), -1)
-        return _apply(x, ids, math.prod(sizes), axes, reducer, options)
+        indptr = x._leaves[0] if x.format != "coo" and kept == [x._order[0]] else None
+        return _apply(x, ids, math.prod(sizes), axes, reducer, options, indptr)
 
     if _is_product(x, axes, reducer, options):
-        cells = x._shape[axes[0]]
-        result = times_dense(x, jnp.ones((cells, 1), x.dtype), transposed=axes == (0,))
-        result = result / cells if reducer is reducers.mean else result
+        result = sum_along(x, axes[0])
+        result = result / x._shape[axes[0]] if reducer is reducers.mean else result
     else:
         result = failing_with(x._ok(), compute, x)
     return result.reshape(_result_shape(x._shape, axes, keepdims))

@@ -13,7 +13,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.convert import resize
 from jsparse._core.staging import settled
 from jsparse._core.trees import map_arrays, patterns_of, values_of
-from jsparse._core.values import with_values
+from jsparse._core.values import status_of_match, with_values
 from jsparse._kernels.poison import poison
 from jsparse._kernels.unstable import is_concrete
 
@@ -47,12 +47,8 @@ def _layout(x: Any) -> Any:
 
 @settled
 def _compare(primal: SparseArray, tangent: SparseArray) -> jax.Array:
-    slots = min(primal.capacity, tangent.capacity)
-    ours, theirs = ([x._nnz(), *x._leaves[:-1], x.indices[:slots]] for x in (primal, tangent))
-    same = jnp.stack([(i.astype(j.dtype) == j).all() for i, j in zip(ours, theirs, strict=True)])
-    status = statuses.combine(tangent.status, statuses.unless(same, statuses.MISMATCH))
     # A failed primal has failed tangents, which is no news.
-    return jnp.where(primal._ok(), status, statuses.HEALTHY)
+    return jnp.where(primal._ok(), status_of_match(tangent, primal), statuses.HEALTHY)
 
 
 def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import fold_batches, in_format, sparsify
-from jsparse._core.values import with_values
+from jsparse._core.values import cleaned
 from jsparse._kernels.segments import accumulator
 from jsparse._kernels.unstable import is_concrete
 
@@ -59,7 +59,7 @@ def to_bcoo(x: SparseArray) -> Any:
     x = in_format(x, "coo")
     # BCOO's ops rely on zeros in the padding.
     return BCOO(
-        (with_values(x, x.values).values, x.indices),
+        (cleaned(x).values, x.indices),
         shape=x.shape,
         indices_sorted=True,
         unique_indices=True,

@@ -68,7 +68,7 @@ def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, atol: Any) -> tuple[jax.Arra
 
 
 def _product(A: Any, x: jax.Array) -> jax.Array:
-    return A._times_like(x) if isinstance(A, ShardedCSR) else times_dense(A, x[:, None])[:, 0]
+    return A._times_like(x) if isinstance(A, ShardedCSR) else times_dense(A, x)
 
 
 def _by_iterating(

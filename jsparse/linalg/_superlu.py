@@ -13,6 +13,8 @@ _kept: collections.OrderedDict[bytes, tuple[Any, int]] = collections.OrderedDict
 _lock = threading.Lock()
 
 _SINGULAR_CONDITION = 0.1 / np.finfo(np.float64).eps
+# The minimum-degree order takes time quadratic in a column's length.
+_LONGEST_COLUMN = 128
 
 
 def to_scipy(format: str, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> Any:
@@ -30,12 +32,26 @@ def to_scipy(format: str, indptr: np.ndarray, indices: np.ndarray, values: np.nd
     return matrix if np.isfinite(matrix.data).all() else None
 
 
+def _suits_symmetric_order(matrix: Any) -> bool:
+    """Whether pivots stay on the diagonal of a symmetric pattern, which then fills in about half as much."""
+    rows, sizes = matrix.tocsr(), abs(matrix)
+    return bool(
+        np.diff(matrix.indptr).max(initial=0) <= _LONGEST_COLUMN
+        and (2.001 * sizes.diagonal() >= sizes.sum(0)).all()
+        and np.array_equal(rows.indptr, matrix.indptr)
+        and np.array_equal(rows.indices, matrix.indices)
+    )
+
+
 def factor(matrix: Any) -> Any:
     """The factorisation, or None if the matrix is singular."""
     import scipy.sparse.linalg
 
+    matrix, options = matrix.tocsc(), {}
+    if _suits_symmetric_order(matrix):
+        options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
     try:
-        lu = scipy.sparse.linalg.splu(matrix.tocsc())
+        lu = scipy.sparse.linalg.splu(matrix, **options)
     except RuntimeError:
         return None
     # Rounding hides most zero pivots, but two steps of inverse iteration show them.

@@ -61,6 +61,7 @@ def run_solver(
     op: str, solver: Callable[..., Any], A: Any, b: Any, cause: Callable[[Any], str]
 ) -> jax.Array:
     """`solver(A, b)`, which gives a solution that is NaN where it failed, and a report for `cause`."""
+    b = as_dense(op, "b", b)
     columns = as_columns(op, "b", b, A.shape)
     dtype = jnp.result_type(A.dtype, columns, 1.0)
     wide, error = accumulator(dtype), _FailedDerivative(op)
@@ -76,7 +77,7 @@ def run_solver(
     if is_concrete(known) and _has_nan(known[0]):
         _raise(op, known[2], known[3], cause(known[1]))
     x = alarm(x, error, forward=True).astype(dtype)
-    return x[..., 0] if as_dense(op, "b", b).ndim == 1 else x
+    return x[..., 0] if b.ndim == 1 else x
 
 
 @settled

@@ -8,7 +8,7 @@ import numpy as np
 
 from jsparse._core.arguments import as_operand
 from jsparse._core.array import expect_sparse
-from jsparse._core.values import S, with_values
+from jsparse._core.values import S, cleaned, with_values
 from jsparse._kernels.unstable import is_concrete
 from jsparse._ops.unary import on_values
 
@@ -67,4 +67,4 @@ def dropout(key: jax.Array, x: S, rate: Any) -> S:
         raise ValueError(f"dropout: rate must be a scalar from 0 to 1, got {rate}.")
     if not jnp.issubdtype(expect_sparse("dropout", x).dtype, jnp.inexact):
         raise TypeError(f"dropout: x must hold floats, got {x.dtype}. Use astype.")
-    return with_values(x, _drop(key, with_values(x, x.values).values, rate))
+    return with_values(x, _drop(key, cleaned(x).values, rate))

@@ -1,6 +1,7 @@
 """Embedding tables, dense or sparse by rows."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -23,7 +24,9 @@ from jsparse._core.coordinates import in_range
 from jsparse._core.draft import Draft, Made, entries, last_repeat
 from jsparse._core.restructure import restructure
 from jsparse._core.staging import staged
+from jsparse._kernels import cpu
 from jsparse._kernels.assemble import Assembly
+from jsparse._kernels.choice import choose
 from jsparse._kernels.index import expand
 from jsparse._kernels.segments import masked, segment_sum, take
 from jsparse._kernels.unstable import is_concrete
@@ -83,8 +86,7 @@ def embedding(table: Any, ids: Any, *, padding_idx: int | None = None) -> jax.Ar
     return _look_up(table, ids, padding=_padding_row("embedding", padding_idx, rows))
 
 
-@staged
-def _pool(
+def _pool_by_product(
     table: Any, ids: jax.Array, indptr: Any, weights: Any, *, mode: str, padding: int | None
 ) -> jax.Array:
     count = math.prod(ids.shape[:-1]) if indptr is None else len(indptr) - 1
@@ -119,6 +121,38 @@ def _pool(
     return (
         masked(~spoilt, pooled, jnp.nan) if jnp.issubdtype(pooled.dtype, jnp.inexact) else pooled
     ).reshape(shape)
+
+
+@staged
+def _pool(table: Any, *arrays: Any, mode: str, padding: int | None) -> jax.Array:
+    portable = functools.partial(_pool_by_product, mode=mode, padding=padding)
+
+    def native(table: jax.Array, ids: jax.Array, indptr: Any, weights: Any) -> jax.Array:
+        dtype = index_dtype([ids.size, len(table)], ids)
+        if indptr is None:
+            bags, ok = ids.shape[:-1], jnp.array(True)
+            indptr = jnp.arange(math.prod(bags) + 1, dtype=dtype) * ids.shape[-1]
+        else:
+            bags, ok = (len(indptr) - 1,), is_valid_indptr(indptr, len(ids))
+        rows = table.reshape(len(table), -1)
+        weights = jnp.zeros(0, table.dtype) if weights is None else weights.ravel()
+        (sums,) = cpu.call(
+            "bags",
+            [((len(indptr) - 1, rows.shape[1]), table.dtype)],
+            indptr.astype(dtype),
+            ids.ravel().astype(dtype),
+            weights,
+            rows,
+            options=[-1 if padding is None else padding, mode == "mean"],
+            ok=ok,
+        )
+        return sums.reshape(bags + table.shape[1:])
+
+    weights = arrays[-1]
+    plain = not isinstance(table, SparseArray) and table.size and table.dtype in cpu.REAL
+    if plain and mode != "max" and (weights is None or weights.dtype == table.dtype):
+        return choose(portable, native, table, *arrays)
+    return portable(table, *arrays)
 
 
 def embedding_bag(

@@ -10,12 +10,14 @@ from jsparse._core.array import SparseArray
 from jsparse._core.convert import fold_batches
 from jsparse._core.staging import staged
 from jsparse._core.trees import map_arrays, values_of
-from jsparse._core.values import astype, with_values
+from jsparse._core.values import astype, cleaned, status_of_match, with_values
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import scatter
 from jsparse._kernels.unstable import is_concrete
 from jsparse._ops.binary import add
+from jsparse._ops.broadcasting import broadcast_to
 from jsparse._ops.pattern import sample
+from jsparse._ops.reductions import count_nonzero
 
 
 def _has_slots_of(x: SparseArray, model: Any) -> bool:
@@ -29,32 +31,31 @@ def _with_pattern_where(use: jax.Array, x: SparseArray, model: SparseArray) -> S
     return jax.tree.map(choose, x._pattern(), model._pattern())._holding(x.values)
 
 
-def as_gradient_of(gradient: Any, parameter: Any) -> Any:
+def _as_gradient_of(gradient: Any, parameter: Any) -> Any:
     """`gradient` with clean padding, and in the slots of `parameter` if that is sparse."""
-    if isinstance(parameter, SparseArray):
-        if isinstance(gradient, SparseArray) and _has_slots_of(gradient, parameter):
-            # `optax.MultiSteps` averages every leaf in float32. That rounds the status and may
-            # round indices, but unlike other arithmetic it leaves the values right.
-            gradient = _with_pattern_where(
-                (gradient.status == statuses.HEALTHY - 1).all(), gradient, parameter
-            )
-            return _in_slots_of(gradient, parameter)
+    if not isinstance(parameter, SparseArray):
+        return cleaned(gradient) if isinstance(gradient, SparseArray) else gradient
+    if not isinstance(gradient, SparseArray):
         return sample(gradient, parameter)
-    return with_values(gradient, gradient.values) if isinstance(gradient, SparseArray) else gradient
+    if not _has_slots_of(gradient, parameter):
+        moved = sample(gradient, parameter)
+        whole = count_nonzero(moved) == count_nonzero(broadcast_to(gradient, parameter.shape))
+        status = statuses.combine(
+            moved.status, statuses.unless(whole | ~gradient.ok.all(), statuses.MISMATCH)
+        )
+        return cleaned(moved._replace(status=status))
+    # `optax.MultiSteps` averages every leaf in float32. That rounds the status and may round
+    # indices, but unlike other arithmetic it leaves the values right.
+    averaged = (gradient.status == statuses.HEALTHY - 1).all()
+    return _in_slots_of(_with_pattern_where(averaged, gradient, parameter), parameter)
 
 
 @staged
 def _in_slots_of(gradient: SparseArray, parameter: SparseArray) -> SparseArray:
-    same = jnp.stack(
-        [
-            (i.astype(j.dtype) == j).all()
-            for i, j in zip(gradient._leaves, parameter._leaves, strict=True)
-        ]
-    )
     status = statuses.combine(
-        gradient.status, parameter.status, statuses.unless(same, statuses.MISMATCH)
+        gradient.status, parameter.status, status_of_match(gradient, parameter)
     )
-    return with_values(gradient._replace(status=status), gradient.values)
+    return cleaned(gradient._replace(status=status))
 
 
 def like(gradient: Any, values: Any) -> Any:
@@ -81,7 +82,7 @@ def on_values(tx: Any) -> Any:
     def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
         def read(gradient: Any, parameter: Any) -> Any:
             if isinstance(parameter, SparseArray):
-                return with_values(parameter, parameter.values).values
+                return cleaned(parameter).values
             if not isinstance(gradient, SparseArray):
                 return parameter
             if any(jnp.shape(leaf) == gradient.shape for leaf in jax.tree.leaves(state)):
@@ -103,8 +104,8 @@ def on_values(tx: Any) -> Any:
 
 def clean_gradients(gradients: Any, params: Any) -> Any:
     if params is None:
-        return map_arrays(lambda gradient: as_gradient_of(gradient, None), gradients)
-    return map_arrays(as_gradient_of, gradients, params)
+        return map_arrays(lambda gradient: _as_gradient_of(gradient, None), gradients)
+    return map_arrays(_as_gradient_of, gradients, params)
 
 
 @staged

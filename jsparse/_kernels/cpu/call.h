@@ -8,6 +8,7 @@
 #include <limits>
 #include <span>
 #include <stdexcept>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -42,6 +43,12 @@ struct Array {
   int64_t bytes() const { return size * item_bytes; }
 };
 
+// A kernel's own memory, as an argument for another kernel.
+template <class T>
+Array view(T* data, int64_t size, std::span<const int64_t> dims = {}) {
+  return {reinterpret_cast<char*>(data), kTypeOf<T>, dims, size, sizeof(T)};
+}
+
 struct Call {
   std::vector<Array> in, out;
   std::span<const int64_t> options;
@@ -52,10 +59,14 @@ struct Call {
 // Thrown on indices that no op could have made. Every result becomes NaN or -1.
 struct Damaged {};
 
+using Kernel = void (*)(Call&);
+
 // Makes a kernel callable from Python under `name`.
 struct Register {
-  Register(const char* name, void (*kernel)(Call&));
+  Register(const char* name, Kernel kernel);
 };
+
+Kernel find_kernel(std::string_view name);
 
 // Calls f.operator()<T>() for the element type of `array`, which is one of Ts.
 template <class... Ts, class F>

@@ -23,17 +23,27 @@ struct Csr {
   Range entries(Range r) const { return {indptr[r.begin], indptr[r.end]}; }
   Range row(int64_t i) const { return {indptr[i], indptr[i + 1]}; }
 
-  // Throws unless these rows can be read with no further bounds check.
-  // Or-ing sign bits vectorises, so this costs far less than a check in each kernel's loop.
-  Range checked(Range r) const {
+  // Throws unless `indptr` is sound for these rows.
+  Range bounded(Range r) const {
     if (r.begin > r.end) throw Damaged();
-    Range e = entries(r);
-    I bad = I(nnz - e.end) | I(e.end), last = I(columns - 1);
+    I bad = I(nnz - indptr[r.end]) | indptr[r.end];
     vectorised([&]<int>() {
       I signs = bad;
       for (int64_t i = r.begin; i < r.end; ++i) signs |= indptr[i] | (indptr[i + 1] - indptr[i]);
-      if (signs >= 0)
-        for (int64_t p = e.begin; p < e.end; ++p) signs |= indices[p] | (last - indices[p]);
+      bad = signs;
+    });
+    if (bad < 0) throw Damaged();
+    return r;
+  }
+
+  // Throws unless these rows can be read with no further bounds check.
+  // Or-ing sign bits vectorises, so this costs far less than a check in each kernel's loop.
+  Range checked(Range r) const {
+    Range e = entries(bounded(r));
+    I bad = 0, last = I(columns - 1);
+    vectorised([&]<int>() {
+      I signs = 0;
+      for (int64_t p = e.begin; p < e.end; ++p) signs |= indices[p] | (last - indices[p]);
       bad = signs;
     });
     if (bad < 0) throw Damaged();

@@ -14,8 +14,6 @@ namespace ffi = xla::ffi;
 namespace jsparse {
 namespace {
 
-using Kernel = void (*)(Call&);
-
 std::map<std::string_view, Kernel>& kernels() {
   static std::map<std::string_view, Kernel> table;
   return table;
@@ -66,7 +64,7 @@ void run_member(Kernel kernel, Call& call) {
 // The first argument is the scalar `ok`, so its rank is the number of batch axes.
 ffi::Error handle(ffi::ThreadPool xla_pool, std::string_view name, ffi::Span<const int64_t> options,
                   ffi::RemainingArgs args, ffi::RemainingRets rets) try {
-  Kernel kernel = kernels().at(name);
+  Kernel kernel = find_kernel(name);
   std::vector<ffi::AnyBuffer> in, out;
   int64_t bytes = 0, members = 1;
   for (size_t i = 0; i < args.size(); ++i) {
@@ -110,6 +108,8 @@ Register describe("describe", [](Call& call) {
 }  // namespace
 
 Register::Register(const char* name, Kernel kernel) { kernels()[name] = kernel; }
+
+Kernel find_kernel(std::string_view name) { return kernels().at(name); }
 
 int vector_bytes() {
   static const int bytes = [] {

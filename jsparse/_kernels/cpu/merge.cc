@@ -170,10 +170,13 @@ Register merge_kernel("merge", [](Call& call) {
       case kAdd: return merge<true, I, T>(call, []<class V>(V x, V y) { return x + y; });
       case kSubtract: return merge<true, I, T>(call, []<class V>(V x, V y) { return x - y; });
       case kMultiply: return merge<false, I, T>(call, []<class V>(V x, V y) { return x * y; });
+      // Subtracting passes a NaN in y on. GCC would not vectorise a nested conditional.
       case kMaximum:
-        return merge<true, I, T>(call, []<class V>(V x, V y) { return y != y ? y : x < y ? y : x; });
+        return merge<true, I, T>(call,
+                                 []<class V>(V x, V y) { return (x < y ? y : x) - (y != y ? y : V{}); });
       case kMinimum:
-        return merge<true, I, T>(call, []<class V>(V x, V y) { return y != y ? y : y < x ? y : x; });
+        return merge<true, I, T>(call,
+                                 []<class V>(V x, V y) { return (y < x ? y : x) - (y != y ? y : V{}); });
       case kNotEqual:
         return merge<true, I, T>(call, []<class V>(V x, V y) { return x != y ? V{} + 1 : V{}; });
       case kLess: return merge<true, I, T>(call, []<class V>(V x, V y) { return x < y ? V{} + 1 : V{}; });

@@ -28,8 +28,9 @@ struct Pool {
   std::function<void(std::function<void()>)> schedule;
 
   // Runs f(task, worker) for every task, with worker < threads, and rethrows what f throws.
-  // Tasks start in order and the caller takes part, so a busy pool cannot deadlock the loop.
-  void run(int64_t tasks, const std::function<void(int64_t, int)>& f) const;
+  // The caller takes part, so a busy pool cannot deadlock the loop. Unless tasks must start
+  // `in_order`, each worker begins with a run of neighbours, whose data its cache may still hold.
+  void run(int64_t tasks, const std::function<void(int64_t, int)>& f, bool in_order = false) const;
 
   // Runs f(range) over pieces of [0, n), for cheap loops.
   template <class F>

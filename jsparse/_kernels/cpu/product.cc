@@ -62,6 +62,7 @@ void times_vector(Csr<I> a, const T* values, const T* x, T* y, Range rows) {
   constexpr int64_t kRows = 64, kTerms = 32 * kRows;
   if constexpr (!kIsComplex<T>) {
     T terms[kTerms + 16];
+    int64_t task_size = a.entries(rows).size();
     for (; rows.size() >= kRows; rows.begin += kRows) {
       Range block{rows.begin, rows.begin + kRows}, e = a.entries(block);
       if (e.size() > kTerms) {
@@ -69,6 +70,13 @@ void times_vector(Csr<I> a, const T* values, const T* x, T* y, Range rows) {
         continue;
       }
       int64_t j = 0;
+      for (; j + 16 <= e.size(); j += 16) {
+        // The next task's indices, so that its check need not wait for memory.
+        prefetch<2>(a.indices, e.begin + j + task_size, 1, 16), prefetch(values, e.begin + j + 512, 1, 16);
+#pragma GCC unroll 4
+        for (int64_t at = j; at < j + 16; at += 4)
+          store(terms + at, four_terms(a.indices + e.begin + at, values + e.begin + at, x));
+      }
       for (; j + 4 <= e.size(); j += 4)
         store(terms + j, four_terms(a.indices + e.begin + j, values + e.begin + j, x));
       for (; j < e.size(); ++j) terms[j] = values[e.begin + j] * x[a.indices[e.begin + j]];
@@ -88,12 +96,27 @@ void times_vector(Csr<I> a, const T* values, const T* x, T* y, Range rows) {
 template <int kBytes, int kWidth, class I, class T, class R>
 void times_tile(Csr<I> a, const T* values, const R* x, R* y, int64_t stride, Range rows) {
   constexpr int kLanes = std::min<int>(kWidth, kBytes / sizeof(R)), kVectors = kWidth / kLanes;
+  constexpr int kSoon = kWidth * sizeof(R) > 64 ? 24 : 48;
   using V = Vector<R, kLanes>;
+  bool far = a.columns * stride * int64_t(sizeof(R)) > kCacheBytes;
   for (int64_t i = rows.begin, last = a.indptr[rows.end] - 1, p = a.indptr[i]; i < rows.end; ++i) {
     V real[kVectors] = {}, imag[kVectors] = {};
-    for (int64_t end = a.indptr[i + 1]; p < end; ++p) {
-      const R* from = x + a.indices[p] * stride;
-      if (kWidth * sizeof(R) >= 128) prefetch(x + a.indices[std::min(p + 16, last)] * stride, kWidth);
+    int64_t end = a.indptr[i + 1];
+    auto row = [&](int64_t q) {
+      if (far) prefetch(x, a.indices[std::min(q + kSoon, last)], stride, kWidth);
+      return x + a.indices[q] * stride;
+    };
+    // One sum would wait on each addition in turn.
+    if constexpr (kVectors == 1 && !kIsComplex<T>) {
+      if (end - p >= 16) {
+        V sums[4] = {};
+        for (; p + 4 <= end; p += 4)
+          for (int j = 0; j < 4; ++j) sums[j] += values[p + j] * load<V>(row(p + j));
+        real[0] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+      }
+    }
+    for (; p < end; ++p) {
+      const R* from = row(p);
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         real[v] += std::real(values[p]) * load<V>(from + v * kLanes);

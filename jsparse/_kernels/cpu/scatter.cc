@@ -26,7 +26,7 @@ void add_rows(const Edges& edges, int64_t part, int64_t parts, Range own, const 
   auto owned = [own](int64_t column) { return within(column - own.begin, own.size()); };
   visit_blocks(edges, part, parts, owned, [=]<int kBytes>(const Edge* block, int size) {
     for (const Edge* e = block; e < block + size; ++e) {
-      prefetch(y + e[kAhead].column * k, k);
+      prefetch(y, e[kAhead].column, k, k);
       add_scaled<kBytes>(y + e->column * k, values[e->slot], x + e->row * k, k);
     }
   });

@@ -89,8 +89,12 @@ Register diagonal("diagonal", [](Call& call) {
     call.pool.ranges(
         call.out[0].size,
         [=, out = call.out[0].as<T>(), top = call.options[1], left = call.options[2]](Range r) {
-          for (int64_t i = r.begin; i < r.end; ++i) {
-            int64_t slot = find(a.indices, a.nnz, a.row(top + i), I(left + i));
+          for (int64_t i = r.begin, place = 0; i < r.end; ++i) {
+            // In a regular matrix it has the same place as in the last row.
+            Range row = a.row(top + i);
+            int64_t slot = row.begin + place;
+            if (slot >= row.end || !within(slot, a.nnz) || a.indices[slot] != left + i)
+              if ((slot = find(a.indices, a.nnz, row, I(left + i))) >= 0) place = slot - row.begin;
             out[i] = slot < 0 ? T{} : values[slot];
           }
         },
@@ -120,7 +124,7 @@ Register take_rows("take_rows", [](Call& call) {
       vectorised([&, a, out]<int kBytes>() {
         for (int64_t i = r.begin, limit = out.clip(starts[r.end]); i < r.end; ++i) {
           Range soon = entries(std::min(i + 12, r.end - 1));
-          prefetch(a.indices + soon.begin, 32), prefetch(values + soon.begin, 32);
+          prefetch(a.indices, soon.begin, 1, 32), prefetch(values, soon.begin, 1, 32);
           copy_row<kBytes>(a, values, entries(i), I(0), out, starts[i], limit);
         }
       });

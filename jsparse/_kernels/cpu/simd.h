@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
+#include <utility>
 
 namespace jsparse {
 
@@ -32,11 +34,17 @@ void store(T* to, V v) {
   std::memcpy(static_cast<void*>(to), &v, sizeof v);
 }
 
+// Rows of an array larger than this are worth prefetching.
+constexpr int64_t kCacheBytes = 2 << 20;
+
 // Asks for the start of a row that will be needed soon. The hardware fetches the rest of a long one.
-template <class T>
-void prefetch(const T* row, int64_t size) {
+// The row need not exist, so its address is formed as an integer.
+template <int kLocality = 3, class T>
+void prefetch(const T* rows, int64_t index, int64_t stride, int64_t size) {
+  uintptr_t row = uintptr_t(rows) + uintptr_t(index) * stride * sizeof(T);
   for (int64_t byte = 0; byte < 256; byte += 64)
-    if (byte < size * int64_t(sizeof(T))) __builtin_prefetch(reinterpret_cast<const char*>(row) + byte);
+    if (byte < size * int64_t(sizeof(T)))
+      __builtin_prefetch(reinterpret_cast<const char*>(row + byte), 0, kLocality);
 }
 
 // Adds the upper lanes to the lower ones until four are left.
@@ -58,6 +66,30 @@ Vector<T, 4> sum_each(Vector<T, N> first, Vector<T, N> second, Vector<T, N> thir
   auto zip = [](V a, V b) { return V{a[0], b[0], a[1], b[1]} + V{a[2], b[2], a[3], b[3]}; };
   return zip(zip(fold_to_four<T, N>(first), fold_to_four<T, N>(third)),
              zip(fold_to_four<T, N>(second), fold_to_four<T, N>(fourth)));
+}
+
+// The even (or odd) lanes of `a`, then those of `b`.
+template <int kOdd, class V>
+V unzip(V a, V b) {
+  return [&]<size_t... kLane>(std::index_sequence<kLane...>) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, (2 * kLane + kOdd)...);
+#else
+    using Lane = std::conditional_t<sizeof a[0] == 4, int32_t, int64_t>;
+    return __builtin_shuffle(a, b, Vector<Lane, sizeof...(kLane)>{Lane(2 * kLane + kOdd)...});
+#endif
+  }(std::make_index_sequence<sizeof a / sizeof a[0]>());
+}
+
+// The sum of the lanes of each of kCount vectors, as many as there are lanes.
+template <int kCount, class V>
+V sum_lanes(const V* vectors) {
+  if constexpr (kCount == 1) {
+    return *vectors;
+  } else {
+    V low = sum_lanes<kCount / 2>(vectors), high = sum_lanes<kCount / 2>(vectors + kCount / 2);
+    return unzip<0>(low, high) + unzip<1>(low, high);
+  }
 }
 
 // `flatten` inlines all that f calls, so the whole body is compiled for the target.

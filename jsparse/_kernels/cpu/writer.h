@@ -33,13 +33,14 @@ class Turns {
   template <class F>
   int64_t run(const Pool& pool, int64_t tasks, F f) {
     std::exception_ptr first;
-    pool.run(tasks, [&](int64_t task, int worker) {
+    auto attempt = [&](int64_t task, int worker) {
       try {
         if (!abandoned_.load()) f(task, worker);
       } catch (...) {
         if (!abandoned_.exchange(true)) first = std::current_exception();
       }
-    });
+    };
+    pool.run(tasks, attempt, true);
     if (first) std::rethrow_exception(first);
     return total_;
   }

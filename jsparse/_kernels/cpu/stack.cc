@@ -1,45 +1,8 @@
-// Kernels that transpose and join compressed matrices, each given as (indptr, indices, values).
-#include <utility>
-
+// Kernels that join compressed matrices, each given as (indptr, indices, values).
 #include "copy.h"
 
 namespace jsparse {
 namespace {
-
-// A counting sort by column, at the input's capacity. Options: the column count.
-Register transpose("transpose", [](Call& call) {
-  with_payload(call.in[0], call.in[2], [&]<class I, class T>() {
-    Csr<I> a(call.in[0], call.in[1], call.options[0]);
-    const T* values = call.in[2].as<T>();
-    CsrResult<I, T> out{call, a.rows};
-    int64_t n = a.columns;
-    // Each part counts every column, so wide matrices get few parts.
-    int64_t parts = std::min({int64_t(call.pool.threads), tasks_for(a.nnz, 4 * kGrain), 1 + a.nnz / (n + 1)});
-    Scratch<I> next(parts * n);
-    std::vector<Range> rows(parts);
-    call.pool.run(parts, [&](int64_t part, int) {
-      I* counts = next.get() + part * n;
-      std::fill_n(counts, n, 0);
-      Range e = a.entries(rows[part] = a.part(part, parts));
-      for (int64_t p = e.begin; p < e.end; ++p) ++counts[a.indices[p]];
-    });
-    I total = 0;
-    for (int64_t j = 0; j < n; out.indptr[++j] = total)
-      for (int64_t part = 0; part < parts; ++part) total += std::exchange(next[part * n + j], total);
-    call.pool.run(parts, [&](int64_t part, int) {
-      I* slots = next.get() + part * n;
-      vectorised([&]<int>() {
-        for_each_entry(a, rows[part],
-                       [=, indices = out.indices, moved = out.values](int64_t p, I row, I column) {
-                         I slot = slots[column]++;
-                         indices[slot] = row;
-                         moved[slot] = values[p];
-                       });
-      });
-    });
-    out.finish(a.nnz);
-  });
-});
 
 // Matrices one below the other. Options: the result's column count, then each one's first column.
 Register stack_rows("stack_rows", [](Call& call) {
