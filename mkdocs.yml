@@ -3,6 +3,9 @@ theme:
   name: readthedocs
   highlightjs: false
 strict: true
+exclude_docs: |
+  *.py
+  __pycache__/
 validation:
   anchors: warn
 nav:
@@ -24,6 +27,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/reference.py]
             show_if_no_docstring: true
             docstring_options: {warn_missing_types: false}
             inherited_members: false

@@ -338,11 +338,7 @@ def on_device(tree: Any) -> Any:
 
 def expect_sparse(op: str, x: T, name: str = "x") -> T:
     if not isinstance(x, SparseArray):
-        fix = (
-            "Call its gather() first."
-            if hasattr(x, "blocks") and hasattr(x, "gather")
-            else "Use js.asarray."
-        )
+        fix = getattr(type(x), "_way_to_sparse", "Use js.asarray.")
         raise TypeError(f"{op}: {name} must be a sparse array, got {type(x).__name__}. {fix}")
     return x
 

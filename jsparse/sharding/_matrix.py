@@ -51,6 +51,7 @@ class ShardedCSR:
     """
 
     __module__ = "jsparse.sharding"
+    _way_to_sparse = "Call its gather() first."
     blocks: SparseArray  # A batch of CSR matrices. The last rows may be spare.
     _rows: int = dataclasses.field(metadata=_STATIC)
     _mesh: Any = dataclasses.field(metadata=_STATIC)
