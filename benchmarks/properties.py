@@ -2,9 +2,12 @@
 
 import concurrent.futures
 import functools
+import itertools
 import multiprocessing
 import pathlib
 import re
+import subprocess
+import sys
 import tempfile
 import time
 
@@ -103,18 +106,17 @@ def scaling():
         )
         return {op: (seconds(call, pause=0), sum(call.bytes())) for op, call in calls}
 
-    small, large = costs(operands(1)), costs(operands(10))
-    times, memory = ({op: large[op][i] / small[op][i] for op in small} for i in (0, 1))
-    yield at_most(
-        f"10 times the entries, time: the median of {len(times)} ops",
-        np.median(list(times.values())),
-        15,
-    )
-    slow = ", ".join(f"{op} {ratio:.0f}x" for op, ratio in times.items() if ratio > 15)
-    yield at_most(f"the same, the worst{f' ({slow})' * bool(slow)}", max(times.values()), 15)
-    yield at_most(
-        "10 times the entries, memory that XLA plans: the worst", max(memory.values()), 11
-    )
+    by_size = {millions: costs(operands(millions)) for millions in (0.1, 1, 10)}
+    for (fewer, small), (more, large) in itertools.pairwise(by_size.items()):
+        times, memory = ({op: large[op][i] / small[op][i] for op in small} for i in (0, 1))
+        step = f"{more:g}M entries over {fewer:g}M"
+        yield at_most(
+            f"{step}, time: the median of {len(times)} ops", np.median(list(times.values())), 15
+        )
+        slow = sorted((op for op in times if times[op] > 15), key=times.get, reverse=True)
+        named = f" ({len(slow)} over the target, led by {'; '.join(slow[:3])})" if slow else ""
+        yield at_most(f"the same, the worst{named}", max(times.values()), 15)
+        yield at_most(f"{step}, memory that XLA plans: the worst", max(memory.values()), 11)
     long = [js.random(jax.random.key(0), (n, n), 10**6) for n in (10**8, 10**9)]
     times = [seconds(Call(lambda x: [x + x.T, x[::2], x.sum(0, sparse=True)], x)) for x in long]
     yield row(
@@ -140,12 +142,14 @@ def _peak_over_size(op):
     return (_status("VmHWM") - before + sum(x.nbytes for x in jax.tree.leaves(call.args))) / size
 
 
-def _hundred_million():
-    n = 10**7
-    A, B = (
-        js.diags([1.0] * 10, range(k, k + 20, 2), shape=(n, n + 21), format="csr") for k in (0, 1)
-    )
-    assert A.nnz == 10**8 and (jax.jit(js.add)(A, B) @ jnp.ones(n + 21) == 20).all()
+def _hundred_million(first=0):
+    shape = (10**7, 10**7 + 21)
+    return js.diags([1.0] * 10, range(first, first + 20, 2), shape=shape, format="csr")
+
+
+def _peak_at_hundred_million():
+    A, B = _hundred_million(), _hundred_million(1)
+    assert A.nnz == 10**8 and (jax.jit(js.add)(A, B) @ jnp.ones(A.shape[1]) == 20).all()
     return _status("VmHWM") / 1e9
 
 
@@ -162,7 +166,7 @@ def memory():
             )
         yield at_most(
             "peak memory to build, add and multiply at 100 million entries",
-            fresh.submit(_hundred_million).result(),
+            fresh.submit(_peak_at_hundred_million).result(),
             24,
             " GB",
         )
@@ -193,4 +197,29 @@ def reading():
             yield at_most(f"reading `{suffix}`, over `numpy.loadtxt`", cost, 1.5)
 
 
-PARTS = [products, eager_calls, compiling, scaling, memory, bandwidth, reading]
+def importing():
+    program = (
+        "from time import perf_counter as now; a = now(); import jax; b = now(); import jsparse;"
+        "print((now() - b) / (b - a))"
+    )
+    shares = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(7)]
+    yield at_most("`import jsparse`, over `import jax`", np.median(shares), 0.25)
+
+
+def displaying():
+    A = _hundred_million()
+    yield row("a notebook's card at 100 million entries, time", 1e3 * seconds(A._repr_html_), " ms")
+    yield row("its size", len(A._repr_html_()) / 1e3, " kB")
+
+
+PARTS = [
+    products,
+    eager_calls,
+    compiling,
+    scaling,
+    memory,
+    bandwidth,
+    reading,
+    importing,
+    displaying,
+]
