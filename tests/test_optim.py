@@ -173,7 +173,8 @@ def test_equinox_module():
 
 
 def test_flax_nnx_module():
-    nnx = pytest.importorskip("flax.nnx")
+    # Flax uses JAX's private names, so it may not import on a JAX that is newer than itself.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
     class Layer(nnx.Module):
         def __init__(self, weight):
