@@ -131,6 +131,22 @@ def test_transpose_of_many_scattered_columns():
     assert_matches(convert(a, "csr").tocsc(), a)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_merging_banded_matrices(dtype, x64):
+    a, b = (
+        sp.diags_array(
+            whole((len(offsets), 20_000), dtype, seed), offsets=offsets, shape=(20_000, 20_050)
+        )
+        for seed, offsets in enumerate([(0, 1, 7, 50), (1, 2, 7, 9, 30)])
+    )
+    a, b = a.tocsr(), b.tocsr()
+    x, y = js.asarray(a), js.asarray(b)
+    assert_matches(x + y, a + b)
+    assert_matches(y * x, b * a)
+    assert_matches(js.eliminate_zeros(x - y), a - b)
+    assert_matches(js.eliminate_zeros(x > y), a > b)
+
+
 @pytest.mark.parametrize("name", ["maximum", "minimum"])
 def test_extremes_keep_nan(name):
     a, b = (random_dense((40, 40), seed) for seed in (0, 1))
@@ -228,6 +244,8 @@ def everything(x, y, dense):
         x.diagonal(),
         x.sum(0),
         js.eliminate_zeros(x),
+        js.eliminate_zeros(x * (x.diagonal() > 0)),
+        js.retain(x, x.values > 0.5),
         js.linalg.solve_triangular(x, dense),
         js.linalg.solve_triangular(x.T, dense[:, 0], lower=True),
         js.nn.embedding_bag(dense, x.indices.ravel(), indptr=y.tocsr().indptr, padding_idx=0),

@@ -22,6 +22,7 @@ from jsparse._core.draft import Draft, moved
 from jsparse._core.restructure import restructure
 from jsparse._core.staging import Batched, settled, staged
 from jsparse._core.values import S, also_failing, dense_member, failing_with, revalue
+from jsparse._kernels import cpu
 from jsparse._kernels.index import locate_compressed, locate_coordinates
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import take
@@ -179,7 +180,9 @@ def retain(x: S, keep: Any) -> S:
 
 
 def _describe_nonzero(x: SparseArray, values: jax.Array) -> Draft:
-    return _describe_retained(x, (values != jnp.zeros((), values.dtype)).any(range(1, values.ndim)))
+    keep = (values != jnp.zeros((), values.dtype)).any(range(1, values.ndim))
+    # XLA does not vectorise this comparison at every length.
+    return _describe_retained(x, keep).or_kernel("nonzero", [x], [x._shape[x._order[-1]]], cpu.REAL)
 
 
 def eliminate_zeros(x: S) -> S:

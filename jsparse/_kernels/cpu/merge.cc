@@ -22,6 +22,29 @@ T unless(bool zero, T value) {
   return std::bit_cast<T>(std::bit_cast<Bits>(value) & (Bits(zero) - 1));
 }
 
+// 1 where a comparison of two V holds, and otherwise 0.
+template <class V, class Mask>
+V flag(Mask holds) {
+  if constexpr (std::is_same_v<Mask, bool>)
+    return unless(!holds, V(1));
+  else
+    return holds ? V{} + 1 : V{};
+}
+
+// Whether rows mostly repeat the one above, a column further on, as those of a banded matrix do.
+template <class I>
+bool is_banded(const Csr<I>& a, Range rows) {
+  constexpr int kSamples = 16;
+  if (rows.size() <= kSamples) return false;
+  int repeats = 0;
+  for (int sample = 0; sample < kSamples; ++sample) {
+    int64_t i = rows.begin + piece(rows.size() - 1, sample, kSamples).begin;
+    const I *above = a.indices + a.indptr[i], *row = a.indices + a.indptr[i + 1];
+    repeats += std::equal(above, row, row, a.indices + a.indptr[i + 2], [](I j, I k) { return j + 1 == k; });
+  }
+  return repeats > kSamples / 2;
+}
+
 template <class I>
 bool same_pattern(const Csr<I>& a, const Csr<I>& b, Range rows) {
   Range p = a.entries(rows), q = b.entries(rows);
@@ -32,7 +55,8 @@ bool same_pattern(const Csr<I>& a, const Csr<I>& b, Range rows) {
   return !different;
 }
 
-template <bool kUnion, class I, class T, class F>
+// Branches on the order of entries are quicker than arithmetic only where that order is kPredictable.
+template <bool kUnion, bool kPredictable, class I, class T, class F>
 void merge_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Staged<I, T>& staged, F f) {
   staged.reserve(a.entries(rows).size() + b.entries(rows).size());
   I* indices = staged.indices.get();
@@ -42,6 +66,18 @@ void merge_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Staged<I
     int64_t p_end = a.indptr[i + 1], q_end = b.indptr[i + 1];
     while (p < p_end && q < q_end) {
       I left = a.indices[p], right = b.indices[q];
+      if constexpr (kPredictable) {
+        if (left < right) {
+          if (kUnion) indices[n] = left, values[n++] = f(x[p], T{});
+          ++p;
+        } else if (right < left) {
+          if (kUnion) indices[n] = right, values[n++] = f(T{}, y[q]);
+          ++q;
+        } else {
+          indices[n] = left, values[n++] = f(x[p++], y[q++]);
+        }
+        continue;
+      }
       indices[n] = std::min(left, right);
       values[n] = kUnion ? f(unless(right < left, x[p]), unless(left < right, y[q])) : f(x[p], y[q]);
       n += kUnion || left == right;
@@ -134,7 +170,10 @@ void merge_any_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Stag
   if constexpr (sizeof(I) == 4 && sizeof(T) == 4)
     if (vector_bytes() == 64) return merge_rows_avx512<kUnion>(a, x, b, y, rows, staged, f);
 #endif
-  merge_rows<kUnion>(a, x, b, y, rows, staged, f);
+  if (is_banded(a, rows) && is_banded(b, rows))
+    vectorised([&]<int>() { merge_rows<kUnion, true>(a, x, b, y, rows, staged, f); });
+  else
+    vectorised([&]<int>() { merge_rows<kUnion, false>(a, x, b, y, rows, staged, f); });
 }
 
 template <bool kUnion, class I, class T, class F>
@@ -177,10 +216,9 @@ Register merge_kernel("merge", [](Call& call) {
       case kMinimum:
         return merge<true, I, T>(call,
                                  []<class V>(V x, V y) { return (y < x ? y : x) - (y != y ? y : V{}); });
-      case kNotEqual:
-        return merge<true, I, T>(call, []<class V>(V x, V y) { return x != y ? V{} + 1 : V{}; });
-      case kLess: return merge<true, I, T>(call, []<class V>(V x, V y) { return x < y ? V{} + 1 : V{}; });
-      case kGreater: return merge<true, I, T>(call, []<class V>(V x, V y) { return x > y ? V{} + 1 : V{}; });
+      case kNotEqual: return merge<true, I, T>(call, []<class V>(V x, V y) { return flag<V>(x != y); });
+      case kLess: return merge<true, I, T>(call, []<class V>(V x, V y) { return flag<V>(x < y); });
+      case kGreater: return merge<true, I, T>(call, []<class V>(V x, V y) { return flag<V>(x > y); });
     }
   });
 });

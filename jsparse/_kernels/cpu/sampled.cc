@@ -25,9 +25,12 @@ void dots(const Edges edges, int64_t part, int64_t parts, const T* x, const T* y
   edges.visit(part, parts, [&](int64_t p, int64_t i, int64_t j) {
     const T *left = x + i * k, *right = y + j * k;
     if (far) prefetch(y, edges.column(std::min(p + 24, last)), k, k);
-    V sum = load<V>(left) * load<V>(right);
+    auto term = [=](int64_t c) { return load<V>(left + c) * load<V>(right + c); };
+    V sum = term(0), other{};  // Two sums, so that the additions overlap.
+    int64_t c = kLanes;
 #pragma GCC unroll 4
-    for (int64_t c = kLanes; c + kLanes <= k; c += kLanes) sum += load<V>(left + c) * load<V>(right + c);
+    for (; c + 2 * kLanes <= k; c += 2 * kLanes) other += term(c), sum += term(c + kLanes);
+    sum += c + kLanes <= k ? other + term(c) : other;
     if (k % kLanes) sum += tail != 0 ? load<V>(left + k - kLanes) * load<V>(right + k - kLanes) : V{};
     partial[count] = sum, slots[count] = p;
     if (++count == kLanes) finish();
@@ -43,6 +46,7 @@ void sample(const Edges& edges, int64_t part, int64_t parts, const T* x, const T
       return vectorised([&]<int kBytes>() {
         constexpr int kLanes = std::max<int>(4, kBytes / sizeof(T));
         if (k == 4 * kLanes) return dots<kLanes, 4>(edges, part, parts, x, y, out, k, far);
+        if (k == 8 * kLanes) return dots<kLanes, 8>(edges, part, parts, x, y, out, k, far);
         if (k >= kLanes) return dots<kLanes, 0>(edges, part, parts, x, y, out, k, far);
         dots<4, 0>(edges, part, parts, x, y, out, k, far);
       });

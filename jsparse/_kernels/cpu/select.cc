@@ -67,17 +67,40 @@ Register window("window", [](Call& call) {
   });
 });
 
+// The slots for which keep(slot) holds, which may be known to be `all`.
+template <class I, class T, class Keep>
+void keep_where(const Csr<I>& a, const T* values, const CsrResult<I, T>& out, bool all, Keep keep) {
+  if (!all) return filter(a, values, 0, 1, out, [=](int64_t p, I column) { return column | -I(!keep(p)); });
+  copy_rows(a, values, {0, a.rows}, I(0), out, 0, 0);
+  out.finish(a.nnz);
+}
+
 // The slots that a mask keeps. Arguments: the mask, then the matrix. Options: the column count.
 Register retain("retain", [](Call& call) {
   with_payload(call.in[1], call.in[3], [&]<class I, class T>() {
     Csr<I> a(call.in[1], call.in[2], call.options[0]);
     const uint8_t* keep = call.in[0].as<uint8_t>();
     CsrResult<I, T> out{call, a.columns};
-    if (a.nnz && std::memchr(keep, 0, a.nnz))
-      return filter(a, call.in[3].as<T>(), 0, 1, out,
-                    [=](int64_t p, I column) { return column | -I(!keep[p]); });
-    copy_rows(a, call.in[3].as<T>(), {0, a.rows}, I(0), out, 0, 0);
-    out.finish(a.nnz);
+    bool all = !a.nnz || !std::memchr(keep, 0, a.nnz);
+    keep_where(a, call.in[3].as<T>(), out, all, [=](int64_t p) { return keep[p]; });
+  });
+});
+
+// The entries that are not zero. Options: the column count.
+Register nonzero("nonzero", [](Call& call) {
+  with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
+    Csr<I> a(call.in[0], call.in[1], call.options[0]);
+    const T* values = call.in[2].as<T>();
+    CsrResult<I, T> out{call, a.columns};
+    std::atomic<bool> any_zero{false};
+    call.pool.ranges(a.nnz, [&](Range r) {
+      vectorised([&]<int>() {
+        int zeros = 0;
+        for (int64_t p = r.begin; p < r.end; ++p) zeros += values[p] == 0;
+        if (zeros) any_zero = true;
+      });
+    });
+    keep_where(a, values, out, !any_zero, [=](int64_t p) { return values[p] != 0; });
   });
 });
 
