@@ -92,6 +92,7 @@ def entries(
     keep: Any,
     order: Sequence[int] = (),
     combine: Callable[[Any, jax.Array, int], jax.Array] | None = None,
+    halves: tuple[SparseArray, SparseArray] | None = None,
 ) -> Draft:
     """The draft of an array with these entries.
 
@@ -104,6 +105,7 @@ def entries(
       keep: False at the entries to leave out.
       order: The axes that the entries are already sorted by, slowest first.
       combine: `(values, slots, capacity) -> values`, needed if a position may repeat.
+      halves: Two arrays whose slots the entries list in turn, if so. That can spare a sort.
     """
     format = format if len(shape) == 2 else "coo"
     target = order_of(format, len(shape))
@@ -114,8 +116,9 @@ def entries(
         for n in range(len(target) + 1)
         if tuple(axis for axis in order if axis not in target[:n]) == target[n:]
     )
+    cut = halves[0].capacity if halves and all(x._order == target for x in halves) else None
     assembly = Assembly(
-        tuple(shape[axis] for axis in target), format != "coo", unsorted, combine is not None
+        tuple(shape[axis] for axis in target), format != "coo", unsorted, combine is not None, cut
     )
 
     def keys(capacity: int) -> list[jax.Array]:

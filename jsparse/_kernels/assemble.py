@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jsparse._kernels import cpu
 from jsparse._kernels.choice import choose
-from jsparse._kernels.index import compress
+from jsparse._kernels.index import compress, merge_order
 from jsparse._kernels.segments import scatter, take
 
 # `(indices,)` of COO, or `(indptr, indices)` of a compressed matrix.
@@ -24,6 +24,7 @@ class Assembly:
     compressed: bool
     unsorted: int  # A stable sort by this many leading axes puts the entries in order.
     repeats: bool  # Whether a position may come more than once.
+    cut: int | None = None  # If set, the entries before it are in order, and so are the rest.
 
     @property
     def fits_native_key(self) -> bool:
@@ -85,7 +86,10 @@ class Assembly:
         dtype, rows = coords[0].dtype, self.shape[0]
         source = jnp.arange(len(coords[0]), dtype=dtype)
         coords = [jnp.where((coords[0] >= 0) & (coords[0] < rows), coords[0], rows), *coords[1:]]
-        if keys := max(self.unsorted, self.repeats):
+        if self.cut is not None:
+            source = merge_order(coords, self.cut)
+            coords = [take(c, source) for c in coords]
+        elif keys := max(self.unsorted, self.repeats):
             *first, source = jax.lax.sort([*coords[:keys], source], num_keys=keys)
             coords = [*first, *(take(c, source) for c in coords[keys:])]
         fresh = kept = coords[0] < rows
@@ -99,7 +103,9 @@ class Assembly:
         )
         columns = [take(c, chosen, size) for c, size in zip(coords, self.shape, strict=True)]
         if self.repeats:
-            mapping = scatter(source, source, jnp.where(kept, slot, capacity))
+            mapping = scatter(
+                jnp.full_like(source, capacity), source, jnp.where(kept, slot, capacity)
+            )
         else:
             mapping = take(source, chosen, -1)
         return (

@@ -1,6 +1,6 @@
 """Kernels on slots: between row numbers and `indptr`, padding, and search."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jsparse._kernels import cpu
 from jsparse._kernels.choice import choose
 from jsparse._kernels.poison import poison
-from jsparse._kernels.segments import masked, segment_sum, take
+from jsparse._kernels.segments import masked, scatter, segment_sum, take
 
 
 def _native(kernel: str, size: int, dtype: Any) -> Callable[..., jax.Array]:
@@ -67,6 +67,27 @@ def bisect(low: jax.Array, high: jax.Array, longest: int, before: Callable[..., 
     return jax.lax.fori_loop(0, longest.bit_length(), step, (low, high))[0]
 
 
+def precedes(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Array:
+    """Whether positions, given as an array per axis, come strictly before others."""
+    less = jnp.zeros((), bool)
+    for i, j in reversed(list(zip(left, right, strict=True))):
+        less = (i < j) | ((i == j) & less)
+    return less
+
+
+def merge_order(coords: Sequence[jax.Array], cut: int) -> jax.Array:
+    """What a stable argsort gives for entries that are sorted before `cut`, and again from it."""
+    first, second = [c[:cut] for c in coords], [c[cut:] for c in coords]
+    start, dtype = jnp.zeros_like(second[0]), coords[0].dtype
+    ahead = bisect(
+        start, start + cut, cut, lambda p: ~precedes(second, (take(c, p) for c in first))
+    )
+    places = ahead + jnp.arange(len(start), dtype=dtype)
+    late = scatter(jnp.zeros_like(coords[0]), places, 1)
+    seen = jnp.cumsum(late, dtype=dtype)
+    return jnp.where(late == 1, cut + seen - 1, jnp.arange(len(late), dtype=dtype) - seen)
+
+
 def search_rows(
     indptr: jax.Array, indices: jax.Array, rows: jax.Array, columns: jax.Array
 ) -> jax.Array:
@@ -90,14 +111,10 @@ def locate_coordinates(indices: jax.Array, queries: Sequence[jax.Array]) -> jax.
     capacity = len(indices)
 
     def portable(indices: jax.Array, *queries: jax.Array) -> jax.Array:
-        def before(slot: jax.Array) -> jax.Array:
-            less = jnp.zeros(slot.shape, bool)
-            for index, query in reversed(list(zip(take(indices, slot).T, queries, strict=True))):
-                less = (index < query) | ((index == query) & less)
-            return less
-
         start = jnp.zeros_like(queries[0])
-        slot = bisect(start, start + capacity, capacity, before)
+        slot = bisect(
+            start, start + capacity, capacity, lambda p: precedes(take(indices, p).T, queries)
+        )
         return jnp.where((take(indices, slot) == jnp.stack(queries, 1)).all(1), slot, capacity)
 
     native = _native("locate_coordinates", len(queries[0]), indices.dtype)

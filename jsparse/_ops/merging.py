@@ -54,6 +54,7 @@ def _describe_union(a: SparseArray, b: SparseArray, *scales: Any, name: str, for
         status_of(a, b),
         keep=jnp.concatenate([a._mask(), b._mask()]),
         combine=sum_repeats if additive else apply,
+        halves=(a, b),
     )
     return _or_merge(draft, name, a, b)
 
