@@ -34,4 +34,6 @@ plugins:
             show_source: false
             show_root_heading: true
             show_bases: false
+            show_attribute_values: false
+            show_labels: false
             filters: ["!^_"]

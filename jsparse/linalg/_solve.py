@@ -103,9 +103,10 @@ def _cause(method: str, rtol: Any, atol: Any, report: Any) -> str:
     figures = f"the residual is {residual:.3g}, and should be at most {target:.3g}"
     if method == "lu":
         return f"the matrix is too near singular: {figures}"
+    precision = "" if residuals.dtype == np.float64 else "use float64, "
     return (
-        f"{method} did not converge: {figures}. Raise maxiter or rtol, use a preconditioner, turn "
-        f"jax_enable_x64 on, or check that A is {'positive definite' if method == 'cg' else 'not singular'}"
+        f"{method} did not converge: {figures}. Raise maxiter or rtol, use a preconditioner, "
+        f"{precision}or check that A is {'positive definite' if method == 'cg' else 'not singular'}"
     )
 
 
