@@ -1,15 +1,14 @@
-"""Times each op in each library. A library has a process of its own, and they take turns."""
+"""Times each op in each library. They take turns, each in a new process for every input."""
 
-import concurrent.futures
+import gc
 import importlib
-import multiprocessing
 import os
 import re
 import sys
-import time
+from concurrent.futures.process import BrokenProcessPool
 
 from benchmarks import inputs
-from benchmarks.timing import agree, fingerprint, median_seconds
+from benchmarks.timing import agree, fingerprint, in_new_process, median_seconds
 
 OURS, PORTABLE, JAX_SPARSE = "jsparse", "jsparse, portable", "JAX sparse"
 # SciPy comes first, since the others' results are checked against its own.
@@ -67,6 +66,7 @@ def _measure(library, matrix, ops):
     for op in ops:
         if op == "sparse @ sparse" and operands.factor is None:
             continue
+        gc.collect()
         call = module.OPS[op](operands)
         check = fingerprint(module.to_host(call()))
         results[op] = median_seconds(call) / (inputs.LOOP if op.endswith("@ x") else 1), check
@@ -85,17 +85,15 @@ def _wanted(library, op, name, offered):
 
 def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
     """Returns each library's version, and seconds by op, input and library."""
-    context = multiprocessing.get_context("spawn")
     chosen = [
         name for name in LIBRARIES if name in ("SciPy", OURS) or re.search(only_libraries, name)
     ]
-    workers = {name: concurrent.futures.ProcessPoolExecutor(1, context) for name in chosen}
     versions, offered, seconds = {}, {JAX_SPARSE: []}, {}
-    for library, worker in workers.items():
-        versions[library], offered[library] = worker.submit(_describe, library).result()
+    for library in chosen:
+        versions[library], offered[library] = in_new_process(_describe, library)
     for name, matrix in inputs.matrices(folder, millions, only_inputs):
         expected = {}
-        for library, worker in workers.items():
+        for library in chosen:
             ops = [
                 op
                 for op in offered[library]
@@ -104,13 +102,17 @@ def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
             if not ops:
                 continue
             print(f"{name}, {matrix.nnz:,} entries: {library}", file=sys.stderr, flush=True)
-            time.sleep(0.25)  # Until the last library's threads have stopped spinning.
-            for op, (took, check) in worker.submit(_measure, library, matrix, ops).result().items():
+            try:
+                results = in_new_process(_measure, library, matrix, ops)
+            except BrokenProcessPool:  # As when memory runs out.
+                if library in ("SciPy", OURS):
+                    raise
+                versions[library] += f" (its process died on {name})"
+                continue
+            for op, (took, check) in results.items():
                 if not agree(check, expected.setdefault(op, check)):
                     raise AssertionError(
                         f"{library} and SciPy differ on {op} for {name}: {check}, {expected[op]}"
                     )
                 seconds.setdefault(op, {}).setdefault(name, {})[library] = took
-    for worker in workers.values():
-        worker.shutdown()
     return versions, seconds

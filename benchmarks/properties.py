@@ -1,9 +1,7 @@
 """Costs measured against jsparse itself or the machine: dtypes, padding, dispatch, compiling, scale."""
 
-import concurrent.futures
 import functools
 import itertools
-import multiprocessing
 import pathlib
 import re
 import subprocess
@@ -19,7 +17,7 @@ import jsparse as js
 from benchmarks import inputs
 from benchmarks.libraries import with_jax_sparse, with_jsparse
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_most, ratio, row, seconds
+from benchmarks.timing import at_most, in_new_process, ratio, row, seconds
 
 
 def operands(millions, name="random"):
@@ -156,20 +154,11 @@ def _peak_at_hundred_million():
 def memory():
     if not pathlib.Path("/proc/self/clear_refs").exists() or jax.default_backend() != "cpu":
         return
-    context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
-        for op in ("value and gradient", "build", "add", "CSR to CSC", "sparse @ sparse"):
-            yield at_most(
-                f"peak resident memory over inputs and outputs: {op}",
-                fresh.submit(_peak_over_size, op).result(),
-                3,
-            )
-        yield at_most(
-            "peak memory to build, add and multiply at 100 million entries",
-            fresh.submit(_peak_at_hundred_million).result(),
-            24,
-            " GB",
-        )
+    for op in ("value and gradient", "build", "add", "CSR to CSC", "sparse @ sparse"):
+        peak = in_new_process(_peak_over_size, op)
+        yield at_most(f"peak resident memory over inputs and outputs: {op}", peak, 3)
+    peak = in_new_process(_peak_at_hundred_million)
+    yield at_most("peak memory to build, add and multiply at 100 million entries", peak, 24, " GB")
 
 
 def bandwidth():

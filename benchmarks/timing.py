@@ -1,11 +1,20 @@
 """How a call is timed, and how its result is checked."""
 
+import concurrent.futures
+import gc
+import multiprocessing
 import statistics
 import sys
 import time
 
 import numpy as np
 import scipy.sparse as sp
+
+
+def in_new_process(f, *args):
+    """`f(*args)`, which leaves no threads spinning and no memory held."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(f, *args).result()
 
 
 def median_seconds(call, budget=0.2):
@@ -15,6 +24,7 @@ def median_seconds(call, budget=0.2):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
+        gc.collect(0)  # GraphBLAS's results are cycles, which would pile up.
     return statistics.median(times)
 
 
