@@ -114,6 +114,8 @@ def scaling():
         slow = sorted((op for op in times if times[op] > 15), key=times.get, reverse=True)
         named = f" ({len(slow)} over the target, led by {'; '.join(slow[:3])})" if slow else ""
         yield at_most(f"the same, the worst{named}", max(times.values()), 15)
+        dense = [Call(jnp.negative, np.ones(int(m * 1e6), np.float32)) for m in (more, fewer)]
+        yield row("the same for negating a dense vector", ratio(*dense), "x")
         yield at_most(f"{step}, memory that XLA plans: the worst", max(memory.values()), 11)
     long = [js.random(jax.random.key(0), (n, n), 10**6) for n in (10**8, 10**9)]
     times = [seconds(Call(lambda x: [x + x.T, x[::2], x.sum(0, sparse=True)], x)) for x in long]

@@ -95,6 +95,9 @@ def jacobians():
         call.bytes()[1] / call.bytes()[0],
         3,
     )
+    B = js.asarray(poisson(1002, 2))
+    larger = Call(js.jacobian(lambda x: B @ jnp.sin(x), B), np.zeros(len(B), np.float32))
+    yield at_most("that memory at 10 times the entries", larger.bytes()[1] / call.bytes()[1], 11)
 
 
 def sharding():

@@ -8,6 +8,9 @@
 namespace jsparse {
 namespace {
 
+// A result this small stays in a core's own cache, and needs no prefetching.
+constexpr int64_t kNearBytes = kCacheBytes / 4;
+
 template <int kBytes, class T>
 void add_scaled(T* __restrict y, T scale, const T* __restrict x, int64_t k) {
   int64_t j = 0;
@@ -41,7 +44,14 @@ void by_entries(const Pool& pool, const Edges& edges, const T* values, const T* 
   pool.run(parts, [&](int64_t part, int) {
     T* to = part ? partial.get() + (part - 1) * size : y;
     std::fill_n(to, size, T{});
-    if (k > 1) return add_rows(edges, part, parts, {0, n}, values, x, to, k);
+    if (k > 1 && size * int64_t(sizeof(T)) > kNearBytes)
+      return add_rows(edges, part, parts, {0, n}, values, x, to, k);
+    if (k > 1)
+      return vectorised([&]<int kBytes>() {
+        edges.visit(part, parts, [=](int64_t p, int64_t i, int64_t j) {
+          add_scaled<kBytes>(to + j * k, values[p], x + i * k, k);
+        });
+      });
     vectorised([&]<int>() {
       edges.visit(part, parts, [=](int64_t p, int64_t i, int64_t j) { to[j] += times(values[p], x[i]); });
     });
@@ -77,7 +87,8 @@ Register scatter("scatter", [](Call& call) {
     int64_t n = y.dims[0], k = y.dims[1];
     with_edges<I>(call, x.dims[0], n, [&](const auto& edges) {
       int64_t slots = edges.slots();
-      if (k > 1 && n * k > slots)
+      bool small = y.bytes() <= kNearBytes && k <= 32;
+      if (k > 1 && n * k > slots && !small)
         return by_columns(call.pool, edges, values.as<T>(), x.as<T>(), y.as<T>(), n, k);
       int64_t parts = slots * k < 4 * kGrain || n > slots
                           ? 1
