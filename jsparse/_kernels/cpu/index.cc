@@ -69,6 +69,10 @@ Register locate_compressed("locate_compressed", [](Call& call) {
         call.out[0].size,
         [&](Range queries) {
           for (int64_t q = queries.begin; q < queries.end; ++q) {
+            // A search waits for the row's bounds and then for its indices, so ask for both early.
+            prefetch(indptr, rows[std::min(q + 24, queries.end - 1)], 1, 1);
+            if (I soon = rows[std::min(q + 12, queries.end - 1)]; within(soon, count))
+              prefetch(indices, indptr[soon], 1, 32);
             Range r = within(rows[q], count) ? Range{indptr[rows[q]], indptr[rows[q] + 1]} : Range{};
             int64_t slot = find(indices, capacity, r, columns[q]);
             out[q] = I(slot < 0 ? capacity : slot);

@@ -137,6 +137,7 @@ Register take_rows("take_rows", [](Call& call) {
     Scratch<int64_t> starts(out.rows + 1);
     starts[0] = 0;
     for (int64_t i = 0; i < out.rows; ++i) {
+      prefetch(a.indptr, chosen[std::min(i + 32, out.rows - 1)], 1, 1);
       Range e = entries(i);
       if (e.begin < 0 || e.end < e.begin || e.end > a.nnz) throw Damaged();
       out.indptr[i + 1] = out.clip(starts[i + 1] = starts[i] + e.size());
@@ -146,6 +147,7 @@ Register take_rows("take_rows", [](Call& call) {
       Range r = balanced(out.rows, task, tasks, [&](int64_t i) { return starts[i] + i; });
       vectorised([&, a, out]<int kBytes>() {
         for (int64_t i = r.begin, limit = out.clip(starts[r.end]); i < r.end; ++i) {
+          prefetch(a.indptr, chosen[std::min(i + 24, r.end - 1)], 1, 1);
           Range soon = entries(std::min(i + 12, r.end - 1));
           prefetch(a.indices, soon.begin, 1, 32), prefetch(values, soon.begin, 1, 32);
           copy_row<kBytes>(a, values, entries(i), I(0), out, starts[i], limit);
