@@ -1,6 +1,7 @@
 """The kernels at sizes that use threads and vectors, against SciPy; and on hostile leaves."""
 
 import functools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -153,6 +154,18 @@ def test_extremes_keep_nan(name):
     a[::3, ::5], b[::4, ::2] = np.nan, np.nan
     result = getattr(js, name)(*(js.asarray(x, format="csr") for x in (a, b)))
     np.testing.assert_array_equal(result.todense(), getattr(np, name)(a, b))
+
+
+@pytest.mark.parametrize("compare", [operator.ne, operator.lt, operator.gt])
+@pytest.mark.parametrize("same_pattern", [False, True])
+def test_comparisons_mask_values_and_gradients(compare, same_pattern, kernels):
+    a = random_dense((40, 40), 0)
+    b = a * whole(a.shape, a.dtype) / 2 if same_pattern else random_dense((40, 40), 1)
+    x, y = (js.asarray(m, format="csr") for m in (a, b))
+    expected = compare(a, b)
+    np.testing.assert_array_equal(jax.jit(compare)(x, y).todense(), expected, strict=True)
+    gradient = jax.jit(js.grad(lambda x, y: (x * compare(x, y)).sum()))(x, y)
+    np.testing.assert_array_equal(gradient.todense(), expected & (a != 0))
 
 
 @pytest.mark.parametrize(("mode", "weighted"), [("sum", False), ("sum", True), ("mean", False)])

@@ -44,6 +44,7 @@ class Draft:
         dtypes: Any = cpu.MOVABLE,
         *,
         indices: Sequence[jax.Array] = (),
+        result_dtype: Any = None,
     ) -> "Draft":
         """This draft, fused by a C++ kernel on `indices` and compressed `matrices`, if it can be."""
         dtype = matrices[0].dtype
@@ -58,7 +59,14 @@ class Draft:
             arrays = [array if array.dtype == bool else array.astype(index) for array in indices]
             arrays += [leaf for x in matrices for leaf in (*x._indexed_by(index)._leaves, x.values)]
             return compressed.make(
-                kernel, arrays, options, rows=rows, capacity=capacity, index_dtype=index, ok=ok
+                kernel,
+                arrays,
+                options,
+                rows=rows,
+                capacity=capacity,
+                index_dtype=index,
+                ok=ok,
+                dtype=result_dtype,
             )
 
         return dataclasses.replace(self, fused=fused)

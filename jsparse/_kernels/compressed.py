@@ -28,12 +28,13 @@ def make(
     capacity: int,
     index_dtype: Any,
     ok: Any = True,
+    dtype: Any = None,
 ) -> tuple[Leaves, jax.Array, jax.Array]:
-    """The pattern, values and count from `kernel`, whose last argument has the values' dtype."""
+    """The pattern, values and count from `kernel`. `dtype` defaults to its last argument's."""
     results = [
         ((rows + 1,), index_dtype),
         ((capacity,), index_dtype),
-        ((capacity,), arrays[-1].dtype),
+        ((capacity,), arrays[-1].dtype if dtype is None else dtype),
         ((), index_dtype),
     ]
     indptr, indices, values, count = cpu.call(kernel, results, *arrays, options=options, ok=ok)

@@ -11,7 +11,6 @@ from jsparse._core.array import SparseArray
 from jsparse._core.convert import in_format
 from jsparse._core.draft import Draft, entries, status_of, sum_repeats
 from jsparse._core.restructure import at_most, restructure
-from jsparse._core.values import astype
 from jsparse._kernels import cpu
 from jsparse._kernels.compressed import MERGES
 from jsparse._kernels.segments import masked, segment_sum, take
@@ -22,10 +21,15 @@ Function = Callable[[Any, Any], jax.Array]
 _COMPARISONS = ("not_equal", "less", "greater")
 
 
+def _result_dtype(op: str, a: SparseArray) -> Any:
+    return jnp.dtype(bool) if op in _COMPARISONS else a.dtype
+
+
 def _or_merge(draft: Draft, op: str, a: SparseArray, b: SparseArray) -> Draft:
     if op not in MERGES or (a.format, a._shape) != (b.format, b._shape) or a.format != draft.format:
         return draft
-    return draft.or_kernel("merge", [a, b], [a._shape[a._order[-1]], MERGES.index(op)], cpu.REAL)
+    options = [a._shape[a._order[-1]], MERGES.index(op)]
+    return draft.or_kernel("merge", [a, b], options, cpu.REAL, result_dtype=_result_dtype(op, a))
 
 
 def _promoted(a: SparseArray, b: SparseArray, *scales: Any) -> list[SparseArray]:
@@ -43,7 +47,7 @@ def _describe_union(a: SparseArray, b: SparseArray, *scales: Any, name: str, for
     def apply(_: Any, slots: jax.Array, capacity: int) -> jax.Array:
         left = segment_sum(a.values, slots[: a.capacity], capacity)
         right = segment_sum(b.values, slots[a.capacity :], capacity)
-        return getattr(jnp, name)(left, right).astype(a.dtype)
+        return getattr(jnp, name)(left, right).astype(_result_dtype(name, a))
 
     additive = name in ("add", "subtract")
     draft = entries(
@@ -75,10 +79,9 @@ def union(
     a, b, shape = _lined_up(op, a, b)
     a, b = broadcast_member(op, a, shape), broadcast_member(op, b, shape)
     bound = at_most(a.capacity + b.capacity, a._sparse_shape)
-    result = restructure(
+    return restructure(
         op, _describe_union, [a, b], scales, capacity=capacity, bound=bound, name=op, format=format
     )
-    return astype(result, bool) if op in _COMPARISONS else result
 
 
 def _describe_common(a: SparseArray, b: SparseArray, *, name: str, format: str) -> Draft:

@@ -1,6 +1,6 @@
 // Two compressed matrices of one shape, combined entry by entry.
 //
-// Arguments: (indptr, indices, values) twice. Options: the column count, then an Op.
+// Arguments: (indptr, indices, values) twice. Options: the column count, then an Op. Comparisons give bools.
 #include <bit>
 
 #if defined(__x86_64__)
@@ -176,11 +176,11 @@ void merge_any_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Stag
     vectorised([&]<int>() { merge_rows<kUnion, false>(a, x, b, y, rows, staged, f); });
 }
 
-template <bool kUnion, class I, class T, class F>
+template <bool kUnion, class I, class T, class Result = T, class F>
 void merge(Call& call, F f) {
   Csr<I> a(call.in[0], call.in[1], call.options[0]), b(call.in[3], call.in[4], call.options[0]);
   const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
-  CsrResult<I, T> out{call, a.columns};
+  CsrResult<I, Result> out{call, a.columns};
   int64_t tasks = tasks_for(a.work() + b.nnz, 4 * kGrain);
   std::vector<Staged<I, T>> stages(call.pool.threads);
   Turns turns;
@@ -216,9 +216,9 @@ Register merge_kernel("merge", [](Call& call) {
       case kMinimum:
         return merge<true, I, T>(call,
                                  []<class V>(V x, V y) { return (y < x ? y : x) - (y != y ? y : V{}); });
-      case kNotEqual: return merge<true, I, T>(call, []<class V>(V x, V y) { return flag<V>(x != y); });
-      case kLess: return merge<true, I, T>(call, []<class V>(V x, V y) { return flag<V>(x < y); });
-      case kGreater: return merge<true, I, T>(call, []<class V>(V x, V y) { return flag<V>(x > y); });
+      case kNotEqual: return merge<true, I, T, bool>(call, []<class V>(V x, V y) { return flag<V>(x != y); });
+      case kLess: return merge<true, I, T, bool>(call, []<class V>(V x, V y) { return flag<V>(x < y); });
+      case kGreater: return merge<true, I, T, bool>(call, []<class V>(V x, V y) { return flag<V>(x > y); });
     }
   });
 });

@@ -77,7 +77,8 @@ struct CsrResult {
   I clip(int64_t slot) const { return I(std::min(slot, capacity)); }
 
   // Puts a task's rows after those of the tasks before it, as far as they fit.
-  void append(Turns& turns, int64_t task, Range r, const Staged<I, T>& staged) const {
+  template <class From>
+  void append(Turns& turns, int64_t task, Range r, const Staged<I, From>& staged) const {
     int64_t count = r.size() ? staged.ends[r.size() - 1] : 0, start = turns.claim(task, count);
     for (int64_t i = 0; i < r.size(); ++i) indptr[r.begin + i + 1] = clip(start + staged.ends[i]);
     if ((count = std::min(count, capacity - start)) <= 0) return;
