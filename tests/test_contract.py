@@ -1,6 +1,6 @@
 """What every op promises, checked for each row of `cases.py`.
 
-Rows take turns at the layouts and kinds of kernel. CI=true doubles the sample, and
+Rows take turns at the layouts and kinds of kernel. JSPARSE_TEST_MORE=1 doubles the sample, and
 JSPARSE_TEST_ALL=1 runs every combination.
 """
 
@@ -26,7 +26,7 @@ KERNELS = ["native", "portable"]
 
 def sampled(turn, *, layouts=1, every=1, smooth=False, brief=False, exports=False):
     """Parametrise a check: each row, or one in `every`, at `layouts` of its layouts."""
-    if not os.environ.get("CI"):
+    if not os.environ.get("JSPARSE_TEST_MORE"):
         layouts, every = 1, every * 2 if turn else every
     chosen = []
     for name, case in CASES.items():
