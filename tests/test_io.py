@@ -106,7 +106,12 @@ def test_files_as_people_save_them(content, read):
         ),
         ("a.mtx", BANNER.replace("general", "skew-symmetric") + "2 2 1\n1 1 1\n", "diagonal"),
         ("a.mtx", (BANNER + "1 1 0\n").encode("utf-16"), "UTF-8"),
-        ("a.mtx.gz", gzip.compress((BANNER + "1 1 1\n1 1 1\n").encode())[:-9], "ended before"),
+        # The bytes become the test's name, which must not vary with the clock.
+        (
+            "a.mtx.gz",
+            gzip.compress(f"{BANNER}1 1 1\n1 1 1\n".encode(), mtime=0)[:-9],
+            "ended before",
+        ),
         ("a.mtx.gz", BANNER, "Not a gzipped file"),
         ("a.tns", "1 1 1.0\n0 1 2.0\n", "line 2.*count from 1"),
         ("a.tns", "# c\n1 1 1.0\n1 2.0\n", "line 3"),
