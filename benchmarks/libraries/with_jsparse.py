@@ -1,4 +1,5 @@
-import importlib.metadata
+import pathlib
+import tomllib
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +8,9 @@ import numpy as np
 import jsparse as js
 from benchmarks.libraries.jitting import Call, half_square, repeated
 
-VERSION = f"{importlib.metadata.version('jsparse')} on JAX {jax.__version__}"
+# The checkout is what gets measured, whether or not it is installed.
+PROJECT = tomllib.loads((pathlib.Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+VERSION = f"{PROJECT['project']['version']} on JAX {jax.__version__}"
 
 
 def to_host(result):
