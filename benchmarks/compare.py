@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 import sys
+import time
 from concurrent.futures.process import BrokenProcessPool
 
 from benchmarks import inputs
@@ -45,6 +46,8 @@ TARGETS = {
     "dense to sparse": 1.5,
     "sparse @ sparse": 1.3,
 }
+# These have little to warm up, so a first call that takes this many seconds is the only one.
+SLOW = {"SciPy": 1, JAX_SPARSE: 0.3, PORTABLE: 0.3}
 
 
 def _module(library):
@@ -68,8 +71,16 @@ def _measure(library, matrix, ops):
             continue
         gc.collect()
         call = module.OPS[op](operands)
-        check = fingerprint(module.to_host(call()))
-        results[op] = median_seconds(call) / (inputs.LOOP if op.endswith("@ x") else 1), check
+        if library in (JAX_SPARSE, PORTABLE):
+            call.compiled = call.compiled.lower(*call.args).compile()
+        start = time.perf_counter()
+        result = call()
+        took = time.perf_counter() - start
+        check = fingerprint(module.to_host(result))
+        del result
+        if library not in SLOW or took < SLOW[library]:
+            took = median_seconds(call)
+        results[op] = took / inputs.repeats(op, matrix.shape), check
     return results
 
 
@@ -78,7 +89,7 @@ def _wanted(library, op, name, offered):
     standard = name in ("random 1M", "stencil 1M")
     if library in (JAX_SPARSE, PORTABLE):
         return op in offered[JAX_SPARSE] and (
-            standard or (library == JAX_SPARSE and op.startswith("A @"))
+            standard or (library == JAX_SPARSE and op.startswith("A @ X"))
         )
     return standard or op in TARGETS
 

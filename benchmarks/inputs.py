@@ -8,9 +8,17 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
-LOOP = 50
 # Sparse @ sparse is left out where it would sum more terms than this.
 MOST_TERMS = 3 * 10**8
+
+
+def loop(shape):
+    """Vector products in a timed call. They spread its overhead, which a large matrix dwarfs."""
+    return 50 if max(shape) < 500_000 else 10
+
+
+def repeats(op, shape):
+    return loop(shape) if op.endswith("@ x") else 1
 
 
 def random(entries):

@@ -102,7 +102,10 @@ def scaling():
             for op, make in with_jsparse.OPS.items()
             if op not in ("sparse @ sparse", "dense to sparse")
         )
-        return {op: (seconds(call, pause=0), sum(call.bytes())) for op, call in calls}
+        return {
+            op: (seconds(call, pause=0) / inputs.repeats(op, o.a.shape), sum(call.bytes()))
+            for op, call in calls
+        }
 
     by_size = {millions: costs(operands(millions)) for millions in (0.1, 1, 10)}
     for (fewer, small), (more, large) in itertools.pairwise(by_size.items()):

@@ -2,7 +2,7 @@
 
 import jax
 
-from benchmarks.inputs import LOOP
+from benchmarks import inputs
 
 
 class Call:
@@ -24,7 +24,7 @@ def repeated(f, a, x):
         def step(_, x):
             return x.at[0].add(0 * f(a, x)[0])
 
-        return f(a, jax.lax.fori_loop(1, LOOP, step, x))
+        return f(a, jax.lax.fori_loop(1, inputs.loop(a.shape), step, x))
 
     return Call(loop, a, x)
 

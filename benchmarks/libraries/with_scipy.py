@@ -2,7 +2,7 @@ import numpy as np
 import scipy
 import scipy.sparse as sp
 
-from benchmarks.inputs import LOOP
+from benchmarks import inputs
 
 VERSION = scipy.__version__
 
@@ -15,10 +15,10 @@ def call(f, *args):
     return lambda: f(*args)
 
 
-def repeated(f, *args):
+def repeated(f, a, x):
     def loop():
-        for _ in range(LOOP):
-            result = f(*args)
+        for _ in range(inputs.loop(a.shape)):
+            result = f(a, x)
         return result
 
     return loop
