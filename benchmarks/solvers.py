@@ -81,7 +81,7 @@ def solving():
 
 def jacobians():
     A = js.asarray(poisson(317, 2))
-    colours = colour_columns(A._leaves, A.tocsc()._leaves).max() + 1
+    colours = colour_columns(*((x.indptr, x.indices) for x in (A, A.tocsc()))).max() + 1
     yield at_most("colours for a 5-point stencil, 100,000 unknowns", colours, 8, "")
     yield at_most(
         "time to colour it, over building it in SciPy",
