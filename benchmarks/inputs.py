@@ -38,7 +38,7 @@ def power_law(entries):
     return sp.coo_array((np.ones(entries), ends), shape=(n, n))
 
 
-def matrices(folder, millions, only=""):
+def matrices(folder, millions, only="", fewest=100_000):
     """Yields names and float32 CSR matrices. Rows sum to 1, so repeated products stay in range."""
     files = sorted(pathlib.Path(folder).glob("*.mtx*")) if folder else []
     sources = [
@@ -53,13 +53,17 @@ def matrices(folder, millions, only=""):
         if not re.search(only, name):
             continue
         a = sp.csr_array(load())
-        if a.nnz >= 100_000 or i >= len(files):
+        if a.nnz >= fewest or i >= len(files):
             a = sp.csr_array(
                 (np.random.default_rng(1).uniform(0.5, 1.5, a.nnz), a.indices, a.indptr),
                 shape=a.shape,
             )
             a.data /= np.repeat(a.sum(1), np.diff(a.indptr))
             yield name, narrow(a)
+
+
+def operands(millions, name="random"):
+    return Operands(next(matrices(None, [millions], name))[1])
 
 
 def narrow(a):
@@ -103,3 +107,16 @@ class Operands:
 
     def picks(self, size):
         return np.random.default_rng(4).integers(0, size, size // 2, np.int32)
+
+    def of(self, op):
+        """The sparse and the dense operands of an op in a library's `FUNCTIONS`."""
+        if op == "multiply":
+            return [self.a, self.a + self.other], []
+        if op.startswith(("add", "concatenate")):
+            return [self.a, self.other], []
+        return [self.a], [self.dense(self.n)] if op == "A @ x" else []
+
+    @functools.cached_property
+    def value_sets(self):
+        """Eight sets of values for the matrix, none of them zero."""
+        return self.a.data * (0.5 + self.dense(8, self.a.nnz))

@@ -58,6 +58,8 @@ def torch_adam_step(rows):
         (torch.nn.functional.embedding(ids, table, sparse=True) ** 2).sum().backward()
         opt.step()
 
+    run()
+    check(table.detach()[ids], np.full((4096, WIDTH), 0.999), 1e-5)
     return run
 
 
@@ -173,6 +175,29 @@ def graph_networks(cora=None):
         yield gcn_step(name, a, x, labels)
 
 
+def aggregation(millions=1):
+    o = inputs.operands(millions)
+    A, x, entries = js.asarray(o.a), o.dense(o.n, WIDTH), o.a.tocoo()
+
+    def calls(how):
+        """Forward, and forward and backward, both checked on the first column."""
+        f = functools.partial(js.nn.aggregate, reduce=how)
+        forward, both = Call(f, A, x), Call(jax.grad(lambda A, x: (f(A, x) ** 2).sum(), 1), A, x)
+        terms, y = entries.data * x[entries.col, 0], np.zeros(o.m, np.float32)
+        # No term is negative, so zero is where both reductions start.
+        (np.maximum if how == "max" else np.add).at(y, entries.row, terms)
+        slopes = entries.data * (terms == y[entries.row] if how == "max" else 1)
+        check(forward()[:, 0], y)
+        check(both()[:, 0], np.bincount(entries.col, 2 * y[entries.row] * slopes, o.n))
+        return forward, both
+
+    names = ["forward", "forward and backward"]
+    for name, largest, total in zip(names, calls("max"), calls("sum"), strict=True):
+        yield at_most(
+            f"`aggregate` {name}, {millions:g}M edges, `max` over `sum`", ratio(largest, total), 2
+        )
+
+
 def attention():
     n = 8192
     mask = js.random(jax.random.key(0), (n, n), n * n // 100, format="csr", dtype=bool)
@@ -196,4 +221,4 @@ def attention():
     )
 
 
-PARTS = [optimisers, embeddings, graph_networks, attention]
+PARTS = [optimisers, embeddings, graph_networks, aggregation, attention]

@@ -14,38 +14,42 @@ import jax.numpy as jnp
 import numpy as np
 
 import jsparse as js
-from benchmarks import inputs
+from benchmarks.inputs import operands, repeats
 from benchmarks.libraries import with_jax_sparse, with_jsparse
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_most, in_new_process, ratio, row, seconds
+from benchmarks.timing import at_most, check, in_new_process, ratio, row, seconds
 
 
-def operands(millions, name="random"):
-    return inputs.Operands(next(inputs.matrices(None, [millions], name))[1])
+def checked(call, expected):
+    check(call(), expected)
+    return call
 
 
-def products():
-    o = operands(1)
+def products(millions=1):
+    o = operands(millions)
     A, X = js.asarray(o.a), o.dense(o.n, 64)
     for name, x in [("A @ x", X[:, 0]), ("A @ X", X)]:
-        base = Call(js.matmul, A, x)
+        y = o.a @ x
+        base = checked(Call(js.matmul, A, x), y)
         with jax.enable_x64(True):
-            yield at_most(
-                f"`{name}`, float64 over float32",
-                ratio(Call(js.matmul, A.astype(float), x.astype(float)), base),
-                2.2,
-            )
+            wide = checked(Call(js.matmul, A.astype(float), x.astype(float)), y)
+            yield at_most(f"`{name}`, float64 over float32", ratio(wide, base), 2.2)
+        padded = checked(Call(js.matmul, A.with_capacity(4 * A.capacity), x), y)
+        yield at_most(f"`{name}`, capacity 4 nnz over an exact fit", ratio(padded, base), 1.3)
+    for axis, xs, ys in [(0, X.T.copy(), y.T), (1, X, y)]:
+        mapped = checked(Call(jax.vmap(js.matmul, (None, axis), axis), A, xs), ys)
         yield at_most(
-            f"`{name}`, capacity 4 nnz over an exact fit",
-            ratio(Call(js.matmul, A.with_capacity(4 * A.capacity), x), base),
-            1.3,
+            f"`vmap` over 64 vectors along axis {axis}, over `A @ X`", ratio(mapped, base), 1.3
         )
-    for axis, xs in [(0, X.T.copy()), (1, X)]:
-        yield at_most(
-            f"`vmap` over 64 vectors along axis {axis}, over `A @ X`",
-            ratio(Call(jax.vmap(js.matmul, (None, axis), axis), A, xs), base),
-            1.3,
-        )
+
+
+def half_precision(millions=1):
+    o = operands(millions)
+    A, X = js.asarray(o.a), o.dense(o.n, 64)
+    half = Call(js.matmul, A.astype(jnp.bfloat16), X.astype(jnp.bfloat16))
+    check(half().astype(np.float32), o.a @ X, 1e-2)
+    single = checked(Call(js.matmul, A, X), o.a @ X)
+    yield at_most("`A @ X`, bfloat16 over float32", ratio(half, single), 1)
 
 
 def eager_calls():
@@ -103,7 +107,7 @@ def scaling():
             if op not in ("sparse @ sparse", "dense to sparse")
         )
         return {
-            op: (seconds(call, pause=0) / inputs.repeats(op, o.a.shape), sum(call.bytes()))
+            op: (seconds(call, pause=0) / repeats(op, o.a.shape), sum(call.bytes()))
             for op, call in calls
         }
 
@@ -208,6 +212,7 @@ def displaying():
 
 PARTS = [
     products,
+    half_precision,
     eager_calls,
     compiling,
     scaling,

@@ -35,15 +35,15 @@ def seconds(call, pause=0.25):
     return median_seconds(call, 0.3)
 
 
-def ratio(first, second, pause=0.05):
+def ratio(first, second, pause=0.05, budget=0.05, turns=9):
     """The time of `first` over that of `second`: the median of turns, so that drift cancels."""
     first(), second()
     ratios, start = [], time.perf_counter()
-    while len(ratios) < 3 or (len(ratios) < 9 and time.perf_counter() - start < 8):
+    while len(ratios) < 3 or (len(ratios) < turns and time.perf_counter() - start < 8):
         times = []
         for call in (first, second):
             time.sleep(pause)
-            times.append(median_seconds(call, 0.05))
+            times.append(median_seconds(call, budget))
         ratios.append(times[0] / times[1])
     return statistics.median(ratios)
 
@@ -89,3 +89,9 @@ def agree(one, other):
     return all(
         a[2] == b[2] and abs(a[0] - b[0]) + abs(a[1] - b[1]) <= 1e-3 * b[1] for a, b in pairs
     )
+
+
+def same(actual, expected):
+    """`check` for sparse results, and lists of them."""
+    if not agree(ours := fingerprint(actual), theirs := fingerprint(expected)):
+        raise AssertionError(f"results differ: {ours}, {theirs}")
