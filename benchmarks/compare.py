@@ -9,6 +9,7 @@ import time
 from concurrent.futures.process import BrokenProcessPool
 
 from benchmarks import inputs
+from benchmarks.libraries import by_member
 from benchmarks.timing import agree, fingerprint, in_new_process, median_seconds
 
 OURS, PORTABLE, JAX_SPARSE = "jsparse", "jsparse, portable", "JAX sparse"
@@ -22,6 +23,7 @@ LIBRARIES = {
     JAX_SPARSE: "with_jax_sparse",
     PORTABLE: "with_jsparse",
 }
+STANDARD = ("random 1M", "stencil 1M")
 # Each op's target: its speed-up over the fastest peer, as a geometric mean.
 TARGETS = {
     "A @ x": 1,
@@ -60,23 +62,27 @@ def _describe(library):
     try:
         module = _module(library)
     except ImportError as error:
-        return f"missing ({error})", []
-    return module.VERSION, list(module.OPS)
+        return f"missing ({error})", [], []
+    return module.VERSION, list(module.OPS), list(getattr(module, "TRANSFORMS", []))
 
 
-def _measure(library, matrix, ops):
+def _measure(library, matrix, ops, expected):
+    """Each op's seconds and fingerprint. One that differs from `expected` is not timed."""
     module, operands, results = _module(library), inputs.Operands(matrix), {}
     for op in ops:
         if op == "sparse @ sparse" and operands.factor is None:
             continue
         gc.collect()
-        call = module.OPS[op](operands)
+        call = (module.OPS.get(op) or module.TRANSFORMS[op])(operands)
         if library in (JAX_SPARSE, PORTABLE):
             call.compiled = call.compiled.lower(*call.args).compile()
         start = time.perf_counter()
         result = call()
         took = time.perf_counter() - start
-        check = fingerprint(module.to_host(result))
+        result = module.to_host(result)
+        check = fingerprint(by_member(result) if op.endswith("vmap") else result)
+        if library != "SciPy" and not agree(check, expected[op]):
+            raise AssertionError(f"{library} and SciPy differ on {op}: {check}, {expected[op]}")
         del result
         if library not in SLOW or took < SLOW[library]:
             took = median_seconds(call)
@@ -86,7 +92,7 @@ def _measure(library, matrix, ops):
 
 def _wanted(library, op, name, offered):
     """The wider API, and the two libraries that take seconds to sort, run on two inputs only."""
-    standard = name in ("random 1M", "stencil 1M")
+    standard = name in STANDARD
     if library in (JAX_SPARSE, PORTABLE):
         return op in offered[JAX_SPARSE] and (
             standard or (library == JAX_SPARSE and op.startswith("A @ X"))
@@ -99,31 +105,30 @@ def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
     chosen = [
         name for name in LIBRARIES if name in ("SciPy", OURS) or re.search(only_libraries, name)
     ]
-    versions, offered, seconds = {}, {JAX_SPARSE: []}, {}
-    for library in chosen:
-        versions[library], offered[library] = in_new_process(_describe, library)
+    versions, offered, transforms, seconds = {}, {}, {}, {}
+    # The portable kernels run the ops of JAX sparse, whether or not that is timed.
+    for library in dict.fromkeys(chosen + [JAX_SPARSE] * (PORTABLE in chosen)):
+        versions[library], offered[library], transforms[library] = in_new_process(
+            _describe, library
+        )
     for name, matrix in inputs.matrices(folder, millions, only_inputs):
         expected = {}
         for library in chosen:
-            ops = [
-                op
-                for op in offered[library]
-                if re.search(only_ops, op) and _wanted(library, op, name, offered)
-            ]
+            ops = [op for op in offered[library] if _wanted(library, op, name, offered)]
+            if name in STANDARD and library != PORTABLE:
+                ops += transforms[library]
+            ops = [op for op in ops if re.search(only_ops, op)]
             if not ops:
                 continue
             print(f"{name}, {matrix.nnz:,} entries: {library}", file=sys.stderr, flush=True)
             try:
-                results = in_new_process(_measure, library, matrix, ops)
+                results = in_new_process(_measure, library, matrix, ops, expected)
             except BrokenProcessPool:  # As when memory runs out.
                 if library in ("SciPy", OURS):
                     raise
                 versions[library] += f" (its process died on {name})"
                 continue
             for op, (took, check) in results.items():
-                if not agree(check, expected.setdefault(op, check)):
-                    raise AssertionError(
-                        f"{library} and SciPy differ on {op} for {name}: {check}, {expected[op]}"
-                    )
+                expected.setdefault(op, check)
                 seconds.setdefault(op, {}).setdefault(name, {})[library] = took
     return versions, seconds

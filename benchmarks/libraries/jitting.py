@@ -35,3 +35,7 @@ def half_square(value_and_grad):
         return value, *gradients
 
     return f
+
+
+def sum_of_squares(values):
+    return sum((part**2).sum() for part in jax.tree.leaves(values))

@@ -1,9 +1,12 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from jax.experimental import sparse
 
-from benchmarks.libraries.jitting import Call, half_square, repeated
+from benchmarks.libraries import transformed
+from benchmarks.libraries.jitting import Call, half_square, repeated, sum_of_squares
+from benchmarks.libraries.with_scipy import each_part
 
 VERSION = jax.__version__
 
@@ -91,3 +94,55 @@ OPS = {
     "split, axis 1": lambda o: Call(lambda a: halves(a, 1), coo(o.a)),
     "dense to sparse": lambda o: from_dense(o.corner),
 }
+
+
+def tril(a):
+    """It has no `tril`, so this turns the other entries into padding."""
+    kept = a.indices[:, 0] >= a.indices[:, 1]
+    indices = jnp.where(kept[:, None], a.indices, jnp.array(a.shape))
+    return merged(sparse.BCOO((jnp.where(kept, a.data, 0), indices), shape=a.shape))
+
+
+FUNCTIONS = {
+    "add": lambda a, b: merged(a + b),
+    "concatenate, axis 0": lambda *pair: sparse.bcoo_concatenate(pair, dimension=0),
+    "concatenate, axis 1": lambda *pair: merged(sparse.bcoo_concatenate(pair, dimension=1)),
+    "split, axis 0": lambda a: halves(a, 0),
+    "split, axis 1": lambda a: halves(a, 1),
+    "transpose": lambda a: merged(a.T),
+    "tril": tril,
+    "A @ x": lambda a, x: a @ x,
+}
+
+
+def values(result):
+    return each_part(lambda part: part.data if isinstance(part, sparse.BCOO) else part, result)
+
+
+def holding(a, v):
+    return sparse.BCOO((v, a.indices), shape=a.shape)
+
+
+def in_coo(op, o):
+    return Call(FUNCTIONS[op], *map(coo, o.of(op)[0]))
+
+
+def gradient(op, o):
+    def loss(*args):
+        return sum_of_squares(values(FUNCTIONS[op](*args)))
+
+    matrices, dense = o.of(op)
+    both = sparse.value_and_grad(loss, tuple(range(len(matrices))))
+    return Call(both, *map(coo, matrices), *dense)
+
+
+def vmap(op, o):
+    def f(sets, a, *others):
+        return jax.vmap(lambda v: values(FUNCTIONS[op](holding(a, v), *others)))(sets)
+
+    matrices, dense = o.of(op)
+    return Call(f, o.value_sets, *map(coo, matrices), *dense)
+
+
+# Its multiply needs memory for every pair of entries too.
+TRANSFORMS = transformed(in_coo, gradient, vmap, without=["multiply"])

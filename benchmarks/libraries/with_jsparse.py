@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jsparse as js
-from benchmarks.libraries.jitting import Call, half_square, repeated
+from benchmarks.libraries import transformed
+from benchmarks.libraries.jitting import Call, half_square, repeated, sum_of_squares
 
 # The checkout is what gets measured, whether or not it is installed.
 PROJECT = tomllib.loads((pathlib.Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
@@ -96,3 +97,52 @@ OPS = {
     "kron": lambda o: Call(js.kron, csr(o), js.eye(2, format="csr", dtype=jnp.float32)),
     "block_diag": on(lambda *pair: js.block_diag(pair), "a", "other"),
 }
+
+FUNCTIONS = {
+    "add": js.add,
+    "multiply": js.multiply,
+    "concatenate, axis 0": lambda *pair: js.concatenate(pair),
+    "concatenate, axis 1": lambda *pair: js.concatenate(pair, 1),
+    "split, axis 0": lambda a: js.split(a, [a.shape[0] // 2]),
+    "split, axis 1": lambda a: js.split(a, [a.shape[1] // 2], 1),
+    "transpose": lambda a: a.tocsc() if a.format == "csr" else a.T,
+    "tril": js.tril,
+    "A @ x": js.matmul,
+}
+
+
+def values(result):
+    if isinstance(result, list | tuple):
+        return [values(part) for part in result]
+    return result.values if isinstance(result, js.SparseArray) else result
+
+
+def forward(op, o, format="coo"):
+    matrices, dense = o.of(op)
+    return Call(FUNCTIONS[op], *(js.asarray(a, format=format) for a in matrices), *dense)
+
+
+def loss(op, o, transform=lambda f: f):
+    def f(matrices, dense):
+        return sum_of_squares(values(FUNCTIONS[op](*matrices, *dense)))
+
+    matrices, dense = o.of(op)
+    return Call(transform(f), [js.asarray(a) for a in matrices], dense)
+
+
+def gradient(op, o):
+    return loss(op, o, js.value_and_grad)
+
+
+def revalued(op, o, batched=True):
+    def f(v, matrices, dense):
+        return values(FUNCTIONS[op](matrices[0].with_values(v), *matrices[1:], *dense))
+
+    matrices, dense = o.of(op)
+    operands = [js.asarray(a) for a in matrices], dense
+    if batched:
+        return Call(jax.vmap(f, (0, None, None)), o.value_sets, *operands)
+    return Call(f, o.value_sets[-1], *operands)
+
+
+TRANSFORMS = transformed(forward, gradient, revalued)

@@ -3,6 +3,7 @@ import scipy
 import scipy.sparse as sp
 
 from benchmarks import inputs
+from benchmarks.libraries import transformed
 
 VERSION = scipy.__version__
 
@@ -99,3 +100,75 @@ OPS = {
     "kron": lambda o: call(sp.kron, o.a, sp.eye_array(2, dtype=np.float32, format="csr"), "csr"),
     "block_diag": lambda o: call(sp.block_diag, [o.a, o.other], "csr"),
 }
+
+
+def holding(a, values):
+    return sp.csr_array((values, a.indices, a.indptr), shape=a.shape)
+
+
+def masked(c, a):
+    return c.multiply(holding(a, np.ones_like(a.data)))
+
+
+def halves(a, axis):
+    cut = a.shape[axis] // 2
+    return [a[:, :cut], a[:, cut:]] if axis else [a[:cut], a[cut:]]
+
+
+FUNCTIONS = {
+    "add": lambda a, b: a + b,
+    "multiply": lambda a, b: a.multiply(b),
+    "concatenate, axis 0": lambda *pair: sp.vstack(pair),
+    "concatenate, axis 1": lambda *pair: sp.hstack(pair, "csr"),
+    "split, axis 0": lambda a: halves(a.tocsr(), 0),
+    "split, axis 1": lambda a: halves(a.tocsr(), 1),
+    "transpose": lambda a: a.tocsc() if a.format == "csr" else a.T.tocsr(),
+    "tril": sp.tril,
+    "A @ x": product,
+}
+# SciPy has no derivatives, so these take a result's cotangent to those of the sparse operands.
+PULLBACKS = {
+    "add": lambda c, a, b: [masked(c, a), masked(c, b)],
+    "multiply": lambda c, a, b: [c.multiply(b), c.multiply(a)],
+    "concatenate, axis 0": lambda c, a, b: halves(c, 0),
+    "concatenate, axis 1": lambda c, a, b: halves(c, 1),
+    "split, axis 0": lambda c, a: [sp.vstack(c, "csr")],
+    "split, axis 1": lambda c, a: [sp.hstack(c, "csr")],
+    "transpose": lambda c, a: [c.tocsr()],
+    "tril": lambda c, a: [c.tocsr()],
+    "A @ x": lambda c, a, x: [holding(a, np.repeat(c, np.diff(a.indptr)) * x[a.indices])],
+}
+
+
+def each_part(f, result):
+    return [f(part) for part in result] if isinstance(result, list) else f(result)
+
+
+def values(result):
+    return each_part(lambda part: part.data if sp.issparse(part) else part, result)
+
+
+def in_coo(op, o):
+    def f(*args):
+        return each_part(lambda part: part.tocoo(), FUNCTIONS[op](*args))
+
+    return call(f, *(a.tocoo() for a in o.of(op)[0]))
+
+
+def gradient(op, o):
+    def f(*args):
+        result = FUNCTIONS[op](*args)
+        value = np.sum(each_part(lambda part: (values(part) ** 2).sum(), result))
+        return value, PULLBACKS[op](each_part(lambda part: 2 * part, result), *args)
+
+    matrices, dense = o.of(op)
+    return call(f, *matrices, *dense)
+
+
+def vmap(op, o):
+    (a, *others), dense = o.of(op)
+    each = [holding(a, v) for v in o.value_sets]
+    return lambda: [values(FUNCTIONS[op](a, *others, *dense)) for a in each]
+
+
+TRANSFORMS = transformed(in_coo, gradient, vmap)

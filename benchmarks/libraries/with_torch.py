@@ -3,7 +3,7 @@ import warnings
 import scipy.sparse as sp
 import torch
 
-from benchmarks.libraries import with_scipy
+from benchmarks.libraries import transformed, with_scipy
 
 VERSION = torch.__version__
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -87,3 +87,80 @@ OPS = {
     "dense to sparse": lambda o: call(torch.Tensor.to_sparse_csr, o.corner),
     "sparse @ sparse": lambda o: call(lambda a, b: in_order(a @ b), o.a, o.factor),
 }
+
+
+def halves(a, axis):
+    cut = a.shape[axis] // 2
+    return [a.narrow_copy(axis, 0, cut), a.narrow_copy(axis, cut, a.shape[axis] - cut)]
+
+
+def tril(a):
+    """`torch.tril` takes no sparse tensors, so this masks the entries."""
+    indices = a.indices()
+    kept = indices[0] >= indices[1]
+    return torch.sparse_coo_tensor(indices[:, kept], a.values()[kept], a.shape, is_coalesced=True)
+
+
+FUNCTIONS = {
+    "add": torch.add,
+    "multiply": torch.mul,
+    "concatenate, axis 0": lambda *pair: torch.cat(pair),
+    "concatenate, axis 1": lambda *pair: torch.cat(pair, 1),
+    "split, axis 0": lambda a: halves(a, 0),
+    "split, axis 1": lambda a: halves(a, 1),
+    "transpose": torch.t,
+    "tril": tril,
+    "A @ x": torch.mv,
+}
+
+
+def tidy(result):
+    return with_scipy.each_part(lambda a: a.coalesce() if a.is_sparse else a, result)
+
+
+def values(result):
+    return with_scipy.each_part(
+        lambda a: a if a.layout == torch.strided else a.values(), tidy(result)
+    )
+
+
+def in_coo(op, o):
+    # Rows put under sorted rows are sorted, though PyTorch does not mark them so.
+    finish = (lambda a: a) if op == "concatenate, axis 0" else tidy
+    return call(lambda *args: finish(FUNCTIONS[op](*args)), *map(coo, o.of(op)[0]))
+
+
+def gradient(op, o):
+    def f(*args):
+        value = (values(FUNCTIONS[op](*args)) ** 2).sum()
+        gradients = zip(torch.autograd.grad(value, args), args, strict=True)
+        return value, [g.sparse_mask(a.detach()) for g, a in gradients]
+
+    def of_product(a, x):
+        # Autograd would make a dense gradient.
+        y = torch.mv(a, x)
+        return y @ y, [torch.sparse.sampled_addmm(a, 2 * y[:, None], x[None], beta=0)]
+
+    matrices, dense = o.of(op)
+    if dense:
+        return call(of_product, *matrices, *dense)
+    return call(f, *(coo(a).requires_grad_() for a in matrices))
+
+
+def vmap(op, o):
+    """`torch.vmap` takes no sparse tensors, so this is a loop, in CSR where that has the op."""
+    convert = coo if op.startswith(("concatenate", "split", "tril")) else tensor
+    f = torch.Tensor.to_sparse_csc if op == "transpose" else FUNCTIONS[op]
+    read = torch.Tensor._values if op == "concatenate, axis 0" else values
+    (a, *others), dense = o.of(op)
+    each = [convert(with_scipy.holding(a, v)) for v in o.value_sets]
+    return call(lambda *rest: [read(f(a, *rest)) for a in each], *map(convert, others), *dense)
+
+
+# Autograd cannot go back through a sparse `cat` or `narrow_copy`.
+TRANSFORMS = transformed(
+    in_coo,
+    gradient,
+    vmap,
+    without=[f"{op}, axis {axis}, gradient" for op in ("concatenate", "split") for axis in (0, 1)],
+) | {"COO A @ x": lambda o: repeated(torch.mv, coo(o.a), o.dense(o.n))}
