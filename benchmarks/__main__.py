@@ -3,10 +3,59 @@
 import argparse
 import importlib
 import pathlib
+import re
+import sys
+import time
 
 from benchmarks import compare, report
 
-SECTIONS = ["comparison", "properties", "learning", "solvers"]
+SECTIONS = ["comparison", "transforms", "properties", "workloads", "learning", "solvers"]
+
+
+def parts_of(section):
+    if section == "comparison":
+        return []
+    return importlib.import_module(f"benchmarks.{section}").PARTS
+
+
+def measure(section, args):
+    """A section's text, or nothing if the filters leave nothing of it."""
+    if section == "comparison":
+        if args.parts:
+            return ""
+        versions, seconds = compare.run(
+            args.matrices, args.millions, args.ops, args.inputs, args.libraries
+        )
+        return report.comparison(versions, seconds, draw=args.write) if seconds else ""
+    # Only the comparison has libraries, and only it and the transforms have ops and inputs.
+    if not args.parts and (
+        args.libraries or ((args.ops or args.inputs) and section != "transforms")
+    ):
+        return ""
+    module = importlib.import_module(f"benchmarks.{section}")
+    parts = [part for part in module.PARTS if not args.parts or part.__name__ in args.parts]
+    if not parts:
+        return ""
+    if section == "transforms":
+        return module.run(parts, args.matrices, args.millions, args.ops, args.inputs)
+    cora = args.cora or (args.matrices and next(args.matrices.parent.glob("graphs/cora"), None))
+    rows = [
+        row
+        for part in parts
+        for row in (part(cora) if part.__name__ == "graph_networks" else part())
+    ]
+    missing = " PyTorch is missing." if section == "learning" and not module.torch else ""
+    return f"Measured on {report.machine()}.{missing}\n\n" + report.table(
+        ["what", "measured", "target", ""], rows
+    )
+
+
+def regex(text):
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+    return text
 
 
 def main():
@@ -19,34 +68,51 @@ def main():
         type=pathlib.Path,
         help="the Cora folder; by default graphs/cora beside the matrices",
     )
-    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument(
+        "--write", action="store_true", help="rewrite the docs despite --sections or --millions"
+    )
+    filters = parser.add_argument_group("filters", "With any of these, results are only printed.")
+    filters.add_argument("--sections", nargs="+", choices=SECTIONS)
+    filters.add_argument(
         "--millions",
         nargs="+",
         type=float,
-        default=[1, 10],
-        help="entries in the generated matrices",
+        help="entries in the generated matrices; by default 1 and 10",
     )
+    filters.add_argument("--parts", nargs="+", help="names from the PARTS of a section's module")
+    for name, scope in [
+        ("ops", "in the comparison and the transforms"),
+        ("inputs", "in the comparison and the transforms"),
+        ("libraries", "in the comparison, besides SciPy and jsparse"),
+    ]:
+        filters.add_argument(
+            f"--{name}", type=regex, default="", metavar="REGEX", help=f"{name} {scope}"
+        )
     args = parser.parse_args()
     if args.matrices and not any(args.matrices.glob("*.mtx*")):
         parser.error(f"{args.matrices} has no .mtx or .mtx.gz files")
-    cora = args.cora or (args.matrices and next(args.matrices.parent.glob("graphs/cora"), None))
+    partial = args.parts or args.ops or args.inputs or args.libraries
+    if args.write and partial:
+        parser.error("--write takes whole sections. Drop --parts, --ops, --inputs and --libraries.")
+    args.write |= not (partial or args.sections or args.millions)
+    args.sections, args.millions = args.sections or SECTIONS, sorted(args.millions or [1, 10])
+    if args.write and (missing := report.missing_markers(args.sections)):
+        parser.error(f"docs/performance.md needs these lines: {' '.join(missing)}")
+    if args.parts:
+        names = [part.__name__ for section in args.sections for part in parts_of(section)]
+        if not set(args.parts) <= set(names):
+            parser.error(f"the parts of these sections are: {', '.join(names) or 'none'}")
+    found = False
     for section in args.sections:
-        if section == "comparison":
-            report.comparison(*compare.run(args.matrices, args.millions))
-            continue
-        module = importlib.import_module(f"benchmarks.{section}")
-        rows = [
-            row
-            for part in module.PARTS
-            for row in (part(cora) if part.__name__ == "graph_networks" else part())
-        ]
-        missing = " PyTorch is missing." if section == "learning" and not module.torch else ""
-        report.write(
-            section,
-            f"Measured on {report.machine()}.{missing}\n\n"
-            + report.table(["what", "measured", "target", ""], rows),
-        )
+        start = time.perf_counter()
+        if text := measure(section, args):
+            found = True
+            print(text, flush=True)
+            print(f"{section} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+            if args.write:
+                report.write(section, text)
+    if not found:
+        parser.error("the filters match nothing")
 
 
 if __name__ == "__main__":

@@ -6,22 +6,33 @@ import platform
 import re
 import statistics
 
-from benchmarks.compare import JAX_SPARSE, OURS, PORTABLE, TARGETS
+from benchmarks.compare import JAX_SPARSE, OURS, PORTABLE, STANDARD, TARGETS
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
-FLOOR = 0.8
+PAGE = DOCS / "performance.md"
+# The least speed-up on any one input.
+FLOORS = dict.fromkeys(TARGETS, 0.8) | dict.fromkeys(
+    ["A @ x", "A.T @ x", "CSR to CSC", "split, axis 0", "split, axis 1"], 1
+)
 
 
 def table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
+def markers(section):
+    return f"<!-- {section} -->", f"<!-- end {section} -->"
+
+
+def missing_markers(sections):
+    text = PAGE.read_text(encoding="utf-8")
+    return [marker for section in sections for marker in markers(section) if marker not in text]
+
+
 def write(section, text):
-    page = DOCS / "performance.md"
-    start, end = f"<!-- {section} -->", f"<!-- end {section} -->"
-    before, _, rest = page.read_text(encoding="utf-8").partition(start)
-    page.write_text(f"{before}{start}\n\n{text}\n\n{end}{rest.partition(end)[2]}", encoding="utf-8")
-    print(text)
+    start, end = markers(section)
+    before, _, rest = PAGE.read_text(encoding="utf-8").partition(start)
+    PAGE.write_text(f"{before}{start}\n\n{text}\n\n{end}{rest.partition(end)[2]}", encoding="utf-8")
 
 
 def machine():
@@ -44,15 +55,16 @@ def figure(ratio, least):
     return text if ratio >= least else f"**{text}**"
 
 
-def comparison(versions, seconds):
+def comparison(versions, seconds, draw):
     ratios = {
         op: {name: speed_up(times) for name, times in by_input.items()}
         for op, by_input in seconds.items()
     }
     names = list(dict.fromkeys(name for by_input in seconds.values() for name in by_input))
-    standard = [name for name in names if name in ("random 1M", "stencil 1M")]
+    standard = [name for name in names if name in STANDARD]
     summary, detail = [], []
-    for op, target in TARGETS.items():
+    targets = {op: target for op, target in TARGETS.items() if op in seconds}
+    for op, target in targets.items():
         values = [ratio for ratio, _ in ratios[op].values()]
         over_scipy = statistics.geometric_mean(
             times["SciPy"] / times[OURS] for times in seconds[op].values()
@@ -63,7 +75,8 @@ def comparison(versions, seconds):
                 op,
                 figure(statistics.geometric_mean(values), target),
                 f"{target:g}",
-                figure(min(values), FLOOR),
+                figure(min(values), FLOORS[op]),
+                f"{FLOORS[op]:g}",
                 rival,
                 figure(over_scipy, 1),
             ]
@@ -72,7 +85,7 @@ def comparison(versions, seconds):
             [
                 op,
                 *(
-                    figure(ratios[op][name][0], FLOOR) if name in ratios[op] else ""
+                    figure(ratios[op][name][0], FLOORS[op]) if name in ratios[op] else ""
                     for name in names
                 ),
             ]
@@ -81,7 +94,7 @@ def comparison(versions, seconds):
     def against(op, theirs, ours):
         return [
             figure(seconds[op][name][theirs] / seconds[op][name][ours], 1)
-            if theirs in seconds[op][name]
+            if {theirs, ours} <= seconds[op][name].keys()
             else ""
             for name in standard
         ]
@@ -91,37 +104,31 @@ def comparison(versions, seconds):
             op,
             *(f"{seconds[op][name][OURS] * 1e3:.3g}" for name in standard),
             *against(op, "SciPy", OURS),
+            *against(op, "PyTorch", OURS),
             *against(op, JAX_SPARSE, OURS),
             *against(op, JAX_SPARSE, PORTABLE),
         ]
         for op in seconds
     ]
-    columns = ["ms", "over SciPy", "over JAX sparse", "portable over JAX sparse"]
+    columns = ["ms", "over SciPy", "over PyTorch", "over JAX sparse", "portable over JAX sparse"]
     parts = [
         f"Measured on {machine()}. "
         + "; ".join(f"{name} {version}" for name, version in versions.items() if name != PORTABLE)
         + ".",
-        table(
-            [
-                "op",
-                "geometric mean",
-                "target",
-                "worst input",
-                "usually the fastest peer",
-                "mean over SciPy",
-            ],
-            summary,
-        ),
-        "### By input",
-        table(["op", *names], detail),
-        "### At a million entries",
-        table(
-            ["op", *(f"{column}, {name.split()[0]}" for column in columns for name in standard)],
-            million,
-        ),
     ]
-    write("comparison", "\n\n".join(parts))
-    plot({op: [ratio for ratio, _ in ratios[op].values()] for op in TARGETS})
+    if summary:
+        header = ["op", "geometric mean", "target", "worst input", "its target"]
+        parts += [
+            table([*header, "usually the fastest peer", "mean over SciPy"], summary),
+            "### By input",
+            table(["op", *names], detail),
+        ]
+    if standard:
+        header = [f"{column}, {name.split()[0]}" for column in columns for name in standard]
+        parts += ["### At a million entries", table(["op", *header], million)]
+    if draw:
+        plot({op: [ratio for ratio, _ in ratios[op].values()] for op in targets})
+    return "\n\n".join(parts)
 
 
 def plot(ratios):
