@@ -49,7 +49,9 @@ TARGETS = {
     "sparse @ sparse": 1.3,
 }
 # These have little to warm up, so a first call that takes this many seconds is the only one.
-SLOW = {"SciPy": 1, JAX_SPARSE: 0.3, PORTABLE: 0.3}
+SLOW = {"SciPy": 1, "PyTorch": 1, JAX_SPARSE: 0.3, PORTABLE: 0.3}
+# A peer that takes this many times the fastest one's time sits out the larger matrices of that kind.
+FAR_BEHIND = 4
 
 
 def _module(library):
@@ -100,6 +102,20 @@ def _wanted(library, op, name, offered):
     return standard or op in TARGETS
 
 
+def _outrun(library, name, by_input):
+    """Whether a peer fell far behind at an op on a smaller generated matrix of the same kind."""
+    kind, _, size = name.partition(" ")
+    if not size or name in STANDARD or library in ("SciPy", OURS):
+        return False
+    for other, times in by_input.items():
+        peers = {peer: took for peer, took in times.items() if peer not in (OURS, PORTABLE)}
+        if other.startswith(f"{kind} ") and peers.get(library, 0) > FAR_BEHIND * min(
+            peers.values()
+        ):
+            return True
+    return False
+
+
 def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
     """Returns each library's version, and seconds by op, input and library."""
     chosen = [
@@ -115,9 +131,10 @@ def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
         expected = {}
         for library in chosen:
             ops = [op for op in offered[library] if _wanted(library, op, name, offered)]
-            if name in STANDARD and library != PORTABLE:
+            if name == STANDARD[0] and library != PORTABLE:
                 ops += transforms[library]
             ops = [op for op in ops if re.search(only_ops, op)]
+            ops = [op for op in ops if not _outrun(library, name, seconds.get(op, {}))]
             if not ops:
                 continue
             print(f"{name}, {matrix.nnz:,} entries: {library}", file=sys.stderr, flush=True)

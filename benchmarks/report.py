@@ -94,7 +94,7 @@ def comparison(versions, seconds, draw):
     def against(op, theirs, ours):
         return [
             figure(seconds[op][name][theirs] / seconds[op][name][ours], 1)
-            if {theirs, ours} <= seconds[op][name].keys()
+            if {theirs, ours} <= seconds[op].get(name, {}).keys()
             else ""
             for name in standard
         ]
@@ -102,7 +102,10 @@ def comparison(versions, seconds, draw):
     million = [
         [
             op,
-            *(f"{seconds[op][name][OURS] * 1e3:.3g}" for name in standard),
+            *(
+                f"{seconds[op][name][OURS] * 1e3:.3g}" if name in seconds[op] else ""
+                for name in standard
+            ),
             *against(op, "SciPy", OURS),
             *against(op, "PyTorch", OURS),
             *against(op, JAX_SPARSE, OURS),

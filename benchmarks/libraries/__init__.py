@@ -3,7 +3,7 @@
 `OPS` maps an op's name to a function of the `Operands`, which prepares the inputs in the library's
 best format and returns the call to time. `to_host` turns a result into NumPy or SciPy.
 
-`TRANSFORMS` has more of the same, which run on two inputs only: the ops of `FUNCTIONS` in COO, with
+`TRANSFORMS` has more of the same, which run on one input only: the ops of `FUNCTIONS` in COO, with
 a gradient and under `vmap`.
 """
 
