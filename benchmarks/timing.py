@@ -17,7 +17,7 @@ def in_new_process(f, *args):
         return pool.submit(f, *args).result()
 
 
-def median_seconds(call, budget=0.2):
+def median_seconds(call, budget=0.1):
     """The median of 3 to 200 calls, or the time of one if it is very slow. Warm `call` up first."""
     times = []
     while len(times) < 200 and (sum(times) < budget or (len(times) < 3 and sum(times) < 1)):
@@ -32,14 +32,14 @@ def seconds(call, pause=0.25):
     """`median_seconds` after a first call, and once other libraries' threads have gone to sleep."""
     call()
     time.sleep(pause)
-    return median_seconds(call, 0.3)
+    return median_seconds(call, 0.15)
 
 
 def ratio(first, second, pause=0.05, budget=0.05, turns=9):
     """The time of `first` over that of `second`: the median of turns, so that drift cancels."""
     first(), second()
     ratios, start = [], time.perf_counter()
-    while len(ratios) < 3 or (len(ratios) < turns and time.perf_counter() - start < 8):
+    while len(ratios) < 3 or (len(ratios) < turns and time.perf_counter() - start < 4):
         times = []
         for call in (first, second):
             time.sleep(pause)
