@@ -6,15 +6,20 @@ SOURCES := pyproject.toml $(wildcard $(addprefix jsparse/_kernels/cpu/,*.cc *.h 
 JAX := $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),"jax[cuda13]")
 PEERS := torch==2.13.0 python-graphblas mkl sparse-dot-mkl
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-full sanitize lint docs bench
 
 # The paths reach the programs through the environment, so the shell never interprets them.
 demo: export JSPARSE_MATRIX := $(value MATRIX)
 demo: $(VENV)/.installed
 	$(VENV)/bin/python examples/demo.py $${JSPARSE_MATRIX:+"$$JSPARSE_MATRIX"}
 
-test: $(VENV)/.test
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8
+# With worksteal a worker keeps neighbouring tests, which share compiled programs.
+test-full: export JSPARSE_TEST_ALL := 1
+test test-full: $(VENV)/.test
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+sanitize: $(VENV)/.test
+	.ci/packaging sanitizers
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

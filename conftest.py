@@ -1,9 +1,12 @@
 """Settings for the tests, and for the examples in docstrings and docs."""
 
+import gc
 import os
 import pathlib
+import subprocess
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -14,9 +17,52 @@ from jsparse._kernels import cpu
 os.environ.setdefault("JSPARSE_KERNELS", "native")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# Compiling tiny programs is most of the suite's time.
-os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
 pytest.register_assert_rewrite("tests.helpers")
+
+# Tracing and compiling tiny programs is most of the suite's time.
+_FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+if jax.__version_info__ < (0, 11):  # Later releases drop the flag, and abort on an unknown one.
+    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
+jax.config.update("jax_traceback_in_locations_limit", 0)
+
+
+def _commit():
+    try:
+        git = subprocess.run(
+            ["git", "rev-parse", "HEAD"],
+            cwd=pathlib.Path(__file__).parent,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return git.stdout[:8]
+
+
+# In the environment, so that the workers of xdist inherit it and collect the same tests.
+os.environ["JSPARSE_TEST_SEED"] = os.environ.get("JSPARSE_TEST_SEED") or _commit() or "0"
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not os.environ.get("JSPARSE_TEST_ALL"):
+        seed = os.environ["JSPARSE_TEST_SEED"]
+        terminalreporter.write_line(f"Contract sample: JSPARSE_TEST_SEED={seed}")
+
+
+def pytest_collection_modifyitems(items):
+    """Put the cases of each contract row together, since they share traces and programs."""
+    places = [i for i, item in enumerate(items) if item.path.name == "test_contract.py"]
+    cases = sorted((items[i] for i in places), key=lambda item: item.callspec.params["row"])
+    for place, item in zip(places, cases, strict=True):
+        items[place] = item
+
+
+def pytest_collection_finish():
+    # JAX makes objects fast enough to set off full collections, which need not visit the imports.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)
@@ -27,12 +73,12 @@ def _example_names(request, doctest_namespace):
 
 
 @pytest.fixture(autouse=True)
-def _free_programs(request):
+def _free_programs():
     """Each compiled program holds memory maps, of which a process gets only so many."""
     yield
-    request.session.finished = getattr(request.session, "finished", 0) + 1
-    if request.session.finished % 100 == 0:
+    if len(jax.extend.backend.get_backend().live_executables()) > 2000:
         jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(params=["native", "portable"])

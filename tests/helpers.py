@@ -62,9 +62,12 @@ def make(layout, seed=0, density=0.5, dtype=np.float32, spare=True):
     return with_nan_padding(js.asarray(dense, **options, capacity=capacity)), dense
 
 
+_in_one_slot = jax.jit(lambda dense: js.asarray(dense, capacity=1))
+
+
 def failed(x):
     """`x` as an op that overflowed would leave it."""
-    overflowed = jax.jit(lambda d: js.asarray(d, capacity=1))(np.ones(2))
+    overflowed = _in_one_slot(np.ones(2))
     return replace(
         x,
         status=jnp.full(x.batch_shape, overflowed.status),

@@ -1,67 +1,82 @@
 """What every op promises, checked for each row of `cases.py`.
 
-Rows take turns at the layouts and kinds of kernel. JSPARSE_TEST_MORE=1 doubles the sample, and
-JSPARSE_TEST_ALL=1 runs every combination.
+A check runs on a sample of the rows, each at one layout and kind of kernel, which
+JSPARSE_TEST_SEED chooses. JSPARSE_TEST_ALL=1 runs every combination.
 """
 
 import functools
 import os
-import zlib
+import random
 
 import chex
 import jax
 import jax.numpy as jnp
-import jax.test_util
 import numpy as np
 import pytest
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
 from jsparse._kernels import cpu
+from tests import helpers
 from tests.cases import CASES, Dense
-from tests.helpers import assert_same, failed, make
+from tests.helpers import assert_same, failed
 
 KERNELS = ["native", "portable"]
+make = functools.cache(helpers.make)  # No check changes its inputs.
 
 
-def sampled(turn, *, layouts=1, every=1, smooth=False, brief=False, exports=False):
-    """Parametrise a check: each row, or one in `every`, at `layouts` of its layouts."""
-    if not os.environ.get("JSPARSE_TEST_MORE"):
-        layouts, every = 1, every * 2 if turn else every
-    chosen = []
-    for name, case in CASES.items():
-        if (
-            (smooth and not case.smooth)
-            or (case.brief and not brief)
-            or (exports and not case.exports)
-        ):
-            continue
-        start = zlib.crc32(name.encode()) + turn
+def sampled(*, every=1, smooth=False, brief=False, exports=False):
+    """Parametrise a check over one in `every` of the rows that it applies to."""
+    rows = {
+        name: [(name, layout, kind) for layout in case.layouts for kind in KERNELS]
+        for name, case in CASES.items()
+        if (case.smooth or not smooth)
+        and (brief or not case.brief)
+        and (case.exports or not exports)
+    }
+
+    def parametrise(check):
         if os.environ.get("JSPARSE_TEST_ALL"):
-            chosen += [(name, layout, kind) for layout in case.layouts for kind in KERNELS]
-        elif (start // 64 + turn) % every == 0:
-            count = 1 if case.brief else min(layouts, len(case.layouts))
-            chosen += [
-                (
-                    name,
-                    case.layouts[(start + i) % len(case.layouts)],
-                    KERNELS[(start // 8 + i + turn) % 2],
-                )
-                for i in range(count)
-            ]
-    return pytest.mark.parametrize("row", chosen, ids="-".join, indirect=True)
+            chosen = [each for row in rows.values() for each in row]
+        else:
+            rng = random.Random(f"{os.environ['JSPARSE_TEST_SEED']} {check.__name__}")
+            chosen = [rng.choice(row) for row in rng.sample([*rows.values()], len(rows) // every)]
+        return pytest.mark.parametrize("row", chosen, ids="-".join, indirect=True)(check)
+
+    return parametrise
+
+
+class Reference:
+    """A row's dense op and its gradients, compiled once for all layouts and kinds of kernel."""
+
+    def __init__(self, case):
+        op = jax.numpy_dtype_promotion("standard")(
+            lambda *xs: (case.reference or functools.partial(case.op, Dense()))(*xs)
+        )
+        self._op = jax.jit(op)
+        self._gradients = jax.jit(jax.grad(lambda x, y: loss(op(x, y)), (0, 1)))
+
+    def __call__(self, dx, dy):
+        with cpu.override(None):
+            return self._op(dx, dy)
+
+    def gradients(self, dx, dy):
+        with cpu.override(None):
+            gradients = self._gradients(dx, dy)
+        return [np.where(d != 0, g, 0) for d, g in zip((dx, dy), gradients, strict=True)]
+
+
+@functools.lru_cache(1)  # The cases of a row run one after another.
+def reference_for(name):
+    return Reference(CASES[name])
 
 
 @pytest.fixture
 def row(request):
     """The op, its dense reference and the layout."""
     name, layout, kind = request.param
-    case = CASES[name]
     with cpu.override(kind), jax.numpy_dtype_promotion("strict"):
-        reference = jax.numpy_dtype_promotion("standard")(
-            lambda *xs: (case.reference or functools.partial(case.op, Dense()))(*xs)
-        )
-        yield functools.partial(case.op, js), jax.jit(reference), layout
+        yield functools.partial(CASES[name].op, js), reference_for(name), layout
 
 
 def arrays(tree):
@@ -79,7 +94,7 @@ def loss(tree):
     )
 
 
-@sampled(0, layouts=2, brief=True)
+@sampled(brief=True)
 def test_one_trace_serves_any_nnz_with_nan_padding(row):
     op, reference, layout = row
     chex.clear_trace_counter()
@@ -94,14 +109,14 @@ def test_one_trace_serves_any_nnz_with_nan_padding(row):
             assert not padding.any() or np.isnan(padding).all()  # NaN if the leaf passed through.
 
 
-@sampled(4, every=2)
+@sampled(every=4)
 def test_eager_at_exact_capacity(row):
     op, reference, layout = row
     (x, dx), (y, dy) = (make(layout, seed, spare=False) for seed in (0, 1))
     assert_same(op(x, y), reference(dx, dy))
 
 
-@sampled(5, every=3)
+@sampled(every=6)
 def test_capacity_zero(row):
     op, reference, layout = row
     x, dx = make(layout, density=0, spare=False)
@@ -109,7 +124,7 @@ def test_capacity_zero(row):
     assert_same(jax.jit(op)(x, x), reference(dx, dx))
 
 
-@sampled(6, every=2)
+@sampled(every=4)
 def test_vmap_over_values_pattern_and_both(row):
     op, reference, layout = row
     members = [make(layout, seed) for seed in (2, 3)]
@@ -137,12 +152,7 @@ def test_vmap_over_values_pattern_and_both(row):
             )
 
 
-def dense_gradients(reference, dx, dy):
-    gradients = jax.jit(jax.grad(lambda x, y: loss(reference(x, y)), (0, 1)))(dx, dy)
-    return [np.where(d != 0, g, 0) for d, g in zip((dx, dy), gradients, strict=True)]
-
-
-@sampled(7, smooth=True, brief=True)
+@sampled(every=2, smooth=True, brief=True)
 def test_gradient_and_failure(row):
     op, reference, layout = row
     (x, dx), (y, dy) = make(layout, 0), make(layout, 1)
@@ -153,7 +163,7 @@ def test_gradient_and_failure(row):
 
     compiled = jax.jit(js.grad(both, (0, 1), has_aux=True))
     gradients, _ = compiled(x, y)
-    assert_same(gradients, dense_gradients(reference, dx, dy))
+    assert_same(gradients, reference.gradients(dx, dy))
     for gradient in gradients:
         assert not np.asarray(gradient.values)[~np.asarray(gradient.mask)].any()
     gradients, result = compiled(failed(x), y)
@@ -179,7 +189,7 @@ RAW = [
 ]
 
 
-@sampled(8, every=3)
+@sampled(every=6)
 def test_failure_is_passed_on(row):
     op, _, layout = row
     x, y = failed(make(layout, 0)[0]), failed(make(layout, 1)[0])
@@ -195,16 +205,59 @@ def test_failure_is_passed_on(row):
                 out.check()
 
 
-@sampled(9, smooth=True, every=3)
+def check_two_derivatives(f, *args, eps=1e-6):
+    """Compare both modes, and each applied to each, with finite differences.
+
+    `jax.test_util.check_grads` does so with about fifteen programs, and this with one.
+    """
+    rng = np.random.default_rng(0)
+
+    def like(tree):
+        return jax.tree.map(lambda x: rng.standard_normal(x.shape).astype(x.dtype), tree)
+
+    def dot(xs, ys):
+        return sum(map(np.vdot, jax.tree.leaves(xs), jax.tree.leaves(ys)))
+
+    def first(args, tangents):
+        out, pull = jax.vjp(f, *args)
+        return jax.jvp(f, args, tangents), pull(out), out
+
+    @jax.jit
+    def second(point, direction, weights):
+        out, pull = jax.vjp(first, *point)
+        return f(*point[0]), out, pull(weights), *jax.jvp(first, point, direction)
+
+    def run(step, weights):
+        moved = jax.tree.map(lambda x, d: np.asarray(x) + step * d, point, direction)
+        return jax.tree.map(np.asarray, second(moved, direction, weights))
+
+    point = (args, args)
+    direction, out = like(point), jax.eval_shape(f, *args)
+    weights = like(((out, out), args, out))
+    plain, pulled_out, _, pushed_out, pushed = run(0, weights)
+    numerical = jax.tree.map(
+        lambda a, b: (a - b) / (2 * eps), run(eps, weights)[1], run(-eps, weights)[1]
+    )
+    assert_same([pushed_out[0][0], pushed_out[2]], [plain, plain], tolerance=1e-5)
+    assert_same(pulled_out, pushed_out, tolerance=1e-5)
+    assert_same(pushed, numerical, tolerance=1e-5)
+    # One result at a time, so that a large derivative cannot hide the error in a small one.
+    leaves, tree = jax.tree.flatten(weights)
+    for i in range(len(leaves)):
+        only = tree.unflatten([w * (i == j) for j, w in enumerate(leaves)])
+        assert_same(dot(run(0, only)[2], direction), dot(numerical, only), tolerance=1e-5)
+
+
+@sampled(every=6, smooth=True)
 def test_second_derivatives_on_a_closed_over_pattern(row, x64):
     op, _, layout = row
     x, y = (make(layout, seed, dtype=np.float64, spare=False)[0] for seed in (0, 1))
     f = jax.jit(lambda u, v: densified(op(x.with_values(u), y.with_values(v))))
     with jax.numpy_dtype_promotion("standard"):
-        jax.test_util.check_grads(f, (x.values, y.values), order=2, modes=["fwd", "rev"], eps=1e-6)
+        check_two_derivatives(f, x.values, y.values)
 
 
-@sampled(10, smooth=True, every=3)
+@sampled(every=6, smooth=True)
 def test_gradient_under_shard_map(row):
     op, reference, layout = row
     members, (y, dy) = [make(layout, seed) for seed in (2, 3)], make(layout, 1)
@@ -218,11 +271,11 @@ def test_gradient_under_shard_map(row):
         return jax.lax.psum(loss(op(jax.tree.map(lambda leaf: leaf[0], xs), y)), "d")
 
     gx, gy = jax.jit(js.grad(total, (0, 1)))(xs, jax.tree.map(np.asarray, y))
-    expected = [dense_gradients(reference, dx, dy) for _, dx in members]
+    expected = [reference.gradients(dx, dy) for _, dx in members]
     assert_same([gx, gy], [np.stack([g for g, _ in expected]), sum(g for _, g in expected)])
 
 
-@sampled(11, exports=True)
+@sampled(every=2, exports=True)
 def test_exports_for_gpu_and_tpu(row):
     op, _, layout = row
     x, y = make(layout, 0)[0], make(layout, 1)[0]
@@ -230,7 +283,7 @@ def test_exports_for_gpu_and_tpu(row):
     assert "custom_call" not in text.replace("custom_call @Sharding", "")
 
 
-@sampled(12, smooth=True, every=4)
+@sampled(every=8, smooth=True)
 @pytest.mark.parametrize("mode", ["Auto", "Explicit"])
 def test_batch_sharded_over_devices(row, mode):
     op, reference, layout = row
@@ -244,7 +297,7 @@ def test_batch_sharded_over_devices(row, mode):
     )
     y, expected = (
         jax.tree.map(np.asarray, y),
-        [dense_gradients(reference, dx, dy) for _, dx in members],
+        [reference.gradients(dx, dy) for _, dx in members],
     )
     with jax.set_mesh(mesh):
         gx, gy = jax.jit(

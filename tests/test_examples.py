@@ -1,5 +1,6 @@
 """The programs in examples/ do what they say."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -8,7 +9,10 @@ from tests.helpers import compilations
 
 
 @pytest.mark.parametrize(("name", "published"), [("cora", 81.5), ("citeseer", 70.3)])
-def test_gcn_reaches_the_published_accuracy(name, published, data):
+def test_gcn_reaches_the_published_accuracy(name, published, data, monkeypatch):
+    # Thousands of steps repay the optimisation that the other tests turn off.
+    options = {"xla_backend_optimization_level": 3}
+    monkeypatch.setattr(gcn, "step", jax.jit(gcn.step.__wrapped__, compiler_options=options))
     assert abs(gcn.evaluate(name, gcn.load(data / "graphs" / name), 10) - published) < 1
 
 
