@@ -2,10 +2,9 @@
 
 from jsparse import _methods as _methods
 from jsparse import compat, io, linalg, nn, optim, sharding
-from jsparse._core.array import SparseArray
+from jsparse._core.array import COO, CSC, CSR, SparseArray
 from jsparse._core.batches import batch, unbatch
 from jsparse._core.create import asarray, diags, eye, random, zeros
-from jsparse._core.formats import COO, CSC, CSR
 from jsparse._core.status import CapacityError
 from jsparse._display.spy import spy
 from jsparse._kernels.cpu import show_config

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparse._core import convert, values
-from jsparse._core.array import SparseArray, would_densify
+from jsparse._core import construct, convert, values
+from jsparse._core.array import COO, Compressed, SparseArray, would_densify
 from jsparse._display.card import card
 from jsparse._ops import axes, indexing, reductions, slicing, unary
 from jsparse._ops.binary import binary
@@ -118,3 +118,5 @@ _METHODS: dict[str, Any] = {
 
 for _name, _method in _METHODS.items():
     setattr(SparseArray, _name, _method)
+for _format, _init in [(COO, construct.init_coo), (Compressed, construct.init_compressed)]:
+    setattr(_format, "__init__", _init)  # noqa: B010

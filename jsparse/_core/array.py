@@ -1,11 +1,11 @@
-"""`SparseArray`: the leaves, the static facts, and the view of the entries that ops share."""
+"""`SparseArray` and its formats: the leaves, the static facts, and the view that ops share."""
 
 from __future__ import annotations
 
-import functools
 import json
 import math
-from typing import Any, ClassVar, NoReturn, Self, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,10 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.arguments import INT32, INT64, Shape, as_dense, index_dtype
 from jsparse._core.declared import Declared
+from jsparse._core.leaves import check_leaves
 from jsparse._core.staging import Batchable, settled
-from jsparse._kernels.assemble import Leaves
-from jsparse._kernels.choice import choose
-from jsparse._kernels.index import expand
-from jsparse._kernels.segments import masked
+from jsparse._kernels.pattern import Leaves, Pattern
+from jsparse._kernels.segments import masked, masked_for_derivatives
 from jsparse._kernels.unstable import Tracer, run_now
 
 _CLASSES: dict[str, type[SparseArray]] = {}
@@ -27,7 +26,7 @@ _PICKLE_VERSION = 1
 T = TypeVar("T")
 
 
-class SparseArray(Declared, Batchable):
+class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC"], Batchable):
     """An immutable sparse array: a `COO`, `CSR` or `CSC`.
 
     Its shape reads batch axes, sparse axes, dense axes. Stored entries fill the first `nnz` of
@@ -172,7 +171,8 @@ class SparseArray(Declared, Batchable):
         return _ask(self._pattern(), what=SparseArray._ok)
 
     def check(self) -> Self:
-        """Return this array, or raise the error that made it fail."""
+        """Return this array, or raise the error that made it fail, or that its leaves disagree."""
+        self._check_leaves()
         if isinstance(self.status, Tracer):
             raise TypeError(
                 "A traced sparse array cannot be checked or taken to the host. "
@@ -253,7 +253,16 @@ class SparseArray(Declared, Batchable):
             values=values, _shape=self._sparse_shape + values.shape[len(self.batch_shape) + 1 :]
         )
 
+    @property
+    def _stored(self) -> Pattern:
+        """The pattern as kernels see it, with the axes in `_order`."""
+        return Pattern(self._leaves, tuple(self._shape[axis] for axis in self._order))
+
+    def _check_leaves(self) -> None:
+        check_leaves(self.format, self._shape, vars(self))
+
     def _pattern(self) -> Self:
+        self._check_leaves()
         return self._replace(values=None)
 
     def _indexed_by(self, dtype: np.dtype) -> Self:
@@ -284,34 +293,121 @@ class SparseArray(Declared, Batchable):
         return self.status == statuses.HEALTHY
 
     def _nnz(self) -> jax.Array:
-        return (
-            self._mask().sum(dtype=self.indices.dtype)
-            if self.format == "coo"
-            else self._leaves[0][-1]
-        )
+        return self._stored.nnz()
 
     def _mask(self) -> jax.Array:
-        if self.format == "coo":
-            return self.indices[:, 0] < self._shape[0]
-        return jnp.arange(self.capacity, dtype=self.indices.dtype) < self._nnz()
+        return self._stored.mask()
 
     def _coords(self) -> tuple[jax.Array, ...]:
-        if self.format == "coo":
-            return tuple(self.indices[:, axis] for axis in range(self.sparse_ndim))
-        pair = (expand(self._leaves[0], self.capacity), self.indices)
-        return tuple(pair[axis] for axis in self._order)
+        coords = self._stored.coords()
+        return tuple(coords[axis] for axis in self._order)
 
     def _clean_values(self, fill: Any = 0) -> jax.Array:
         return masked(self._mask(), self.values, fill)
 
     def _safe_values(self, fill: Any = 0) -> jax.Array:
         """For an op that discards its result's padding: clean only if a derivative is taken."""
-        return choose(
-            functools.partial(masked, fill=fill),
-            lambda _, values: values,
-            self._mask(),
-            self.values,
-        )
+        return masked_for_derivatives(self._mask(), self.values, fill)
+
+
+class COO(SparseArray):
+    """A sparse array of any rank, as a list of coordinates and values.
+
+    Entries may come in any order. Those at one position are summed, or or-ed if boolean.
+
+    Args:
+      indices: Integers of shape `(*batch, n, sparse_ndim)`.
+      values: Of shape `(*batch, n, *dense_shape)`.
+      shape: The array's shape, with or without the batch axes.
+      mask: Booleans of shape `(*batch, n)`. Entries where it is false are left out.
+      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and `n`
+        if it is traced.
+
+    Raises:
+      IndexError: A concrete index is out of range. A traced one makes `ok` false instead.
+      CapacityError: The pattern is concrete and does not fit.
+
+    Examples:
+      >>> js.COO([[1, 0], [0, 1], [1, 0]], [1, 2, 3], (2, 2)).todense()
+      Array([[0, 2],
+             [4, 0]], dtype=int32)
+    """
+
+    __module__ = "jsparse"
+    format = "coo"
+    _fields = ("indices", "values", "status")
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            indices: Any,
+            values: Any,
+            shape: Sequence[int],
+            *,
+            mask: Any = None,
+            capacity: int | None = None,
+        ) -> None: ...
+
+
+class Compressed(SparseArray):
+    """What `CSR` and `CSC` share."""
+
+    _fields = ("indptr", "indices", "values", "status")
+    indptr: jax.Array
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            indptr: Any,
+            indices: Any,
+            values: Any,
+            shape: Sequence[int],
+            *,
+            capacity: int | None = None,
+        ) -> None: ...
+
+
+class CSR(Compressed):
+    """A sparse matrix stored by rows: the fastest format for products.
+
+    A row's entries may come in any order. Those at one position are summed, or or-ed if boolean.
+
+    Args:
+      indptr: Integers of shape `(*batch, rows + 1)`. Row `i` has the entries from `indptr[i]` up
+        to `indptr[i + 1]`, and those past `indptr[-1]` are left out.
+      indices: Each entry's column, of shape `(*batch, n)`.
+      values: Of shape `(*batch, n, *dense_shape)`.
+      shape: The array's shape, with or without the batch axes.
+      capacity: As for `COO`.
+
+    Raises:
+      ValueError: A concrete `indptr` is invalid. A traced one makes `ok` false instead.
+      IndexError: As for `COO`.
+      CapacityError: As for `COO`.
+
+    Examples:
+      >>> js.CSR([0, 1, 2], [1, 0], [2, 3], (2, 2)).todense()
+      Array([[0, 2],
+             [3, 0]], dtype=int32)
+    """
+
+    __module__ = "jsparse"
+    format = "csr"
+
+
+class CSC(Compressed):
+    """A sparse matrix stored by columns. The arguments are `CSR`'s, with rows and columns swapped.
+
+    Examples:
+      >>> js.CSC([0, 1, 2], [1, 0], [2, 3], (2, 2)).todense()
+      Array([[0, 3],
+             [2, 0]], dtype=int32)
+    """
+
+    __module__ = "jsparse"
+    format = "csc"
 
 
 @settled
@@ -340,6 +436,7 @@ def expect_sparse(op: str, x: T, name: str = "x") -> T:
     if not isinstance(x, SparseArray):
         fix = getattr(type(x), "_way_to_sparse", "Use js.asarray.")
         raise TypeError(f"{op}: {name} must be a sparse array, got {type(x).__name__}. {fix}")
+    x._check_leaves()
     return x
 
 

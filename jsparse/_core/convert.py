@@ -1,5 +1,6 @@
 """Changes of format, of capacity, and of which axes are batch, sparse or dense."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -11,27 +12,44 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_size, check_indptr_length, index_dtype
 from jsparse._core.array import SparseArray, wrap
-from jsparse._core.coordinates import ravel, unravel
-from jsparse._core.draft import Draft, Made, entries, moved, sized
+from jsparse._core.coordinates import is_modest, padded, ravel, unravel
+from jsparse._core.draft import Draft, by_kernel, entries, moved
 from jsparse._core.restructure import at_most, restructure
 from jsparse._core.staging import Batched, settled
 from jsparse._core.values import S
-from jsparse._kernels.index import compress
-from jsparse._kernels.segments import segment_sum, take
+from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.reorder import TakeRows, Transpose
+from jsparse._kernels.segments import segment_sum
+from jsparse._kernels.structural import Made
 from jsparse._kernels.unstable import is_concrete, run_now
 
 
 @settled
 def _relabel(x: SparseArray) -> Any:
     """COO's pattern as CSR's, or the reverse. The slots stay as they are."""
-    if x.format == "csr":
-        return (jnp.stack(x._coords(), 1),)
-    return compress(x.indices[:, 0], x._shape[0]), x.indices[:, 1]
+    return x._stored.in_layout(compressed=x.format == "coo").leaves
+
+
+def suits_compression(*matrices: SparseArray) -> bool:
+    """Whether an indptr and a dense row for each cost no more than the matrices themselves."""
+    budget = sum(
+        x.capacity + (x._leaves[0].shape[-1] if x.format != "coo" else 0) for x in matrices
+    )
+    return all(x.sparse_ndim == 2 and is_modest(max(x._sparse_shape), budget) for x in matrices)
+
+
+def reordered(x: SparseArray, shape: Shape, format: str) -> Draft:
+    """The draft of a matrix whose entries are those of `x`, sorted by what is now their minor axis."""
+    kernel = functools.partial(Transpose, compressed=format != "coo")
+    return by_kernel(kernel, x._stored, (x.values,), shape, format, x.status)
 
 
 def _describe_reordered(x: SparseArray, *, format: str) -> Draft:
-    draft = moved(x, x._coords(), x._sparse_shape, order=x._order, format=format)
-    return draft.or_kernel("transpose", [x], [x._shape[x._order[1]]])
+    if format != "coo":
+        check_indptr_length(x._shape[x._order[1]], x.capacity)
+    if suits_compression(x) or "coo" not in (x.format, format):
+        return reordered(x, x._sparse_shape, format)
+    return moved(x, x._coords(), x._sparse_shape, order=x._order, format=format)
 
 
 def to_format(x: SparseArray, format: str) -> SparseArray:
@@ -81,9 +99,9 @@ def _describe_resized(x: SparseArray) -> Draft:
     def plan(capacity: int) -> Made:
         y = x._indexed_by(index_dtype([capacity], x.indices))
         if x.format == "coo":
-            return (fit(y.indices, capacity, x._sparse_shape),), (), y._nnz()
+            return Made((fit(y.indices, capacity, x._sparse_shape),), (), y._nnz())
         indices = fit(y.indices, capacity, x._shape[x._order[1]])
-        return (jnp.minimum(y._leaves[0], capacity), indices), (), y._nnz()
+        return Made((jnp.minimum(y._leaves[0], capacity), indices), (), y._nnz())
 
     return Draft(
         x._sparse_shape, x.format, x.status, plan, lambda _, capacity: fit(x.values, capacity, 0)
@@ -210,20 +228,14 @@ def fold_batches(x: SparseArray) -> SparseArray:
 
 
 def _describe_member(x: SparseArray, member: jax.Array, *, ndim: int) -> Draft:
-    coords, leading = x._coords(), x._shape[:ndim]
-    owners = jnp.where(x._mask(), ravel(coords[:ndim], leading, coords[0]), math.prod(leading))
-    indptr = compress(owners, math.prod(leading))
-    start, count = indptr[member], indptr[member + 1] - indptr[member]
-
-    def make(capacity: int) -> Draft:
-        places = jnp.arange(capacity, dtype=start.dtype)
-        kept = [take(c, start + places) for c in coords[ndim:]]
-        values, shape = take(x.values, start + places), x._sparse_shape[ndim:]
-        return entries(
-            kept, values, shape, "coo", x.status, keep=places < count, order=range(len(shape))
-        )
-
-    return sized(make, count)
+    coords, leading, rest = x._coords(), x._shape[:ndim], x._sparse_shape[ndim:]
+    shape = (math.prod(leading), *rest)
+    rows = Pattern(
+        (padded([ravel(coords[:ndim], leading, coords[0]), *coords[ndim:]], shape, x._mask()),),
+        shape,
+    )
+    draft = by_kernel(TakeRows, (rows, member[None]), (x.values,), shape, "coo", x.status)
+    return draft.as_coo(rest, lambda leaves: leaves[0][:, 1:])
 
 
 def split_batches(x: SparseArray, ndim: int) -> SparseArray:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import INT32_MAX, Shape, index_dtype
-from jsparse._kernels.assemble import Assembly
+from jsparse._kernels.assemble import Assemble
 from jsparse._kernels.segments import take
 
 
@@ -124,8 +124,8 @@ class Numbering:
             jnp.concatenate([c[axis].astype(dtype) for c, _ in lists]) for axis in range(len(shape))
         )
         first = jnp.where(jnp.concatenate([keep for _, keep in lists]), first, -1)
-        assembly = Assembly(shape, compressed=False, unsorted=len(shape), repeats=True)
-        (self._table,), numbers, _ = assembly.plan([first, *rest], self.size)
+        assemble = Assemble(self.size, shape, compressed=False, unsorted=len(shape), repeats=True)
+        (self._table,), numbers, _ = assemble.plan([first, *rest])
         self.numbers = jnp.split(numbers, np.cumsum(lengths[:-1]))
 
     def coords(self, numbers: jax.Array) -> list[jax.Array]:

@@ -20,16 +20,16 @@ from jsparse._core.arguments import (
     index_dtype,
 )
 from jsparse._core.array import SparseArray
+from jsparse._core.construct import from_triplets
 from jsparse._core.convert import resize, to_format, with_sparse_ndim
 from jsparse._core.coordinates import unravel
 from jsparse._core.draft import Draft, entries
 from jsparse._core.foreign import from_foreign
-from jsparse._core.formats import from_triplets
 from jsparse._core.from_dense import from_dense
 from jsparse._core.restructure import restructure
 from jsparse._core.staging import settled
 from jsparse._core.values import astype
-from jsparse._kernels.assemble import Assembly
+from jsparse._kernels.assemble import Assemble
 from jsparse._kernels.segments import scatter, take
 
 
@@ -243,7 +243,7 @@ def _draw(
             jax.random.randint(k, draws.shape, 0, n, index)
             for k, n in zip(keys, shape, strict=True)
         ]
-        _, slots, _ = Assembly(shape, False, len(shape), repeats=True).plan(coords, len(draws))
+        _, slots, _ = Assemble(len(draws), shape, False, len(shape), repeats=True).plan(coords)
         first = take(scatter(jnp.full_like(draws, len(draws)), slots, draws, "min"), slots) == draws
         chosen = jnp.nonzero(first, size=nnz, fill_value=-1)[0]
         coords = [take(c, chosen, -1) for c in coords]

@@ -7,7 +7,7 @@ import numpy as np
 
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
-from jsparse._core.formats import from_compressed, from_triplets
+from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._kernels.unstable import is_concrete
 
 

@@ -11,13 +11,11 @@ from jsparse._core.arguments import Shape, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import to_format
 from jsparse._core.coordinates import padded, unravel
-from jsparse._core.draft import Draft, Made, entries
+from jsparse._core.draft import Draft, by_kernel, entries
 from jsparse._core.restructure import restructure
 from jsparse._core.staging import Batched
-from jsparse._kernels import compressed, cpu
-from jsparse._kernels.assemble import Leaves
-from jsparse._kernels.index import expand
-from jsparse._kernels.segments import take
+from jsparse._kernels.from_dense import FromDense
+from jsparse._kernels.pattern import Leaves, Pattern
 from jsparse._kernels.unstable import without_tangent
 
 
@@ -27,35 +25,18 @@ def _describe(pattern: jax.Array, x: jax.Array, *, ndim: int, format: str) -> Dr
     if dense:
         pattern = (pattern != jnp.zeros((), x.dtype)).any(range(ndim, x.ndim))
 
-    def in_format(leaves: Leaves, rows: jax.Array) -> Leaves:
-        return (
-            leaves
-            if format == "csr"
-            else (padded([*unravel(rows, shape[:-1]), leaves[1]], shape, rows < m),)
-        )
+    def kernel(capacity: int) -> FromDense:
+        return FromDense(capacity, index_dtype([m, n, capacity]))
 
-    def plan(capacity: int) -> Made:
-        leaves, count = compressed.nonzero(
-            pattern.reshape(m, n), capacity, index_dtype([m, n, capacity])
-        )
-        rows = expand(leaves[0], capacity)
-        return in_format(leaves, rows), (rows, leaves[1]), count
+    def indices_of(leaves: Leaves) -> jax.Array:
+        rows, columns = Pattern(leaves, (m, n)).coords()
+        return padded([*unravel(rows, shape[:-1]), columns], shape, rows < m)
 
-    def fused(capacity: int, ok: jax.Array) -> Made:
-        dtype = index_dtype([m, n, capacity])
-        leaves, values, count = compressed.make(
-            "from_dense", [x.reshape(m, n)], [], rows=m, capacity=capacity, index_dtype=dtype
-        )
-        return in_format(leaves, expand(leaves[0], capacity)), values, count
-
-    return Draft(
-        shape,
-        format,
-        jnp.int32(statuses.HEALTHY),
-        plan,
-        lambda coords, _: take(x.reshape(m, n, *dense), coords),
-        fused if not dense and x.dtype in cpu.MOVABLE else None,
+    values = (x.reshape(m, n, *dense),)
+    draft = by_kernel(
+        kernel, pattern.reshape(m, n), values, (m, n), "csr", statuses.HEALTHY, widen=False
     )
+    return draft if format == "csr" else draft.as_coo(shape, indices_of)
 
 
 def from_dense(

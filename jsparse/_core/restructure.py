@@ -19,8 +19,8 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import SparseArray, wrap
 from jsparse._core.draft import Draft
+from jsparse._core.eager import cut, room_for
 from jsparse._core.staging import Batchable, over_batches, staged
-from jsparse._kernels.choice import shortcut
 from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.segments import masked
 from jsparse._kernels.unstable import is_concrete, run_now
@@ -125,23 +125,14 @@ def _move_values(plan: _Plan, *args: Any, recipe: _Recipe) -> jax.Array:
 
 @staged
 def _build(*args: Any, recipe: _Recipe, capacity: int) -> tuple[SparseArray, jax.Array]:
-    def in_two_steps(patterns: Any, values: Any) -> Any:
-        args = recipe.join(patterns, values)
-        plan = _make_plan(*args, recipe=recipe, capacity=capacity)
-        return dataclasses.replace(plan, maps=()), _move_values(plan, *args, recipe=recipe)
-
-    def in_one_step(patterns: Any, values: Any) -> Any:
-        draft = recipe.draft(recipe.join(patterns, values))
-        assert draft.fused
-        leaves, moved, count = draft.fused(capacity, draft.status == statuses.HEALTHY)
-        return _plan_of(draft, capacity, leaves, count), moved
-
-    run = (
-        functools.partial(shortcut, in_two_steps, in_one_step)
-        if recipe.draft(args).fused
-        else in_two_steps
-    )
-    plan, values = run(*recipe.split(args))
+    draft = recipe.draft(args)
+    if draft.make:
+        leaves, values, count = draft.make(capacity, draft.status == statuses.HEALTHY)
+        plan = _plan_of(draft, capacity, leaves, count)
+    else:
+        leaves, maps, count = draft.plan(capacity)
+        plan = _plan_of(draft, capacity, leaves, count, maps)
+        values = _move_values(plan, *args, recipe=recipe)
     return plan.pattern._holding(values), plan.needed
 
 
@@ -160,11 +151,6 @@ def _plan_alone(patterns: Any, *, recipe: _Recipe, values: Any, capacity: int) -
     return over_batches(functools.partial(_make_plan, recipe=recipe, capacity=capacity), *args)
 
 
-@staged
-def _shrink(x: SparseArray, *, capacity: int) -> SparseArray:
-    return x._replace(indices=x.indices[:capacity], values=x.values[:capacity])
-
-
 def _most(op: str, needed: jax.Array, capacity: int | None) -> int:
     counts = np.asarray(needed)
     most = int(counts.max(initial=0)) if counts.ndim else max(int(counts), 0)
@@ -180,17 +166,17 @@ def _most(op: str, needed: jax.Array, capacity: int | None) -> int:
 def _eagerly(
     op: str, recipe: _Recipe, args: Any, capacity: int | None, bound: int | None
 ) -> SparseArray:
-    first = (bound or 0) if capacity is None else capacity
     with run_now():
-        result, needed = _build(*args, recipe=recipe, capacity=first)
-        most = _most(op, needed, capacity)
-        if capacity is not None or most == first:
-            return result
-        return (
-            _shrink(result, capacity=most)
-            if most < first
-            else _build(*args, recipe=recipe, capacity=most)[0]
-        )
+        if (first := bound if capacity is None else capacity) is not None:
+            result, needed = _build(*args, recipe=recipe, capacity=first)
+            most = _most(op, needed, capacity)
+            return cut(result, most) if capacity is None else result
+        room = room_for((recipe, *(x.shape for x in jax.tree.leaves(args))))
+        result, needed = _build(*args, recipe=recipe, capacity=room.capacity)
+        enough = room.fit(most := _most(op, needed, None))
+        if most > result.capacity:
+            result, _ = _build(*args, recipe=recipe, capacity=enough)
+        return cut(result, most)
 
 
 def _on_known_pattern(

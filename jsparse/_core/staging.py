@@ -20,6 +20,9 @@ class Batchable:
     def batch_shape(self) -> Shape:
         raise NotImplementedError
 
+    def _check_leaves(self) -> None:
+        """Raise if the leaves disagree."""
+
     def _member(self) -> Any:
         """What a staged function receives once no batch axis is left."""
         return self
@@ -49,6 +52,9 @@ class Batched(Batchable):
 
 def over_batches(f: Callable[..., Any], *args: Any) -> Any:
     """Map `f` over the broadcast batch axes of the `Batchable` arguments. The rest are shared."""
+    for x in args:
+        if isinstance(x, Batchable):
+            x._check_leaves()
     shapes = [x.batch_shape if isinstance(x, Batchable) else () for x in args]
     if not any(shapes):
         return f(*(x._member() if isinstance(x, Batchable) else x for x in args))

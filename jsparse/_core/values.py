@@ -10,7 +10,7 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
 from jsparse._core.staging import Batched, settled, staged
-from jsparse._kernels.index import tidy
+from jsparse._kernels.move import Tidy
 from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.segments import masked, scatter
 
@@ -30,7 +30,7 @@ def _new_values(x: SparseArray, *args: Any, f: Callable[..., jax.Array], options
     values = jax.lax.convert_element_type(values, values.dtype)
     if x.format == "coo":
         return poison(masked(x._mask(), values), x._ok())
-    return tidy(values, x._nnz(), x._ok())
+    return Tidy()(values, x._nnz(), x._ok())
 
 
 def revalue(f: Callable[..., jax.Array], x: S, *args: Any, **options: Any) -> S:

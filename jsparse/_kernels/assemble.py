@@ -1,4 +1,4 @@
-"""Entries in any order to canonical order: the kernel behind every new pattern."""
+"""Entries in any order to canonical order: the kernel for a pattern that no other one makes."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,110 +6,85 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse._kernels import cpu
-from jsparse._kernels.choice import choose
-from jsparse._kernels.index import compress, merge_order
+from jsparse._kernels.move import Gather, Scatter
+from jsparse._kernels.pattern import Pattern, from_coords, key_bits, pattern_type
 from jsparse._kernels.segments import scatter, take
-
-# `(indices,)` of COO, or `(indptr, indices)` of a compressed matrix.
-Leaves = tuple[jax.Array, ...]
+from jsparse._kernels.structural import Made, Structural, Values, compact
+from jsparse._kernels.table import INDEX, Shape, Type, expect
 
 
 @dataclasses.dataclass(frozen=True)
-class Assembly:
-    """How to order entries. Those whose first coordinate is out of range are dropped."""
+class Assemble(Structural, name="assemble"):
+    """The structure is an index array per axis. An entry whose first is out of range is dropped.
 
-    shape: tuple[int, ...]
+    With `repeats`, the values at one position are summed, and the map gives each entry's slot.
+    """
+
+    shape: Shape
     compressed: bool
     unsorted: int  # A stable sort by this many leading axes puts the entries in order.
     repeats: bool  # Whether a position may come more than once.
-    cut: int | None = None  # If set, the entries before it are in order, and so are the rest.
 
-    @property
-    def fits_native_key(self) -> bool:
-        return sum((max(size, 1) - 1).bit_length() for size in self.shape) < 128
+    def pattern_type(self, coords: Sequence[Type]) -> Pattern:
+        if len(coords) != len(self.shape):
+            raise ValueError(f"{len(coords)} index arrays do not suit shape {self.shape}.")
+        expect("an index array", coords[0], [None], *INDEX)
+        for index in coords:
+            expect("an index array", index, coords[0].shape, coords[0].dtype)
+        return pattern_type(self.shape, self.capacity, coords[0].dtype, compressed=self.compressed)
 
-    def plan(
-        self, coords: Sequence[jax.Array], capacity: int
-    ) -> tuple[Leaves, jax.Array, jax.Array]:
-        """The pattern, a map for the values, and the count of distinct positions.
+    def slots(self, coords: Sequence[Type]) -> list[int]:
+        return [coords[0].size]
 
-        With `repeats` the map gives each entry's slot, and otherwise each slot's entry.
-        It is out of range where there is none.
-        """
+    def maps_type(self, coords: Sequence[Type], pattern: Pattern) -> Type:
+        return coords[0] if self.repeats else Type((self.capacity,), pattern.dtype)
 
-        def native(*coords: jax.Array) -> Any:
-            numbers = jnp.arange(len(coords[0]), dtype=coords[0].dtype)
-            if self.repeats:
-                return self._native(coords, numbers, capacity, slots=True)
-            columns, source, count = self._native(coords, numbers + 1, capacity, slots=False)
-            return columns, source - 1, count
+    def move(self, structure: Any, maps: jax.Array, values: Values, ok: Any) -> jax.Array:
+        if self.repeats:
+            return Scatter((self.capacity,), distinct=False, exact=True)(maps, *values, ok)[0]
+        return Gather()(maps, values, ok)
 
-        def portable(*coords: jax.Array) -> Any:
-            return self._portable(coords, capacity)
-
-        result = choose(portable, native, *coords) if self.fits_native_key else portable(*coords)
-        return self._leaves(result[0]), result[1], result[2]
-
-    def fused(
-        self, coords: Sequence[jax.Array], values: jax.Array, capacity: int, ok: jax.Array
-    ) -> tuple[Leaves, jax.Array, jax.Array]:
-        """The pattern, the summed values and the count, from C++ alone."""
-        columns, values, count = self._native(coords, values, capacity, slots=False, ok=ok)
-        return self._leaves(columns), values, count
-
-    def _leaves(self, columns: Sequence[jax.Array]) -> Leaves:
-        return (
-            (compress(columns[0], self.shape[0]), columns[1]) if self.compressed else (columns[0],)
-        )
-
-    def _native(
-        self,
-        coords: Sequence[jax.Array],
-        values: jax.Array,
-        capacity: int,
-        slots: bool,
-        ok: Any = True,
-    ) -> Any:
-        dtype = coords[0].dtype
-        shapes = [(capacity,)] * 2 if self.compressed else [(capacity, len(coords))]
-        moved = values.shape if slots else (capacity,)
-        results = [*((shape, dtype) for shape in shapes), (moved, values.dtype), ((), dtype)]
-        options = [self.unsorted, self.repeats, slots, *self.shape]
-        *columns, values, count = cpu.call(
-            "assemble", results, *coords, values, options=options, ok=ok
-        )
-        return columns, values, count
-
-    def _portable(self, coords: Sequence[jax.Array], capacity: int) -> Any:
-        dtype, rows = coords[0].dtype, self.shape[0]
+    def plan_reference(self, coords: Sequence[jax.Array]) -> Made:
+        dtype, rows, capacity = coords[0].dtype, self.shape[0], self.capacity
         source = jnp.arange(len(coords[0]), dtype=dtype)
         coords = [jnp.where((coords[0] >= 0) & (coords[0] < rows), coords[0], rows), *coords[1:]]
-        if self.cut is not None:
-            source = merge_order(coords, self.cut)
-            coords = [take(c, source) for c in coords]
-        elif keys := max(self.unsorted, self.repeats):
+        if keys := max(self.unsorted, self.repeats):
             *first, source = jax.lax.sort([*coords[:keys], source], num_keys=keys)
             coords = [*first, *(take(c, source) for c in coords[keys:])]
         fresh = kept = coords[0] < rows
         if self.repeats:
             fresh &= jnp.any(jnp.stack([c != jnp.roll(c, 1) for c in coords]), 0).at[:1].set(True)
-        slot = jnp.cumsum(fresh, dtype=dtype) - 1
-        chosen = scatter(
-            jnp.full(capacity, -1, dtype),
-            jnp.where(fresh, slot, -1),
-            jnp.arange(len(slot), dtype=dtype),
-        )
-        columns = [take(c, chosen, size) for c, size in zip(coords, self.shape, strict=True)]
+        chosen, count = compact(fresh, capacity, dtype)
         if self.repeats:
-            mapping = scatter(
-                jnp.full_like(source, capacity), source, jnp.where(kept, slot, capacity)
-            )
+            slots = jnp.where(kept, jnp.cumsum(fresh, dtype=dtype) - 1, capacity)
+            mapping = scatter(jnp.full_like(source, capacity), source, slots)
         else:
             mapping = take(source, chosen, -1)
-        return (
-            columns if self.compressed else [jnp.stack(columns, 1)],
-            mapping,
-            fresh.sum(dtype=dtype),
+        coords = [take(c, chosen, size) for c, size in zip(coords, self.shape, strict=True)]
+        return Made(
+            from_coords(coords, self.shape, compressed=self.compressed).leaves, mapping, count
         )
+
+    def call_cpu(self, coords: Sequence[jax.Array], values: Values | None, ok: Any) -> Made | None:
+        if key_bits(self.shape) >= 128:
+            return None
+        if values and (values[0].ndim > 1 or values[0].dtype not in cpu.NUMBERS):
+            return None
+        types, payload = (
+            self.types(coords, values, ok),
+            values[0] if values else np.zeros((), coords[0].dtype),
+        )
+        *leaves, carried, count = cpu.call(
+            "assemble",
+            [*[types.leaves[-1]] * len(types.leaves), types.carried, types.count],
+            *coords,
+            payload,
+            options=[self.unsorted, self.repeats, *self.shape],
+            ok=ok,
+        )
+        if self.compressed:
+            return Made(from_coords(leaves, self.shape, compressed=True).leaves, carried, count)
+        return Made(tuple(leaves), carried, count)

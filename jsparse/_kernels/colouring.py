@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from jsparse._kernels import cpu
-from jsparse._kernels.assemble import Leaves
+from jsparse._kernels.pattern import Leaves
 
 
 def colour_columns(by_rows: Leaves, by_columns: Leaves) -> np.ndarray:
     count, dtype = len(by_columns[0]) - 1, by_rows[1].dtype
     if jax.default_backend() == "cpu" and cpu.in_use():
-        return np.asarray(cpu.call("colour", [((count,), dtype)], *by_rows, *by_columns)[0])
+        result = jax.ShapeDtypeStruct((count,), dtype)
+        return np.asarray(cpu.call("colour", [result], *by_rows, *by_columns)[0])
     indptr, rows = (np.asarray(leaf).tolist() for leaf in by_columns)
     colours = np.zeros(count, dtype)
     used = [0] * (len(by_rows[0]) - 1)  # For each row, a bit for each colour in it.

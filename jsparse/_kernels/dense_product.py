@@ -8,86 +8,82 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.forms import Folded, Form, Shape
-from jsparse._kernels.index import compress, expand
+from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import masked, scatter, take
+from jsparse._kernels.table import BatchForm, Shape, Type
+from jsparse._kernels.trilinear import Trilinear
 
 VALUES, BY_ROW, BY_COLUMN = range(3)
 
-# Elements in a temporary of a portable product.
+# Elements in a temporary of the reference form.
 CHUNK = 1 << 18
 
 
 @dataclasses.dataclass(frozen=True)
-class DenseProduct(Form):
-    """The sum of `values[p] * by_row[row[p]] . by_column[column[p]]`.
+class DenseProduct(Trilinear, name="dense_product"):
+    """The sum of `values[p] * by_row[row[p]] . by_column[column[p]]` over a matrix's pattern.
 
-    The pattern is `(indptr, indices)` or `(pairs,)`. Pairs out of range are padding.
-    The dense arrays are matrices, or vectors.
+    The dense arrays are matrices, or vectors. A position may repeat.
     """
 
-    in_order: bool = True  # Whether pairs are sorted by row, with the padding last.
+    in_order: bool = True  # If not, COO's pairs may come in any order, with padding anywhere.
     across: bool = False  # Whether `by_row` and `by_column` are transposed.
 
-    def folded(self, wanted: int, shape: Shape, v: jax.Array, axis: int) -> Folded | None:
-        if wanted == VALUES:
+    def shapes(self, pattern: Pattern, v: Type) -> list[Shape]:
+        pattern.check(matrix=True)
+        if v.ndim not in (1 + self.across, 2):
+            raise ValueError(f"a dense factor of shape {v.shape} is not a matrix.")
+        dense = [(*v.shape[:1], n) if self.across else (n, *v.shape[1:]) for n in pattern.shape]
+        return [(pattern.capacity,), *dense]
+
+    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+        """A batch of dense operands is one operand with more columns."""
+        axis, rank = axes[2], operands[2].ndim - 1
+        if self.wanted == VALUES or axis is None or len(jax.tree.leaves(axes)) > 1:
             return None
-        size, rank = v.shape[axis], len(shape)
         # Batched vectors stay as they lie, so that nothing needs transposing.
-        across = self.across or (rank == 1 and axis < v.ndim - 1)
-        length, k = (shape[0], 1) if rank == 1 else shape[::-1] if across else shape
-        v = jnp.moveaxis(v, axis, -rank - across)
-        batch, form = v.shape[: -rank - 1], dataclasses.replace(self, across=across)
-        if across:
-            return Folded(form, (size * k, length), v.reshape(*batch, size * k, v.shape[-1]), 0)
-        return Folded(form, (length, size * k), v.reshape(*batch, v.shape[-rank - 1], size * k), 1)
+        across = self.across or (rank == 1 and axis == 0)
 
-    def _as_columns(
-        self,
-        run: Callable[..., jax.Array],
-        wanted: int,
-        shape: Shape,
-        pattern: Any,
-        u: jax.Array,
-        v: jax.Array,
-        *rest: Any,
-    ) -> jax.Array:
-        """`run`, for dense arrays that are vectors or transposed."""
+        def folded(pattern: Pattern, values: jax.Array, v: jax.Array, ok: jax.Array) -> jax.Array:
+            kernel, v = dataclasses.replace(self, across=across), jnp.moveaxis(v, axis, 1 - across)
+            if across:
+                out = kernel(pattern, values, jax.lax.collapse(v, 0, rank), ok)
+                return out.reshape(*v.shape[:-1], out.shape[1])
+            out = kernel(pattern, values, jax.lax.collapse(v, 1), ok)
+            return out.reshape(len(out), *v.shape[1:])
 
-        def columns(x: jax.Array) -> jax.Array:
-            return jnp.atleast_2d(x).T
+        return folded, [1 - across]
 
-        form = dataclasses.replace(self, across=False)
-        if wanted == VALUES:
-            return run(form, wanted, shape, pattern, columns(u), columns(v), *rest)
-        v = columns(v)
-        return run(form, wanted, (shape[-1], v.shape[1]), pattern, u, v, *rest).T.reshape(shape)
+    def _by_columns(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any) -> jax.Array:
+        """The kernel for dense arrays that are vectors or transposed, from that for matrices."""
+        kernel, columns = dataclasses.replace(self, across=False), jnp.atleast_2d(v).T
+        if self.wanted == VALUES:
+            return kernel(pattern, jnp.atleast_2d(u).T, columns, ok)
+        out = kernel(pattern, u, columns, ok)
+        return out.T if self.across else out[:, 0]
 
-    def native(
-        self, wanted: int, shape: Shape, pattern: Any, u: jax.Array, v: jax.Array, ok: jax.Array
-    ) -> jax.Array:
-        if v.ndim == 1 or (self.across and (wanted == VALUES or len(v) == 1)):
-            return self._as_columns(DenseProduct.native, wanted, shape, pattern, u, v, ok)
-        kernel, swapped = ("sampled", "gather", "scatter")[wanted], False
-        if wanted == BY_ROW and len(pattern) == 1:
-            length, k = shape[::-1] if self.across else shape
-            if self.in_order and k > 1:
-                pattern = (compress(pattern[0][:, 0], length), pattern[0][:, 1])
-            else:
-                kernel, swapped = "scatter", True
+    def call_cpu(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+        if v.ndim == 1 or (self.across and (self.wanted == VALUES or len(v) == 1)):
+            return self._by_columns(pattern, u, v, ok)
+        swapped = self.wanted == BY_ROW and not self.in_order
+        kernel = ("sampled", "product", "transposed_product")[self.wanted + swapped]
         kernel += "_across" * self.across
+        if (
+            kernel == "product"
+            and u.dtype == jnp.bfloat16
+            and v.shape[1] >= 8
+            and v.shape[1] % 2 == 0
+        ):
+            kernel = "product_bfloat16"
+        elif u.dtype not in cpu.INEXACT:
+            return None
         options = [swapped, self.in_order]
-        return cpu.call(kernel, [(shape, u.dtype)], *pattern, u, v, options=options, ok=ok)[0]
+        return cpu.call(kernel, [result], *pattern.for_cpu(), u, v, options=options, ok=ok)
 
-    def portable(
-        self, wanted: int, shape: Shape, pattern: Any, u: jax.Array, v: jax.Array
-    ) -> jax.Array:
+    def product(self, pattern: Pattern, u: jax.Array, v: jax.Array, shape: Shape) -> jax.Array:
         if v.ndim == 1 or self.across:
-            return self._as_columns(DenseProduct.portable, wanted, shape, pattern, u, v)
-        capacity = len(pattern[-1])
-        rows, columns = (
-            (expand(pattern[0], capacity), pattern[1]) if len(pattern) == 2 else pattern[0].T
-        )
+            return self._by_columns(pattern, u, v, True)
+        wanted, capacity, (rows, columns) = self.wanted, pattern.capacity, pattern.coords()
         if wanted == BY_COLUMN:
             rows, columns = columns, rows
         m = len(u) if wanted == VALUES else shape[0]

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse._kernels.unstable import vary_like
+
 Index = jax.Array | tuple[jax.Array, ...]
 
 
@@ -14,6 +16,19 @@ def accumulator(dtype: Any) -> np.dtype:
     dtype = np.dtype(dtype)
     return (
         np.dtype("float32") if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype
+    )
+
+
+def worst(dtype: Any, how: str) -> Any:
+    """The value that loses to all others in a `"max"` or `"min"`."""
+    if dtype == np.bool_:
+        return how == "min"
+    if jnp.issubdtype(dtype, jnp.integer):
+        return np.array(jnp.iinfo(dtype).max if how == "min" else jnp.iinfo(dtype).min, dtype)
+    infinity = np.inf if how == "min" else -np.inf
+    return np.array(
+        complex(infinity, infinity) if jnp.issubdtype(dtype, jnp.complexfloating) else infinity,
+        dtype,
     )
 
 
@@ -63,6 +78,28 @@ def segment_sum(values: jax.Array, index: Index, *sizes: int) -> jax.Array:
     target = jnp.zeros((*sizes, *values.shape[first.ndim :]), wide)
     how = "max" if wide == np.bool_ else "add"
     return scatter(target, index, values.astype(wide), how).astype(values.dtype)
+
+
+def take_last(values: jax.Array, slots: jax.Array, size: int) -> jax.Array:
+    """For each of `size` slots, the last of `values` that `slots` sends there."""
+    order = jnp.arange(len(slots), dtype=slots.dtype)
+    return take(values, scatter(jnp.full(size, -1, slots.dtype), slots, order, "max"))
+
+
+def masked_for_derivatives(mask: jax.Array, values: jax.Array, fill: Any = 0) -> jax.Array:
+    """`values` at no cost, but `masked` where a derivative is taken, which junk would spoil."""
+
+    @jax.custom_jvp
+    def same(mask: jax.Array, values: jax.Array) -> jax.Array:
+        return values
+
+    @same.defjvp
+    def _(primals: Any, tangents: Any) -> Any:
+        mask, values = primals
+        return masked(mask, values, fill), masked(mask, tangents[1])
+
+    inexact = jnp.issubdtype(values.dtype, jnp.inexact)
+    return same(*vary_like([mask, values], [mask, values])) if inexact else values
 
 
 @jax.custom_jvp

@@ -1,4 +1,4 @@
-"""Products of compressed matrices. The portable forms visit the multiplications in chunks."""
+"""Products of compressed matrices. The reference forms visit the multiplications in chunks."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,14 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jsparse._kernels import compressed, cpu
-from jsparse._kernels.assemble import Assembly, Leaves
-from jsparse._kernels.choice import choose
-from jsparse._kernels.forms import Form, Shape
-from jsparse._kernels.index import compress, expand, search_rows
+from jsparse._kernels import cpu
+from jsparse._kernels.assemble import Assemble
+from jsparse._kernels.index import expand
+from jsparse._kernels.pattern import Leaves, Pattern, pattern_type
+from jsparse._kernels.search import search
 from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.structural import Made, Structural, Values
+from jsparse._kernels.table import Shape, Type, expect
+from jsparse._kernels.trilinear import Trilinear
 
 CHUNK = 1 << 16
+_NATIVE = (*cpu.INEXACT, *cpu.INTEGER)
 
 
 def _fold_terms(a: Leaves, b: Leaves, size: int, step: Callable[..., Any], state: Any) -> Any:
@@ -55,72 +59,103 @@ def _chunk(a: Leaves, b: Leaves) -> int:
     return max(1, min(CHUNK, len(a[1]) * len(b[1])))
 
 
-def product_pattern(a: Leaves, b: Leaves, n: int, capacity: int) -> tuple[Leaves, jax.Array]:
-    """The pattern of `a @ b`, which has `n` columns, and its count of entries."""
-    dtype, m = a[1].dtype, len(a[0]) - 1
-    widest = min(n, len(b[1]))
-    size = max(_chunk(a, b), widest)
-    assembly = Assembly((m, n), compressed=False, unsorted=2, repeats=True)
-    most = jnp.iinfo(dtype).max
-
-    def step(state: Any, p: jax.Array, q: jax.Array, rows: jax.Array, columns: jax.Array) -> Any:
-        # The last row so far may go on in the next chunk, so it is merged and written again.
-        out, written, _, pending = state
-        coords = jnp.concatenate([pending, jnp.stack([rows, columns], 1)])
-        (merged,), _, count = assembly.plan(list(coords.T), widest + size)
-        places = jnp.arange(widest + size, dtype=dtype)
-        out = scatter(out, jnp.where(places < count, written + places, -1), merged)
-        done = (merged[:, 0] < take(merged[:, 0], count - 1)).sum(dtype=dtype)
-        pending = take(merged, done + places[:widest], m)
-        return (
-            out,
-            jnp.minimum(written, most - done) + done,
-            jnp.minimum(written, most - count) + count,
-            pending,
-        )
-
-    def portable(a: Leaves, b: Leaves) -> Any:
-        padding, zero = jnp.array([m, n], dtype), jnp.zeros((), dtype)
-        start = (jnp.tile(padding, (capacity, 1)), zero, zero, jnp.tile(padding, (widest, 1)))
-        out, _, count, _ = _fold_terms(a, b, size, step, start)
-        return (compress(out[:, 0], m), out[:, 1]), count
-
-    def native(a: Leaves, b: Leaves) -> Any:
-        # Any values will do, and the indices are at hand.
-        arrays = [*a, a[1], *b, b[1]]
-        leaves, _, count = compressed.make(
-            "sparse_product", arrays, [n], rows=m, capacity=capacity, index_dtype=dtype
-        )
-        return leaves, count
-
-    return choose(portable, native, a, b)
+def _check_factors(a: Pattern, b: Pattern) -> None:
+    a.check_compressed()
+    b.check_compressed(a)
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} do not multiply.")
 
 
 @dataclasses.dataclass(frozen=True)
-class MaskedProduct(Form):
-    """The sum of `a[i,k] * b[k,j] * c[i,j]`. The pattern is `(indptr, indices)` of all three."""
+class SparseProduct(Structural, name="sparse_product"):
+    """The structure is the patterns of two compressed matrices. The product's own is its map."""
 
-    columns: int
-    native_dtypes = (*cpu.INEXACT, *cpu.INTEGER)
+    def pattern_type(self, pair: tuple[Pattern, Pattern]) -> Pattern:
+        a, b = pair
+        _check_factors(a, b)
+        return pattern_type((a.shape[0], b.shape[1]), self.capacity, a.dtype, compressed=True)
 
-    def native(
-        self, wanted: int, shape: Shape, pattern: Any, u: jax.Array, v: jax.Array, ok: jax.Array
-    ) -> jax.Array:
-        options = [self.columns, wanted]
-        return cpu.call(
-            "masked_product", [(shape, u.dtype)], *pattern, u, v, options=options, ok=ok
-        )[0]
+    def maps_type(self, pair: Any, pattern: Pattern) -> Leaves:
+        return pattern.leaves
 
-    def portable(
-        self, wanted: int, shape: Shape, pattern: Any, u: jax.Array, v: jax.Array
-    ) -> jax.Array:
-        a, b, c = (tuple(pattern[i : i + 2]) for i in (0, 2, 4))
+    def values_type(self, pair: Any, values: Values) -> Type:
+        expect("values", values[0], [None])
+        return super().values_type(pair, values)
+
+    def move(self, pair: Any, maps: Leaves, values: Values, ok: Any) -> jax.Array:
+        product = Pattern(maps, (pair[0].shape[0], pair[1].shape[1]))
+        return MaskedProduct(2).promoting((*pair, product), values[0], values[1], ok)
+
+    def plan_reference(self, pair: tuple[Pattern, Pattern]) -> Made:
+        a, b = pair
+        dtype, m, n = a.dtype, a.shape[0], b.shape[1]
+        widest, most = min(n, b.capacity), jnp.iinfo(dtype).max
+        size = max(_chunk(a.leaves, b.leaves), widest)
+        assemble = Assemble(widest + size, (m, n), compressed=False, unsorted=2, repeats=True)
 
         def step(
-            out: jax.Array, p: jax.Array, q: jax.Array, rows: jax.Array, columns: jax.Array
+            state: Any, p: jax.Array, q: jax.Array, rows: jax.Array, columns: jax.Array
         ) -> Any:
-            slots = [p, q, search_rows(c[0], c[1], rows, columns)]
-            target = jnp.where(slots[2] < len(c[1]), slots.pop(wanted), -1)
+            # The last row so far may go on in the next chunk, so it is merged and written again.
+            out, written, _, pending = state
+            coords = jnp.concatenate([pending, jnp.stack([rows, columns], 1)])
+            (merged,), _, count = assemble.plan(list(coords.T))
+            places = jnp.arange(widest + size, dtype=dtype)
+            out = scatter(out, jnp.where(places < count, written + places, -1), merged)
+            done = (merged[:, 0] < take(merged[:, 0], count - 1)).sum(dtype=dtype)
+            pending = take(merged, done + places[:widest], m)
+            return (
+                out,
+                jnp.minimum(written, most - done) + done,
+                jnp.minimum(written, most - count) + count,
+                pending,
+            )
+
+        padding, zero = jnp.array([m, n], dtype), jnp.zeros((), dtype)
+        start = (jnp.tile(padding, (self.capacity, 1)), zero, zero, jnp.tile(padding, (widest, 1)))
+        out, _, count, _ = _fold_terms(a.leaves, b.leaves, size, step, start)
+        leaves = Pattern((out,), (m, n)).in_layout(compressed=True).leaves
+        return Made(leaves, leaves, count)
+
+    def call_cpu(
+        self, pair: tuple[Pattern, Pattern], values: Values | None, ok: Any
+    ) -> Made | None:
+        a, b = pair
+        # For the pattern alone any values will do, and the indices are at hand.
+        x, y = values or (a.leaves[1], b.leaves[1])
+        if x.dtype not in _NATIVE:
+            return None
+        types, arrays = self.types(pair, (x, y), ok), (*a.leaves, x, *b.leaves, y)
+        made = self.run("sparse_product", types, *arrays, options=b.shape[1:], ok=ok)
+        return made if values else made._replace(carried=made.leaves)
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskedProduct(Trilinear, name="masked_product"):
+    """The sum of `a[i,k] * b[k,j] * c[i,j]`. The structure is the compressed patterns of all three."""
+
+    def shapes(self, patterns: tuple[Pattern, ...], v: Type) -> list[Shape]:
+        a, b, c = patterns
+        _check_factors(a, b)
+        c.check_compressed(a)
+        if c.shape != (a.shape[0], b.shape[1]):
+            raise ValueError(f"the product of shapes {a.shape} and {b.shape} is not {c.shape}.")
+        return [(x.capacity,) for x in patterns]
+
+    def call_cpu(self, patterns: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+        if u.dtype not in _NATIVE:
+            return None
+        arrays, options = (*jax.tree.leaves(patterns), u, v), [patterns[2].shape[1], self.wanted]
+        return cpu.call("masked_product", [result], *arrays, options=options, ok=ok)
+
+    def product(self, patterns: Any, u: jax.Array, v: jax.Array, shape: Shape) -> jax.Array:
+        a, b, c = patterns
+
+        def step(out: jax.Array, p: jax.Array, q: jax.Array, *position: jax.Array) -> Any:
+            slot, found = search(c, position)
+            slots = [p, q, slot]
+            target = jnp.where(found, slots.pop(self.wanted), -1)
             return scatter(out, target, take(u, slots[0]) * take(v, slots[1]), "add")
 
-        return _fold_terms(a, b, _chunk(a, b), step, jnp.zeros(shape, u.dtype))
+        size = _chunk(a.leaves, b.leaves)
+        return _fold_terms(a.leaves, b.leaves, size, step, jnp.zeros(shape, u.dtype))

@@ -1,37 +1,62 @@
-"""Substitution in a triangle of a compressed matrix. It has no derivative of its own."""
+"""Substitution in a triangle of a compressed matrix."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.assemble import Leaves
-from jsparse._kernels.choice import choose
-from jsparse._kernels.index import expand
+from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import masked, scatter, segment_sum, take
+from jsparse._kernels.table import BatchForm, Kernel, Type, expect
 
 _WINDOW = 32
 
 
-def substitute(
-    pattern: Leaves, values: jax.Array, b: jax.Array, *, lower: bool, unit: bool, transposed: bool
-) -> jax.Array:
-    """Solve for the columns of `b` with one triangle, or with that triangle's transpose."""
-    n = len(b)
+@dataclasses.dataclass(frozen=True)
+class Substitute(Kernel, name="substitute"):
+    """`(pattern, values, b)` to the solution for each column of `b`, with one triangle or its transpose.
 
-    def portable(
-        indptr: jax.Array, indices: jax.Array, values: jax.Array, b: jax.Array
-    ) -> jax.Array:
-        rows = expand(indptr, len(indices))
+    Its derivatives come from `jax.lax.custom_linear_solve`, which binds it again.
+    """
+
+    lower: bool
+    unit: bool
+    transposed: bool
+
+    def results(self, a: Pattern, values: Type, b: Type) -> Type:
+        a.check_compressed()
+        expect("values", values, [a.capacity], *cpu.INEXACT)
+        for size in a.shape:
+            expect("b", b, [size, None], values.dtype)
+        return b
+
+    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+        """A batch of right-hand sides is more columns."""
+        if jax.tree.leaves(axes[:2]):
+            return None
+
+        def folded(a: Pattern, values: jax.Array, b: jax.Array) -> jax.Array:
+            b = jnp.moveaxis(b, axes[2], 1)
+            return self(a, values, jax.lax.collapse(b, 1)).reshape(b.shape)
+
+        return folded, [1]
+
+    def reference(self, a: Pattern, values: jax.Array, b: jax.Array) -> jax.Array:
+        n, (rows, columns), transposed = len(b), a.coords(), self.transposed
         pivots = (
-            jnp.ones(n, b.dtype) if unit else segment_sum(masked(rows == indices, values), rows, n)
+            jnp.ones(n, b.dtype)
+            if self.unit
+            else segment_sum(masked(rows == columns, values), rows, n)
         )
-        others = jnp.where((rows < n) & (indices < rows if lower else indices > rows), indices, -1)
-        bounds, places = jnp.clip(indptr, 0, len(indices)), jnp.arange(_WINDOW, dtype=indices.dtype)
+        others = jnp.where(
+            (rows < n) & (columns < rows if self.lower else columns > rows), columns, -1
+        )
+        bounds, places = jnp.clip(a.leaves[0], 0, a.capacity), jnp.arange(_WINDOW, dtype=a.dtype)
 
         def solve_row(step: jax.Array, x: jax.Array) -> jax.Array:
-            i = step if lower != transposed else n - 1 - step
+            i = step if self.lower != transposed else n - 1 - step
 
             def eliminate(state: Any) -> Any:
                 start, x = state
@@ -51,9 +76,6 @@ def substitute(
 
         return jax.lax.fori_loop(0, n, solve_row, b) if n else b
 
-    def native(*arrays: jax.Array) -> jax.Array:
-        return cpu.call(
-            "substitute", [(b.shape, b.dtype)], *arrays, options=[lower, unit, transposed]
-        )[0]
-
-    return choose(portable, native, *pattern, values, b)
+    def on_cpu(self, a: Pattern, values: jax.Array, b: jax.Array) -> Any:
+        result, options = self.types(a, values, b), [self.lower, self.unit, self.transposed]
+        return cpu.call("substitute", [result], *a.leaves, values, b, options=options)

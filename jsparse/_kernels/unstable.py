@@ -103,10 +103,14 @@ def define(
     primitive.multiple_results = multiple_results
     primitive.def_abstract_eval(abstract)
 
+    compiled = jax.jit(
+        lambda params, *args: primitive.bind(*args, **dict(params)), static_argnums=0
+    )
+
     @primitive.def_impl
     def _(*args: Any, **params: Any) -> Any:
         with jax.disable_jit(False):
-            return jax.jit(functools.partial(primitive.bind, **params))(*args)
+            return compiled(tuple(params.items()), *args)
 
     def lower(on_cpu: bool, ctx: Any, *args: Any, **params: Any) -> Any:
         allowed = on_cpu and not ctx.module_context.lowering_parameters.for_export

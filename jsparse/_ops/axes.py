@@ -9,7 +9,15 @@ import jax.numpy as jnp
 
 from jsparse._core.arguments import Axes, Shape, as_axes, as_ints
 from jsparse._core.array import SparseArray, expect_sparse
-from jsparse._core.convert import fold_batches, in_format, map_leaves, sparsify, swap_matrix_axes
+from jsparse._core.convert import (
+    fold_batches,
+    in_format,
+    map_leaves,
+    reordered,
+    sparsify,
+    suits_compression,
+    swap_matrix_axes,
+)
 from jsparse._core.coordinates import reshape_coords
 from jsparse._core.draft import Draft, moved
 from jsparse._core.restructure import restructure
@@ -18,6 +26,8 @@ from jsparse._kernels.unstable import is_concrete
 
 
 def _describe_transposed(x: SparseArray, *, axes: Shape) -> Draft:
+    if suits_compression(x):
+        return reordered(x, x._sparse_shape[::-1], "coo")
     coords, shape = x._coords(), tuple(x._shape[axis] for axis in axes)
     return moved(
         x, [coords[axis] for axis in axes], shape, order=[axes.index(axis) for axis in x._order]

@@ -15,6 +15,7 @@ from jsparse._core.coordinates import padded, ravel
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import failing_with
 from jsparse._kernels.dense_product import BY_ROW, CHUNK, DenseProduct
+from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import accumulator, masked, scatter, take
 from jsparse._kernels.unstable import vary_like
 
@@ -141,10 +142,9 @@ def _contract_member(
         terms.append((_ENTRY, *free) if indexed else tuple(free))
     if simple:
         table = tables[0].reshape(len(tables[0]), math.prod(shape))
-        pairs = padded([rows, columns], (count, len(table)), keep)
-        result = DenseProduct(in_order=False)(
-            BY_ROW, (count, table.shape[1]), [pairs], values, table, True
-        )
+        sides = (count, len(table))
+        matrix = Pattern((padded([rows, columns], sides, keep),), sides)
+        result = DenseProduct(BY_ROW, in_order=False)(matrix, values, table, True)
     else:
         result = _in_chunks(rows, count, values, gathers, tables, [*terms, (_ENTRY, *rest)], shape)
     result = result.reshape([sizes[name] for name in (*row_labels, *rest)])

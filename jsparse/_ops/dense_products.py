@@ -10,6 +10,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.coordinates import padded, ravel
 from jsparse._core.staging import Batched, staged
 from jsparse._kernels.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
+from jsparse._kernels.pattern import Pattern
 from jsparse._ops.pattern import facing
 
 
@@ -29,23 +30,21 @@ def times_dense(
 
     With `across`, `dense` and the result are transposed.
     """
-    shape = (
-        (len(dense), x._shape[transposed]) if across else (x._shape[transposed], *dense.shape[1:])
-    )
-    wanted = BY_COLUMN if transposed != (x.format == "csc") else BY_ROW
-    return DenseProduct(across=across)(
-        wanted, shape, x._leaves, x.values if values is None else values, dense, x._ok()
-    )
+    kernel = DenseProduct(BY_COLUMN if transposed != (x.format == "csc") else BY_ROW, across=across)
+    return kernel.promoting(x._stored, x.values if values is None else values, dense, x._ok())
 
 
-def sum_along(x: SparseArray, axis: int) -> jax.Array:
-    """In a staged function, a matrix's sums along an axis."""
+def sum_along(x: SparseArray, axis: int, values: jax.Array) -> jax.Array:
+    """In a staged function, the sums along an axis of a matrix with these values."""
     if x.format == "coo" or axis != x._order[0]:
-        return times_dense(x, jnp.ones(x._shape[axis], x.dtype), transposed=axis == 0)
+        return times_dense(
+            x, jnp.ones(x._shape[axis], values.dtype), transposed=axis == 0, values=values
+        )
     # It does not matter which row an entry is in, and long rows are quicker.
     indptr = jnp.append(x._leaves[0][:-1:256], x._leaves[0][-1])
-    ones, shape = jnp.ones(len(indptr) - 1, x.dtype), (x._shape[1 - axis],)
-    return DenseProduct()(BY_COLUMN, shape, (indptr, x.indices), x.values, ones, x._ok())
+    ones = jnp.ones(len(indptr) - 1, values.dtype)
+    long_rows = Pattern((indptr, x.indices), (len(ones), x._shape[1 - axis]))
+    return DenseProduct(BY_COLUMN)(long_rows, values, ones, x._ok())
 
 
 @staged
@@ -63,15 +62,16 @@ def matrix_product(x: SparseArray, dense: Any, *, on_left: bool) -> jax.Array:
 
 def sampled_dense(pattern: SparseArray, left: jax.Array, right: jax.Array) -> jax.Array:
     """In a staged function, `left @ right.mT` at the slots of `pattern`, which has no dense axes."""
-    shape, ok = (pattern.capacity,), pattern._ok()
+    ok = pattern._ok()
     if is_matrix(pattern):
         left, right = (right, left) if pattern.format == "csc" else (left, right)
-        return DenseProduct()(VALUES, shape, pattern._leaves, left, right, ok)
+        return DenseProduct(VALUES).promoting(pattern._stored, left, right, ok)
     *leading, rows, columns = pattern._coords()
     pairs = [
         ravel([*facing(x.shape[:-2], leading), index], x.shape[:-1], index)
         for x, index in [(left, rows), (right, columns)]
     ]
     left, right = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (left, right))
-    pattern_2d = [padded(pairs, (len(left), len(right)), pattern._mask())]
-    return DenseProduct(in_order=False)(VALUES, shape, pattern_2d, left, right, ok)
+    shape = (len(left), len(right))
+    matrix = Pattern((padded(pairs, shape, pattern._mask()),), shape)
+    return DenseProduct(VALUES, in_order=False).promoting(matrix, left, right, ok)

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import (
-    INT32_MAX,
     Shape,
     as_axis,
     as_indices,
@@ -17,14 +17,15 @@ from jsparse._core.arguments import (
     index_dtype,
 )
 from jsparse._core.array import SparseArray, expect_sparse
-from jsparse._core.convert import expose, in_format, resize, row_major
-from jsparse._core.coordinates import Numbering, in_range, unravel
-from jsparse._core.draft import Draft, entries, sized
+from jsparse._core.convert import expose, in_format, resize, row_major, suits_compression
+from jsparse._core.coordinates import Numbering, in_range, padded, unravel
+from jsparse._core.draft import Draft, by_kernel
 from jsparse._core.restructure import at_most, restructure
 from jsparse._core.staging import settled
 from jsparse._core.values import revalue
 from jsparse._kernels import segments
-from jsparse._kernels.index import compress, expand
+from jsparse._kernels.pattern import Leaves, Pattern
+from jsparse._kernels.reorder import TakeColumns, TakeRows
 from jsparse._ops.axes import move_axes, reshape
 from jsparse._ops.pattern import read_points
 
@@ -35,56 +36,53 @@ def _wrap(index: jax.Array, *, size: int) -> jax.Array:
     return jnp.where(index < 0, index + size, index)
 
 
-def as_positions(op: str, index: Any, axis: int, size: int) -> jax.Array:
+def as_positions(op: str, index: Any, axis: int, size: int) -> Any:
     """Checked indices along an axis, with negative ones counted from its end."""
     index = as_indices(op, "indices", index)
     check_range(op, f"the index for axis {axis}", index, size, lowest=-size)
+    if isinstance(index, np.ndarray):
+        index = index.astype(index_dtype([size], index))
+        return np.where(index < 0, index + size, index)
     return _wrap(index, size=size)
 
 
-def _describe(x: SparseArray, *indices: jax.Array, format: str) -> Draft:
-    """`indices` are for the leading axes of `x`, which is in row-major order."""
-    new, n = jnp.broadcast_shapes(*(index.shape for index in indices)), len(indices)
-    x = x._indexed_by(index_dtype([math.prod(new)], x.indices, *indices))
-    dtype, coords = x.indices.dtype, x._coords()
-    wanted = [jnp.broadcast_to(index, new).ravel().astype(dtype) for index in indices]
-    valid = in_range(wanted, x._shape[:n])
-    if x.format == "csr" and n == 1:
-        indptr, groups = x._leaves[0], wanted[0]
-    else:
-        numbering = Numbering(x._shape[:n], (coords[:n], x._mask()), (wanted, valid))
-        indptr, groups = compress(numbering.numbers[0], numbering.size), numbering.numbers[1]
-    starts = segments.take(indptr[:-1], groups)
-    lengths = segments.take(indptr[1:], groups) - starts
-    bounds = jnp.cumulative_sum(lengths, dtype=dtype, include_initial=True)
-    # A sum that wraps round turns negative on the way.
-    count = jnp.where(bounds.min() < 0, INT32_MAX, bounds[-1])
-    shape, status = (
-        new + x._sparse_shape[n:],
-        statuses.combine(x.status, statuses.unless(valid, statuses.BAD_INDEX)),
+def _describe_along(x: SparseArray, index: jax.Array, *, axis: int) -> Draft:
+    """`axis` is the one that changes slowest along the slots, or the other of a matrix."""
+    status = statuses.unless(in_range([index], (x._shape[axis],)), statuses.BAD_INDEX)
+    return by_kernel(
+        TakeRows if axis == x._order[0] else TakeColumns,
+        (x._stored, index),
+        (x.values,),
+        (*x._sparse_shape[:axis], len(index), *x._sparse_shape[axis + 1 :]),
+        x.format,
+        statuses.combine(x.status, status),
     )
 
-    def make(capacity: int) -> Draft:
-        owner = expand(jnp.clip(bounds, 0, capacity), capacity)
-        keep = owner < len(lengths)
-        slots = jnp.where(
-            keep, segments.take(starts - bounds[:-1], owner) + jnp.arange(capacity, dtype=dtype), -1
-        )
-        taken = [*unravel(owner, new), *(segments.take(c, slots) for c in coords[n:])]
-        return entries(
-            taken,
-            segments.take(x.values, slots),
-            shape,
-            format,
-            status,
-            keep=keep,
-            order=range(len(shape)),
-        )
 
-    draft = sized(make, count)
-    if n == len(new) == 1 and format == x.format:
-        return draft.or_kernel("take_rows", [x], x._shape[-1:], indices=wanted)
-    return draft
+def _describe(x: SparseArray, *indices: jax.Array) -> Draft:
+    """`indices` are for the leading axes of `x`, which is in row-major order."""
+    new, n = jnp.broadcast_shapes(*(index.shape for index in indices)), len(indices)
+    wanted, rest = [jnp.broadcast_to(index, new).ravel() for index in indices], x._sparse_shape[n:]
+    valid = in_range(wanted, x._shape[:n])
+    if n == 1:
+        pattern, chosen = x._stored, wanted[0]
+    else:
+        coords = x._coords()
+        rows = Numbering(x._shape[:n], (coords[:n], x._mask()), (wanted, valid))
+        (numbers, chosen), shape = rows.numbers, (rows.size, *rest)
+        others = [c.astype(numbers.dtype) for c in coords[n:]]
+        pattern = Pattern((padded([numbers, *others], shape, x._mask()),), shape)
+    status = statuses.combine(x.status, statuses.unless(valid, statuses.BAD_INDEX))
+    draft = by_kernel(
+        TakeRows, (pattern, chosen), (x.values,), (len(chosen), *rest), x.format, status
+    )
+
+    def indices_of(leaves: Leaves) -> jax.Array:
+        taken = Pattern(leaves, draft.shape)
+        places, *others = taken.coords()
+        return padded([*unravel(places, new), *others], new + rest, taken.mask())
+
+    return draft.as_coo(new + rest, indices_of)
 
 
 @settled
@@ -121,18 +119,19 @@ def gather(
             axes=tuple(axis - first_dense for axis in axes),
         )
         return resize(op, x, capacity), first_dense
-    format = "coo" if x.format == "coo" else "csr"
     x, rank = expose(x, axes)
     if len(axes) == x.sparse_ndim and (len(axes) > 1 or not new):
         return read_points(x, *arrays), rank
-    x = row_major(move_axes(x, axes, rank))
+    rest = tuple(size for axis, size in enumerate(x._sparse_shape, rank) if axis not in axes)
     # One index picks each entry once at most. Several may repeat, which gives no useful bound.
-    bound = at_most(x.capacity, x._sparse_shape[len(axes) :]) if math.prod(new) <= 1 else None
-    if bound is None and len(axes) == x.sparse_ndim:
-        bound = math.prod(new)
-    return restructure(
-        op, _describe, [x, *arrays], capacity=capacity, bound=bound, format=format
-    ), rank
+    bound = at_most(x.capacity, rest) if math.prod(new) <= 1 else None if rest else math.prod(new)
+    if len(axes) == len(new) == 1 and (axes[0] - rank == x._order[0] or suits_compression(x)):
+        result = restructure(
+            op, _describe_along, [x, *arrays], capacity=capacity, bound=bound, axis=axes[0] - rank
+        )
+        return result, axes[0]
+    x = row_major(move_axes(x, axes, rank))
+    return restructure(op, _describe, [x, *arrays], capacity=capacity, bound=bound), rank
 
 
 def take(

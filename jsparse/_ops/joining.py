@@ -1,5 +1,6 @@
 """Ops that place arrays side by side in a larger one."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,58 +8,32 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.arguments import Shape, as_axis, index_dtype
+from jsparse._core.arguments import Shape, as_axis, check_indptr_length
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import (
     expose,
     in_format,
     sparsify,
 )
-from jsparse._core.draft import Draft, entries, status_of
+from jsparse._core.draft import Draft, by_kernel, status_of
 from jsparse._core.restructure import at_most, restructure
+from jsparse._kernels.stack import Stack
 from jsparse._ops.axes import expand_dims
 from jsparse._ops.broadcasting import line_up_batches
 
 
-def _describe_placed(
-    *arrays: SparseArray, corners: tuple[Shape, ...], shape: Shape, format: str
-) -> Draft:
-    dtype = jnp.result_type(*(x.dtype for x in arrays))
-    index = index_dtype(shape, *(x.indices for x in arrays))
-    arrays = tuple(x._indexed_by(index)._holding(x.values.astype(dtype)) for x in arrays)
-    shifted = [
-        [c + start for c, start in zip(x._coords(), corner, strict=True)]
-        for x, corner in zip(arrays, corners, strict=True)
-    ]
-    # If the pieces follow each other along an axis, the entries are sorted from that axis on.
-    order = arrays[0]._order
-    follows = [
-        all(
-            c[axis] + x._shape[axis] <= d[axis]
-            for x, c, d in zip(arrays, corners, corners[1:], strict=False)
-        )
-        for axis in order
-    ]
-    draft = entries(
-        [jnp.concatenate(axis) for axis in zip(*shifted, strict=True)],
-        jnp.concatenate([x.values for x in arrays]),
+def _describe_placed(*arrays: SparseArray, corners: tuple[Shape, ...], shape: Shape) -> Draft:
+    first, dtype = arrays[0], jnp.result_type(*(x.dtype for x in arrays))
+    stored, *starts = (tuple(place[axis] for axis in first._order) for place in (shape, *corners))
+    if first.format != "coo":
+        check_indptr_length(stored[0], sum(x.capacity for x in arrays))
+    return by_kernel(
+        functools.partial(Stack, shape=stored, corners=tuple(starts)),
+        [x._stored for x in arrays],
+        tuple(x.values.astype(dtype) for x in arrays),
         shape,
-        format,
+        first.format,
         status_of(*arrays),
-        keep=jnp.concatenate([x._mask() for x in arrays]),
-        order=order[follows.index(True) :] if True in follows else (),
-    )
-    if draft.format != arrays[0].format or draft.format == "coo":
-        return draft
-    major, minor = order
-    heights, tops = [x._shape[major] for x in arrays], [corner[major] for corner in corners]
-    options = [shape[minor], *(corner[minor] for corner in corners)]
-    if [*tops, shape[major]] == [0, *itertools.accumulate(heights)]:
-        return draft.or_kernel("stack_rows", arrays, options)
-    return (
-        draft.or_kernel("stack_columns", arrays, options)
-        if set(heights) == {shape[major]}
-        else draft
     )
 
 
@@ -70,11 +45,18 @@ def place(
     format: str,
     capacity: int | None,
 ) -> SparseArray:
-    """An array of sparse axes `shape` that has each of `arrays` at its corner. They do not overlap."""
+    """An array of sparse axes `shape` that has each of `arrays` at its corner, after the one before."""
     arrays = [in_format(x, format) for x in arrays]
     bound = at_most(sum(x.capacity for x in arrays), shape)
-    options = {"corners": tuple(corners), "shape": shape, "format": format}
-    return restructure(op, _describe_placed, arrays, capacity=capacity, bound=bound, **options)
+    return restructure(
+        op,
+        _describe_placed,
+        arrays,
+        capacity=capacity,
+        bound=bound,
+        corners=tuple(corners),
+        shape=shape,
+    )
 
 
 def listed(op: str, arrays: Iterable[Any]) -> list[SparseArray]:

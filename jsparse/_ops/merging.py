@@ -1,5 +1,6 @@
 """Elementwise functions of two sparse arrays: over the union or intersection of their patterns."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,27 +10,14 @@ import jax.numpy as jnp
 from jsparse._core.arguments import Shape, broadcast_shapes, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import in_format
-from jsparse._core.draft import Draft, entries, status_of, sum_repeats
+from jsparse._core.draft import Draft, by_kernel, entries, status_of
 from jsparse._core.restructure import at_most, restructure
-from jsparse._kernels import cpu
-from jsparse._kernels.compressed import MERGES
-from jsparse._kernels.segments import masked, segment_sum, take
+from jsparse._kernels.merge import Merge
+from jsparse._kernels.segments import masked, take
 from jsparse._ops.broadcasting import broadcast_member, copies, line_up
 from jsparse._ops.pattern import facing, slots_of
 
 Function = Callable[[Any, Any], jax.Array]
-_COMPARISONS = ("not_equal", "less", "greater")
-
-
-def _result_dtype(op: str, a: SparseArray) -> Any:
-    return jnp.dtype(bool) if op in _COMPARISONS else a.dtype
-
-
-def _or_merge(draft: Draft, op: str, a: SparseArray, b: SparseArray) -> Draft:
-    if op not in MERGES or (a.format, a._shape) != (b.format, b._shape) or a.format != draft.format:
-        return draft
-    options = [a._shape[a._order[-1]], MERGES.index(op)]
-    return draft.or_kernel("merge", [a, b], options, cpu.REAL, result_dtype=_result_dtype(op, a))
 
 
 def _promoted(a: SparseArray, b: SparseArray, *scales: Any) -> list[SparseArray]:
@@ -41,33 +29,18 @@ def _promoted(a: SparseArray, b: SparseArray, *scales: Any) -> list[SparseArray]
     ]
 
 
-def _describe_union(a: SparseArray, b: SparseArray, *scales: Any, name: str, format: str) -> Draft:
+def _describe_merged(a: SparseArray, b: SparseArray, *scales: Any, name: str) -> Draft:
+    """`a` and `b` have one format and the same sparse axes."""
     a, b = _promoted(a, b, *scales)
-
-    def apply(_: Any, slots: jax.Array, capacity: int) -> jax.Array:
-        left = segment_sum(a.values, slots[: a.capacity], capacity)
-        right = segment_sum(b.values, slots[a.capacity :], capacity)
-        return getattr(jnp, name)(left, right).astype(_result_dtype(name, a))
-
-    additive = name in ("add", "subtract")
-    draft = entries(
-        [jnp.concatenate(pair) for pair in zip(a._coords(), b._coords(), strict=True)],
-        jnp.concatenate([a.values, -b.values if name == "subtract" else b.values]),
-        a._sparse_shape,
-        format,
-        status_of(a, b),
-        keep=jnp.concatenate([a._mask(), b._mask()]),
-        combine=sum_repeats if additive else apply,
-        halves=(a, b),
+    kernel, patterns = functools.partial(Merge, function=name), (a._stored, b._stored)
+    return by_kernel(
+        kernel, patterns, (a.values, b.values), a._sparse_shape, a.format, status_of(a, b)
     )
-    return _or_merge(draft, name, a, b)
 
 
 def _lined_up(op: str, a: SparseArray, b: SparseArray) -> tuple[SparseArray, SparseArray, Shape]:
     broadcast_shapes(op, a.shape, b.shape)
     a, b = line_up(a, b)
-    if a.format != "coo" and a._shape == b._shape:
-        b = in_format(b, a.format)
     return a, b, broadcast_shapes(op, a._shape, b._shape)
 
 
@@ -77,10 +50,10 @@ def union(
     """`jax.numpy`'s `op` wherever either has an entry. Each may first be scaled, unless by None."""
     format = a.format
     a, b, shape = _lined_up(op, a, b)
-    a, b = broadcast_member(op, a, shape), broadcast_member(op, b, shape)
+    a, b = (in_format(broadcast_member(op, x, shape), format) for x in (a, b))
     bound = at_most(a.capacity + b.capacity, a._sparse_shape)
     return restructure(
-        op, _describe_union, [a, b], scales, capacity=capacity, bound=bound, name=op, format=format
+        op, _describe_merged, [a, b], scales, capacity=capacity, bound=bound, name=op
     )
 
 
@@ -90,10 +63,9 @@ def _describe_common(a: SparseArray, b: SparseArray, *, name: str, format: str) 
     slots = slots_of(b, facing(b._sparse_shape, a._coords()))
     keep = a._mask() & (slots < b.capacity)
     values = getattr(jnp, name)(masked(keep, a.values), take(b.values, slots))
-    draft = entries(
+    return entries(
         a._coords(), values, a._sparse_shape, format, status_of(a, b), keep=keep, order=a._order
     )
-    return _or_merge(draft, name, a, b)
 
 
 def all_pairs(
@@ -132,6 +104,9 @@ def intersection(op: str, a: SparseArray, b: SparseArray, capacity: int | None) 
     sparse = shape[: len(shape) - len(a._dense_shape)]
     sizes = [x.capacity * copies(x, sparse) for x in (a, b)]
     whole = [x._sparse_shape == sparse for x in (a, b)]
+    if all(whole):
+        operands, bound = [a, in_format(b, a.format)], at_most(min(sizes), sparse)
+        return restructure(op, _describe_merged, operands, capacity=capacity, bound=bound, name=op)
     if not any(whole) and a.capacity * b.capacity < min(sizes):
         bound = at_most(a.capacity * b.capacity, sparse)
         return restructure(

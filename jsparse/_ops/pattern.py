@@ -18,14 +18,14 @@ from jsparse._core.arguments import (
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import fold_batches, sparsify, split_batches, with_sparse_ndim
 from jsparse._core.coordinates import in_range
-from jsparse._core.draft import Draft, moved
+from jsparse._core.draft import Draft, selected
 from jsparse._core.restructure import restructure
 from jsparse._core.staging import Batched, settled, staged
 from jsparse._core.values import S, also_failing, dense_member, failing_with, revalue
-from jsparse._kernels import cpu
-from jsparse._kernels.index import locate_compressed, locate_coordinates
 from jsparse._kernels.poison import poison
+from jsparse._kernels.search import Locate
 from jsparse._kernels.segments import take
+from jsparse._kernels.selection import Retain
 from jsparse._kernels.unstable import is_concrete, without_tangent
 
 
@@ -33,15 +33,8 @@ def slots_of(x: SparseArray, coords: Sequence[jax.Array]) -> jax.Array:
     """In a staged function, the slot of each of `coords`, or the capacity where there is none."""
     coords = jnp.broadcast_arrays(*coords)
     dtype = index_dtype([], x.indices, *coords)
-    leaves, queries = (
-        x._indexed_by(dtype)._leaves,
-        [coords[axis].ravel().astype(dtype) for axis in x._order],
-    )
-    slots = (
-        locate_coordinates(leaves[0], queries)
-        if x.format == "coo"
-        else locate_compressed(*leaves, *queries)
-    )
+    queries = [coords[axis].ravel().astype(dtype) for axis in x._order]
+    slots = Locate()(x._indexed_by(dtype)._stored, queries)
     return jnp.where(in_range(coords, x._sparse_shape), slots.reshape(coords[0].shape), x.capacity)
 
 
@@ -152,8 +145,7 @@ def read_points(x: SparseArray, *coords: jax.Array) -> jax.Array:
 
 
 def _describe_retained(x: SparseArray, keep: jax.Array) -> Draft:
-    draft = moved(x, x._coords(), x._sparse_shape, order=x._order, keep=keep)
-    return draft.or_kernel("retain", [x], [x._shape[x._order[-1]]], indices=[keep])
+    return selected(x, Retain, keep)
 
 
 def retain(x: S, keep: Any) -> S:
@@ -180,9 +172,10 @@ def retain(x: S, keep: Any) -> S:
 
 
 def _describe_nonzero(x: SparseArray, values: jax.Array) -> Draft:
-    keep = (values != jnp.zeros((), values.dtype)).any(range(1, values.ndim))
-    # XLA does not vectorise this comparison at every length.
-    return _describe_retained(x, keep).or_kernel("nonzero", [x], [x._shape[x._order[-1]]], cpu.REAL)
+    # Integers would be taken for indices.
+    if values.ndim > 1 or not jnp.issubdtype(values.dtype, jnp.floating):
+        values = values.astype(bool).any(range(1, values.ndim))
+    return selected(x, Retain, values)
 
 
 def eliminate_zeros(x: S) -> S:

@@ -1,13 +1,15 @@
 """Reductions over groups of entries, in which the absent cells count as zeros."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.assemble import Assembly
+from jsparse._core.arguments import index_dtype
+from jsparse._kernels.assemble import Assemble
 from jsparse._kernels.segments import (
     accumulator,
     masked,
@@ -16,6 +18,7 @@ from jsparse._kernels.segments import (
     segment_sum,
     take,
     with_derivative_of,
+    worst,
 )
 
 
@@ -27,6 +30,7 @@ class Groups:
       cells: How many cells, stored or absent, each group has.
       places: Where each entry is among its group's cells, for the reductions that need to know.
       lengths: How many entries each group has, if that is known without counting.
+      add_up: A quicker way to sum a float for each entry by group, if there is one.
     """
 
     ids: jax.Array
@@ -34,12 +38,15 @@ class Groups:
     cells: int
     places: Any = None
     lengths: Any = None
+    add_up: Callable[[jax.Array], jax.Array] | None = None
 
     @property
     def mask(self) -> jax.Array:
         return (self.ids >= 0) & (self.ids < self.count)
 
     def sum(self, values: jax.Array) -> jax.Array:
+        if self.add_up and jnp.issubdtype(values.dtype, jnp.floating):
+            return self.add_up(values)
         if self.count == 1:  # A plain sum is faster and rounds less.
             return (
                 masked(self.mask, values)
@@ -79,22 +86,12 @@ class Groups:
             jnp.arange(len(self.ids), dtype=self.ids.dtype) if self.places is None else self.places
         )
         shape = (self.count, len(self.ids) if self.places is None else self.cells)
-        (pairs,), source, _ = Assembly(shape, False, 2, False).plan(
-            [self.ids.astype(places.dtype), places], len(places)
+        dtype = index_dtype(shape, places)
+        assemble = Assemble(len(places), shape, compressed=False, unsorted=2, repeats=False)
+        (pairs,), source, _ = assemble.plan([self.ids.astype(dtype), places.astype(dtype)])
+        return dataclasses.replace(self, ids=pairs[:, 0], places=pairs[:, 1], add_up=None), take(
+            values, source
         )
-        return dataclasses.replace(self, ids=pairs[:, 0], places=pairs[:, 1]), take(values, source)
-
-
-def worst(dtype: Any, how: str) -> Any:
-    if dtype == np.bool_:
-        return how == "min"
-    if jnp.issubdtype(dtype, jnp.integer):
-        return np.array(jnp.iinfo(dtype).max if how == "min" else jnp.iinfo(dtype).min, dtype)
-    infinity = np.inf if how == "min" else -np.inf
-    return np.array(
-        complex(infinity, infinity) if jnp.issubdtype(dtype, jnp.complexfloating) else infinity,
-        dtype,
-    )
 
 
 def _sum_dtype(values: jax.Array, dtype: Any) -> Any:

@@ -1,6 +1,7 @@
 """Reductions along axes."""
 
 import builtins
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,9 +17,8 @@ from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import at_most, restructure
 from jsparse._core.staging import staged
 from jsparse._core.values import failing_with
-from jsparse._kernels import cpu
 from jsparse._ops import reducers
-from jsparse._ops.dense_products import sum_along
+from jsparse._ops.dense_products import is_matrix, sum_along
 from jsparse._ops.reducers import Groups
 
 Reducer = Callable[..., jax.Array]
@@ -32,6 +32,7 @@ def _apply(
     reducer: Reducer,
     options: Any,
     indptr: Any = None,
+    add_up: Any = None,
 ) -> jax.Array:
     """Reduce each group of entries, and the dense axes among `axes`."""
     sparse = [axis for axis in axes if axis < x.sparse_ndim]
@@ -51,6 +52,7 @@ def _apply(
         math.prod(x._shape[axis] for axis in axes),
         places,
         None if indptr is None else block * jnp.diff(indptr),
+        add_up,
     )
     return reducer(groups, values, **dict(options))
 
@@ -63,26 +65,29 @@ def _result_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     )
 
 
-def _is_product(x: SparseArray, axes: Shape, reducer: Reducer, options: Any) -> bool:
-    """Whether the reduction is a matrix times a modest vector of ones, which has a faster kernel."""
-    plain = reducer in (reducers.total, reducers.mean) and dict(options)["dtype"] is None
-    matrix = x.sparse_ndim == len(x._shape) == 2 and len(axes) == 1 and x.dtype in cpu.REAL
-    return plain and matrix and is_modest(x._shape[axes[0]], x.capacity)
+def _sums_by_product(x: SparseArray, axes: Shape) -> bool:
+    """Whether sums along `axes` are a matrix times a modest vector of ones, which has a faster kernel."""
+    return is_matrix(x) and len(axes) == 1 and is_modest(x._shape[axes[0]], x.capacity)
 
 
 @staged
 def _to_dense(
     x: SparseArray, *, axes: Shape, keepdims: bool, reducer: Reducer, options: Any
 ) -> jax.Array:
+    by_product = _sums_by_product(x, axes)
+
     def compute(x: SparseArray) -> jax.Array:
         kept = [axis for axis in range(x.sparse_ndim) if axis not in axes]
         coords, sizes = x._coords(), tuple(x._shape[axis] for axis in kept)
         ids = jnp.where(x._mask(), ravel([coords[axis] for axis in kept], sizes, x.indices), -1)
         indptr = x._leaves[0] if x.format != "coo" and kept == [x._order[0]] else None
-        return _apply(x, ids, math.prod(sizes), axes, reducer, options, indptr)
+        add_up = functools.partial(sum_along, x, axes[0]) if by_product else None
+        return _apply(x, ids, math.prod(sizes), axes, reducer, options, indptr, add_up)
 
-    if _is_product(x, axes, reducer, options):
-        result = sum_along(x, axes[0])
+    plain = reducer in (reducers.total, reducers.mean) and dict(options)["dtype"] is None
+    if by_product and plain and x.dtype in (jnp.float32, jnp.float64):
+        # The product skips the padding and carries failure itself, which spares two passes.
+        result = sum_along(x, axes[0], x.values)
         result = result / x._shape[axes[0]] if reducer is reducers.mean else result
     else:
         result = failing_with(x._ok(), compute, x)

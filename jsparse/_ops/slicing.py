@@ -1,5 +1,6 @@
 """Ops that keep the entries in a fixed region: slices, splits, triangles and diagonals."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,44 +9,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.arguments import INT32_MAX, Shape, as_axis, as_int, as_ints
+from jsparse._core.arguments import Shape, as_axis, as_int, as_ints
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import expose, fold_batches, resize
-from jsparse._core.draft import Draft, moved
+from jsparse._core.draft import Draft, moved, selected
 from jsparse._core.restructure import at_most, restructure
 from jsparse._core.staging import staged
 from jsparse._core.values import revalue, todense
-from jsparse._kernels import cpu
-from jsparse._kernels.choice import choose
 from jsparse._kernels.poison import poison
+from jsparse._kernels.search import Diagonal
+from jsparse._kernels.selection import Band, Window
 from jsparse._ops import reductions
-from jsparse._ops.pattern import read_points
 
 
-def _describe_window(x: SparseArray, *, ranges: tuple[range, ...], format: str) -> Draft:
-    coords, keep = [], jnp.ones((), bool)
-    for c, chosen in zip(x._coords(), ranges, strict=True):
-        offset, step = (
-            c - chosen.start if chosen.step > 0 else chosen.start - c,
-            np.array(abs(chosen.step), c.dtype),
-        )
-        coords.append(jax.lax.div(offset, step))
-        keep = keep & (offset >= 0) & (coords[-1] < len(chosen)) & (jax.lax.rem(offset, step) == 0)
-    reversed_axes = [i for i, axis in enumerate(x._order) if ranges[axis].step < 0]
-    order = x._order[max(reversed_axes, default=-1) + 1 :]
-    draft = moved(x, coords, tuple(map(len, ranges)), order=order, keep=keep, format=format)
-    if x.format == "coo" or reversed_axes or max(x._sparse_shape) > INT32_MAX:
-        return draft
-    rows, columns = (ranges[axis] for axis in x._order)
-    options = [
-        x._shape[x._order[1]],
-        rows.start,
-        rows.step,
-        columns.start,
-        columns.step,
-        len(columns),
-    ]
-    return draft.or_kernel("window", [x], options)
+def _describe_window(x: SparseArray, *, ranges: tuple[range, ...]) -> Draft:
+    kernel = functools.partial(Window, ranges=tuple(ranges[axis] for axis in x._order))
+    return selected(x, kernel, shape=tuple(map(len, ranges)))
+
+
+def _describe_flipped(x: SparseArray, *, axes: Shape) -> Draft:
+    coords = [x._shape[axis] - 1 - c if axis in axes else c for axis, c in enumerate(x._coords())]
+    last = max(x._order.index(axis) for axis in axes)
+    return moved(x, coords, x._sparse_shape, order=x._order[last + 1 :])
 
 
 def _slice_dense(x: SparseArray, *, ranges: tuple[range, ...]) -> jax.Array:
@@ -62,7 +47,6 @@ def window(
     op: str, x: SparseArray, slices: Mapping[int, slice], capacity: int | None = None
 ) -> SparseArray:
     """`x` sliced along the axes that `slices` names."""
-    format = x.format
     ranges = [_resolve(slices.get(axis, slice(None)), size) for axis, size in enumerate(x.shape)]
     cut = [chosen != range(size) for chosen, size in zip(ranges, x.shape, strict=True)]
     if any(cut[: len(x.batch_shape)]):
@@ -73,11 +57,14 @@ def window(
         x = revalue(_slice_dense, x, ranges=tuple(ranges[end:]))
     if not any(cut[:end]):
         return resize(op, x, capacity)
-    sparse = tuple(ranges[rank:end])
-    bound = at_most(x.capacity, tuple(map(len, sparse)))
-    return restructure(
-        op, _describe_window, [x], capacity=capacity, bound=bound, ranges=sparse, format=format
-    )
+    rising = tuple(r if r.step > 0 else r[::-1] for r in ranges[rank:end])
+    bound = at_most(x.capacity, tuple(map(len, rising)))
+    x = restructure(op, _describe_window, [x], capacity=capacity, bound=bound, ranges=rising)
+    if falling := tuple(axis for axis, r in enumerate(ranges[rank:end]) if r.step < 0):
+        return restructure(
+            op, _describe_flipped, [x], capacity=x.capacity, bound=None, axes=falling
+        )
+    return x
 
 
 def _split(
@@ -143,29 +130,21 @@ def _clip_offset(op: str, k: Any, rows: int, columns: int) -> int:
     return min(max(as_int(op, "the diagonal's offset", k), -rows), columns)
 
 
-def _describe_triangle(x: SparseArray, *, k: int, lower: bool, format: str) -> Draft:
-    coords = x._coords()
-    offsets = coords[-1] - coords[-2]
-    return moved(
-        x,
-        coords,
-        x._shape,
-        order=x._order,
-        keep=offsets <= k if lower else offsets >= k,
-        format=format,
-    )
+def _describe_triangle(x: SparseArray, *, k: int, lower: bool) -> Draft:
+    rows, columns = x._shape[-2:]
+    low, high = (-rows, k) if lower else (k, columns)
+    low, high = (-high, -low) if x.format == "csc" else (low, high)
+    return selected(x, functools.partial(Band, low=low, high=high))
 
 
 def _triangle(op: str, x: SparseArray, k: int, capacity: int | None) -> SparseArray:
     if expect_sparse(op, x).ndim < 2:
         raise ValueError(f"{op} needs 2 or more axes, got shape {x.shape}.")
-    options: dict[str, Any] = {
-        "k": _clip_offset(op, k, *x.shape[-2:]),
-        "lower": op == "tril",
-        "format": x.format,
-    }
+    k = _clip_offset(op, k, *x.shape[-2:])
     x, _ = expose(x, [x.ndim - 2, x.ndim - 1])
-    return restructure(op, _describe_triangle, [x], capacity=capacity, bound=x.capacity, **options)
+    return restructure(
+        op, _describe_triangle, [x], capacity=capacity, bound=x.capacity, k=k, lower=op == "tril"
+    )
 
 
 def tril(x: SparseArray, k: int = 0, *, capacity: int | None = None) -> SparseArray:
@@ -210,7 +189,7 @@ def _on_diagonal(op: str, x: SparseArray, offset: int, axis1: int, axis2: int) -
     length = min(rows + min(k, 0), columns - max(k, 0))
     x, rank = expose(x, axes)
     if x.format != "coo":
-        return _read_diagonal(x, k=k if axes[0] < axes[1] else -k, length=length), rank
+        return _read_diagonal(x, k=k if axes[0] < axes[1] else -k), rank
     options: dict[str, Any] = {
         "k": k,
         "axes": tuple(axis - rank for axis in axes),
@@ -221,25 +200,9 @@ def _on_diagonal(op: str, x: SparseArray, offset: int, axis1: int, axis2: int) -
 
 
 @staged
-def _read_diagonal(x: SparseArray, *, k: int, length: int) -> jax.Array:
+def _read_diagonal(x: SparseArray, *, k: int) -> jax.Array:
     corner = (-min(k, 0), max(k, 0))
-
-    def portable(x: SparseArray) -> jax.Array:
-        return read_points(
-            x, *(start + jnp.arange(length, dtype=x.indices.dtype) for start in corner)
-        )
-
-    def native(x: SparseArray) -> jax.Array:
-        options = [x._shape[x._order[1]], *(corner[axis] for axis in x._order)]
-        return cpu.call(
-            "diagonal", [((length,), x.dtype)], *x._leaves, x.values, options=options, ok=x._ok()
-        )[0]
-
-    return (
-        choose(portable, native, x)
-        if x.dtype in cpu.MOVABLE and not x._dense_shape
-        else portable(x)
-    )
+    return Diagonal(tuple(corner[axis] for axis in x._order))(x._stored, x.values, x._ok())
 
 
 def diagonal(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> jax.Array:

@@ -1,20 +1,25 @@
 """Products of two sparse arrays, whole or at a pattern."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jsparse._core.arguments import Shape, index_dtype
+from jsparse._core.arguments import index_dtype
 from jsparse._core.array import SparseArray, wrap
-from jsparse._core.convert import in_format, row_major, sparsify, swap_matrix_axes
-from jsparse._core.coordinates import Numbering, is_modest, padded
-from jsparse._core.draft import Draft, Made, status_of
+from jsparse._core.convert import (
+    in_format,
+    row_major,
+    sparsify,
+    suits_compression,
+    swap_matrix_axes,
+)
+from jsparse._core.coordinates import Numbering, padded
+from jsparse._core.draft import Draft, by_kernel, status_of
 from jsparse._core.restructure import restructure
-from jsparse._kernels.index import compress, expand
-from jsparse._kernels.sparse_product import MaskedProduct, product_pattern
+from jsparse._kernels.index import compress
+from jsparse._kernels.pattern import Leaves, Pattern
+from jsparse._kernels.sparse_product import MaskedProduct, SparseProduct
 from jsparse._ops.axes import reshape, transpose
 from jsparse._ops.contraction import Labels
 from jsparse._ops.dense_products import is_matrix
@@ -22,24 +27,9 @@ from jsparse._ops.dense_products import is_matrix
 
 def _describe_matrices(a: SparseArray, b: SparseArray) -> Draft:
     """For CSR matrices."""
-    dtype, n = jnp.result_type(a.dtype, b.dtype), b._shape[1]
-    a, b = (x._holding(x.values.astype(dtype)) for x in (a, b))
-
-    def patterns(capacity: int) -> list[Any]:
-        index = index_dtype([capacity], a.indices, b.indices)
-        return [x._indexed_by(index)._leaves for x in (a, b)]
-
-    def plan(capacity: int) -> Made:
-        left, right = patterns(capacity)
-        leaves, count = product_pattern(left, right, n, capacity)
-        return leaves, leaves, count
-
-    def move(leaves: Any, capacity: int) -> jax.Array:
-        left, right = patterns(capacity)
-        return MaskedProduct(n)(2, (capacity,), [*left, *right, *leaves], a.values, b.values, True)
-
-    draft = Draft((a._shape[0], n), "csr", status_of(a, b), plan, move)
-    return draft.or_kernel("sparse_product", [a, b], [n], MaskedProduct.native_dtypes)
+    dtype, shape = jnp.result_type(a.dtype, b.dtype), (a._shape[0], b._shape[1])
+    values = (a.values.astype(dtype), b.values.astype(dtype))
+    return by_kernel(SparseProduct, (a._stored, b._stored), values, shape, "csr", status_of(a, b))
 
 
 def _as_csr(x: SparseArray, rows: Numbering, columns: Numbering, i: int, j: int) -> SparseArray:
@@ -69,32 +59,16 @@ def _describe_tensors(a: SparseArray, b: SparseArray, *, shared: int, summed: in
     draft = _describe_matrices(_as_csr(a, rows, inner, 0, 0), _as_csr(b, inner, columns, 1, 0))
     shape = a._shape[:cut] + b._shape[width:]
 
-    def restored(made: Made) -> Made:
-        (indptr, indices), middle, count = made
-        numbers = expand(indptr, len(indices))
-        coords = [*rows.coords(numbers), *columns.coords(indices)]
-        return (
-            (padded([c.astype(indices.dtype) for c in coords], shape, numbers < rows.size),),
-            middle,
-            count,
-        )
+    def indices_of(leaves: Leaves) -> jax.Array:
+        i, j = Pattern(leaves, draft.shape).coords()
+        coords = [*rows.coords(i), *columns.coords(j)]
+        return padded([c.astype(j.dtype) for c in coords], shape, i < rows.size)
 
-    kernel = draft.fused
-    return dataclasses.replace(
-        draft,
-        shape=shape,
-        format="coo",
-        plan=lambda capacity: restored(draft.plan(capacity)),
-        fused=(lambda capacity, ok: restored(kernel(capacity, ok))) if kernel else None,
-    )
+    return draft.as_coo(shape, indices_of)
 
 
 def _suit_csr(*matrices: SparseArray) -> bool:
-    """Whether an indptr and a dense row for each cost no more than the matrices themselves."""
-    budget = sum(
-        x.capacity + (x._leaves[0].shape[-1] if x.format != "coo" else 0) for x in matrices
-    )
-    return all(is_matrix(x) and is_modest(max(x._shape), budget) for x in matrices)
+    return all(map(is_matrix, matrices)) and suits_compression(*matrices)
 
 
 def contract_sparse(
@@ -168,8 +142,5 @@ def masked_product(a: SparseArray, b: SparseArray, c: SparseArray, *, wanted: in
             _as_csr(b, inner, columns, 1, 0),
             _as_csr(c, rows, columns, 1, 1),
         ]
-    shape: Shape = (arrays[wanted].capacity,)
     u, v = (x.values for i, x in enumerate(arrays) if i != wanted)
-    return MaskedProduct(arrays[2]._shape[1])(
-        wanted, shape, [leaf for x in arrays for leaf in x._leaves], u, v, True
-    )
+    return MaskedProduct(wanted).promoting(tuple(x._stored for x in _widened(*arrays)), u, v, True)

@@ -12,8 +12,9 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import as_operand, broadcast_shapes, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.coordinates import in_range
-from jsparse._core.draft import Draft, entries, last_repeat, sum_repeats
+from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import at_most, restructure
+from jsparse._kernels.segments import take_last
 from jsparse._ops.gathering import as_positions
 
 
@@ -30,6 +31,7 @@ def _describe(x: SparseArray, indices: list[jax.Array], values: Any, *, combine:
         x.format,
         statuses.combine(x.status, statuses.unless(valid, statuses.BAD_INDEX)),
         keep=jnp.concatenate([x._mask(), valid]),
+        repeats=True,
         combine=combine,
     )
 
@@ -59,11 +61,11 @@ class At:
 
     def set(self, values: Any, *, capacity: int | None = None) -> SparseArray:
         """Replace the entries. If an index repeats, its last value stays."""
-        return self._update("at[].set", values, capacity, last_repeat)
+        return self._update("at[].set", values, capacity, take_last)
 
     def add(self, values: Any, *, capacity: int | None = None) -> SparseArray:
         """Add to the entries. If an index repeats, all its values are added."""
-        return self._update("at[].add", values, capacity, sum_repeats)
+        return self._update("at[].add", values, capacity, None)
 
     def _update(self, op: str, values: Any, capacity: int | None, combine: Any) -> SparseArray:
         x = self.array

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core import arguments
-from jsparse._core.array import SparseArray, expect_sparse
-from jsparse._core.formats import COO, CSR
+from jsparse._core.array import COO, CSR, SparseArray, expect_sparse
 from jsparse._core.staging import settled
 from jsparse._kernels.unstable import is_concrete
 from jsparse._ops.binary import add

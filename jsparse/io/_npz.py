@@ -11,8 +11,8 @@ import numpy as np
 
 from jsparse._core.arguments import FORMATS, as_shape, check_indptr_length
 from jsparse._core.array import SparseArray
+from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._core.convert import resize, to_format
-from jsparse._core.formats import from_compressed, from_triplets
 from jsparse.io._entries import cast, named_dtype
 
 VERSION = 1

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jsparse._core.array import SparseArray
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import failing_with
-from jsparse._kernels.triangular import substitute
+from jsparse._kernels.triangular import Substitute
 from jsparse._kernels.unstable import vary_like
 from jsparse._ops.dense_products import times_dense
 from jsparse.linalg._system import as_square, nan_unless_finite, run_solver
@@ -28,12 +28,8 @@ def solve_member(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> ja
         return y + x if unit else y
 
     def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
-        options = {
-            "lower": lower != by_columns,
-            "unit": unit,
-            "transposed": transposed != by_columns,
-        }
-        return nan_unless_finite(substitute(A._leaves, A.values, b, **options))
+        kernel = Substitute(lower != by_columns, unit, transposed != by_columns)
+        return nan_unless_finite(kernel(A._stored, A.values, b))
 
     (b,) = vary_like([b], [b, *jax.tree.leaves(A)])
     return jax.lax.custom_linear_solve(

@@ -1,7 +1,6 @@
 """Embedding tables, dense or sparse by rows."""
 
 import dataclasses
-import functools
 import math
 from typing import Any
 
@@ -19,19 +18,17 @@ from jsparse._core.arguments import (
     index_dtype,
     is_valid_indptr,
 )
-from jsparse._core.array import SparseArray, wrap
+from jsparse._core.array import SparseArray
 from jsparse._core.coordinates import in_range
-from jsparse._core.draft import Draft, Made, entries, last_repeat
+from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import restructure
 from jsparse._core.staging import staged
-from jsparse._kernels import cpu
-from jsparse._kernels.assemble import Assembly
-from jsparse._kernels.choice import choose
-from jsparse._kernels.index import expand
-from jsparse._kernels.segments import masked, segment_sum, take
+from jsparse._kernels.bags import Bags
+from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.segments import accumulator, masked, take
+from jsparse._kernels.structural import Made
 from jsparse._kernels.unstable import is_concrete
 from jsparse._ops.pattern import read_points, slots_of
-from jsparse.nn._aggregate import reduce_rows
 
 
 def _as_table(op: str, table: Any) -> tuple[Any, int]:
@@ -86,73 +83,40 @@ def embedding(table: Any, ids: Any, *, padding_idx: int | None = None) -> jax.Ar
     return _look_up(table, ids, padding=_padding_row("embedding", padding_idx, rows))
 
 
-def _pool_by_product(
-    table: Any, ids: jax.Array, indptr: Any, weights: Any, *, mode: str, padding: int | None
-) -> jax.Array:
-    count = math.prod(ids.shape[:-1]) if indptr is None else len(indptr) - 1
-    shape, dtype = (
-        (*(ids.shape[:-1] if indptr is None else [count]), *table.shape[1:]),
-        index_dtype([ids.size, len(table)], ids),
+def _stored_rows(
+    table: SparseArray, ids: jax.Array, padding: int
+) -> tuple[jax.Array, jax.Array, int]:
+    """A sparse table as a dense one of its slots, with the ids and the padding id for that."""
+    # Two rows of zeros follow the slots: one for the absent ids, and one for the padding id.
+    left_out = table.capacity + 1
+    rows = jnp.concatenate(
+        [table._clean_values(), jnp.zeros((2, *table._dense_shape), table.dtype)]
     )
-    ok = True if indptr is None else is_valid_indptr(indptr, len(ids))
-    if indptr is None:
-        bags = jnp.repeat(jnp.arange(count, dtype=dtype), ids.shape[-1])
-    else:
-        bags = expand(indptr.astype(dtype), len(ids))
-    ids = ids.ravel().astype(dtype)
-    valid = in_range([ids], table.shape[:1])
-    keep = valid if padding is None else valid & (ids != padding)
-    if isinstance(table, SparseArray):
-        # An absent row reads the zeros that are appended here.
-        ok, ids = ok & table._ok(), slots_of(table, [ids]).astype(dtype)
-        table = jnp.concatenate(
-            [table._clean_values(), jnp.zeros((1, *table._dense_shape), table.dtype)]
-        )
-    # A matrix with a row for each bag. The product kernels do not mind that ids repeat.
-    assembly = Assembly((count, len(table)), compressed=True, unsorted=0, repeats=False)
-    leaves, source, _ = assembly.plan([jnp.where(keep, bags, -1), ids], len(ids))
-    matrix = wrap("csr", leaves, None, statuses.unless(ok, statuses.BAD_INDEX), assembly.shape)
-    scales = jnp.ones(len(ids), table.dtype) if weights is None else take(weights.ravel(), source)
-    pooled = reduce_rows(
-        matrix, scales, table.reshape(len(table), math.prod(table.shape[1:])), mode
-    )
-    spoilt = segment_sum(~valid, bags, count)
-    # As in `embedding`, a bad id shows in its own result and leaves the other rows' gradients alone.
-    return (
-        masked(~spoilt, pooled, jnp.nan) if jnp.issubdtype(pooled.dtype, jnp.inexact) else pooled
-    ).reshape(shape)
+    slots = jnp.where(ids == padding, left_out, slots_of(table, [ids]))
+    return rows, jnp.where(in_range([ids], table.shape[:1]), slots, -1), left_out
 
 
 @staged
-def _pool(table: Any, *arrays: Any, mode: str, padding: int | None) -> jax.Array:
-    portable = functools.partial(_pool_by_product, mode=mode, padding=padding)
-
-    def native(table: jax.Array, ids: jax.Array, indptr: Any, weights: Any) -> jax.Array:
-        dtype = index_dtype([ids.size, len(table)], ids)
-        if indptr is None:
-            bags, ok = ids.shape[:-1], jnp.array(True)
-            indptr = jnp.arange(math.prod(bags) + 1, dtype=dtype) * ids.shape[-1]
-        else:
-            bags, ok = (len(indptr) - 1,), is_valid_indptr(indptr, len(ids))
-        rows = table.reshape(len(table), -1)
-        weights = jnp.zeros(0, table.dtype) if weights is None else weights.ravel()
-        (sums,) = cpu.call(
-            "bags",
-            [((len(indptr) - 1, rows.shape[1]), table.dtype)],
-            indptr.astype(dtype),
-            ids.ravel().astype(dtype),
-            weights,
-            rows,
-            options=[-1 if padding is None else padding, mode == "mean"],
-            ok=ok,
-        )
-        return sums.reshape(bags + table.shape[1:])
-
-    weights = arrays[-1]
-    plain = not isinstance(table, SparseArray) and table.size and table.dtype in cpu.REAL
-    if plain and mode != "max" and (weights is None or weights.dtype == table.dtype):
-        return choose(portable, native, table, *arrays)
-    return portable(table, *arrays)
+def _pool(
+    table: Any, ids: jax.Array, indptr: Any, weights: Any, *, mode: str, padding: int | None
+) -> jax.Array:
+    bags = ids.shape[:-1] if indptr is None else (len(indptr) - 1,)
+    ok = True if indptr is None else is_valid_indptr(indptr, len(ids))
+    index, padding = index_dtype([ids.size, len(table)], ids), -1 if padding is None else padding
+    if indptr is None:
+        indptr = jnp.arange(math.prod(bags) + 1, dtype=index) * ids.shape[-1]
+    ids = ids.ravel().astype(index)
+    if isinstance(table, SparseArray):
+        ok &= table._ok()
+        table, ids, padding = _stored_rows(table, ids, padding)
+    dtype = jnp.result_type(table, table if weights is None else weights, *[1.0] * (mode == "mean"))
+    pooled = Bags(mode, padding)(
+        Pattern((indptr.astype(index), ids.astype(index)), (math.prod(bags), len(table))),
+        None if weights is None else weights.ravel().astype(accumulator(dtype)),
+        table.reshape(len(table), math.prod(table.shape[1:])).astype(accumulator(dtype)),
+        ok,
+    )
+    return pooled.reshape(bags + table.shape[1:]).astype(dtype)
 
 
 def embedding_bag(
@@ -211,13 +175,13 @@ def _describe_rows(ids: jax.Array, table: jax.Array) -> Draft:
     ids = ids.ravel()
     valid = in_range([ids], table.shape[:1])
     status = statuses.unless(valid, statuses.BAD_INDEX)
-    draft = entries([ids], ids, table.shape[:1], "coo", status, keep=valid, combine=last_repeat)
+    draft = entries([ids], ids, table.shape[:1], "coo", status, keep=valid, repeats=True)
 
     def plan(capacity: int) -> Made:
         leaves, _, count = draft.plan(capacity)
-        return leaves, leaves[0][:, 0], count
+        return Made(leaves, leaves[0][:, 0], count)
 
-    return dataclasses.replace(draft, plan=plan, move=lambda rows, _: take(table, rows))
+    return dataclasses.replace(draft, plan=plan, move=lambda rows, _: take(table, rows), make=None)
 
 
 def active_rows(table: Any, ids: Any, *, capacity: int | None = None) -> SparseArray:

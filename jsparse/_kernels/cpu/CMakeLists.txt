@@ -1,6 +1,12 @@
 cmake_minimum_required(VERSION 3.19)
 project(jsparse LANGUAGES NONE)
 
+set(PREBUILT "" CACHE FILEPATH "A library built from these sources, to install without compiling")
+if(PREBUILT)
+  install(PROGRAMS "${PREBUILT}" DESTINATION jsparse/_kernels/cpu)
+  return()
+endif()
+
 # With no usable compiler the package installs without this library and runs on the portable kernels.
 include(CheckLanguage)
 check_language(CXX)

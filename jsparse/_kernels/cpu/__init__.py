@@ -20,7 +20,13 @@ override = jax.make_user_context(None)
 REAL = tuple(map(np.dtype, ["float32", "float64"]))
 INEXACT = (*REAL, *map(np.dtype, ["complex64", "complex128"]))
 INTEGER = tuple(map(np.dtype, ["int32", "int64", "uint32", "uint64"]))
-MOVABLE = (*REAL, *INTEGER)
+NUMBERS = (*REAL, *INTEGER)
+# Those that can be moved as plain bytes, of which all ones are NaN in each that has one.
+MOVABLE = (
+    *INEXACT,
+    *INTEGER,
+    *map(np.dtype, ["bool", "int8", "uint8", "int16", "uint16", "float16", jnp.bfloat16]),
+)
 
 
 class Library(NamedTuple):
@@ -30,20 +36,19 @@ class Library(NamedTuple):
 
 def call(
     kernel: str,
-    results: Sequence[tuple[Sequence[int], Any]],
+    results: Sequence[jax.ShapeDtypeStruct],
     *arrays: Any,
     options: Sequence[int] = (),
     ok: Any = True,
     in_place: bool = False,
 ) -> Sequence[jax.Array]:
-    """Run a kernel, given each result's shape and dtype. Float results are NaN unless `ok`.
+    """Run the C++ registered as `kernel`. Float results are NaN unless `ok`.
 
     With `in_place`, the first result starts as the first of `arrays`.
     """
-    types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
     handler = jax.ffi.ffi_call(
         "jsparse",
-        types,
+        results,
         vmap_method="broadcast_all" if in_place else "expand_dims",
         input_output_aliases={1: 0} if in_place else None,
     )
@@ -65,7 +70,8 @@ def load() -> Library | str:
         jax.ffi.register_ffi_target("jsparse", handler, platform="cpu")
         # A handler that does not suit this jaxlib may register, and fail only when called.
         with run_now():
-            probe = jax.jit(lambda ok: call("describe", [((2,), np.int32)], ok=ok)[0])
+            pair = jax.ShapeDtypeStruct((2,), np.int32)
+            probe = jax.jit(lambda ok: call("describe", [pair], ok=ok)[0])
             ok = jax.device_put(True, jax.local_devices(backend="cpu")[0])
             vector_bytes, threads = np.asarray(probe(ok)).tolist()
     except (OSError, RuntimeError) as error:

@@ -1,13 +1,12 @@
 // Entries in any order -> canonical order. An entry whose first coordinate is out of range is dropped.
 //
-// Arguments: a coordinate array per axis, then the values. Options: the leading axes that need
-// sorting, whether positions repeat, whether to return each entry's slot in place of summed values,
-// then the shape. Results: the indices (one 2-d array, or an array per axis), values or slots, count.
+// Arguments: a coordinate array per axis, then the payload. Options: the leading axes that need
+// sorting, whether positions repeat, then the shape. Results: the indices (one 2-d array, or an array
+// per axis), the payload, the count. Repeats have their values summed, and their map is each entry's slot.
 #include <bit>
 #include <utility>
 
-#include "simd.h"
-#include "writer.h"
+#include "copy.h"
 
 namespace jsparse {
 namespace {
@@ -32,7 +31,7 @@ struct Layout {
     capacity = call.out[0].dims[0];
     stride = interleaved ? axes.size() : 1;
     for (int64_t i = axes.size(); i-- > 0;) {
-      int64_t size = call.options[3 + i];
+      int64_t size = call.options[2 + i];
       int bits = std::bit_width(uint64_t(std::max<int64_t>(size, 1) - 1));
       I* out = interleaved ? call.out[0].as<I>() + (capacity ? i : 0) : call.out[i].as<I>();
       axes[i] = {call.in[i].as<I>(), out, size, key_bits, bits};
@@ -51,18 +50,17 @@ struct Layout {
 
 // For entries that are in order and distinct already.
 template <class I, class T>
-int64_t compact(Call& call, const Layout<I>& layout, const T* values, T* out) {
-  int64_t tasks = (layout.entries + kGrain - 1) / kGrain;
+int64_t compact(Call& call, const Layout<I>& layout, Payload<T> values, T* out) {
+  int64_t tasks = (layout.entries + kChunk - 1) / kChunk;
   Turns turns;
   return turns.run(call.pool, tasks, [&](int64_t task, int) {
     Range r = piece(layout.entries, task, tasks);
-    uint16_t kept[kGrain];
-    int64_t count = 0, stride = layout.stride;
+    Marks marks;
     Axis<I> first = layout.axes[0];
-    for (int64_t p = r.begin; p < r.end; ++p) {
-      kept[count] = uint16_t(p - r.begin);
-      count += within(first.in[p], first.size);
-    }
+    using U = std::make_unsigned_t<I>;
+    for (int64_t p = 0; p < r.size(); ++p) marks.flags[p] = U(first.in[r.begin + p]) < U(first.size);
+    const uint16_t* kept = marks.listed;
+    int64_t count = marks.list(r.size()), stride = layout.stride;
     int64_t start = turns.claim(task, count);
     count = std::min(count, layout.capacity - start);
     for (Axis<I> axis : layout.axes)
@@ -155,7 +153,7 @@ void merge_repeats(E* items, int64_t size, int64_t start, int64_t capacity, bool
 // Splits the entries by their keys' top bits into buckets that fit the cache, then sorts each by
 // the low `shift` bits, which fit a Low.
 template <class Key, class Low, class I, class T>
-int64_t sort(Call& call, const Layout<I>& layout, int shift, const T* values, T* out) {
+int64_t sort(Call& call, const Layout<I>& layout, int shift, Payload<T> values, T* out) {
   using E = Item<Low, T>;
   int64_t buckets = int64_t(1) << (layout.key_bits - shift);
   int64_t parts = std::min<int64_t>(2 * call.pool.threads, tasks_for(layout.entries));
@@ -187,7 +185,7 @@ int64_t sort(Call& call, const Layout<I>& layout, int shift, const T* values, T*
     for (int64_t i = 1; i < size; ++i) distinct += sorted[i].key != sorted[i - 1].key;
     int64_t start = turns.claim(bucket, distinct), count = std::min(distinct, layout.capacity - start);
     if (count <= 0) return;
-    merge_repeats(sorted, size, start, layout.capacity, call.options[2], out);
+    merge_repeats(sorted, size, start, layout.capacity, values.numbered && call.options[1], out);
     vectorised([=, &layout, top = Key(bucket) << shift]<int>() {
       for (Axis<I> axis : layout.axes) {
         uint64_t mask = (uint64_t(1) << axis.bits) - 1;
@@ -199,7 +197,7 @@ int64_t sort(Call& call, const Layout<I>& layout, int shift, const T* values, T*
 }
 
 template <class I, class T>
-int64_t order(Call& call, const Layout<I>& layout, const T* values, T* out) {
+int64_t order(Call& call, const Layout<I>& layout, Payload<T> values, T* out) {
   if (!call.options[0] && !call.options[1]) return compact(call, layout, values, out);
   int shift =
       layout.key_bits - std::min({layout.key_bits, 11, int(std::bit_width(uint64_t(layout.entries / 4096)))});
@@ -211,13 +209,13 @@ int64_t order(Call& call, const Layout<I>& layout, const T* values, T* out) {
 Register assemble("assemble", [](Call& call) {
   with_types<int32_t, int64_t, float, double>(call.in[0], call.in.back(), [&]<class I, class T>() {
     Layout<I> layout(call);
-    const T* values = call.in.back().as<T>();
+    Payload<T> values(call.in.back());
     T* out = call.out[call.out.size() - 2].as<T>();
-    bool slots = call.options[2];
+    bool slots = values.numbered && call.options[1];
     if (slots) std::fill_n(out, layout.entries, T(layout.capacity));
     int64_t stored = report_count<I>(call, order(call, layout, values, out), layout.capacity);
     layout.pad(call.pool, stored);
-    if (!slots) std::fill(out + stored, out + layout.capacity, T{});
+    if (!slots) std::fill(out + stored, out + layout.capacity, values.blank());
   });
 });
 

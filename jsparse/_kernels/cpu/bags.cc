@@ -15,7 +15,7 @@ Register bags("bags", [](Call& call) {
     const T* weights = call.in[2].size ? call.in[2].as<T>() : nullptr;
     int64_t k = table.dims[1], padding = call.options[0];
     int64_t tasks = tasks_for(all.work() * (1 + k / 16), 2 * kGrain);
-    Kernel gather = find_kernel("gather");
+    Kernel multiply = find_kernel("product");
     std::vector<Staged<I, T>> stages(call.pool.threads);
     call.pool.run(tasks, [&](int64_t task, int worker) {
       Range r = all.bounded(balanced(all.rows, task, tasks, [&](int64_t i) { return all.indptr[i] + i; }));
@@ -43,13 +43,13 @@ Register bags("bags", [](Call& call) {
         }
       });
       T* sums = out.as<T>() + r.begin * k;
-      int64_t dims[] = {r.size(), k};
-      Call product{{view(ends.data(), r.size() + 1), view(ids, n), view(scales, n), table},
+      int64_t dims[] = {r.size(), k}, slots[] = {n};
+      Call product{{view(ends.data(), r.size() + 1), view(ids, n, slots), view(scales, n), table},
                    {view(sums, r.size() * k, dims)},
                    {},
                    {},
                    false};
-      gather(product);
+      multiply(product);
       for (int64_t i = 0; i < r.size(); ++i, sums += k) {
         if (spoilt[i]) std::fill_n(sums, k, std::numeric_limits<T>::quiet_NaN());
         if (T count = T(ends[i + 1] - ends[i]); call.options[1] && count > 1)

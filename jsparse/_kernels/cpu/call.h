@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "pool.h"
@@ -19,7 +20,8 @@ namespace jsparse {
 using c64 = std::complex<float>;
 using c128 = std::complex<double>;
 
-enum class Type { kBool, kI32, kI64, kF32, kF64, kC64, kC128 };
+// Those from kHalf on have NaNs. kOther and kHalf values can only be moved, unless a kernel knows more.
+enum class Type { kOther, kBool, kI32, kI64, kHalf, kF32, kF64, kC64, kC128 };
 
 template <class T>
 constexpr Type kTypeOf = std::is_same_v<T, uint8_t>   ? Type::kBool
@@ -96,9 +98,19 @@ void with_inexact(const Array& index, const Array& values, F f) {
 template <class F>
 void with_payload(const Array& index, const Array& values, F f) {
   Array bits = values;
-  bits.type = values.item_bytes == 4 ? Type::kI32 : values.item_bytes == 8 ? Type::kI64 : Type::kBool;
+  bits.type = values.item_bytes == 4 ? Type::kI32 : values.item_bytes == 8 ? Type::kI64 : Type::kOther;
   with_types<int32_t, int64_t>(index, bits, f);
 }
+
+// Reads a call's options in order.
+struct Options {
+  std::span<const int64_t> rest;
+
+  std::span<const int64_t> next(int64_t count) {
+    return std::exchange(rest, rest.subspan(count)).first(count);
+  }
+  int64_t next() { return next(1)[0]; }
+};
 
 template <class T>
 constexpr bool kIsComplex = std::is_same_v<T, c64> || std::is_same_v<T, c128>;

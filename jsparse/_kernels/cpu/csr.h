@@ -20,6 +20,9 @@ struct Csr {
     if (indptr[0] != 0 || nnz < 0 || nnz > indices_.size) throw Damaged();
   }
 
+  Csr(const I* indptr, const I* indices, int64_t rows, int64_t columns)
+      : indptr(indptr), indices(indices), rows(rows), columns(columns), nnz(indptr[rows]) {}
+
   Range entries(Range r) const { return {indptr[r.begin], indptr[r.end]}; }
   Range row(int64_t i) const { return {indptr[i], indptr[i + 1]}; }
 

@@ -14,16 +14,16 @@ struct CompressedEdges {
   int64_t slots() const { return a.nnz; }
   I column(int64_t p) const { return a.indices[p]; }
 
-  // Calls f(slot, row, column) for the i-th of `parts` runs of entries.
+  // Calls f(slot, row, column) for the j-th of `pieces` runs of the i-th of `parts` runs of entries.
   template <class F>
-  void visit(int64_t i, int64_t parts, F f) const {
+  void visit(int64_t i, int64_t parts, F f, int64_t j = 0, int64_t pieces = 1) const {
     int64_t steps = tasks_for(a.work() / parts);
-    for (int64_t step = 0; step < steps; ++step)
+    for (auto [step, end] = piece(steps, j, pieces); step < end; ++step)
       for_each_entry(a, a.part(i * steps + step, parts * steps), f);
   }
 };
 
-// Arguments: (pairs). Options: which of the two is the row, and whether they are sorted.
+// Arguments: (an empty indptr, pairs). Options: which of the two is the row, and whether they are sorted.
 // Pairs out of range are padding.
 template <class I>
 struct PairedEdges {
@@ -31,8 +31,8 @@ struct PairedEdges {
   int64_t size, rows, columns, row_at;
 
   PairedEdges(const Call& call, int64_t rows, int64_t columns)
-      : pairs(call.in[0].as<I>()),
-        size(call.in[0].dims[0]),
+      : pairs(call.in[1].as<I>()),
+        size(call.in[1].dims[0]),
         rows(rows),
         columns(columns),
         row_at(call.options[0]) {
@@ -52,9 +52,10 @@ struct PairedEdges {
   I column(int64_t p) const { return pairs[2 * p + 1 - row_at]; }
 
   template <class F>
-  void visit(int64_t i, int64_t parts, F f) const {
+  void visit(int64_t i, int64_t parts, F f, int64_t j = 0, int64_t pieces = 1) const {
     if (size == 0) return;
-    Range r = piece(size, i, parts);
+    Range part = piece(size, i, parts), r = piece(part.size(), j, pieces);
+    r = {part.begin + r.begin, part.begin + r.end};
     const I *row = pairs + row_at, *column = pairs + 1 - row_at;
 #pragma GCC unroll 4
     for (int64_t p = r.begin, m = rows, n = columns; p < r.end; ++p)
@@ -67,33 +68,36 @@ struct Edge {
   int64_t slot, row, column;
 };
 
-// As edges.visit, but calls f<kBytes>(block, size) with the entries whose column `keep` accepts. The block
+// As edges.visit, but calls f(block, size) with the entries whose column `keep` accepts. The block
 // goes on for kAhead repeats of its last entry, so that f can prefetch or work in groups.
 constexpr int kAhead = 12;
 
 template <class Edges, class Keep, class F>
-void visit_blocks(const Edges& edges, int64_t i, int64_t parts, Keep keep, F f) {
+void visit_blocks(const Edges& edges, int64_t i, int64_t parts, int64_t j, int64_t pieces, Keep keep, F f) {
   constexpr int kBlock = 512;
   Edge block[kBlock + kAhead];
   int size = 0;
   auto flush = [&] {
     std::fill_n(block + size, kAhead, block[size - 1]);
-    vectorised([&, count = size]<int kBytes>() { f.template operator()<kBytes>(block, count); });
+    f(block, size);
     size = 0;
   };
-  edges.visit(i, parts, [&](int64_t p, int64_t row, int64_t column) {
-    block[size] = {p, row, column};
-    size += keep(column);
-    if (size == kBlock) [[unlikely]]
-      flush();
-  });
+  edges.visit(
+      i, parts,
+      [&](int64_t p, int64_t row, int64_t column) {
+        block[size] = {p, row, column};
+        size += keep(column);
+        if (size == kBlock) [[unlikely]]
+          flush();
+      },
+      j, pieces);
   if (size) flush();
 }
 
-// Calls f(edges) for a call whose arguments are a pattern and two more arrays.
+// Calls f(edges) for a call whose first arguments are a pattern.
 template <class I, class F>
 void with_edges(const Call& call, int64_t rows, int64_t columns, F f) {
-  if (call.in.size() == 4)
+  if (call.in[1].dims.size() == 1)
     f(CompressedEdges<I>(call, rows, columns));
   else
     f(PairedEdges<I>(call, rows, columns));

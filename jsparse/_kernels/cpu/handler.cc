@@ -30,7 +30,9 @@ Type type_of(ffi::DataType type) {
     case ffi::F64: return Type::kF64;
     case ffi::C64: return Type::kC64;
     case ffi::C128: return Type::kC128;
-    default: throw std::invalid_argument("unsupported dtype");
+    case ffi::F16:
+    case ffi::BF16: return Type::kHalf;
+    default: return Type::kOther;
   }
 }
 
@@ -57,7 +59,7 @@ void run_member(Kernel kernel, Call& call) {
   }
   // All bits set is NaN in every float type and -1 in every integer type.
   for (const Array& array : call.out)
-    if (damaged || (call.failed && array.type >= Type::kF32))
+    if (damaged || (call.failed && array.type >= Type::kHalf))
       std::fill_n(array.data, array.bytes(), char(-1));
 }
 

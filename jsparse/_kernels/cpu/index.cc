@@ -1,49 +1,43 @@
 // Kernels on slots: between row numbers and indptr, padding, and search.
-#include "csr.h"
+#include "pattern.h"
 
 namespace jsparse {
 namespace {
 
-// indptr -> the row of each slot.
+// indptr -> the row of each slot. Given the indices too, -> COO's pairs.
 Register expand("expand", [](Call& call) {
   with_index(call.in[0], [&]<class I>() {
-    const I* indptr = call.in[0].as<I>();
+    int64_t rows = call.in[0].size - 1, capacity = call.out[0].dims[0];
+    const I* columns = call.in.size() > 1 ? call.in[1].as<I>() : nullptr;
     I* out = call.out[0].as<I>();
-    int64_t rows = call.in[0].size - 1, nnz = indptr[rows], capacity = call.out[0].size;
-    if (indptr[0] != 0 || nnz < 0 || nnz > capacity) throw Damaged();
-    int64_t tasks = tasks_for(nnz + rows, 4 * kGrain);
-    call.pool.run(tasks, [&](int64_t task, int) {
-      Range r = balanced(rows, task, tasks, [&](int64_t i) { return indptr[i] + i; });
-      if (r.begin > r.end || indptr[r.begin] < 0 || indptr[r.end] > nnz ||
-          !std::is_sorted(indptr + r.begin, indptr + r.end + 1))
-        throw Damaged();
-      vectorised(
-          [&]<int>() { expand_rows(indptr, r, out + indptr[r.begin], indptr[r.end] - indptr[r.begin]); });
+    Pattern<I> a(call.in[0], view(out, capacity, call.out[0].dims.first(1)), rows);
+    call.pool.ranges(capacity, [&](Range all) {
+      I buffer[kChunk + 16];
+      for (int64_t start = all.begin; start < all.end; start += kChunk) {
+        int64_t size = std::min(kChunk, all.end - start),
+                stored = std::clamp<int64_t>(a.nnz - start, 0, size);
+        a.coordinates(0, {start, start + stored}, buffer);
+        std::fill(buffer + stored, buffer + size, I(rows));
+        if (!columns) std::copy_n(buffer, size, out + start);
+        for (int64_t p = 0; columns && p < size; ++p)
+          out[2 * (start + p)] = buffer[p], out[2 * (start + p) + 1] = columns[start + p];
+      }
     });
-    std::fill(out + nnz, out + capacity, I(rows));
   });
 });
 
-// Sorted rows, padding last -> indptr.
+// Sorted rows as a column, padding last -> indptr. Given COO's pairs, -> the indices too.
 Register compress("compress", [](Call& call) {
   with_index(call.in[0], [&]<class I>() {
-    const I* rows = call.in[0].as<I>();
-    I* ends = call.out[0].as<I>() + 1;
-    int64_t size = call.in[0].size, count = call.out[0].size - 1, tasks = tasks_for(size + count, 4 * kGrain);
-    auto first = [&](int64_t row) { return std::lower_bound(rows, rows + size, row) - rows; };
-    ends[-1] = 0;
-    call.pool.run(tasks, [=](int64_t task, int) {
-      Range r = piece(count, task, tasks);
-      I end = I(first(r.begin));
-      std::fill(ends + r.begin, ends + r.end, 0);
-      int64_t stop = first(r.end);
-#pragma GCC unroll 4
-      for (int64_t p = end; p < stop; ++p) {
-        if (!within(rows[p] - r.begin, r.size())) [[unlikely]]
-          throw Damaged();
-        ends[rows[p]] = I(p + 1);
-      }
-      for (int64_t i = r.begin; i < r.end; ++i) ends[i] = end = std::max(end, ends[i]);
+    Pattern<I> a(call.in[0], call.in[0], call.out[0].size - 1);
+    I *indptr = call.out[0].as<I>(), *columns = a.width == 2 ? call.out[1].as<I>() : nullptr;
+    int64_t tasks = tasks_for(a.nnz, 4 * kGrain);
+    indptr[0] = 0;
+    call.pool.run(tasks, [&](int64_t task, int) {
+      Range r = a.part(task, tasks), e = a.entries(r);
+      a.row_ends(r, e, 0, indptr + r.begin + 1);
+      if (task + 1 == tasks) e.end = call.in[0].dims[0];
+      if (columns) a.coordinates(1, e, columns + e.begin);
     });
   });
 });
@@ -108,6 +102,27 @@ Register locate_coordinates("locate_coordinates", [](Call& call) {
             slot = bisect(near ? Range{slot, slot + 16} : Range{0, capacity}, before);
             bool found = slot < capacity && std::equal(query.begin(), query.end(), indices + slot * ndim);
             out[q] = I(found ? slot : capacity);
+          }
+        },
+        kGrain);
+  });
+});
+
+// A diagonal of (indptr, indices, values), dense. Options: the row and column where it starts.
+Register diagonal("diagonal", [](Call& call) {
+  with_payload(call.in[0], call.in[2], [&]<class I, class T>() {
+    Csr<I> a(call.in[0], call.in[1], 0);
+    const T* values = call.in[2].as<T>();
+    call.pool.ranges(
+        call.out[0].size,
+        [=, out = call.out[0].as<T>(), top = call.options[0], left = call.options[1]](Range r) {
+          for (int64_t i = r.begin, place = 0; i < r.end; ++i) {
+            // In a regular matrix it has the same place as in the last row.
+            Range row = a.row(top + i);
+            int64_t slot = row.begin + place;
+            if (slot >= row.end || !within(slot, a.nnz) || a.indices[slot] != left + i)
+              if ((slot = find(a.indices, a.nnz, row, I(left + i))) >= 0) place = slot - row.begin;
+            out[i] = slot < 0 ? T{} : values[slot];
           }
         },
         kGrain);

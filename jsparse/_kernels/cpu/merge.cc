@@ -1,19 +1,20 @@
-// Two compressed matrices of one shape, combined entry by entry.
+// Two patterns of one shape, combined entry by entry.
 //
-// Arguments: (indptr, indices, values) twice. Options: the column count, then an Op. Comparisons give bools.
+// Arguments: (indptr, indices, values) twice. Options: the number of axes, the shape, an Op.
+// Comparisons give bools. kUnite and kIntersect read no values, and give a map into each pattern.
 #include <bit>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
 
-#include "csr.h"
+#include "keys.h"
 #include "writer.h"
 
 namespace jsparse {
 namespace {
 
-enum Op { kAdd, kSubtract, kMultiply, kMaximum, kMinimum, kNotEqual, kLess, kGreater };
+enum Op { kUnite, kIntersect, kAdd, kSubtract, kMultiply, kMaximum, kMinimum, kNotEqual, kLess, kGreater };
 
 template <class T>
 T unless(bool zero, T value) {
@@ -56,8 +57,8 @@ bool same_pattern(const Csr<I>& a, const Csr<I>& b, Range rows) {
 }
 
 // Branches on the order of entries are quicker than arithmetic only where that order is kPredictable.
-template <bool kUnion, bool kPredictable, class I, class T, class F>
-void merge_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Staged<I, T>& staged, F f) {
+template <bool kUnion, bool kPredictable, class I, class T, class Values, class F>
+void merge_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>& staged, F f) {
   staged.reserve(a.entries(rows).size() + b.entries(rows).size());
   I* indices = staged.indices.get();
   T* values = staged.values.get();
@@ -163,64 +164,163 @@ template <bool kUnion, class F>
 }
 #endif
 
-template <bool kUnion, class I, class T, class F>
-void merge_any_rows(Csr<I> a, const T* x, Csr<I> b, const T* y, Range rows, Staged<I, T>& staged, F f) {
+template <bool kUnion, class I, class T, class Values, class F>
+void merge_any_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>& staged, F f) {
   staged.ends.reserve(rows.size());
 #if defined(__x86_64__)
   if constexpr (sizeof(I) == 4 && sizeof(T) == 4)
     if (vector_bytes() == 64) return merge_rows_avx512<kUnion>(a, x, b, y, rows, staged, f);
 #endif
   if (is_banded(a, rows) && is_banded(b, rows))
-    vectorised([&]<int>() { merge_rows<kUnion, true>(a, x, b, y, rows, staged, f); });
+    merge_rows<kUnion, true>(a, x, b, y, rows, staged, f);
   else
-    vectorised([&]<int>() { merge_rows<kUnion, false>(a, x, b, y, rows, staged, f); });
+    merge_rows<kUnion, false>(a, x, b, y, rows, staged, f);
 }
 
-template <bool kUnion, class I, class T, class Result = T, class F>
-void merge(Call& call, F f) {
-  Csr<I> a(call.in[0], call.in[1], call.options[0]), b(call.in[3], call.in[4], call.options[0]);
-  const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
-  CsrResult<I, Result> out{call, a.columns};
-  int64_t tasks = tasks_for(a.work() + b.nnz, 4 * kGrain);
-  std::vector<Staged<I, T>> stages(call.pool.threads);
+// Merges sorted keys, of which those of `a` start at slot p and those of `b` at q. Each step of a merge waits
+// for the one before, so two take turns: one from the front, and one from the back. Returns where each
+// left its results in `staged`.
+template <bool kUnion, class T, class Values, class F>
+std::array<Range, 2> merge_keys(const int64_t* a, Values x, Range p, const int64_t* b, Values y, Range q,
+                                Staged<int64_t, T>& staged, F f) {
+  int64_t room = p.size() + q.size() + 2, front = 0, back = room - 1;
+  staged.reserve(room);
+  int64_t* keys = staged.indices.get();
+  T* values = staged.values.get();
+  auto step = [=](int64_t& i, int64_t& j, int64_t& n, int64_t by) {
+    int64_t left = a[i], right = b[j];
+    bool in_a = by > 0 ? left <= right : left >= right, in_b = by > 0 ? right <= left : right >= left;
+    keys[n] = by > 0 ? std::min(left, right) : std::max(left, right);
+    values[n] = kUnion ? f(unless(!in_a, x[i]), unless(!in_b, y[j])) : f(x[i], y[j]);
+    n += by * (kUnion || left == right), i += by * in_a, j += by * in_b;
+  };
+  int64_t i = p.begin, j = q.begin, last_i = p.end - 1, last_j = q.end - 1;
+  while (int64_t steps = std::min(last_i - i + 1, last_j - j + 1) / 2)
+    while (steps--) step(i, j, front, 1), step(last_i, last_j, back, -1);
+  while (i <= last_i && j <= last_j) step(i, j, front, 1);
+  for (; kUnion && i <= last_i; ++i, ++front) keys[front] = a[i], values[front] = f(x[i], T{});
+  for (; kUnion && j <= last_j; ++j, ++front) keys[front] = b[j], values[front] = f(T{}, y[j]);
+  return {Range{0, front}, Range{back + 1, room}};
+}
+
+// Slot numbers from 1, in the low or the high half of a word, so that or-ing two makes a pair.
+struct Numbers {
+  int shift;
+  int64_t first = 1;
+  uint64_t operator[](int64_t p) const { return uint64_t(first + p) << shift; }
+  Numbers operator+(int64_t p) const { return {shift, first + p}; }
+};
+
+// T is what f(x[p], y[q]) gives, and put(slot, it) writes that to the results.
+template <bool kUnion, class I, class T, class Out, class Values, class F, class Put>
+int64_t merge(Call& call, const Result<I, Out>& out, Values x, Values y, F f, Put put) {
+  const Pattern<I> both[] = {{call.in[0], call.in[1], out.rows}, {call.in[3], call.in[4], out.rows}};
+  auto put_all = [&](const T* values, int64_t slot, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) put(slot + i, values[i]);
+  };
+  auto put_same = [&](Range p, int64_t q, int64_t slot) {
+    int64_t count = std::min(p.size(), out.capacity - slot);
+    if (count <= 0) return;
+    std::copy_n(both[0].indices + p.begin * out.width, count * out.width, out.indices + slot * out.width);
+    for (int64_t i = 0; i < count; ++i) put(slot + i, f(x[p.begin + i], y[q + i]));
+  };
   Turns turns;
-  out.finish(turns.run(call.pool, tasks, [&](int64_t task, int worker) {
-    Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return i + a.indptr[i] + b.indptr[i]; });
-    if (!same_pattern(a, b, b.checked(a.checked(rows)))) {
-      merge_any_rows<kUnion>(a, x, b, y, rows, stages[worker], f);
-      return out.append(turns, task, rows, stages[worker]);
-    }
-    Range p = a.entries(rows);
-    int64_t q = b.indptr[rows.begin], start = turns.claim(task, p.size());
-    int64_t count = std::min(p.size(), out.capacity - start);
-    vectorised([=]<int>() {
-      for (int64_t i = 0; i < count; ++i) out.indices[start + i] = a.indices[p.begin + i];
-      for (int64_t i = 0; i < count; ++i) out.values[start + i] = f(x[p.begin + i], y[q + i]);
-      for (int64_t i = rows.begin; i < rows.end; ++i)
-        out.indptr[i + 1] = out.clip(a.indptr[i + 1] - p.begin + start);
+  if (out.compressed) {
+    Csr<I> a(call.in[0], call.in[1], out.shape[1]), b(call.in[3], call.in[4], out.shape[1]);
+    int64_t tasks = tasks_for(a.work() + b.nnz, 4 * kGrain);
+    std::vector<Staged<I, T>> stages(call.pool.threads);
+    return turns.run(call.pool, tasks, [&](int64_t task, int worker) {
+      Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return i + a.indptr[i] + b.indptr[i]; });
+      if (same_pattern(a, b, b.checked(a.checked(rows)))) {
+        Range p = a.entries(rows);
+        int64_t slot = turns.claim(task, p.size());
+        for (int64_t i = rows.begin; i < rows.end; ++i)
+          out.indptr[i + 1] = out.clip(a.indptr[i + 1] - p.begin + slot);
+        return put_same(p, b.indptr[rows.begin], slot);
+      }
+      Staged<I, T>& staged = stages[worker];
+      merge_any_rows<kUnion>(a, x, b, y, rows, staged, f);
+      Range slots = out.append_pattern(turns, task, rows, staged);
+      put_all(staged.values.get(), slots.begin, slots.size());
     });
-  }));
+  }
+  Keys<I> keys(out.shape);
+  std::vector<int64_t> cuts = keys.cuts(both, kGrain);
+  std::vector<Staged<int64_t, T>> stages(call.pool.threads);
+  return turns.run(both[0].nnz + both[1].nnz < 4 * kGrain ? Pool{} : call.pool, cuts.size() - 1,
+                   [&](int64_t task, int worker) {
+                     auto& [a, b] = both;
+                     Range p = keys.between(a, cuts, task), q = keys.between(b, cuts, task);
+                     if (std::equal(a.indices + p.begin * a.width, a.indices + p.end * a.width,
+                                    b.indices + q.begin * b.width, b.indices + q.end * b.width))
+                       return put_same(p, q.begin, turns.claim(task, p.size()));
+                     Staged<int64_t, T>& staged = stages[worker];
+                     int64_t *left = staged.ends.reserve(p.size() + q.size()), *right = left + p.size();
+                     keys.pack(a, p, left), keys.pack(b, q, right);
+                     auto runs = merge_keys<kUnion>(left, x + p.begin, {0, p.size()}, right, y + q.begin,
+                                                    {0, q.size()}, staged, f);
+                     int64_t slot = turns.claim(task, runs[0].size() + runs[1].size());
+                     for (Range run : runs) {
+                       int64_t count = std::min(run.size(), out.capacity - slot);
+                       if (count <= 0) continue;
+                       keys.unpack(staged.indices.get() + run.begin, count, out.indices + slot * out.width);
+                       put_all(staged.values.get() + run.begin, slot, count);
+                       slot += count;
+                     }
+                   });
 }
 
+template <bool kUnion, class I>
+void merge_patterns(Call& call, std::span<const int64_t> shape) {
+  Result<I, I> out{call, shape, -1};
+  I *left = out.values, *right = call.out[3].as<I>();
+  auto put = [=](int64_t slot, uint64_t pair) {
+    left[slot] = I(uint32_t(pair)) - 1, right[slot] = I(pair >> 32) - 1;
+  };
+  int64_t stored =
+      out.finish(merge<kUnion, I, uint64_t>(call, out, Numbers{0}, Numbers{32}, std::bit_or{}, put));
+  std::fill(right + stored, right + out.capacity, -1);
+}
+
+template <bool kUnion, class T, class Out = T, class F>
+void merge_values(Call& call, std::span<const int64_t> shape, F f) {
+  Result<int32_t, Out> out{call, shape};
+  const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
+  out.finish(merge<kUnion, int32_t, T>(call, out, x, y, f,
+                                       [to = out.values](int64_t slot, T value) { to[slot] = value; }));
+}
+
+// Values are merged here for int32 indices alone, and those in float64 for arithmetic alone.
 Register merge_kernel("merge", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
-    // V is T, or a vector of them.
-    switch (call.options[1]) {
-      case kAdd: return merge<true, I, T>(call, []<class V>(V x, V y) { return x + y; });
-      case kSubtract: return merge<true, I, T>(call, []<class V>(V x, V y) { return x - y; });
-      case kMultiply: return merge<false, I, T>(call, []<class V>(V x, V y) { return x * y; });
-      // Subtracting passes a NaN in y on. GCC would not vectorise a nested conditional.
-      case kMaximum:
-        return merge<true, I, T>(call,
-                                 []<class V>(V x, V y) { return (x < y ? y : x) - (y != y ? y : V{}); });
-      case kMinimum:
-        return merge<true, I, T>(call,
-                                 []<class V>(V x, V y) { return (y < x ? y : x) - (y != y ? y : V{}); });
-      case kNotEqual: return merge<true, I, T, bool>(call, []<class V>(V x, V y) { return flag<V>(x != y); });
-      case kLess: return merge<true, I, T, bool>(call, []<class V>(V x, V y) { return flag<V>(x < y); });
-      case kGreater: return merge<true, I, T, bool>(call, []<class V>(V x, V y) { return flag<V>(x > y); });
-    }
-  });
+  Options options{call.options};
+  auto shape = options.next(options.next());
+  int64_t op = options.next();
+  if (op <= kIntersect)
+    return with_index(call.in[1], [&]<class I>() {
+      op == kUnite ? merge_patterns<true, I>(call, shape) : merge_patterns<false, I>(call, shape);
+    });
+  // V is a number, or a vector of them.
+  if (op <= kMultiply)
+    return with_type<float, double>(call.in[2], [&]<class T>() {
+      if (op == kAdd) merge_values<true, T>(call, shape, []<class V>(V x, V y) { return x + y; });
+      if (op == kSubtract) merge_values<true, T>(call, shape, []<class V>(V x, V y) { return x - y; });
+      if (op == kMultiply) merge_values<false, T>(call, shape, []<class V>(V x, V y) { return x * y; });
+    });
+  switch (op) {
+    // Subtracting passes a NaN in y on. GCC would not vectorise a nested conditional.
+    case kMaximum:
+      return merge_values<true, float>(
+          call, shape, []<class V>(V x, V y) { return (x < y ? y : x) - (y != y ? y : V{}); });
+    case kMinimum:
+      return merge_values<true, float>(
+          call, shape, []<class V>(V x, V y) { return (y < x ? y : x) - (y != y ? y : V{}); });
+    case kNotEqual:
+      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x != y); });
+    case kLess:
+      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x < y); });
+    case kGreater:
+      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x > y); });
+  }
 });
 
 }  // namespace

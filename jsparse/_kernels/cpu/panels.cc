@@ -78,8 +78,9 @@ void by_panels(Call& call, Kernel kernel) {
   });
 }
 
-Register gather("gather_across", [](Call& call) { by_panels(call, find_kernel("gather")); });
-Register scatter("scatter_across", [](Call& call) { by_panels(call, find_kernel("scatter")); });
+Register plain("product_across", [](Call& call) { by_panels(call, find_kernel("product")); });
+Register transposed("transposed_product_across",
+                    [](Call& call) { by_panels(call, find_kernel("transposed_product")); });
 
 }  // namespace
 }  // namespace jsparse

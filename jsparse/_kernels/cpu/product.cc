@@ -1,8 +1,8 @@
-// Compressed @ dense. Arguments: (indptr, indices, values, dense).
+// Sparse @ dense, row by row. Arguments: (indptr, indices, values, dense).
 #include <array>
 #include <bit>
 
-#include "csr.h"
+#include "rows.h"
 
 namespace jsparse {
 namespace {
@@ -143,21 +143,21 @@ void times_matrix(const Csr<I>& a, const T* values, const R* x, R* y, int64_t st
     if (start < k) times_matrix<kBytes, kWidth / 2>(a, values, x, y, start, k, rows);
 }
 
-Register gather("gather", [](Call& call) {
-  with_inexact(call.in[0], call.in[2], [&]<class I, class T>() {
+Register product("product", [](Call& call) {
+  with_inexact(call.in[1], call.in[2], [&]<class I, class T>() {
     using R = decltype(std::real(T{}));
-    const Array &x = call.in[3], &y = call.out[0];
-    Csr<I> a(call.in[0], call.in[1], x.dims[0]);
-    const T* values = call.in[2].as<T>();
-    int64_t k = x.dims[1], tasks = tasks_for(a.work() * (1 + k / 16), 2 * kGrain);
-    call.pool.run(tasks, [&](int64_t task, int) {
-      Range rows = a.part(task, tasks);
+    const Array& x = call.in[3];
+    int64_t k = x.dims[1];
+    for_rows<I>(call, call.out[0].dims[0], x.dims[0], 1 + k / 16, [&](const Rows<I>& part) {
+      const T* values = call.in[2].as<T>() + part.first_slot;
+      T* y = call.out[0].as<T>() + part.first_row * k;
       vectorised([&]<int kBytes>() {
         constexpr int kWidest = (kIsComplex<T> ? 4 : 8) * kBytes / sizeof(R);
         if (k == 1)
-          times_vector<kBytes>(a, values, x.as<T>(), y.as<T>(), rows);
+          times_vector<kBytes>(part.a, values, x.as<T>(), y, part.rows);
         else
-          times_matrix<kBytes, kWidest>(a, values, x.as<R>(), y.as<R>(), 0, k * sizeof(T) / sizeof(R), rows);
+          times_matrix<kBytes, kWidest>(part.a, values, x.as<R>(), reinterpret_cast<R*>(y), 0,
+                                        k * sizeof(T) / sizeof(R), part.rows);
       });
     });
   });

@@ -58,13 +58,13 @@ void sample(const Edges& edges, int64_t part, int64_t parts, const T* x, const T
 }
 
 Register sampled("sampled", [](Call& call) {
-  const Array &left = call.in[call.in.size() - 2], &right = call.in.back();
-  with_inexact(call.in[0], left, [&]<class I, class T>() {
+  const Array &left = call.in[2], &right = call.in[3];
+  with_inexact(call.in[1], left, [&]<class I, class T>() {
     T* out = call.out[0].as<T>();
     int64_t k = left.dims[1];
     with_edges<I>(call, left.dims[0], right.dims[0], [&](const auto& edges) {
       // Unsorted pairs may have padding anywhere.
-      bool packed = call.in.size() == 4 || call.options[1];
+      bool packed = call.in[1].dims.size() == 1 || call.options[1];
       std::fill(out + (packed ? edges.slots() : 0), out + call.out[0].size, T{});
       int64_t tasks = tasks_for(edges.slots() * (1 + k / 16), 2 * kGrain);
       call.pool.run(tasks, [&](int64_t task, int) {

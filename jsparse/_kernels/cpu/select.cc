@@ -1,4 +1,7 @@
-// Kernels that pick entries out of a matrix, given as (indptr, indices, values) if it is compressed.
+// Kernels that keep some entries of a pattern, in their order.
+//
+// Arguments: (indptr, indices, payload), then any of the kernel's own. Options: the number of axes and
+// the result's shape, then the kernel's own.
 #include <bit>
 
 #include "copy.h"
@@ -6,187 +9,193 @@
 namespace jsparse {
 namespace {
 
-// Takes every `step`-th row from `top`. place(slot, column) gives an entry's new column, and one
-// out of range drops it.
-template <class I, class T, class Place>
-void filter(const Csr<I>& a, const T* values, int64_t top, int64_t step, const CsrResult<I, T>& out,
-            Place place) {
-  auto source = [=](int64_t i) { return std::min(top + i * step, a.rows); };
-  int64_t entries = a.entries({top, source(out.rows)}).size();
-  if (!within(entries, a.nnz + 1)) throw Damaged();
-  int64_t tasks = tasks_for(entries / step + out.rows, 2 * kGrain);
-  auto rows_of = [&](int64_t task) {
-    return balanced(out.rows, task, tasks, [&](int64_t i) { return a.indptr[source(i)] + i; });
-  };
-  std::vector<Scratch<I>> kept(out.call.pool.threads);
-  write_rows(out, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int worker) {
-    Range e = a.entries(a.checked({source(rows.begin), source(rows.end)}));
-    staged.reserve(e.size());
-    int64_t n = 0;
-    auto offer = [&n, place, values, from = a.indices, width = out.columns, indices = staged.indices.get(),
-                  moved = staged.values.get()](int64_t p) {
-      I column = place(p, from[p]);
-      indices[n] = column;
-      moved[n] = values[p];
-      n += within(column, width);
-    };
-    if (step > 1) {
-      for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n)
-        for (auto [p, end] = a.row(source(i)); p < end; ++p) offer(p);
-      return;
+// Sets a flag for each of a chunk of entries.
+using Mark = std::function<void(Range, uint8_t*)>;
+
+// The indices start, start + step, and so on.
+template <class I>
+struct Slice {
+  using U = std::make_unsigned_t<I>;
+  int64_t start, step, length;
+  int twos = std::countr_zero(U(step));
+  U inverse = [odd = U(step >> twos)] {
+    U guess = odd;
+    for (int i = 0; i < 5; ++i) guess *= 2 - odd * guess;
+    return guess;
+  }();
+
+  // An index's place in the slice, or `length` or more. Multiplying by the step's modular inverse
+  // divides its multiples exactly, and takes all other numbers beyond them.
+  U place(I index) const {
+    U product = U(index - I(start)) * inverse;
+    return product >> twos | product << 1 << (8 * sizeof(U) - 1 - twos);
+  }
+};
+
+// Copies the listed entries of a chunk, as far as they fit, to `slot`.
+template <int kWidth, class I, class T>
+void copy_listed(const Block<I, T>& a, int64_t first, const uint16_t* listed, int64_t count,
+                 const Result<I, T>& out, int64_t slot) {
+  constexpr int64_t kRun = 64;
+  int64_t width = kWidth ? kWidth : a.width;
+  auto offsets = per_axis<I, kWidth>(a.offsets);
+  Payload<T> payload = a.payload;
+  const I* from = a.indices;
+  I* __restrict to = out.indices;
+  T* __restrict values = out.values;
+  for (int64_t start = 0; start < count; start += kRun) {
+    int64_t end = std::min(start + kRun, count);
+    if (listed[end - 1] - listed[start] == end - 1 - start) {
+      copy_entries<kWidth>(a, {first + listed[start], first + listed[end - 1] + 1}, out, slot + start);
+      continue;
     }
-    // One loop over all the rows, so that no branch depends on their lengths.
-    I* before = kept[worker].reserve(e.size() + 1);
 #pragma GCC unroll 4
-    for (int64_t p = e.begin; p < e.end; ++p) before[p - e.begin] = I(n), offer(p);
-    before[e.size()] = I(n);
-    for (int64_t i = 0; i < rows.size(); ++i)
-      staged.ends[i] = before[a.indptr[top + rows.begin + i + 1] - e.begin];
+    for (int64_t j = start; j < end; ++j) {
+      int64_t p = first + listed[j];
+      for (int64_t axis = 0; axis < width; ++axis)
+        to[(slot + j) * width + axis] = from[p * width + axis] + offsets[axis];
+      values[slot + j] = payload[p];
+    }
+  }
+}
+
+// Keeps the entries that `mark` flags, which must be in `rows`. Returns their number.
+template <class I, class T>
+int64_t select(const Block<I, T>& a, Slice<I> rows, const Result<I, T>& out, const Mark& mark) {
+  Range all = a.entries({rows.start, rows.start + (rows.length ? (rows.length - 1) * rows.step + 1 : 0)});
+  int64_t tasks = std::max<int64_t>(1, (all.size() + kChunk - 1) / kChunk);
+  Turns turns;
+  return turns.run(tasks < 8 ? Pool{} : out.call.pool, tasks, [&](int64_t task, int) {
+    Range e = piece(all.size(), task, tasks);
+    e = {all.begin + e.begin, all.begin + e.end};
+    Marks marks;
+    mark(e, marks.flags);
+    int64_t count = marks.list(e.size()), slot = turns.claim(task, count);
+    with_width(a.width, [&]<int kWidth>() {
+      copy_listed<kWidth>(a, e.begin, marks.listed, std::min(count, out.capacity - slot), out, slot);
+    });
+    if (!a.indptr) return;
+    // A task writes the end of each row that ends in its chunk.
+    auto end_of = [from = a.indptr + rows.start + 1, step = rows.step](int64_t i) { return from[i * step]; };
+    auto ended = [&](int64_t p) {
+      return bisect({0, rows.length}, [&](int64_t i) { return end_of(i) <= p; });
+    };
+    Range own{task ? ended(e.begin) : 0, task + 1 < tasks ? ended(e.end) : rows.length};
+    I* ends = out.indptr + 1;
+    for (int64_t i = own.begin, capacity = out.capacity; i < own.end; ++i) {
+      int64_t place = end_of(i) - e.begin;
+      if (!within(place, e.size() + 1)) [[unlikely]]
+        throw Damaged();
+      ends[i] = I(std::min(slot + marks.before(place), capacity));
+    }
   });
 }
 
-// Slices with positive steps. Options: the column count, which is below 2^31 if columns have a
-// step; the first row and the step; the first column and the step; the result's column count.
+// Calls f(block, result, options) for a call of one of these kernels.
+template <class F>
+void with_selection(Call& call, F f) {
+  with_payload(call.in[1], call.in[2], [&]<class I, class T>() {
+    Options options{call.options};
+    auto shape = options.next(options.next());
+    Block<I, T> a(call.in.data(), options.next());
+    f(a, Result<I, T>{call, shape, a.payload.blank()}, options);
+  });
+}
+
+template <class I, class T>
+void keep_marked(const Block<I, T>& a, const Result<I, T>& out, bool all, const Mark& mark) {
+  out.finish(all ? copy_rows(a, {0, a.rows}, out, 0, 0) : select(a, {0, 1, a.rows}, out, mark));
+}
+
+template <class I>
+Mark inside(const Pattern<I>& a, std::vector<std::pair<int64_t, Slice<I>>> slices) {
+  return [=](Range e, uint8_t* flags) {
+    I buffer[kChunk + 16];
+    std::fill_n(flags, e.size(), 1);
+    for (auto [axis, slice] : slices)
+      vectorised([=, slice = slice, from = a.coordinates(axis, e, buffer)]<int>() {
+        using U = std::make_unsigned_t<I>;
+        uint8_t* __restrict to = flags;
+        if (slice.step == 1)
+          for (int64_t p = 0; p < e.size(); ++p) to[p] &= U(from[p] - I(slice.start)) < U(slice.length);
+        else
+          for (int64_t p = 0; p < e.size(); ++p) to[p] &= slice.place(from[p]) < U(slice.length);
+      });
+  };
+}
+
+// Own options: the size, start and positive step of each axis. The first size is the row count.
 Register window("window", [](Call& call) {
-  with_payload(call.in[0], call.in[2], [&]<class I, class T>() {
-    Csr<I> a(call.in[0], call.in[1], call.options[0]);
-    const T* values = call.in[2].as<T>();
-    int64_t top = call.options[1], row_step = call.options[2], left = call.options[3], step = call.options[4];
-    CsrResult<I, T> out{call, call.options[5]};
-    if (out.columns == a.columns && row_step == 1) {
-      copy_rows(a, values, {top, top + out.rows}, I(0), out, 0, 0);
-      return out.finish(a.entries({top, top + out.rows}).size());
+  with_selection(call, []<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options options) {
+    std::vector<Slice<I>> slices;
+    std::vector<std::pair<int64_t, Slice<I>>> tested;
+    for (size_t axis = 0; axis < out.shape.size(); ++axis) {
+      int64_t size = axis ? options.next() : a.rows;
+      Slice<I> slice{options.next(), options.next(), out.shape[axis]};
+      slices.push_back(slice);
+      if (slice.step == 1) a.shift(axis, -slice.start);
+      if (axis ? slice.length < size : slice.step > 1) tested.emplace_back(axis, slice);
     }
-    if (step == 1)
-      return filter(a, values, top, row_step, out, [=](int64_t, I column) { return I(column - left); });
-    // This reciprocal divides the multiples of `step` exactly, and they are all that matter.
-    filter(a, values, top, row_step, out, [=, reciprocal = UINT32_MAX / step + 1](int64_t, I column) {
-      int64_t place = (column - left) * reciprocal >> 32;
-      return I(place) | -I(place * step != column - left);
+    Slice<I> rows = slices[0];
+    int64_t stored =
+        out.finish(tested.empty() ? copy_rows(a, {rows.start, rows.start + rows.length}, out, 0, 0)
+                                  : select(a, rows, out, inside(a, tested)));
+    for (size_t axis = out.compressed; axis < slices.size(); ++axis)
+      if (slices[axis].step > 1)
+        out.call.pool.ranges(stored, [&, slice = slices[axis], width = out.width](Range r) {
+          I* index = out.indices + axis - out.compressed;
+          for (int64_t p = r.begin; p < r.end; ++p) index[p * width] = I(slice.place(index[p * width]));
+        });
+  });
+});
+
+// Own options: the row count; the lowest and highest diagonal to keep, of the last two axes.
+Register band("band", [](Call& call) {
+  with_selection(call, []<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options options) {
+    I low = I(options.next()), high = I(options.next());
+    keep_marked(a, out, false, [&](Range e, uint8_t* flags) {
+      I buffers[2][kChunk + 16];
+      const I* rows = a.coordinates(out.shape.size() - 2, e, buffers[0]);
+      const I* columns = a.coordinates(out.shape.size() - 1, e, buffers[1]);
+      vectorised([=]<int>() {
+        uint8_t* __restrict to = flags;
+        for (int64_t p = 0; p < e.size(); ++p)
+          to[p] = (columns[p] - rows[p] >= low) & (columns[p] - rows[p] <= high);
+      });
     });
   });
 });
 
-// The slots for which keep(slot) holds, which may be known to be `all`.
-template <class I, class T, class Keep>
-void keep_where(const Csr<I>& a, const T* values, const CsrResult<I, T>& out, bool all, Keep keep) {
-  if (!all) return filter(a, values, 0, 1, out, [=](int64_t p, I column) { return column | -I(!keep(p)); });
-  copy_rows(a, values, {0, a.rows}, I(0), out, 0, 0);
-  out.finish(a.nnz);
+template <class K>
+void mark_nonzero(const K* tests, Range e, uint8_t* flags) {
+  vectorised([=]<int>() {
+    uint8_t* __restrict to = flags;
+    for (int64_t p = 0; p < e.size(); ++p) to[p] = tests[e.begin + p] != 0;
+  });
 }
 
-// The slots that a mask keeps. Arguments: the mask, then the matrix. Options: the column count.
+template <class K>
+bool none_is_zero(const Pool& pool, const K* tests, int64_t size) {
+  std::atomic<bool> found{false};
+  pool.ranges(size, [&](Range r) {
+    if (found) return;
+    vectorised([&, r]<int>() {
+      int zeros = 0;
+      for (int64_t p = r.begin; p < r.end; ++p) zeros += tests[p] == 0;
+      if (zeros) found = true;
+    });
+  });
+  return !found;
+}
+
+// Own argument: a bool or real number for each slot, which stays unless that is zero. Own option: the
+// row count.
 Register retain("retain", [](Call& call) {
-  with_payload(call.in[1], call.in[3], [&]<class I, class T>() {
-    Csr<I> a(call.in[1], call.in[2], call.options[0]);
-    const uint8_t* keep = call.in[0].as<uint8_t>();
-    CsrResult<I, T> out{call, a.columns};
-    bool all = !a.nnz || !std::memchr(keep, 0, a.nnz);
-    keep_where(a, call.in[3].as<T>(), out, all, [=](int64_t p) { return keep[p]; });
-  });
-});
-
-// The entries that are not zero. Options: the column count.
-Register nonzero("nonzero", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
-    Csr<I> a(call.in[0], call.in[1], call.options[0]);
-    const T* values = call.in[2].as<T>();
-    CsrResult<I, T> out{call, a.columns};
-    std::atomic<bool> any_zero{false};
-    call.pool.ranges(a.nnz, [&](Range r) {
-      vectorised([&]<int>() {
-        int zeros = 0;
-        for (int64_t p = r.begin; p < r.end; ++p) zeros += values[p] == 0;
-        if (zeros) any_zero = true;
-      });
-    });
-    keep_where(a, values, out, !any_zero, [=](int64_t p) { return values[p] != 0; });
-  });
-});
-
-// A diagonal, dense. Options: the column count, and the row and column where it starts.
-Register diagonal("diagonal", [](Call& call) {
-  with_payload(call.in[0], call.in[2], [&]<class I, class T>() {
-    Csr<I> a(call.in[0], call.in[1], call.options[0]);
-    const T* values = call.in[2].as<T>();
-    call.pool.ranges(
-        call.out[0].size,
-        [=, out = call.out[0].as<T>(), top = call.options[1], left = call.options[2]](Range r) {
-          for (int64_t i = r.begin, place = 0; i < r.end; ++i) {
-            // In a regular matrix it has the same place as in the last row.
-            Range row = a.row(top + i);
-            int64_t slot = row.begin + place;
-            if (slot >= row.end || !within(slot, a.nnz) || a.indices[slot] != left + i)
-              if ((slot = find(a.indices, a.nnz, row, I(left + i))) >= 0) place = slot - row.begin;
-            out[i] = slot < 0 ? T{} : values[slot];
-          }
-        },
-        kGrain);
-  });
-});
-
-// Chosen rows of a matrix; one out of range is empty. Arguments: the rows, then the matrix.
-// Options: the column count.
-Register take_rows("take_rows", [](Call& call) {
-  with_payload(call.in[0], call.in[3], [&]<class I, class T>() {
-    Csr<I> a(call.in[1], call.in[2], call.options[0]);
-    const I* chosen = call.in[0].as<I>();
-    const T* values = call.in[3].as<T>();
-    CsrResult<I, T> out{call, a.columns};
-    auto entries = [&](int64_t i) { return within(chosen[i], a.rows) ? a.row(chosen[i]) : Range{}; };
-    Scratch<int64_t> starts(out.rows + 1);
-    starts[0] = 0;
-    for (int64_t i = 0; i < out.rows; ++i) {
-      prefetch(a.indptr, chosen[std::min(i + 32, out.rows - 1)], 1, 1);
-      Range e = entries(i);
-      if (e.begin < 0 || e.end < e.begin || e.end > a.nnz) throw Damaged();
-      out.indptr[i + 1] = out.clip(starts[i + 1] = starts[i] + e.size());
-    }
-    int64_t tasks = tasks_for(out.clip(starts[out.rows]) + out.rows, 2 * kGrain);
-    call.pool.run(tasks, [&](int64_t task, int) {
-      Range r = balanced(out.rows, task, tasks, [&](int64_t i) { return starts[i] + i; });
-      vectorised([&, a, out]<int kBytes>() {
-        for (int64_t i = r.begin, limit = out.clip(starts[r.end]); i < r.end; ++i) {
-          prefetch(a.indptr, chosen[std::min(i + 24, r.end - 1)], 1, 1);
-          Range soon = entries(std::min(i + 12, r.end - 1));
-          prefetch(a.indices, soon.begin, 1, 32), prefetch(values, soon.begin, 1, 32);
-          copy_row<kBytes>(a, values, entries(i), I(0), out, starts[i], limit);
-        }
-      });
-    });
-    out.finish(starts[out.rows]);
-  });
-});
-
-// The non-zeros of a dense matrix.
-Register from_dense("from_dense", [](Call& call) {
-  with_types<uint8_t, int32_t, int64_t, float, double>(call.out[0], call.in[0], [&]<class I, class T>() {
-    int64_t m = call.in[0].dims[0], n = call.in[0].dims[1], tasks = tasks_for(m * n, 16 * kGrain);
-    auto rows_of = [&](int64_t task) { return piece(m, task, tasks); };
-    write_rows(CsrResult<I, T>{call, n}, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int) {
-      vectorised([&]<int>() {
-        int64_t count = 0, room = 0;
-        for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = count) {
-          const T* row = call.in[0].as<T>() + i * n;
-          for (int64_t start = 0; start < n; start += 64) {
-            if (count + 64 > room) staged.reserve(room = 2 * count + kGrain);
-            uint8_t flags[64] = {};
-            if (start + 64 <= n)
-              for (int j = 0; j < 64; ++j) flags[j] = row[start + j] != T{};
-            else
-              for (int j = 0; j < n - start; ++j) flags[j] = row[start + j] != T{};
-            uint64_t bits = 0;
-            // The product gathers the low bits of eight bytes into its top byte.
-            for (int j = 0; j < 64; j += 8)
-              bits |= (load<uint64_t>(flags + j) * 0x0102040810204080 >> 56) << j;
-            for (; bits; bits &= bits - 1, ++count) {
-              int64_t column = start + std::countr_zero(bits);
-              staged.indices[count] = I(column);
-              staged.values[count] = row[column];
-            }
-          }
-        }
-      });
+  with_selection(call, [&]<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options) {
+    with_type<uint8_t, float, double>(call.in[3], [&]<class K>() {
+      const K* tests = call.in[3].as<K>();
+      keep_marked(a, out, none_is_zero(call.pool, tests, a.nnz),
+                  [=](Range e, uint8_t* flags) { mark_nonzero(tests, e, flags); });
     });
   });
 });

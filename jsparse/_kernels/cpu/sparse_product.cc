@@ -15,6 +15,7 @@ struct alignas(64) Accumulator {
   std::vector<uint64_t> columns, words;
 
   void prepare(int64_t width) {
+    if (!words.empty()) return;
     sums.resize(width);
     columns.resize(width / 64 + 1);
     words.resize(width / 4096 + 1);
@@ -41,15 +42,53 @@ struct alignas(64) Accumulator {
   }
 };
 
+// A row with few terms over a wide span, which is quicker to sort than to sweep.
+template <class I, class T>
+struct alignas(64) Terms {
+  std::vector<std::pair<I, T>> terms;
+
+  void add(I column, T value) { terms.emplace_back(column, value); }
+
+  int64_t drain(I* indices, T* values) {
+    auto before = [](const auto& a, const auto& b) { return a.first < b.first; };
+    if (terms.size() > 32)
+      std::stable_sort(terms.begin(), terms.end(), before);
+    else
+      for (size_t i = 1; i < terms.size(); ++i)
+        for (size_t j = i; j > 0 && before(terms[j], terms[j - 1]); --j) std::swap(terms[j], terms[j - 1]);
+    int64_t n = 0;
+    for (auto [column, value] : terms) {
+      if (n == 0 || indices[n - 1] != column) indices[n] = column, values[n++] = T{};
+      values[n - 1] += value;
+    }
+    terms.clear();
+    return n;
+  }
+};
+
+// Whether row i of a @ b, which has this many terms, spans far more words of marks than that.
+template <class I>
+bool is_thin(const Csr<I>& a, const Csr<I>& b, int64_t i, int64_t terms) {
+  int64_t widest = 8 * 4096 * terms, low = b.columns, high = 0;
+  if (b.columns <= widest) return false;
+  for (auto [p, end] = a.row(i); p < end; ++p)
+    if (Range e = b.row(a.indices[p]); e.size())
+      low = std::min<int64_t>(low, b.indices[e.begin]), high = std::max<int64_t>(high, b.indices[e.end - 1]);
+  return high - low > widest || terms <= 4;
+}
+
 // The multiplications before each row of a @ b, plus one per row.
 template <class I>
-std::vector<int64_t> work_before(const Pool& pool, const Csr<I>& a, const Csr<I>& b) {
+Scratch<int64_t> work_before(const Pool& pool, const Csr<I>& a, const Csr<I>& b) {
   b.check_all(pool);
-  std::vector<int64_t> work(a.rows + 1);
+  Scratch<int64_t> work(a.rows + 1);
   int64_t tasks = tasks_for(a.work(), 4 * kGrain);
   pool.run(tasks, [&](int64_t task, int) {
-    for_each_entry(a, a.part(task, tasks), [&](int64_t, I i, I k) { work[i + 1] += b.row(k).size(); });
+    Range rows = a.part(task, tasks);
+    std::fill_n(work.get() + rows.begin + 1, rows.size(), 0);
+    for_each_entry(a, rows, [&](int64_t, I i, I k) { work[i + 1] += b.row(k).size(); });
   });
+  work[0] = 0;
   for (int64_t i = 0; i < a.rows; ++i) work[i + 1] += work[i] + 1;
   return work;
 }
@@ -64,31 +103,41 @@ Register multiply("sparse_product", [](Call& call) {
   with_numbers(call.in[0], call.in[2], [&]<class I, class T>() {
     Csr<I> b(call.in[3], call.in[4], call.options[0]), a(call.in[0], call.in[1], b.rows);
     const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
-    std::vector<int64_t> work = work_before(call.pool, a, b);
-    int64_t tasks = std::min(a.rows + 1, tasks_for(work.back(), 4 * kGrain));
+    Scratch<int64_t> work = work_before(call.pool, a, b);
+    int64_t tasks = std::min(a.rows + 1, tasks_for(work[a.rows], 4 * kGrain));
     auto rows_of = [&](int64_t task) {
       return balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; });
     };
     std::vector<Accumulator<I, T>> accumulators(call.pool.threads);
-    write_rows(
-        CsrResult<I, T>{call, b.columns}, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int worker) {
-          Accumulator<I, T>& row = accumulators[worker];
-          row.prepare(b.columns);
-          staged.reserve(std::min(work[rows.end] - work[rows.begin], rows.size() * b.columns));
-          int64_t n = 0;
-          for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
-            I low = I(b.columns), high = 0;
-            for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
-              T scale = x[p];
-              for (auto [q, end] = b.row(a.indices[p]); q < end; ++q) {
-                I column = b.indices[q];
-                low = std::min(low, column), high = std::max(high, column);
-                row.add(column, times(scale, y[q]));
-              }
+    std::vector<Terms<I, T>> lists(call.pool.threads);
+    const int64_t shape[] = {a.rows, b.columns};
+    write_rows(Result<I, T>{call, shape}, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int worker) {
+      staged.reserve(std::min(work[rows.end] - work[rows.begin], rows.size() * b.columns));
+      int64_t n = 0;
+      for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
+        I low = I(b.columns), high = 0;
+        auto add_terms = [&](auto& row) {
+          for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
+            T scale = x[p];
+            for (auto [q, end] = b.row(a.indices[p]); q < end; ++q) {
+              I column = b.indices[q];
+              low = std::min(low, column), high = std::max(high, column);
+              row.add(column, times(scale, y[q]));
             }
-            n += row.drain({low, int64_t(high) + 1}, staged.indices.get() + n, staged.values.get() + n);
           }
-        });
+        };
+        I* indices = staged.indices.get() + n;
+        T* values = staged.values.get() + n;
+        if (is_thin(a, b, i, work[i + 1] - work[i] - 1)) {
+          add_terms(lists[worker]);
+          n += lists[worker].drain(indices, values);
+        } else {
+          accumulators[worker].prepare(b.columns);
+          add_terms(accumulators[worker]);
+          n += accumulators[worker].drain({low, int64_t(high) + 1}, indices, values);
+        }
+      }
+    });
   });
 });
 
@@ -103,7 +152,7 @@ Register masked("masked_product", [](Call& call) {
     T* out = call.out[0].as<T>();
     std::fill_n(out, call.out[0].size, T{});
     c.check_all(call.pool);
-    std::vector<int64_t> work = work_before(call.pool, a, b);
+    Scratch<int64_t> work = work_before(call.pool, a, b);
     std::vector<std::vector<I>> slots(call.pool.threads);
 
     // Calls f(p, q, s) with the slots in a, b and c of every term with i in `rows` and k in `inner`.
@@ -125,7 +174,7 @@ Register masked("masked_product", [](Call& call) {
 
     // Tasks own rows of the result, which for b are values of k.
     int64_t tasks =
-        std::min(wanted == 1 ? call.pool.threads : a.rows + 1, tasks_for(work.back(), 4 * kGrain));
+        std::min(wanted == 1 ? call.pool.threads : a.rows + 1, tasks_for(work[a.rows], 4 * kGrain));
     call.pool.run(tasks, [&](int64_t task, int worker) {
       Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; }), all{0, b.rows};
       if (wanted == 0)

@@ -1,10 +1,9 @@
-// The transpose of (indptr, indices, values), at the same capacity. Options: the column count.
+// The transpose of (indptr, indices, payload), at the same capacity. Options: 2, and the result's shape.
 #include <bit>
 #include <bitset>
 #include <utility>
 
-#include "csr.h"
-#include "writer.h"
+#include "copy.h"
 
 namespace jsparse {
 namespace {
@@ -55,7 +54,7 @@ bool is_scattered(const Csr<I>& a) {
 
 // First into bands of columns that fit the cache, and then within each band.
 template <class I, class T>
-void by_bands(const Pool& pool, const Csr<I>& a, const T* values, const CsrResult<I, T>& out) {
+void by_bands(const Pool& pool, const Csr<I>& a, Payload<T> values, const Result<I, T>& out) {
   int64_t wanted = std::clamp<int64_t>(a.nnz / (4 * kGrain), 16, 512);
   int shift = std::min<int>(16, std::bit_width(uint64_t(a.columns / wanted)) - 1);
   int64_t width = int64_t(1) << shift, bands = (a.columns + width - 1) / width;
@@ -92,9 +91,9 @@ void by_bands(const Pool& pool, const Csr<I>& a, const T* values, const CsrResul
 
 Register transpose("transpose", [](Call& call) {
   with_payload(call.in[0], call.in[2], [&]<class I, class T>() {
-    Csr<I> a(call.in[0], call.in[1], call.options[0]);
-    const T* values = call.in[2].as<T>();
-    CsrResult<I, T> out{call, a.rows};
+    Csr<I> a(call.in[0], call.in[1], call.options[1]);
+    Payload<T> values(call.in[2]);
+    Result<I, T> out{call, call.options.subspan(1, 2), values.blank()};
     if (is_scattered(a))
       by_bands(call.pool, a, values, out);
     else

@@ -5,6 +5,7 @@
 
 #include "call.h"
 #include "memory.h"
+#include "pattern.h"
 
 namespace jsparse {
 
@@ -64,48 +65,59 @@ struct alignas(64) Staged {
   }
 };
 
-// The results (indptr, indices, values, count) of a kernel that makes a compressed matrix.
+// The results (indptr, indices, payload, count) of a kernel that makes a pattern. COO's indptr is empty.
 template <class I, class T>
-struct CsrResult {
+struct Result {
   Call& call;
-  int64_t columns;
+  std::span<const int64_t> shape;
+  T blank = {};  // The payload's padding.
+  bool compressed = call.out[1].dims.size() == 1;
   I* indptr = call.out[0].as<I>();
   I* indices = call.out[1].as<I>();
   T* values = call.out[2].as<T>();
-  int64_t rows = call.out[0].size - 1, capacity = call.out[1].size;
+  int64_t rows = shape[0], width = shape.size() - compressed, capacity = call.out[1].dims[0];
 
   I clip(int64_t slot) const { return I(std::min(slot, capacity)); }
 
-  // Puts a task's rows after those of the tasks before it, as far as they fit.
+  // Puts the pattern of a task's rows after that of the tasks before it. Returns the slots that fit.
   template <class From>
-  void append(Turns& turns, int64_t task, Range r, const Staged<I, From>& staged) const {
+  Range append_pattern(Turns& turns, int64_t task, Range r, const Staged<I, From>& staged) const {
     int64_t count = r.size() ? staged.ends[r.size() - 1] : 0, start = turns.claim(task, count);
     for (int64_t i = 0; i < r.size(); ++i) indptr[r.begin + i + 1] = clip(start + staged.ends[i]);
-    if ((count = std::min(count, capacity - start)) <= 0) return;
-    std::copy_n(staged.indices.get(), count, indices + start);
-    std::copy_n(staged.values.get(), count, values + start);
+    Range slots{clip(start), clip(start + count)};
+    std::copy_n(staged.indices.get(), slots.size(), indices + slots.begin);
+    return slots;
   }
 
-  void finish(int64_t count) const {
-    indptr[0] = 0;
+  // Reports the count and pads the slots that are left. Returns how many are in use.
+  int64_t finish(int64_t count) const {
+    if (compressed) indptr[0] = 0;
     int64_t stored = report_count<I>(call, count, capacity);
     call.pool.ranges(capacity - stored, [&](Range r) {
-      std::fill_n(indices + stored + r.begin, r.size(), I(columns));
-      std::fill_n(values + stored + r.begin, r.size(), T{});
+      I* to = indices + (stored + r.begin) * width;
+      with_width(width, [&]<int kWidth>() {
+        auto sizes = per_axis<I, kWidth>(shape.last(width));
+        for (int64_t p = 0, n = r.size(), w = sizes.size(); p < n; ++p)
+          for (int64_t axis = 0; axis < w; ++axis) to[p * w + axis] = sizes[axis];
+      });
+      std::fill_n(values + stored + r.begin, r.size(), blank);
     });
+    return stored;
   }
 };
 
-// Fills `out` in one pass. rows_of(task) gives a task's rows, and make(rows, staged, worker) makes them.
+// Fills a compressed `out` in one pass. rows_of(task) gives a task's rows, and make(rows, staged, worker)
+// makes them.
 template <class I, class T, class Rows, class Make>
-void write_rows(const CsrResult<I, T>& out, int64_t tasks, Rows rows_of, Make make) {
+void write_rows(const Result<I, T>& out, int64_t tasks, Rows rows_of, Make make) {
   std::vector<Staged<I, T>> stages(out.call.pool.threads);
   Turns turns;
   out.finish(turns.run(out.call.pool, tasks, [&](int64_t task, int worker) {
     Range rows = rows_of(task);
     stages[worker].ends.reserve(rows.size());
     make(rows, stages[worker], worker);
-    out.append(turns, task, rows, stages[worker]);
+    Range slots = out.append_pattern(turns, task, rows, stages[worker]);
+    std::copy_n(stages[worker].values.get(), slots.size(), out.values + slots.begin);
   }));
 }
 

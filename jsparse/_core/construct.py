@@ -1,4 +1,4 @@
-"""`COO`, `CSR` and `CSC`, and their constructors."""
+"""The constructors of `COO`, `CSR` and `CSC`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,114 +20,40 @@ from jsparse._core.arguments import (
 )
 from jsparse._core.array import SparseArray, order_of
 from jsparse._core.coordinates import in_range
-from jsparse._core.draft import Draft, entries, sum_only_repeats
+from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import at_most, restructure
 from jsparse._core.staging import Batched
 from jsparse._kernels.index import expand
 from jsparse._kernels.unstable import is_concrete
 
 
-class COO(SparseArray):
-    """A sparse array of any rank, as a list of coordinates and values.
-
-    Entries may come in any order. Those at one position are summed, or or-ed if boolean.
-
-    Args:
-      indices: Integers of shape `(*batch, n, sparse_ndim)`.
-      values: Of shape `(*batch, n, *dense_shape)`.
-      shape: The array's shape, with or without the batch axes.
-      mask: Booleans of shape `(*batch, n)`. Entries where it is false are left out.
-      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and `n`
-        if it is traced.
-
-    Raises:
-      IndexError: A concrete index is out of range. A traced one makes `ok` false instead.
-      CapacityError: The pattern is concrete and does not fit.
-
-    Examples:
-      >>> js.COO([[1, 0], [0, 1], [1, 0]], [1, 2, 3], (2, 2)).todense()
-      Array([[0, 2],
-             [4, 0]], dtype=int32)
-    """
-
-    __module__ = "jsparse"
-    format = "coo"
-    _fields = ("indices", "values", "status")
-
-    def __init__(
-        self,
-        indices: Any,
-        values: Any,
-        shape: Sequence[int],
-        *,
-        mask: Any = None,
-        capacity: int | None = None,
-    ) -> None:
-        self.__dict__.update(
-            vars(from_triplets("COO", indices, values, shape, mask=mask, capacity=capacity))
-        )
+def init_coo(
+    self: SparseArray,
+    indices: Any,
+    values: Any,
+    shape: Sequence[int],
+    *,
+    mask: Any = None,
+    capacity: int | None = None,
+) -> None:
+    vars(self).update(
+        vars(from_triplets("COO", indices, values, shape, mask=mask, capacity=capacity))
+    )
 
 
-class Compressed(SparseArray):
-    """What `CSR` and `CSC` share."""
-
-    _fields = ("indptr", "indices", "values", "status")
-    indptr: jax.Array
-
-    def __init__(
-        self,
-        indptr: Any,
-        indices: Any,
-        values: Any,
-        shape: Sequence[int],
-        *,
-        capacity: int | None = None,
-    ) -> None:
-        op = type(self).__name__
-        self.__dict__.update(
-            vars(from_compressed(op, self.format, indptr, indices, values, shape, capacity))
-        )
-
-
-class CSR(Compressed):
-    """A sparse matrix stored by rows: the fastest format for products.
-
-    A row's entries may come in any order. Those at one position are summed, or or-ed if boolean.
-
-    Args:
-      indptr: Integers of shape `(*batch, rows + 1)`. Row `i` has the entries from `indptr[i]` up
-        to `indptr[i + 1]`, and those past `indptr[-1]` are left out.
-      indices: Each entry's column, of shape `(*batch, n)`.
-      values: Of shape `(*batch, n, *dense_shape)`.
-      shape: The array's shape, with or without the batch axes.
-      capacity: As for `COO`.
-
-    Raises:
-      ValueError: A concrete `indptr` is invalid. A traced one makes `ok` false instead.
-      IndexError: As for `COO`.
-      CapacityError: As for `COO`.
-
-    Examples:
-      >>> js.CSR([0, 1, 2], [1, 0], [2, 3], (2, 2)).todense()
-      Array([[0, 2],
-             [3, 0]], dtype=int32)
-    """
-
-    __module__ = "jsparse"
-    format = "csr"
-
-
-class CSC(Compressed):
-    """A sparse matrix stored by columns. The arguments are `CSR`'s, with rows and columns swapped.
-
-    Examples:
-      >>> js.CSC([0, 1, 2], [1, 0], [2, 3], (2, 2)).todense()
-      Array([[0, 3],
-             [2, 0]], dtype=int32)
-    """
-
-    __module__ = "jsparse"
-    format = "csc"
+def init_compressed(
+    self: SparseArray,
+    indptr: Any,
+    indices: Any,
+    values: Any,
+    shape: Sequence[int],
+    *,
+    capacity: int | None = None,
+) -> None:
+    op = type(self).__name__
+    vars(self).update(
+        vars(from_compressed(op, self.format, indptr, indices, values, shape, capacity))
+    )
 
 
 def _sparse_shape(op: str, shape: Shape, slots: Shape, sparse_ndim: int, values: Any) -> Shape:
@@ -164,7 +90,7 @@ def _describe_triplets(
     inside = in_range(coords, shape)
     keep = inside if mask is None else inside & mask
     status = statuses.unless(inside if mask is None else inside | ~mask, statuses.BAD_INDEX)
-    return entries(coords, values, shape, format, status, keep=keep, combine=sum_only_repeats)
+    return entries(coords, values, shape, format, status, keep=keep, repeats=True)
 
 
 def from_triplets(
@@ -228,7 +154,7 @@ def _describe_compressed(
     stored, inside = pair[0] < shape[order[0]], in_range(coords, shape)
     valid = is_valid_indptr(indptr, len(indices)) & (inside | ~stored).all()
     status = statuses.unless(valid, statuses.BAD_INDEX)
-    return entries(coords, values, shape, format, status, keep=inside, combine=sum_only_repeats)
+    return entries(coords, values, shape, format, status, keep=inside, repeats=True)
 
 
 def from_compressed(

@@ -1,0 +1,60 @@
+"""Giving an eager result exactly the slots that it needs, with no program compiled for that number."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable
+
+import jax
+import numpy as np
+
+from jsparse._core.arguments import INT32_MAX
+from jsparse._core.array import SparseArray
+from jsparse._core.staging import staged
+
+# Below this, spare slots cost less than compiling for another capacity ever would.
+_FEW_SLOTS = 1 << 16
+
+
+@dataclasses.dataclass
+class Room:
+    """The capacity to try first for calls that are alike, so that most need no counting pass."""
+
+    capacity: int = 0
+
+    def fit(self, needed: int) -> int:
+        """A capacity for `needed` entries: the last one if it suits, or else one of few sizes."""
+        if needed > INT32_MAX // 2:
+            return needed
+        if not needed <= (capacity := self.capacity) <= max(2 * needed, _FEW_SLOTS):
+            few = needed < _FEW_SLOTS
+            step = 1 << max(needed.bit_length() - (0 if few else 4), 0)
+            self.capacity = capacity = (needed + (needed // 2 if few else 0)) // step * step + step
+        return capacity
+
+
+@functools.lru_cache(maxsize=256)
+def room_for(call: Hashable) -> Room:
+    return Room()
+
+
+@staged
+def _cut_on_device(x: SparseArray, *, capacity: int) -> SparseArray:
+    return x._replace(indices=x.indices[:capacity], values=x.values[:capacity])
+
+
+def _first_slots(leaf: jax.Array, rank: int, capacity: int) -> np.ndarray:
+    part = np.asarray(leaf)[(slice(None),) * rank + (slice(capacity),)]
+    # A view would keep all of the leaf alive.
+    return part if 2 * part.size > leaf.size else part.copy()
+
+
+def cut(x: SparseArray, capacity: int) -> SparseArray:
+    """A concrete array without its slots from `capacity` on, which are padding."""
+    if capacity == x.capacity:
+        return x
+    device, *others = x.values.devices()
+    if others or device.platform != "cpu":
+        return _cut_on_device(x, capacity=capacity)
+    parts = [_first_slots(leaf, len(x.batch_shape), capacity) for leaf in (x.indices, x.values)]
+    indices, values = jax.device_put(parts, x.values.sharding if x.values.committed else None)
+    return x._replace(indices=indices, values=values)

@@ -1,0 +1,121 @@
+"""Kernels that put a pattern's entries in another order: by columns, or by chosen rows or columns."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._kernels.assemble import Assemble
+from jsparse._kernels.index import expand
+from jsparse._kernels.pattern import Pattern, from_coords, pattern_type
+from jsparse._kernels.search import bisect
+from jsparse._kernels.segments import take
+from jsparse._kernels.structural import Made, Structural, Values, is_word
+from jsparse._kernels.table import Shape, Type, expect
+
+
+def _as_pairs(made: Made, shape: Shape) -> Made:
+    return made._replace(leaves=Pattern(made.leaves, shape).in_layout(compressed=False).leaves)
+
+
+@dataclasses.dataclass(frozen=True)
+class Transpose(Structural, name="transpose"):
+    """A matrix's transpose, at the same capacity. On CPU it needs memory for each row and column."""
+
+    compressed: bool
+
+    def pattern_type(self, a: Pattern) -> Pattern:
+        a.check(matrix=True)
+        expect("indices", a.leaves[-1], [self.capacity, *a.leaves[-1].shape[1:]])
+        return pattern_type(a.shape[::-1], self.capacity, a.dtype, compressed=self.compressed)
+
+    def plan_reference(self, a: Pattern) -> Made:
+        rows, columns = a.coords()
+        by_columns = Assemble(self.capacity, a.shape[::-1], self.compressed, 1, repeats=False)
+        return by_columns.plan([jnp.where(a.mask(), columns, -1), rows])
+
+    def call_cpu(self, a: Pattern, values: Values | None, ok: Any) -> Made | None:
+        if values and not is_word(values[0]):
+            return None
+        if not self.compressed:
+            return _as_pairs(Transpose(self.capacity, True)(a, values, ok), a.shape[::-1])
+        return self.carry("transpose", (a, values, ok), [a.in_layout(compressed=True)], options=[])
+
+
+@dataclasses.dataclass(frozen=True)
+class TakeRows(Structural, name="take_rows"):
+    """The structure is a pattern and indices along its first axis. One out of range takes nothing."""
+
+    distinct = False
+
+    def pattern_type(self, structure: tuple[Pattern, Type]) -> Pattern:
+        a, chosen = structure
+        a.check()
+        expect("the rows", chosen, [None], a.dtype)
+        shape = chosen.shape + a.shape[1:]
+        return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
+
+    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> Made:
+        (a, chosen), capacity = structure, self.capacity
+        starts, ends = _bounds(a, chosen)
+        totals = jnp.cumulative_sum(ends - starts, dtype=a.dtype, include_initial=True)
+        # A sum that wraps round turns negative on the way.
+        count = jnp.where(totals.min() < 0, jnp.iinfo(a.dtype).max, totals[-1])
+        rows = expand(jnp.clip(totals, 0, capacity), capacity)
+        source = take(starts - totals[:-1], rows) + jnp.arange(capacity, dtype=a.dtype)
+        source = jnp.where(rows < len(chosen), source, -1)
+        others = [
+            take(c, source, size) for c, size in zip(a.coords()[1:], a.shape[1:], strict=True)
+        ]
+        result = from_coords(
+            [rows, *others], chosen.shape + a.shape[1:], compressed=a.is_compressed
+        )
+        return Made(result.leaves, source, count)
+
+    def call_cpu(self, structure: Any, values: Values | None, ok: Any) -> Made | None:
+        a, chosen = structure
+        return self.carry("take_rows", (structure, values, ok), [a], chosen, options=a.shape[:1])
+
+
+def _bounds(a: Pattern, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where each of some rows starts and ends."""
+    if a.is_compressed:
+        return take(a.leaves[0][:-1], chosen), take(a.leaves[0][1:], chosen)
+    rows, low = a.coords()[0], jnp.zeros_like(chosen)
+    starts = bisect(low, low + a.capacity, a.capacity, lambda p: take(rows, p) < chosen)
+    ends = bisect(starts, low + a.capacity, a.capacity, lambda p: take(rows, p) <= chosen)
+    return starts, jnp.where(chosen < a.shape[0], ends, starts)
+
+
+@dataclasses.dataclass(frozen=True)
+class TakeColumns(Structural, name="take_columns"):
+    """As `TakeRows`, for the columns of a matrix. It needs memory for each row and column."""
+
+    distinct = False
+
+    def pattern_type(self, structure: tuple[Pattern, Type]) -> Pattern:
+        a, chosen = structure
+        a.check(matrix=True)
+        expect("the columns", chosen, [None], a.dtype)
+        shape = a.shape[:1] + chosen.shape
+        return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
+
+    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> Made:
+        a, chosen = structure
+        turned = Transpose(a.capacity, True).plan(a)
+        taken = TakeRows(self.capacity).plan((Pattern(turned.leaves, a.shape[::-1]), chosen))
+        back = Transpose(self.capacity, a.is_compressed).plan(
+            Pattern(taken.leaves, chosen.shape + a.shape[:1])
+        )
+        source = take(turned.carried, take(taken.carried, back.carried, -1), -1)
+        return Made(back.leaves, source, taken.count)
+
+    def call_cpu(self, structure: Any, values: Values | None, ok: Any) -> Made | None:
+        a, chosen = structure
+        if a.is_compressed:
+            return self.carry(
+                "take_columns", (structure, values, ok), [a], chosen, options=a.shape[1:]
+            )
+        made = self((a.in_layout(compressed=True), chosen), values, ok)
+        return _as_pairs(made, a.shape[:1] + chosen.shape)

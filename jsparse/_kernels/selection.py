@@ -1,0 +1,95 @@
+"""Kernels that keep some entries of a pattern, in their order and layout."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._kernels import cpu
+from jsparse._kernels.pattern import Pattern, from_coords, pattern_type
+from jsparse._kernels.segments import take
+from jsparse._kernels.structural import Made, Structural, Values, compact
+from jsparse._kernels.table import Shape, Type, expect
+
+
+class Selection(Structural):
+    def type_like(self, a: Pattern, shape: Shape) -> Pattern:
+        a.check()
+        return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
+
+    def kept(self, a: Pattern, keep: Any, coords: Sequence[jax.Array], shape: Shape) -> Made:
+        """The plan for the entries of `a` that `keep` allows, at `coords` in `shape`."""
+        source, count = compact(a.mask() & keep, self.capacity, a.dtype)
+        coords = [take(c, source, size) for c, size in zip(coords, shape, strict=True)]
+        return Made(from_coords(coords, shape, compressed=a.is_compressed).leaves, source, count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Window(Selection, name="window"):
+    """The entries of a pattern in a rising range along each axis, numbered from 0."""
+
+    ranges: tuple[range, ...]
+
+    def pattern_type(self, a: Pattern) -> Pattern:
+        for r, size in zip(self.ranges, a.shape, strict=True):
+            if r.step < 1 or not 0 <= r.start <= size or (r and r[-1] >= size):
+                raise ValueError(f"{r} does not rise within an axis of size {size}.")
+        return self.type_like(a, tuple(map(len, self.ranges)))
+
+    def plan_reference(self, a: Pattern) -> Made:
+        coords, keep = [], jnp.ones((), bool)
+        for c, chosen in zip(a.coords(), self.ranges, strict=True):
+            offset, step = c - chosen.start, np.array(chosen.step, c.dtype)
+            coords.append(jax.lax.div(offset, step))
+            keep &= (offset >= 0) & (coords[-1] < len(chosen)) & (jax.lax.rem(offset, step) == 0)
+        return self.kept(a, keep, coords, tuple(map(len, self.ranges)))
+
+    def call_cpu(self, a: Pattern, values: Values | None, ok: Any) -> Made | None:
+        axes = [(size, r.start, r.step) for size, r in zip(a.shape, self.ranges, strict=True)]
+        return self.carry("window", (a, values, ok), [a], options=[*itertools.chain(*axes)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Band(Selection, name="band"):
+    """The entries of a pattern from diagonal `low` to diagonal `high` of its last two axes."""
+
+    low: int
+    high: int
+
+    def pattern_type(self, a: Pattern) -> Pattern:
+        rows, columns = a.shape[-2:]
+        if min(self.low, self.high) < -rows or max(self.low, self.high) > columns:
+            raise ValueError(f"shape {a.shape} has no diagonals {self.low} to {self.high}.")
+        return self.type_like(a, a.shape)
+
+    def plan_reference(self, a: Pattern) -> Made:
+        coords = a.coords()
+        offsets = coords[-1] - coords[-2]
+        return self.kept(a, (offsets >= self.low) & (offsets <= self.high), coords, a.shape)
+
+    def call_cpu(self, a: Pattern, values: Values | None, ok: Any) -> Made | None:
+        return self.carry("band", (a, values, ok), [a], options=[a.shape[0], self.low, self.high])
+
+
+@dataclasses.dataclass(frozen=True)
+class Retain(Selection, name="retain"):
+    """The structure is a pattern and a number for each slot, which stays unless that is zero."""
+
+    def pattern_type(self, structure: tuple[Pattern, Type]) -> Pattern:
+        a, tests = structure
+        expect("keep", tests, [a.capacity])
+        return self.type_like(a, a.shape)
+
+    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> Made:
+        a, tests = structure
+        return self.kept(a, tests.astype(bool), a.coords(), a.shape)
+
+    def call_cpu(self, structure: Any, values: Values | None, ok: Any) -> Made | None:
+        a, tests = structure
+        # XLA does not vectorise this comparison at every length.
+        tests = tests if tests.dtype in cpu.REAL else tests.astype(bool)
+        return self.carry("retain", (structure, values, ok), [a], tests, options=a.shape[:1])

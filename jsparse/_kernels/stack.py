@@ -1,0 +1,69 @@
+"""Patterns that follow each other along an axis, joined."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from jsparse._kernels.assemble import Assemble
+from jsparse._kernels.pattern import Pattern, key_bits, pattern_type
+from jsparse._kernels.structural import Made, Structural, Values
+from jsparse._kernels.table import Shape
+
+# The C++ for COO looks at every block for every row, so more than these are quicker to sort.
+_MOST_INTERLEAVED = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Stack(Structural, name="stack"):
+    """The structure is patterns of one layout. Each goes at its corner, after the last along some axis."""
+
+    shape: Shape
+    corners: tuple[Shape, ...]
+
+    def _ends(self, blocks: Sequence[Pattern]) -> list[Shape]:
+        pairs = zip(blocks, self.corners, strict=True)
+        return [tuple(map(sum, zip(a.shape, corner, strict=True))) for a, corner in pairs]
+
+    def _axis(self, blocks: Sequence[Pattern]) -> int:
+        """The first axis along which each block ends before the next starts."""
+        pairs = list(zip(self._ends(blocks), self.corners[1:], strict=False))
+        for axis in range(len(self.shape)):
+            if all(end[axis] <= start[axis] for end, start in pairs):
+                return axis
+        raise ValueError(f"blocks at {self.corners} do not follow each other along an axis.")
+
+    def pattern_type(self, blocks: Sequence[Pattern]) -> Pattern:
+        first, axis = blocks[0], self._axis(blocks)
+        for a, corner, end in zip(blocks, self.corners, self._ends(blocks), strict=True):
+            a.check(first)
+            outside = min(corner) < 0 or any(i > n for i, n in zip(end, self.shape, strict=True))
+            if outside or a.shape[:axis] != self.shape[:axis]:
+                raise ValueError(
+                    f"a block of shape {a.shape} at {corner} does not fit {self.shape}."
+                )
+        return pattern_type(self.shape, self.capacity, first.dtype, compressed=first.is_compressed)
+
+    def plan_reference(self, blocks: Sequence[Pattern]) -> Made:
+        shifted = [
+            [
+                jnp.where(a.mask(), c + start, -1)
+                for c, start in zip(a.coords(), corner, strict=True)
+            ]
+            for a, corner in zip(blocks, self.corners, strict=True)
+        ]
+        compressed, axis = blocks[0].is_compressed, self._axis(blocks)
+        return Assemble(self.capacity, self.shape, compressed, axis, repeats=False).plan(
+            [jnp.concatenate(parts) for parts in zip(*shifted, strict=True)]
+        )
+
+    def call_cpu(self, blocks: Sequence[Pattern], values: Values | None, ok: Any) -> Made | None:
+        axis = self._axis(blocks)
+        interleaved = axis and not blocks[0].is_compressed
+        if interleaved and (len(blocks) > _MOST_INTERLEAVED or key_bits(self.shape[:axis]) > 62):
+            return None
+        places = [(a.shape[0], *corner) for a, corner in zip(blocks, self.corners, strict=True)]
+        options = [axis, *itertools.chain(*places)]
+        return self.carry("stack", (blocks, values, ok), blocks, options=options)
