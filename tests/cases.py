@@ -122,7 +122,8 @@ def solver(method, prepare=lambda x: x, **options):
     )
 
 
-BAGS = np.array([[2, 0, 2], [1, 3, 0]])
+# JAX fails on one int64 array that is traced both with x64 and without.
+BAGS = np.int32([[2, 0, 2], [1, 3, 0]])
 _PLAIN = "abs negative sign square sin tan arcsin arctan sinh tanh arcsinh arctanh log1p expm1"
 _ROUNDING = "floor ceil round trunc deg2rad rad2deg conj real imag"
 _ALL_SPARSE = (*MATRICES, "coo3d")

@@ -1,7 +1,9 @@
 """The kernels at sizes that use threads and vectors, against SciPy; and on hostile leaves."""
 
 import functools
+import hashlib
 import operator
+import re
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,8 @@ import pytest
 import scipy.sparse as sp
 
 import jsparse as js
-from jsparse._kernels import sparse_product
+from jsparse._kernels import cpu, sparse_product
+from jsparse._kernels.table import TABLE
 from tests.helpers import FORMATS, assert_same, each_format, random_dense, replace
 
 M, N = 3000, 2500
@@ -125,6 +128,62 @@ def test_products_with_vectors_as_rows(format, dtype, counts, x64, kernels):
         expected = [left @ a, *[right @ a.T] * 3]
         for pair in zip(products(x, left, right), expected, strict=True):
             np.testing.assert_array_equal(*pair)
+
+
+@pytest.mark.parametrize("shape", [(400_000,), (70, 80, 90), (30, 2, 2**20, 2**20)])
+def test_coo_of_any_rank(shape):
+    """Against the same entries as a matrix, whose columns are the used cells of the later axes."""
+    rng = np.random.default_rng(0)
+    cells = np.stack([rng.integers(0, min(n, 90), 200_000) * max(n // 90, 1) for n in shape], 1)
+    cells[:, 0] = rng.integers(0, shape[0], len(cells))
+    values = whole((len(cells),), np.float32)
+    x, y = (js.COO(cells[part], values[part], shape) for part in (np.s_[:120_000], np.s_[80_000:]))
+
+    def summed(*parts):
+        pairs, inverse = np.unique(np.concatenate([i for i, _ in parts]), return_inverse=True, axis=0)
+        return pairs, np.bincount(inverse, np.concatenate([v for _, v in parts]))
+
+    a, b = ((np.asarray(z.indices), np.asarray(z.values)) for z in (x, y))
+    last = np.eye(len(shape), dtype=int)[-1]
+    for ours, theirs in [
+        (x + y, summed((cells[:120_000], values[:120_000]), (cells[80_000:], values[80_000:]))),
+        (js.concatenate([x, y], -1), summed(a, (b[0] + shape[-1] * last, b[1]))),
+        (x.T, summed((a[0][:, ::-1], a[1]))),
+        (x[..., 3:], [part[a[0][:, -1] >= 3] for part in (a[0] - 3 * last, a[1])]),
+    ]:
+        np.testing.assert_array_equal(ours.indices, theirs[0])
+        np.testing.assert_array_equal(ours.values, theirs[1])
+
+
+@pytest.mark.parametrize("width", [3, 8, 34, 64, 200])
+def test_bfloat16_products_round_once(width):
+    a, right = matrix(0).tocsr(), whole((N, width), np.float32)
+    a.data = np.minimum(a.data, 200)
+    result = js.asarray(a, dtype=jnp.bfloat16) @ right.astype(jnp.bfloat16)
+    np.testing.assert_array_equal(result, (a @ right).astype(jnp.bfloat16), strict=True)
+
+
+@pytest.mark.parametrize("width", [1, 7, 64, 70])
+def test_largest_neighbour_and_its_gradients(width):
+    a, rng = matrix(0).tocsr(), np.random.default_rng(0)
+    h, weights = rng.permutation(N * width).reshape(N, width) - 999, whole((M, width), np.float32)
+    h, rows = h.astype(np.float32), np.flatnonzero(np.diff(a.indptr))
+    terms = a.data[:, None] * h[a.indices]
+    winners = np.stack([a.indptr[i] + terms[a.indptr[i] : a.indptr[i + 1]].argmax(0) for i in rows])
+    best, by_values, by_h = np.zeros_like(weights), np.zeros(a.nnz), np.zeros(h.shape)
+    best[rows], cells = np.take_along_axis(terms, winners, 0), (a.indices[winners], range(width))
+    np.add.at(by_values, winners, weights[rows] * h[cells])
+    np.add.at(by_h, cells, weights[rows] * a.data[winners])
+    value, pull = js.vjp(functools.partial(js.nn.aggregate, reduce="max"), js.asarray(a), h)
+    ga, gh = pull(weights)
+    assert_same([value, ga.values, gh], [best, by_values, by_h])
+
+
+def test_product_of_far_diagonals():
+    n = 300_000
+    a = sp.diags_array([2, 3, 5], offsets=[-n // 3, 0, n // 2], shape=(n, n), dtype=np.float32)
+    x = js.asarray(a.tocsr())
+    assert_matches(x @ x, a @ a)
 
 
 def test_transpose_of_many_scattered_columns():
@@ -242,7 +301,7 @@ def everything(x, y, dense):
         x * y,
         x.tocsc(),
         x.tocoo(),
-        x.tocsr(),
+        x.tocoo().tocsr(),
         x[3:, 2:-2],
         x[5:90],
         js.tril(x),
@@ -270,7 +329,45 @@ def everything(x, y, dense):
         x.T @ dense[:, 0],
         js.sampled_matmul(dense, dense.T, x),
         js.value_and_grad(lambda x, y: js.matmul(x, y, **room).sum(), (0, 1))(x, y),
+        js.take(x, np.arange(300) * 7 % 200, 1, **room),
+        js.COO(y.tocoo().indices // 2, y.values, y.shape, mask=y.mask),
+        js.asarray(dense[:500], format="csr", **room),
+        x.astype(jnp.bfloat16) @ dense[:, :8].astype(jnp.bfloat16),
+        js.tanh(x),
+        js.grad(lambda x, y: (js.concatenate([x + y, y], 1)[::2, 5:] ** 2).sum(), (0, 1))(x, y),
+        js.grad(lambda x: (js.take(x, np.arange(900) % 700, 0, **room) ** 2).sum())(x),
+        js.grad(lambda x, d: (js.nn.aggregate(x, d, reduce="max") ** 2).sum(), (0, 1))(x, dense),
     ]
+
+
+def digests():
+    """Of results whose sums round, at a size that gives work to many threads."""
+    n, rng = 30_000, np.random.default_rng(0)
+    pairs = (n * rng.random((2, 300_000, 2)) ** 2).astype(np.int32)
+    dense = rng.random((n, 40), np.float32)
+    for format in ("csr", "coo"):
+        x, y = (js.asarray(js.COO(p, rng.random(len(p)), (n, n)), format=format) for p in pairs)
+        results = jax.jit(everything)(x, y, dense) + [jax.jit(js.matmul)(x.T, dense[:, :2])]
+        for leaf in jax.tree.leaves(results):
+            yield hashlib.sha256(np.asarray(leaf).tobytes()).hexdigest()[:8]
+
+
+@each_format
+def test_every_kernel_agrees_with_its_reference(format):
+    x, y = (convert(matrix(seed, entries=3000, shape=(700, 700)), format) for seed in (0, 1))
+    x, dense = x + js.eye(700) * 4096, whole((700, 9), np.float32)
+    results = []
+    for kind in ("native", "portable"):
+        with cpu.override(kind):
+            traced = jax.jit(everything).trace(x, y, dense)
+            results.append(jax.tree.leaves(traced.lower().compile()(x, y, dense)))
+    for native, reference in zip(*results, strict=True):
+        if native.dtype == np.float32:
+            np.testing.assert_allclose(native, reference, rtol=1e-5, atol=1e-9)
+        else:
+            np.testing.assert_array_equal(native, reference)
+    if format == "csr":
+        assert set(re.findall(r"jsparse_(\w+)\[", str(traced.jaxpr))) >= set(TABLE)
 
 
 @each_format

@@ -4,6 +4,7 @@ import pickle
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.linalg
 import jax.test_util
 import lineax
 import numpy as np
@@ -180,6 +181,20 @@ def test_solve_triangular(format, lower, unit, columns, kernels, x64):
         js.asarray(dense, format=format), b, lower=lower, unit_diagonal=unit
     )
     assert_same(x, scipy.linalg.solve_triangular(dense, b, lower=lower, unit_diagonal=unit))
+
+
+@each_format
+@pytest.mark.parametrize(("lower", "unit"), [(True, False), (False, True)])
+def test_triangular_gradients(format, lower, unit, x64):
+    A, dense, _ = system(dtype=np.complex128)
+    b, options = random_dense((6, 2), 1, 1, np.complex128), {"lower": lower, "unit_diagonal": unit}
+
+    def loss(solve):
+        return lambda A, b: abs(solve(A, b, **options)).sum()
+
+    ours = js.grad(loss(js.linalg.solve_triangular), (0, 1))(js.asarray(A, format=format), b)
+    dA, db = jax.grad(loss(jax.scipy.linalg.solve_triangular), (0, 1))(dense, b)
+    assert_same(ours, [np.where(dense != 0, dA, 0), db], tolerance=1e-10)
 
 
 def test_factorize(x64):

@@ -63,16 +63,16 @@ def test_threads_and_devices_agree_bit_for_bit():
         assert len(set(pool.map(digest, placed * 16, timeout=120))) == 1
 
 
-@linux_only
-def test_one_core_agrees_bit_for_bit():
-    pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
-    output = python(
-        f"{pin}from tests.test_robustness import *; js.show_config(); print(digest(inputs()))"
-    )
-    assert (
-        "threads: 1\n" in output
-        and digest(jax.device_put(inputs(), jax.devices("cpu")[0])) in output
-    )
+def test_the_thread_count_changes_no_bit():
+    code = """
+import jsparse as js
+from tests.test_kernels import digests
+js.show_config()
+print(*digests())
+"""
+    outputs = {threads: python(code, NPROC=str(threads)) for threads in (1, 2, 16)}
+    for threads, output in outputs.items():
+        assert output.split(f"threads: {threads}\n")[1].split() == outputs[1].splitlines()[-1].split()
 
 
 @linux_only
@@ -94,19 +94,20 @@ print(-pages_after(10_000) + pages_after(100_000))
 def test_running_out_of_memory_is_an_exception():
     code = """
 import resource, jax, numpy as np, jsparse as js
-from jsparse._kernels.sparse_product import product_pattern
-A = js.eye(2, format="csr")
-f = jax.jit(lambda a, n: product_pattern(a, a, n, 2), static_argnums=1)
-jax.block_until_ready(f(A._leaves, 2))
-huge = f.lower(A._leaves, 2**31 - 1).compile()
+from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.sparse_product import SparseProduct
+A, row = js.eye(1, format="csr")._stored, (np.int32([0, 10_000]), np.arange(10_000, dtype="int32"))
+f = jax.jit(lambda row, n: SparseProduct(0).plan((A, Pattern(row, (1, n)))).count, static_argnums=1)
+jax.block_until_ready(f(row, 10_000))
+huge = f.lower(row, 2**31 - 1).compile()
 limit = int(open("/proc/self/statm").read().split()[0]) * 4096 + 2**30
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-try: jax.block_until_ready(huge(A._leaves))
+try: jax.block_until_ready(huge(row))
 except Exception as error: print(error)
-print(int(f(A._leaves, 2)[1]))
+print(f(row, 10_000))
 """
     output = python(code)
-    assert "jsparse: out of memory" in output and output.endswith("2\n")
+    assert "jsparse: out of memory" in output and output.endswith("\n10000\n")
 
 
 @pytest.mark.parametrize("most", ["baseline", "avx2"])

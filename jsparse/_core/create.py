@@ -30,7 +30,11 @@ from jsparse._core.restructure import restructure
 from jsparse._core.staging import settled
 from jsparse._core.values import astype
 from jsparse._kernels.assemble import Assemble
+from jsparse._kernels.index import expand
+from jsparse._kernels.move import Gather
+from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.selection import Retain
 
 
 def _check_sparse_ndim(sparse_ndim: Any, shape: Shape, format: str | None) -> None:
@@ -127,22 +131,23 @@ def _diagonal_length(shape: Shape, k: int) -> int:
 
 
 def _describe_diagonals(*diagonals: jax.Array, offsets: Shape, shape: Shape, format: str) -> Draft:
-    dtype = jnp.result_type(*diagonals)
     # In the order of their offsets, the diagonals give each row's entries in order.
-    ranked = sorted(
-        zip(offsets, diagonals, strict=True), key=lambda pair: pair[0], reverse=format == "csc"
+    ranks = np.argsort(offsets)[:: -1 if format == "csc" else 1]
+    lengths = np.array([_diagonal_length(shape, k) for k in offsets])[ranks]
+    sizes = np.array([diagonal.size for diagonal in diagonals])
+    index, dtype = index_dtype((*shape, total := int(lengths.sum()))), jnp.result_type(*diagonals)
+    starts = np.cumulative_sum(lengths, include_initial=True).astype(index)
+    # Facts of each diagonal are looked up, so that the program does not grow with their number.
+    owner = expand(jax.lax.optimization_barrier(starts), total)
+    k, first, size = (
+        take(jnp.asarray(facts[ranks], index), owner)
+        for facts in (np.array(offsets), np.cumsum(sizes) - sizes, sizes)
     )
-    rows, columns, values = [], [], []
-    for k, diagonal in ranked:
-        steps = jnp.arange(_diagonal_length(shape, k), dtype=index_dtype(shape))
-        rows.append(steps - min(k, 0))
-        columns.append(steps + max(k, 0))
-        values.append(jnp.broadcast_to(diagonal.astype(dtype), steps.shape))
-    coords = [jnp.concatenate(rows), jnp.concatenate(columns)]
-    order = [0] if format == "csc" else [1]
-    return entries(
-        coords, jnp.concatenate(values), shape, format, statuses.HEALTHY, keep=True, order=order
-    )
+    step = jnp.arange(total, dtype=index) - take(jnp.asarray(starts), owner)
+    given = tuple(diagonal.astype(dtype).ravel() for diagonal in diagonals)
+    values = Gather(distinct=False)(first + jnp.minimum(step, size - 1), given, True)
+    coords, order = [step - jnp.minimum(k, 0), step + jnp.maximum(k, 0)], [int(format != "csc")]
+    return entries(coords, values, shape, format, statuses.HEALTHY, keep=True, order=order)
 
 
 def _from_diagonals(
@@ -229,30 +234,30 @@ def diags(
 def _draw(
     key: jax.Array, *, shape: Shape, nnz: int, dtype: np.dtype
 ) -> tuple[jax.Array, jax.Array]:
-    value_key, *keys = jax.random.split(key, 1 + len(shape))
+    keys = jax.random.split(key, 1 + len(shape))
     size, index = math.prod(shape), index_dtype((*shape, 4 * nnz + 256))
     if size <= 4 * nnz + 256:
         coords = unravel(
-            jax.random.permutation(keys[0], jnp.arange(size, dtype=index))[:nnz], shape
+            jax.random.permutation(keys[1], jnp.arange(size, dtype=index))[:nnz], shape
         )
     else:
         # The first `nnz` distinct draws are a uniform sample. Too few is far less likely than
         # 2^-64, and would leave indices of -1, which fail.
         draws = jnp.arange(2 * nnz + 64, dtype=index)
-        coords = [
-            jax.random.randint(k, draws.shape, 0, n, index)
-            for k, n in zip(keys, shape, strict=True)
-        ]
+        # One generator for all axes, since each takes XLA long to compile.
+        along = jax.vmap(lambda key, n: jax.random.randint(key, draws.shape, 0, n, index))
+        coords = list(along(keys[1:], np.array(shape, index)))
         _, slots, _ = Assemble(len(draws), shape, False, len(shape), repeats=True).plan(coords)
         first = take(scatter(jnp.full_like(draws, len(draws)), slots, draws, "min"), slots) == draws
-        chosen = jnp.nonzero(first, size=nnz, fill_value=-1)[0]
+        numbered = Pattern((draws[:, None],), draws.shape)
+        chosen = Retain(len(draws)).plan((numbered, first)).carried[:nnz]
         coords = [take(c, chosen, -1) for c in coords]
     if jnp.issubdtype(dtype, jnp.complexfloating):
-        values = jax.lax.complex(*jax.random.uniform(value_key, (2, nnz), jnp.finfo(dtype).dtype))
+        values = jax.lax.complex(*jax.random.uniform(keys[0], (2, nnz), jnp.finfo(dtype).dtype))
     elif jnp.issubdtype(dtype, jnp.floating):
-        values = jax.random.uniform(value_key, (nnz,), dtype)
+        values = jax.random.uniform(keys[0], (nnz,), dtype)
     else:
-        values = jax.random.randint(value_key, (nnz,), 1, 100).astype(dtype)
+        values = jax.random.randint(keys[0], (nnz,), 1, 100).astype(dtype)
     return jnp.stack(coords, 1), values
 
 

@@ -108,6 +108,9 @@ def getitem(x: SparseArray, key: Any) -> Any:
     elif indices:
         result, start = gather("indexing", x, indices)
         count = max(index.ndim for index in indices.values())
+        # A sampler calls `x[ids]` so often that the steps below would be much of its time.
+        if not isinstance(key, tuple) and start == 0 and isinstance(result, SparseArray):
+            return in_format(result, format)
 
     others = [axis for axis in range(result.ndim) if not start <= axis < start + count]
     slices = dict(zip(others, (item for item in by_axis if isinstance(item, slice)), strict=True))

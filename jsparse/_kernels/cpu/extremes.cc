@@ -31,9 +31,10 @@ void largest_in_tile(Csr<I> a, const T* values, T sign, const T* x, T* y, I* win
           best[v] = term;
           continue;
         }
-        auto stays = (term <= best[v]) | (best[v] != best[v]);
-        best[v] = stays ? best[v] : term;
-        if (kWinners) places[v] = stays ? places[v] : Places{} + Lane(p - start);
+        // Nothing beats a NaN. This takes two steps, since GCC joins AVX-512 comparisons lane by lane.
+        V rival = best[v] == best[v] ? term : V{} - 1, bar = best[v] == best[v] ? best[v] : V{};
+        best[v] = rival <= bar ? best[v] : term;
+        if (kWinners) places[v] = rival <= bar ? places[v] : Places{} + Lane(p - start);
       }
     }
 #pragma GCC unroll 8
