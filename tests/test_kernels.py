@@ -334,6 +334,7 @@ def everything(x, y, dense):
         js.asarray(dense[:500], format="csr", **room),
         x.astype(jnp.bfloat16) @ dense[:, :8].astype(jnp.bfloat16),
         js.tanh(x),
+        js.optim.apply_updates(dense, js.nn.active_rows(dense, x.indices.ravel()[:500])),
         js.grad(lambda x, y: (js.concatenate([x + y, y], 1)[::2, 5:] ** 2).sum(), (0, 1))(x, y),
         js.grad(lambda x: (js.take(x, np.arange(900) % 700, 0, **room) ** 2).sum())(x),
         js.grad(lambda x, d: (js.nn.aggregate(x, d, reduce="max") ** 2).sum(), (0, 1))(x, dense),

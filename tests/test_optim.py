@@ -191,3 +191,22 @@ def test_flax_nnx_module():
 
     params, _ = train(js.optim.lazy_adam(0.05), params, lambda p, _: js.grad(loss)(p), 200)
     assert nnx.merge(graph, params).weight.get_value().nnz == start.nnz and loss(params) < 1e-6
+
+
+@pytest.mark.parametrize("mode", ["Auto", "Explicit"])
+def test_a_lazy_step_leaves_a_sharded_table_where_it_is(mode):
+    mesh = jax.make_mesh((4,), ("d",), (getattr(jax.sharding.AxisType, mode),))
+    table, opt = np.ones((4000, 8), np.float32), js.optim.lazy_adam(0.5)
+    gradient = js.COO([[1], [3999]], np.ones((2, 8)), table.shape)
+
+    @jax.jit
+    def step(table, state):
+        updates, state = opt.update(gradient, state)
+        return js.optim.apply_updates(table, updates), state
+
+    placed = jax.device_put(table, jax.NamedSharding(mesh, jax.P(None, "d")))
+    with jax.set_mesh(mesh):
+        compiled = step.lower(placed, state := opt.init(placed)).compile()
+    table[[1, 3999]] = 0.5
+    assert "f32[4000,8]" not in compiled.as_text()
+    assert_same(compiled(placed, state)[0], table, tolerance=1e-5)

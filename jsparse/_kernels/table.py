@@ -31,6 +31,7 @@ class Kernel(abc.ABC):
     """A row of the table, if it is given a `name`. Its fields are static options."""
 
     primitive: ClassVar[unstable.Primitive]
+    shards: ClassVar[bool] = False  # Whether XLA can run the reference form on a sharded operand.
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is None:
@@ -146,10 +147,12 @@ def _abstract(*operands: Any, kernel: Kernel, tree: Any, rank: int) -> list[Any]
     ]
 
 
-def _lower(*arrays: Any, native_allowed: bool, kernel: Kernel, tree: Any, rank: int) -> Any:
+def _lower(*arrays: Any, target: unstable.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
+    native = target.on_cpu and not target.exported and not (target.partitioned and kernel.shards)
+
     def member(*arrays: Any) -> list[Any]:
         operands = tree.unflatten(arrays)
-        results = kernel.on_cpu(*operands) if native_allowed and cpu.in_use() else None
+        results = kernel.on_cpu(*operands) if native and cpu.in_use() else None
         return jax.tree.leaves(kernel.reference(*operands) if results is None else results)
 
     return _each_member(member, rank, *arrays)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.core import ShapedArray, Tracer
@@ -91,6 +91,14 @@ def zero_tangent(x: Any) -> Any:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 
 
+class Target(NamedTuple):
+    """What a program is being lowered for."""
+
+    on_cpu: bool
+    exported: bool  # It may then run in a process that has no jsparse.
+    partitioned: bool  # XLA splits it over devices, and gathers the operands of a C++ call on each.
+
+
 def define(
     name: str,
     abstract: Callable[..., Any],
@@ -98,7 +106,7 @@ def define(
     *,
     multiple_results: bool = False,
 ) -> Primitive:
-    """A primitive that lowers to `implementation(*arrays, native_allowed=..., **params)`."""
+    """A primitive that lowers to `implementation(*arrays, target=..., **params)`."""
     primitive = Primitive(f"jsparse_{name}")
     primitive.multiple_results = multiple_results
     primitive.def_abstract_eval(abstract)
@@ -113,8 +121,10 @@ def define(
             return compiled(tuple(params.items()), *args)
 
     def lower(on_cpu: bool, ctx: Any, *args: Any, **params: Any) -> Any:
-        allowed = on_cpu and not ctx.module_context.lowering_parameters.for_export
-        f = functools.partial(implementation, native_allowed=allowed, **params)
+        module = ctx.module_context
+        partitioned = getattr(module.axis_context, "num_devices", 1) > 1
+        target = Target(on_cpu, module.lowering_parameters.for_export, partitioned)
+        f = functools.partial(implementation, target=target, **params)
         # Kernels are written for one device, so they are traced without the mesh.
         plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in ctx.avals_in]
         with jax.sharding.use_abstract_mesh(_NO_MESH):

@@ -25,6 +25,7 @@ from jsparse._core.restructure import restructure
 from jsparse._core.staging import staged
 from jsparse._kernels.bags import Bags
 from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.rows import read
 from jsparse._kernels.segments import accumulator, masked, take
 from jsparse._kernels.structural import Made
 from jsparse._kernels.unstable import is_concrete
@@ -181,7 +182,7 @@ def _describe_rows(ids: jax.Array, table: jax.Array) -> Draft:
         leaves, _, count = draft.plan(capacity)
         return Made(leaves, leaves[0][:, 0], count)
 
-    return dataclasses.replace(draft, plan=plan, move=lambda rows, _: take(table, rows), make=None)
+    return dataclasses.replace(draft, plan=plan, move=lambda rows, _: read(table, (rows,)), make=None)
 
 
 def active_rows(table: Any, ids: Any, *, capacity: int | None = None) -> SparseArray:

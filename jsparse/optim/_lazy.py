@@ -6,8 +6,8 @@ from typing import Any
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import fold_batches
 from jsparse._core.trees import map_arrays, values_of
-from jsparse._kernels.segments import scatter, take
-from jsparse.optim._updates import clean_gradients, like, on_values
+from jsparse._kernels import rows
+from jsparse.optim._updates import clean_gradients, like
 
 # A sparse parameter's state is {_VALUES: array}, which tells it from a dense parameter's.
 _VALUES = "values"
@@ -25,13 +25,13 @@ def _is_lazy(gradient: Any, moment: Any) -> bool:
 
 def _read(gradient: Any, moment: Any) -> Any:
     if _is_lazy(gradient, moment):
-        return take(moment, gradient.coords)
+        return rows.read(moment, gradient.coords)
     return moment[_VALUES] if isinstance(moment, dict) else moment
 
 
 def _write(gradient: Any, moment: Any, new: Any) -> Any:
     if _is_lazy(gradient, moment):
-        return scatter(moment, gradient.coords, new.astype(moment.dtype))
+        return rows.write(moment, gradient.coords, new)
     return {_VALUES: new} if isinstance(moment, dict) else new
 
 
@@ -44,29 +44,30 @@ def _lazily(tx: Any, moments: Sequence[str], learning_rate: Any) -> Any:
             **{name: map_arrays(f, tree, *(getattr(s, name) for s in others)) for name in moments}
         )
 
-    def init(params: Any) -> Any:
-        state = tx.init(values_of(params))
-        return change(
-            state,
-            lambda p, moment: {_VALUES: moment} if isinstance(p, SparseArray) else moment,
-            params,
-            state,
-        )
+    scale = optax.scale_by_learning_rate(learning_rate)
 
-    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        gradients = clean_gradients(gradients, params)
+    # The state is that of `optax.chain(tx, scale)`.
+    def init(params: Any) -> Any:
+        def mark(parameter: Any, moment: Any) -> Any:
+            return {_VALUES: moment} if isinstance(parameter, SparseArray) else moment
+
+        values = values_of(params)
+        state = tx.init(values)
+        return change(state, mark, params, state), scale.init(values)
+
+    def update(gradients: Any, states: Any, params: Any = None, **_: Any) -> tuple[Any, Any]:
+        state, schedule = states
         gradients = map_arrays(
             lambda g, moment: fold_batches(g) if _is_lazy(g, moment) else g,
-            gradients,
+            clean_gradients(gradients, params),
             getattr(state, moments[0]),
         )
         updates, new = tx.update(values_of(gradients), change(state, _read, gradients, state))
-        return map_arrays(like, gradients, updates), change(new, _write, gradients, state, new)
+        updates, schedule = scale.update(updates, schedule)
+        state = change(new, _write, gradients, state, new)
+        return map_arrays(like, gradients, updates), (state, schedule)
 
-    return optax.chain(
-        optax.GradientTransformation(init, update),
-        on_values(optax.scale_by_learning_rate(learning_rate)),
-    )
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def lazy_adam(

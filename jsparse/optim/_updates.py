@@ -11,6 +11,7 @@ from jsparse._core.convert import fold_batches
 from jsparse._core.staging import staged
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._core.values import astype, cleaned, status_of_match, with_values
+from jsparse._kernels import rows
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import scatter
 from jsparse._kernels.unstable import is_concrete
@@ -110,12 +111,8 @@ def clean_gradients(gradients: Any, params: Any) -> Any:
 
 @staged
 def _add_to_dense(parameter: jax.Array, update: SparseArray) -> jax.Array:
-    out = scatter(
-        parameter,
-        update._coords(),
-        poison(update.values, update._ok()).astype(parameter.dtype),
-        "add",
-    )
+    coords, steps = update._coords(), poison(update.values, update._ok()).astype(parameter.dtype)
+    out = rows.write(parameter, coords, rows.read(parameter, coords) + steps)
     # A failed update with no entries must still show, and writing to every row would cost too much.
     first = jnp.where(~update._ok() & (update._nnz() <= 0), 0, -1)
     return scatter(out, first, jnp.nan) if jnp.issubdtype(out.dtype, jnp.inexact) else out
