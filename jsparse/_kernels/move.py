@@ -98,6 +98,8 @@ class Scatter(Kernel, name="scatter"):
 class Tidy(Kernel, name="tidy"):
     """`(values, nnz, ok)` to the values with zeros from slot `nnz` on. Gradients ignore `ok`."""
 
+    shards = True
+
     def results(self, values: Type, nnz: Type, ok: Type) -> Type:
         expect("values", values, [None, *values.shape[1:]])
         expect("nnz", nnz, [], *INDEX)

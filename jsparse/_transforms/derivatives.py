@@ -11,9 +11,9 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import resize
-from jsparse._core.staging import settled
+from jsparse._core.staging import Batched, settled
 from jsparse._core.trees import map_arrays, patterns_of, values_of
-from jsparse._core.values import status_of_match, with_values
+from jsparse._core.values import revalue, status_of_match
 from jsparse._kernels.poison import poison
 from jsparse._kernels.unstable import is_concrete
 
@@ -26,6 +26,10 @@ def _rebuilt(patterns: Any, values: Any) -> Any:
     )
 
 
+def _as_given(_: SparseArray, values: jax.Array) -> jax.Array:
+    return values
+
+
 def _as_derivative(patterns: Any, tangents: Any, status: Any = None) -> Any:
     """`tangents` in the patterns of their primals. All of them fail if `status` has."""
 
@@ -34,9 +38,9 @@ def _as_derivative(patterns: Any, tangents: Any, status: Any = None) -> Any:
             return tangent if status is None else poison(tangent, status == statuses.HEALTHY)
         if tangent.dtype == jax.dtypes.float0:
             tangent = jnp.zeros(tangent.shape)
-        return with_values(
-            x if status is None else x._replace(status=statuses.combine(x.status, status)), tangent
-        )
+        x = x if status is None else x._replace(status=statuses.combine(x.status, status))
+        # Unlike `with_values`, this touches only the padding of what a kernel has just written.
+        return revalue(_as_given, x, Batched(tangent, tangent.ndim - len(x.batch_shape)))
 
     return map_arrays(restore, patterns, tangents)
 
