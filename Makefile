@@ -1,12 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BENCH_VENV ?= .venv-bench
+GPU_VENV ?= .venv-gpu
 SOURCES := pyproject.toml $(wildcard $(addprefix jsparse/_kernels/cpu/,*.cc *.h CMakeLists.txt))
 # On a machine with an NVIDIA GPU, JAX needs its CUDA plug-in.
-JAX := $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),"jax[cuda13]")
+GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m1 -o GPU)
+JAX := $(if $(GPU),"jax[cuda13]")
 PEERS := torch==2.13.0 python-graphblas mkl sparse-dot-mkl
 
-.PHONY: demo test test-full sanitize lint docs bench
+.PHONY: demo test test-full sanitize gpu-check lint docs bench
 
 # The paths reach the programs through the environment, so the shell never interprets them.
 demo: export JSPARSE_MATRIX := $(value MATRIX)
@@ -20,6 +22,25 @@ test test-full: $(VENV)/.test
 
 sanitize: $(VENV)/.test
 	.ci/packaging sanitizers
+
+gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE := false
+gpu-check: $(GPU_VENV)/.cuda
+	JAX_PLATFORMS=cpu $(GPU_VENV)/bin/python -m pytest -q -s tests/gpu
+ifdef GPU
+	$(GPU_VENV)/bin/python -c "import jax; print(jax.devices('cuda'))"
+	JSPARSE_KERNELS=accelerator $(GPU_VENV)/bin/python -m pytest -q -n 4 tests/test_contract.py tests/test_accelerator.py
+	JSPARSE_KERNELS=cusparse $(GPU_VENV)/bin/python -m pytest -q -n 4 tests/test_kernels.py -k dense_products
+	$(GPU_VENV)/bin/python -m benchmarks.gpu
+else
+	@echo "There is no NVIDIA GPU here, so the programs were compiled for one but not run."
+endif
+
+# Compiling with no card needs a newer JAX than Python 3.11 can have.
+$(GPU_VENV)/.cuda: $(SOURCES)
+	test -x $(@D)/bin/python || { python=$$(.ci/newer-python) && "$$python" -m venv $(@D); }
+	$(@D)/bin/python -m pip install --quiet --upgrade "pip>=25.1"
+	$(@D)/bin/python -m pip install --quiet --editable . "jax[cuda13]>=0.12.1" --group test
+	touch $@
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

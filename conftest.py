@@ -12,8 +12,11 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from jsparse._kernels import cpu
+from jsparse._kernels import choice
 
+# The kinds of kernel that tests go through: all, unless the user has picked one. Workers inherit it.
+_KINDS = os.environ.get("JSPARSE_KERNELS") or "native portable accelerator"
+_KINDS = os.environ.setdefault("JSPARSE_TEST_KERNELS", _KINDS)
 os.environ.setdefault("JSPARSE_KERNELS", "native")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -81,9 +84,9 @@ def _free_programs():
         gc.collect()
 
 
-@pytest.fixture(params=["native", "portable"])
+@pytest.fixture(params=_KINDS.split())
 def kernels(request):
-    with cpu.override(request.param):
+    with choice.override(request.param):
         yield request.param
 
 

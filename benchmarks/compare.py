@@ -60,7 +60,7 @@ def _module(library):
     return importlib.import_module(f"benchmarks.libraries.{LIBRARIES[library]}")
 
 
-def _describe(library):
+def describe(library):
     try:
         module = _module(library)
     except ImportError as error:
@@ -68,7 +68,7 @@ def _describe(library):
     return module.VERSION, list(module.OPS), list(getattr(module, "TRANSFORMS", []))
 
 
-def _measure(library, matrix, ops, expected):
+def measure(library, matrix, ops, expected):
     """Each op's seconds and fingerprint. One that differs from `expected` is not timed."""
     module, operands, results = _module(library), inputs.Operands(matrix), {}
     for op in ops:
@@ -124,9 +124,7 @@ def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
     versions, offered, transforms, seconds = {}, {}, {}, {}
     # The portable kernels run the ops of JAX sparse, whether or not that is timed.
     for library in dict.fromkeys(chosen + [JAX_SPARSE] * (PORTABLE in chosen)):
-        versions[library], offered[library], transforms[library] = in_new_process(
-            _describe, library
-        )
+        versions[library], offered[library], transforms[library] = in_new_process(describe, library)
     for name, matrix in inputs.matrices(folder, millions, only_inputs):
         expected = {}
         for library in chosen:
@@ -139,7 +137,7 @@ def run(folder, millions, only_ops="", only_inputs="", only_libraries=""):
                 continue
             print(f"{name}, {matrix.nnz:,} entries: {library}", file=sys.stderr, flush=True)
             try:
-                results = in_new_process(_measure, library, matrix, ops, expected)
+                results = in_new_process(measure, library, matrix, ops, expected)
             except BrokenProcessPool:  # As when memory runs out.
                 if library in ("SciPy", OURS):
                     raise

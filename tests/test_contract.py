@@ -1,7 +1,8 @@
 """What every op promises, checked for each row of `cases.py`.
 
 A check runs on a sample of the rows, each at one layout and kind of kernel, which
-JSPARSE_TEST_SEED chooses. JSPARSE_TEST_ALL=1 runs every combination.
+JSPARSE_TEST_SEED chooses. JSPARSE_TEST_ALL=1 runs every combination, and JSPARSE_KERNELS
+picks one kind.
 """
 
 import functools
@@ -16,12 +17,12 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
-from jsparse._kernels import cpu
+from jsparse._kernels import choice
 from tests import helpers
 from tests.cases import CASES, Dense
 from tests.helpers import assert_same, failed
 
-KERNELS = ["native", "portable"]
+KERNELS = os.environ["JSPARSE_TEST_KERNELS"].split()
 make = functools.cache(helpers.make)  # No check changes its inputs.
 
 
@@ -57,11 +58,11 @@ class Reference:
         self._gradients = jax.jit(jax.grad(lambda x, y: loss(op(x, y)), (0, 1)))
 
     def __call__(self, dx, dy):
-        with cpu.override(None):
+        with choice.override(None), jax.default_matmul_precision("highest"):
             return self._op(dx, dy)
 
     def gradients(self, dx, dy):
-        with cpu.override(None):
+        with choice.override(None), jax.default_matmul_precision("highest"):
             gradients = self._gradients(dx, dy)
         return [np.where(d != 0, g, 0) for d, g in zip((dx, dy), gradients, strict=True)]
 
@@ -75,7 +76,7 @@ def reference_for(name):
 def row(request):
     """The op, its dense reference and the layout."""
     name, layout, kind = request.param
-    with cpu.override(kind), jax.numpy_dtype_promotion("strict"):
+    with choice.override(kind), jax.numpy_dtype_promotion("strict"):
         yield functools.partial(CASES[name].op, js), reference_for(name), layout
 
 
@@ -275,7 +276,7 @@ def test_gradient_under_shard_map(row):
     assert_same([gx, gy], [np.stack([g for g, _ in expected]), sum(g for _, g in expected)])
 
 
-@sampled(every=2, exports=True)
+@sampled(brief=True, exports=True)
 def test_exports_for_gpu_and_tpu(row):
     op, _, layout = row
     x, y = make(layout, 0)[0], make(layout, 1)[0]

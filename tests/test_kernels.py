@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import operator
-import re
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,7 @@ import pytest
 import scipy.sparse as sp
 
 import jsparse as js
-from jsparse._kernels import cpu, sparse_product
-from jsparse._kernels.table import TABLE
+from jsparse._kernels import choice, sparse_product, table
 from tests.helpers import FORMATS, assert_same, each_format, random_dense, replace
 
 M, N = 3000, 2500
@@ -140,7 +138,9 @@ def test_coo_of_any_rank(shape):
     x, y = (js.COO(cells[part], values[part], shape) for part in (np.s_[:120_000], np.s_[80_000:]))
 
     def summed(*parts):
-        pairs, inverse = np.unique(np.concatenate([i for i, _ in parts]), return_inverse=True, axis=0)
+        pairs, inverse = np.unique(
+            np.concatenate([i for i, _ in parts]), return_inverse=True, axis=0
+        )
         return pairs, np.bincount(inverse, np.concatenate([v for _, v in parts]))
 
     a, b = ((np.asarray(z.indices), np.asarray(z.values)) for z in (x, y))
@@ -229,17 +229,17 @@ def test_comparisons_mask_values_and_gradients(compare, same_pattern, kernels):
 
 @pytest.mark.parametrize(("mode", "weighted"), [("sum", False), ("sum", True), ("mean", False)])
 def test_bags(mode, weighted, kernels):
-    rng, table = np.random.default_rng(0), whole((50, 20), np.float32)
+    rng, rows = np.random.default_rng(0), whole((50, 20), np.float32)
     indptr = np.cumulative_sum(rng.integers(0, 40, 3000), include_initial=True)
     ids, weights = rng.integers(0, 50, indptr[-1]), whole((indptr[-1],), np.float32)
     kept = sp.csr_array((ids != 7, ids, indptr), (3000, 50))
-    expected = sp.csr_array((kept.data * weights**weighted, ids, indptr), kept.shape) @ table
+    expected = sp.csr_array((kept.data * weights**weighted, ids, indptr), kept.shape) @ rows
     if mode == "mean":
         expected /= np.maximum(kept @ np.ones(50), 1)[:, None]
-    table[7], spoilt = np.nan, np.flatnonzero(np.diff(indptr))[[3, -1]]
+    rows[7], spoilt = np.nan, np.flatnonzero(np.diff(indptr))[[3, -1]]
     ids[indptr[spoilt]], expected[spoilt] = [-1, 50], np.nan
     options = {"weights": weights if weighted else None, "mode": mode, "padding_idx": 7}
-    pool = jax.jit(lambda ids, indptr: js.nn.embedding_bag(table, ids, indptr=indptr, **options))
+    pool = jax.jit(lambda ids, indptr: js.nn.embedding_bag(rows, ids, indptr=indptr, **options))
     assert_same(pool(ids, indptr), expected)
 
 
@@ -348,27 +348,27 @@ def digests():
     dense = rng.random((n, 40), np.float32)
     for format in ("csr", "coo"):
         x, y = (js.asarray(js.COO(p, rng.random(len(p)), (n, n)), format=format) for p in pairs)
-        results = jax.jit(everything)(x, y, dense) + [jax.jit(js.matmul)(x.T, dense[:, :2])]
+        results = jax.jit(everything)(x, y, dense), jax.jit(js.matmul)(x.T, dense[:, :2])
         for leaf in jax.tree.leaves(results):
             yield hashlib.sha256(np.asarray(leaf).tobytes()).hexdigest()[:8]
 
 
-@each_format
-def test_every_kernel_agrees_with_its_reference(format):
-    x, y = (convert(matrix(seed, entries=3000, shape=(700, 700)), format) for seed in (0, 1))
+def test_every_kernel_agrees_with_its_reference(monkeypatch):
+    x, y = (convert(matrix(seed, entries=3000, shape=(700, 700)), "csr") for seed in (0, 1))
     x, dense = x + js.eye(700) * 4096, whole((700, 9), np.float32)
-    results = []
-    for kind in ("native", "portable"):
-        with cpu.override(kind):
-            traced = jax.jit(everything).trace(x, y, dense)
-            results.append(jax.tree.leaves(traced.lower().compile()(x, y, dense)))
-    for native, reference in zip(*results, strict=True):
-        if native.dtype == np.float32:
-            np.testing.assert_allclose(native, reference, rtol=1e-5, atol=1e-9)
-        else:
-            np.testing.assert_array_equal(native, reference)
-    if format == "csr":
-        assert set(re.findall(r"jsparse_(\w+)\[", str(traced.jaxpr))) >= set(TABLE)
+    results, bound, forms = [], set(), table._forms
+    monkeypatch.setattr(table, "_forms", lambda k, *rest: bound.add(type(k)) or forms(k, *rest))
+    jax.clear_caches()
+    for kind in ("portable", "native", "accelerator"):
+        with choice.override(kind):
+            results.append(jax.tree.leaves(jax.jit(everything)(x, y, dense)))
+    for reference, *others in zip(*results, strict=True):
+        for other in others:
+            if reference.dtype == np.float32:
+                np.testing.assert_allclose(other, reference, rtol=1e-5, atol=1e-9)
+            else:
+                np.testing.assert_array_equal(other, reference)
+    assert bound == set(table.TABLE.values())
 
 
 @each_format

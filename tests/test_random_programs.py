@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import jsparse as js
-from jsparse._kernels import cpu
+from jsparse._kernels import choice
 from tests.helpers import FORMATS, assert_same, with_nan_padding
 
 SIZES = st.sampled_from([3, 2, 4, 1, 3, 2, 0])
@@ -114,7 +114,7 @@ def test_chain(data):
 
     results = []
     for kind in ("native", "portable"):
-        with cpu.override(kind):
+        with choice.override(kind):
             results.append(jax.jit(chain)(x, others))
         assert_same(results[-1], expected)
     np.testing.assert_array_equal(results[0].indices, results[1].indices)

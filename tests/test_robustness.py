@@ -72,7 +72,9 @@ print(*digests())
 """
     outputs = {threads: python(code, NPROC=str(threads)) for threads in (1, 2, 16)}
     for threads, output in outputs.items():
-        assert output.split(f"threads: {threads}\n")[1].split() == outputs[1].splitlines()[-1].split()
+        assert (
+            output.split(f"threads: {threads}\n")[1].split() == outputs[1].splitlines()[-1].split()
+        )
 
 
 @linux_only
@@ -112,7 +114,7 @@ print(f(row, 10_000))
 
 @pytest.mark.parametrize("most", ["baseline", "avx2"])
 def test_other_instruction_sets(most):
-    chosen = "row_length or (csr-float32 and not portable)"
+    chosen = "row_length or (csr-float32 and not portable and not accelerator)"
     code = f"""
 import pytest, jsparse
 assert pytest.main(["-q", "tests/test_kernels.py", "-k", {chosen!r}]) == 0

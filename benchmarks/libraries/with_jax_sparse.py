@@ -9,6 +9,7 @@ from benchmarks.libraries.jitting import Call, half_square, repeated, sum_of_squ
 from benchmarks.libraries.with_scipy import each_part
 
 VERSION = jax.__version__
+jax.config.update("jax_bcoo_cusparse_lowering", True)  # It affects only a GPU.
 
 
 def to_host(result):

@@ -12,6 +12,7 @@ from jsparse._kernels import cpu
 from jsparse._kernels.move import Gather, Scatter
 from jsparse._kernels.pattern import Pattern, from_coords, key_bits, pattern_type
 from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.sorting import Argsort
 from jsparse._kernels.structural import Made, Structural, Values, compact
 from jsparse._kernels.table import INDEX, Shape, Type, expect
 
@@ -50,10 +51,11 @@ class Assemble(Structural, name="assemble"):
     def plan_reference(self, coords: Sequence[jax.Array]) -> Made:
         dtype, rows, capacity = coords[0].dtype, self.shape[0], self.capacity
         source = jnp.arange(len(coords[0]), dtype=dtype)
-        coords = [jnp.where((coords[0] >= 0) & (coords[0] < rows), coords[0], rows), *coords[1:]]
+        inside = (coords[0] >= 0) & (coords[0] < rows)
+        coords = [jnp.where(inside, c, size) for c, size in zip(coords, self.shape, strict=True)]
         if keys := max(self.unsorted, self.repeats):
-            *first, source = jax.lax.sort([*coords[:keys], source], num_keys=keys)
-            coords = [*first, *(take(c, source) for c in coords[keys:])]
+            source = Argsort(self.shape[:keys])(coords[:keys])
+            coords = [take(c, source) for c in coords]
         fresh = kept = coords[0] < rows
         if self.repeats:
             fresh &= jnp.any(jnp.stack([c != jnp.roll(c, 1) for c in coords]), 0).at[:1].set(True)

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jsparse._kernels import cpu
+from jsparse._kernels import cpu, cusparse
 from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import masked, scatter, take
 from jsparse._kernels.table import BatchForm, Shape, Type
 from jsparse._kernels.trilinear import Trilinear
@@ -80,7 +81,15 @@ class DenseProduct(Trilinear, name="dense_product"):
         options = [swapped, self.in_order]
         return cpu.call(kernel, [result], *pattern.for_cpu(), u, v, options=options, ok=ok)
 
-    def product(self, pattern: Pattern, u: jax.Array, v: jax.Array, shape: Shape) -> jax.Array:
+    def on_cusparse(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
+        plain = self.wanted != VALUES and self.in_order and not self.across
+        typed = pattern.dtype == jnp.int32 and u.dtype in cpu.INEXACT
+        if not (plain and typed and all((*pattern.shape, u.size, v.size))):
+            return None
+        rows = pattern.in_layout(compressed=True)
+        return poison(cusparse.product(rows, u, v, transposed=self.wanted == BY_COLUMN), ok)
+
+    def product(self, pattern: Pattern, u: Any, v: Any, shape: Shape, *, parallel: bool) -> Any:
         if v.ndim == 1 or self.across:
             return self._by_columns(pattern, u, v, True)
         wanted, capacity, (rows, columns) = self.wanted, pattern.capacity, pattern.coords()
@@ -90,29 +99,35 @@ class DenseProduct(Trilinear, name="dense_product"):
         stored = (rows >= 0) & (rows < m) & (columns >= 0) & (columns < len(v))
         rows = jnp.where(stored, rows, m)
 
-        def sample(rows: jax.Array, columns: jax.Array) -> jax.Array:
-            return masked(rows < m, (take(u, rows) * take(v, columns)).sum(dtype=u.dtype))
+        def sample(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
+            rows, columns = pair
+            return masked(rows < m, (take(u, rows) * take(v, columns)).sum(-1, dtype=u.dtype))
 
-        def add(
-            out: jax.Array, rows: jax.Array, columns: jax.Array, values: jax.Array
-        ) -> jax.Array:
-            return scatter(out, rows, values[:, None] * take(v, columns), "add")
+        def add(out: jax.Array, rows: Any, columns: Any, values: jax.Array) -> jax.Array:
+            terms, ordered = values[:, None] * take(v, columns), wanted == BY_ROW and self.in_order
+            return scatter(out, rows, terms, "add", indices_are_sorted=ordered)
 
+        size = chunk_size(capacity, v.shape[1], parallel)
         if wanted != VALUES:
-            return fold_chunks(add, jnp.zeros(shape, u.dtype), (rows, columns, u), v.shape[1])
-        size = _chunk_size(capacity, v.shape[1])
-        return jax.lax.map(lambda pair: sample(*pair), (rows, columns), batch_size=size)
+            return fold_chunks(add, jnp.zeros(shape, u.dtype), (rows, columns, u), size)
+        pairs = (rows, columns)
+        return sample(pairs) if size == capacity else jax.lax.map(sample, pairs, batch_size=size)
 
 
-def _chunk_size(entries: int, width: int) -> int:
-    return max(1, min(entries, CHUNK // width) if width > 1 else entries)
+def chunk_size(entries: int, width: int, parallel: bool) -> int:
+    """How many entries to take at a time, if each makes `width` terms.
+
+    XLA stores the terms on a CPU. On an accelerator it fuses them away, so all go at once.
+    """
+    return max(1, entries if parallel or width <= 1 else min(entries, CHUNK // width))
 
 
 def fold_chunks(
-    step: Callable[..., jax.Array], out: jax.Array, arrays: Sequence[jax.Array], width: int
+    step: Callable[..., jax.Array], out: jax.Array, arrays: Sequence[jax.Array], size: int
 ) -> jax.Array:
-    """Fold `step(out, *chunks)` over `arrays`, in chunks that stay small when `width` times as wide."""
-    size = _chunk_size(len(arrays[0]), width)
+    """Fold `step(out, *chunks)` over `arrays`, `size` entries at a time."""
+    if size >= len(arrays[0]):
+        return step(out, *arrays)
     whole = len(arrays[0]) // size * size
     chunks = [x[:whole].reshape(-1, size) for x in arrays]
     out = jax.lax.scan(lambda out, chunk: (step(out, *chunk), None), out, chunks)[0]

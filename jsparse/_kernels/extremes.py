@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.dense_product import BY_ROW, VALUES, DenseProduct, fold_chunks
+from jsparse._kernels.dense_product import BY_ROW, VALUES, DenseProduct, chunk_size, fold_chunks
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take, worst
 from jsparse._kernels.table import Kernel, Shape, Type, expect
@@ -30,9 +30,9 @@ class Extremes(Kernel, name="extremes"):
         best = DenseProduct(BY_ROW).results(a, values, x, ok)
         return [best, Type(best.shape, a.dtype)][: 1 + self.winners]
 
-    def reference(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
+    def reference(self, a: Pattern, values: Any, x: Any, ok: Any, *, parallel: bool = False) -> Any:
         arrays = (*a.coords(), values, jnp.arange(a.capacity, dtype=a.dtype))
-        shape = (a.shape[0], x.shape[1])
+        shape, size = (a.shape[0], x.shape[1]), chunk_size(a.capacity, x.shape[1], parallel)
 
         def search(start: Any, update: Any, how: str) -> jax.Array:
             def step(
@@ -42,7 +42,7 @@ class Extremes(Kernel, name="extremes"):
                     out, rows, update(weights[:, None] * take(x, columns), rows, slots), how
                 )
 
-            return fold_chunks(step, jnp.full(shape, start), arrays, shape[1])
+            return fold_chunks(step, jnp.full(shape, start), arrays, size)
 
         def slot_if_best(terms: jax.Array, rows: jax.Array, slots: jax.Array) -> jax.Array:
             return jnp.where(
@@ -53,6 +53,9 @@ class Extremes(Kernel, name="extremes"):
         winners = search(jnp.asarray(a.capacity, a.dtype), slot_if_best, "min")
         winners = jnp.where(winners < a.capacity, winners, -1)
         return [WinningTerms(BY_ROW)((a, winners), values, x, ok), winners][: 1 + self.winners]
+
+    def on_accelerator(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
+        return self.reference(a, values, x, ok, parallel=True)
 
     def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
         if x.dtype not in cpu.REAL or a.capacity >= 2**31:
@@ -78,7 +81,7 @@ class WinningTerms(Trilinear, name="winning_terms"):
         expect("winners", winners, [a.shape[0], None], a.dtype)
         return [(a.capacity,), winners.shape, (a.shape[1], winners.shape[1])]
 
-    def product(self, structure: Any, u: jax.Array, v: jax.Array, shape: Shape) -> jax.Array:
+    def product(self, structure: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
         a, winners = structure
         cells = (take(a.leaves[1], winners, -1), jnp.arange(winners.shape[1], dtype=a.dtype)[None])
         if self.wanted == BY_ROW:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jsparse._kernels.move import Gather
 from jsparse._kernels.pattern import Pattern, from_coords, key_bits, pattern_type
-from jsparse._kernels.search import search
+from jsparse._kernels.search import Search
 from jsparse._kernels.segments import scatter, segment_sum, take
 from jsparse._kernels.structural import Made, Structural, Values, compact
 from jsparse._kernels.table import Type
@@ -57,7 +57,7 @@ class Merge(Structural, name="merge"):
 
     def plan_reference(self, pair: Pair) -> Made:
         a, b = pair
-        ahead, found = search(a, b.coords())
+        ahead, found = Search()(a, b.coords())
         shared = found & b.mask()
         if self.function in _INTERSECTIONS:
             right, count = compact(shared, self.capacity, a.dtype)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jsparse._kernels.assemble import Assemble
 from jsparse._kernels.index import expand
 from jsparse._kernels.pattern import Pattern, from_coords, pattern_type
-from jsparse._kernels.search import bisect
+from jsparse._kernels.search import Search
 from jsparse._kernels.segments import take
 from jsparse._kernels.structural import Made, Structural, Values, is_word
 from jsparse._kernels.table import Shape, Type, expect
@@ -82,9 +82,8 @@ def _bounds(a: Pattern, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Where each of some rows starts and ends."""
     if a.is_compressed:
         return take(a.leaves[0][:-1], chosen), take(a.leaves[0][1:], chosen)
-    rows, low = a.coords()[0], jnp.zeros_like(chosen)
-    starts = bisect(low, low + a.capacity, a.capacity, lambda p: take(rows, p) < chosen)
-    ends = bisect(starts, low + a.capacity, a.capacity, lambda p: take(rows, p) <= chosen)
+    rows = Pattern((a.leaves[0][:, :1],), a.shape[:1])
+    starts, ends = (Search()(rows, [row])[0] for row in (chosen, chosen + 1))
     return starts, jnp.where(chosen < a.shape[0], ends, starts)
 
 

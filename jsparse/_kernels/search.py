@@ -14,16 +14,16 @@ from jsparse._kernels.segments import take
 from jsparse._kernels.table import Fusion, Kernel, Type, expect
 
 
-def bisect(low: jax.Array, high: jax.Array, longest: int, before: Callable[..., Any]) -> jax.Array:
+def _bisect(low: Any, high: Any, longest: int, before: Callable[..., Any], unroll: bool) -> Any:
     """For each range, none longer than `longest`, the first slot where `before` is false."""
 
     def step(_: Any, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         low, high = bounds
-        middle = low + (high - low) // 2
+        middle = low + ((high - low) >> 1)
         right = (low < high) & before(middle)
         return jnp.where(right, middle + 1, low), jnp.where(right, high, middle)
 
-    return jax.lax.fori_loop(0, longest.bit_length(), step, (low, high))[0]
+    return jax.lax.fori_loop(0, longest.bit_length(), step, (low, high), unroll=unroll)[0]
 
 
 def _precedes(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Array:
@@ -34,19 +34,36 @@ def _precedes(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Arra
     return less
 
 
-def search(pattern: Pattern, queries: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    """How many entries come before each position, and whether the next one is at it."""
-    capacity, indices = pattern.capacity, pattern.leaves[-1]
-    if pattern.is_compressed:
-        (rows, columns), indptr = queries, pattern.leaves[0]
-        end = take(indptr[1:], rows)
-        slot = bisect(take(indptr[:-1], rows), end, capacity, lambda p: take(indices, p) < columns)
-        return slot, (slot < end) & (take(indices, slot) == columns)
-    start = jnp.zeros_like(queries[0])
-    slot = bisect(
-        start, start + capacity, capacity, lambda p: _precedes(take(indices, p).T, queries)
-    )
-    return slot, (slot < capacity) & (take(indices, slot) == jnp.stack(queries, 1)).all(1)
+@dataclasses.dataclass(frozen=True)
+class Search(Kernel, name="search"):
+    """`(pattern, an index array per axis)` to the entries before each position, and if it is stored."""
+
+    def results(self, pattern: Pattern, queries: Sequence[Type]) -> tuple[Type, Type]:
+        pattern.check()
+        if len(queries) != len(pattern.shape):
+            raise ValueError(f"{len(queries)} index arrays do not suit shape {pattern.shape}.")
+        for index in queries:
+            expect("an index array", index, [queries[0].size], pattern.dtype)
+        return queries[0], Type(queries[0].shape, bool)
+
+    def reference(self, pattern: Pattern, queries: Any, *, unroll: bool = False) -> Any:
+        capacity, indices = pattern.capacity, pattern.leaves[-1]
+        if pattern.is_compressed:
+            (rows, columns), indptr = queries, pattern.leaves[0]
+            start, end = take(indptr[:-1], rows), take(indptr[1:], rows)
+            longest = min(capacity, pattern.shape[1])
+            slot = _bisect(start, end, longest, lambda p: take(indices, p) < columns, unroll)
+            return slot, (slot < end) & (take(indices, slot) == columns)
+
+        def before(slots: jax.Array) -> jax.Array:
+            return _precedes(take(indices, slots).T, queries)
+
+        start = jnp.zeros_like(queries[0])
+        slot = _bisect(start, start + capacity, capacity, before, unroll)
+        return slot, (slot < capacity) & (take(indices, slot) == jnp.stack(queries, 1)).all(1)
+
+    def on_accelerator(self, pattern: Pattern, queries: Sequence[jax.Array]) -> Any:
+        return self.reference(pattern, queries, unroll=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,15 +71,10 @@ class Locate(Kernel, name="locate"):
     """`(pattern, an index array per axis)` to each position's slot, or the capacity if it is absent."""
 
     def results(self, pattern: Pattern, queries: Sequence[Type]) -> Type:
-        pattern.check()
-        if len(queries) != len(pattern.shape):
-            raise ValueError(f"{len(queries)} index arrays do not suit shape {pattern.shape}.")
-        for index in queries:
-            expect("an index array", index, [queries[0].size], pattern.dtype)
-        return queries[0]
+        return Search().results(pattern, queries)[0]
 
     def reference(self, pattern: Pattern, queries: Sequence[jax.Array]) -> jax.Array:
-        slot, found = search(pattern, queries)
+        slot, found = Search()(pattern, queries)
         return jnp.where(found, slot, pattern.capacity)
 
     def on_cpu(self, pattern: Pattern, queries: Sequence[jax.Array]) -> Any:

@@ -60,14 +60,16 @@ def take(values: jax.Array, index: Index, fill: Any = 0) -> jax.Array:
     )
 
 
-def scatter(target: jax.Array, index: Index, values: Any, how: str = "set") -> jax.Array:
+def scatter(
+    target: jax.Array, index: Index, values: Any, how: str = "set", **hints: bool
+) -> jax.Array:
     """`target.at[index].<how>(values)`, dropping the indices that are negative or too large."""
     if target.size == 0:
         return target
     sharding = jax.typeof(target).sharding
     layout = {"out_sharding": sharding} if any(sharding.spec) else {}
     return getattr(target.at[index], how)(
-        values, mode="drop", wrap_negative_indices=False, **layout
+        values, mode="drop", wrap_negative_indices=False, **layout, **hints
     )
 
 

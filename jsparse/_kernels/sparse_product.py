@@ -11,13 +11,14 @@ from jsparse._kernels import cpu
 from jsparse._kernels.assemble import Assemble
 from jsparse._kernels.index import expand
 from jsparse._kernels.pattern import Leaves, Pattern, pattern_type
-from jsparse._kernels.search import search
+from jsparse._kernels.search import Search
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.structural import Made, Structural, Values
 from jsparse._kernels.table import Shape, Type, expect
 from jsparse._kernels.trilinear import Trilinear
 
-CHUNK = 1 << 16
+# Terms in a chunk. On an accelerator it grows with the operands, up to the larger number.
+CHUNK, _LARGEST_CHUNK = 1 << 16, 1 << 24
 _NATIVE = (*cpu.INEXACT, *cpu.INTEGER)
 
 
@@ -55,8 +56,9 @@ def _fold_terms(a: Leaves, b: Leaves, size: int, step: Callable[..., Any], state
     return jax.lax.while_loop(lambda carry: carry[0] < nnz, advance, (zero, zero, state))[2]
 
 
-def _chunk(a: Leaves, b: Leaves) -> int:
-    return max(1, min(CHUNK, len(a[1]) * len(b[1])))
+def _chunk(a: Pattern, b: Pattern, parallel: bool) -> int:
+    size = max(CHUNK, min(max(a.capacity, b.capacity), _LARGEST_CHUNK) if parallel else 0)
+    return max(1, min(size, a.capacity * b.capacity))
 
 
 def _check_factors(a: Pattern, b: Pattern) -> None:
@@ -86,11 +88,14 @@ class SparseProduct(Structural, name="sparse_product"):
         product = Pattern(maps, (pair[0].shape[0], pair[1].shape[1]))
         return MaskedProduct(2).promoting((*pair, product), values[0], values[1], ok)
 
-    def plan_reference(self, pair: tuple[Pattern, Pattern]) -> Made:
+    def on_accelerator(self, pair: Any, values: Values | None, ok: jax.Array) -> Made | None:
+        return None if values else self.plan_reference(pair, parallel=True)
+
+    def plan_reference(self, pair: tuple[Pattern, Pattern], *, parallel: bool = False) -> Made:
         a, b = pair
         dtype, m, n = a.dtype, a.shape[0], b.shape[1]
         widest, most = min(n, b.capacity), jnp.iinfo(dtype).max
-        size = max(_chunk(a.leaves, b.leaves), widest)
+        size = max(_chunk(a, b, parallel), widest)
         assemble = Assemble(widest + size, (m, n), compressed=False, unsorted=2, repeats=True)
 
         def step(
@@ -148,14 +153,14 @@ class MaskedProduct(Trilinear, name="masked_product"):
         arrays, options = (*jax.tree.leaves(patterns), u, v), [patterns[2].shape[1], self.wanted]
         return cpu.call("masked_product", [result], *arrays, options=options, ok=ok)
 
-    def product(self, patterns: Any, u: jax.Array, v: jax.Array, shape: Shape) -> jax.Array:
+    def product(self, patterns: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
         a, b, c = patterns
 
         def step(out: jax.Array, p: jax.Array, q: jax.Array, *position: jax.Array) -> Any:
-            slot, found = search(c, position)
+            slot, found = Search()(c, position)
             slots = [p, q, slot]
             target = jnp.where(found, slots.pop(self.wanted), -1)
             return scatter(out, target, take(u, slots[0]) * take(v, slots[1]), "add")
 
-        size = _chunk(a.leaves, b.leaves)
+        size = _chunk(a, b, parallel)
         return _fold_terms(a.leaves, b.leaves, size, step, jnp.zeros(shape, u.dtype))

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels import cpu, unstable
+from jsparse._kernels import choice, cpu, unstable
 from jsparse._kernels.unstable import ad, batching
 
 Shape = tuple[int, ...]
@@ -59,6 +59,14 @@ class Kernel(abc.ABC):
 
     def on_cpu(self, *operands: Any, **_: Any) -> Any:
         """The form that calls C++, or None for operands that it does not cover."""
+        return None
+
+    def on_accelerator(self, *operands: Any, **_: Any) -> Any:
+        """The form for a GPU or TPU, or None if the reference form has no loop or sort to avoid."""
+        return None
+
+    def on_cusparse(self, *operands: Any, **_: Any) -> Any:
+        """The form that calls cuSPARSE, or None for operands that it does not cover."""
         return None
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
@@ -147,13 +155,22 @@ def _abstract(*operands: Any, kernel: Kernel, tree: Any, rank: int) -> list[Any]
     ]
 
 
-def _lower(*arrays: Any, target: unstable.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
-    native = target.on_cpu and not target.exported and not (target.partitioned and kernel.shards)
+def _forms(kernel: Kernel, target: unstable.Target, batched: bool) -> list[Callable[..., Any]]:
+    """The forms to try for a target, the best first."""
+    chosen = choice.requested()
+    if target.platform == "cuda" and chosen == "cusparse" and not (target.exported or batched):
+        return [kernel.on_cusparse, kernel.on_accelerator, kernel.reference]
+    if target.platform != "cpu" or chosen == "accelerator":
+        return [kernel.on_accelerator, kernel.reference]
+    if target.exported or (target.partitioned and kernel.shards) or not cpu.in_use():
+        return [kernel.reference]
+    return [kernel.on_cpu, kernel.reference]
 
+
+def _lower(*arrays: Any, target: unstable.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
     def member(*arrays: Any) -> list[Any]:
-        operands = tree.unflatten(arrays)
-        results = kernel.on_cpu(*operands) if native and cpu.in_use() else None
-        return jax.tree.leaves(kernel.reference(*operands) if results is None else results)
+        results = (form(*tree.unflatten(arrays)) for form in _forms(kernel, target, rank > 0))
+        return jax.tree.leaves(next(x for x in results if x is not None))
 
     return _each_member(member, rank, *arrays)
 

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jsparse._kernels import cpu
+from jsparse._kernels import cpu, levels
 from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.reorder import Transpose
 from jsparse._kernels.segments import masked, scatter, segment_sum, take
 from jsparse._kernels.table import BatchForm, Kernel, Type, expect
 
@@ -43,16 +44,23 @@ class Substitute(Kernel, name="substitute"):
 
         return folded, [1]
 
+    def _parts(self, a: Pattern, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The diagonal, and the columns of the triangle's other entries with -1 for the rest."""
+        n, (rows, columns) = a.shape[0], a.coords()
+        inside = (rows < n) & (columns < rows if self.lower else columns > rows)
+        pivots = segment_sum(masked(rows == columns, values), rows, n)
+        return jnp.ones_like(pivots) if self.unit else pivots, jnp.where(inside, columns, -1)
+
+    def on_accelerator(self, a: Pattern, values: jax.Array, b: jax.Array) -> jax.Array:
+        if not self.transposed:
+            leaves, values, _ = Transpose(a.capacity, compressed=True)(a, (values,), True)
+            return Substitute(not self.lower, self.unit, True)(Pattern(leaves, a.shape), values, b)
+        pivots, targets = self._parts(a, values)
+        factors = values / take(pivots, targets, 1)
+        return levels.eliminate(a.leaves[0], targets, factors, b / pivots[:, None])
+
     def reference(self, a: Pattern, values: jax.Array, b: jax.Array) -> jax.Array:
-        n, (rows, columns), transposed = len(b), a.coords(), self.transposed
-        pivots = (
-            jnp.ones(n, b.dtype)
-            if self.unit
-            else segment_sum(masked(rows == columns, values), rows, n)
-        )
-        others = jnp.where(
-            (rows < n) & (columns < rows if self.lower else columns > rows), columns, -1
-        )
+        n, (pivots, others), transposed = len(b), self._parts(a, values), self.transposed
         bounds, places = jnp.clip(a.leaves[0], 0, a.capacity), jnp.arange(_WINDOW, dtype=a.dtype)
 
         def solve_row(step: jax.Array, x: jax.Array) -> jax.Array:

@@ -34,8 +34,11 @@ class Trilinear(Kernel):
         """The shapes of all three arrays. It checks the structure."""
 
     @abc.abstractmethod
-    def product(self, structure: Any, u: jax.Array, v: jax.Array, shape: Shape) -> jax.Array:
-        """The reference form, for arrays that are not empty and are wide enough to add up in."""
+    def product(self, structure: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
+        """The result in plain JAX, for arrays that are not empty and are wide enough to add up in.
+
+        It is for an accelerator if `parallel`.
+        """
 
     @abc.abstractmethod
     def call_cpu(self, structure: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
@@ -56,13 +59,16 @@ class Trilinear(Kernel):
         expect("ok", ok, [], bool)
         return Type(result, u.dtype)
 
-    def reference(self, structure: Any, u: jax.Array, v: jax.Array, ok: jax.Array) -> jax.Array:
+    def reference(self, structure: Any, u: Any, v: Any, ok: Any, *, parallel: bool = False) -> Any:
         shape, wide = self.types(structure, u, v, ok).shape, accumulator(u.dtype)
         if 0 in (*shape, u.size, v.size):
             return poison(jnp.zeros(shape, u.dtype), ok)
         if wide != u.dtype:
             return self(structure, u.astype(wide), v.astype(wide), ok).astype(u.dtype)
-        return poison(self.product(structure, u, v, shape), ok)
+        return poison(self.product(structure, u, v, shape, parallel=parallel), ok)
+
+    def on_accelerator(self, structure: Any, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
+        return self.reference(structure, u, v, ok, parallel=True)
 
     def on_cpu(self, structure: Any, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
         result = self.types(structure, u, v, ok)

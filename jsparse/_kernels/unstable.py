@@ -94,7 +94,7 @@ def zero_tangent(x: Any) -> Any:
 class Target(NamedTuple):
     """What a program is being lowered for."""
 
-    on_cpu: bool
+    platform: str  # "cpu", "cuda" or "other".
     exported: bool  # It may then run in a process that has no jsparse.
     partitioned: bool  # XLA splits it over devices, and gathers the operands of a C++ call on each.
 
@@ -120,16 +120,17 @@ def define(
         with jax.disable_jit(False):
             return compiled(tuple(params.items()), *args)
 
-    def lower(on_cpu: bool, ctx: Any, *args: Any, **params: Any) -> Any:
+    def lower(platform: str, ctx: Any, *args: Any, **params: Any) -> Any:
         module = ctx.module_context
         partitioned = getattr(module.axis_context, "num_devices", 1) > 1
-        target = Target(on_cpu, module.lowering_parameters.for_export, partitioned)
+        target = Target(platform, module.lowering_parameters.for_export, partitioned)
         f = functools.partial(implementation, target=target, **params)
         # Kernels are written for one device, so they are traced without the mesh.
         plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in ctx.avals_in]
         with jax.sharding.use_abstract_mesh(_NO_MESH):
             return mlir.lower_fun(f, multiple_results)(ctx.replace(avals_in=plain), *args)
 
-    mlir.register_lowering(primitive, functools.partial(lower, False))
-    mlir.register_lowering(primitive, functools.partial(lower, True), platform="cpu")
+    mlir.register_lowering(primitive, functools.partial(lower, "other"))
+    for platform in ("cpu", "cuda"):
+        mlir.register_lowering(primitive, functools.partial(lower, platform), platform=platform)
     return primitive

@@ -14,6 +14,7 @@ from jsparse._core.convert import fold_batches, sparsify
 from jsparse._core.coordinates import padded, ravel
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import failing_with
+from jsparse._kernels import choice
 from jsparse._kernels.dense_product import BY_ROW, CHUNK, DenseProduct
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import accumulator, masked, scatter, take
@@ -56,56 +57,43 @@ def _arrange(x: jax.Array, labels: Sequence[int], wanted: Sequence[int]) -> jax.
     return jnp.einsum(x, [1 + name for name in labels], [1 + name for name in wanted])
 
 
-def _in_chunks(
-    rows: jax.Array,
-    count: int,
-    values: jax.Array,
-    gathers: Sequence[Any],
-    tables: Sequence[jax.Array],
-    labels: Sequence[Any],
-    shape: Shape,
+def _add_terms(
+    out: jax.Array, entries: Any, tables: Sequence[jax.Array], labels: Any, precision: Any
 ) -> jax.Array:
-    """Add `einsum(values, *(table[gather]))` into `count` rows of `shape`, a chunk of entries at a time."""
-    width = max(
-        1,
-        math.prod(shape),
-        *(math.prod(t.shape[1:]) for t, g in zip(tables, gathers, strict=True) if g is not None),
-    )
+    """Add `einsum(values, *(table[gather]))` into rows of `out`. `entries` has those three."""
+    rows, values, gathers = entries
+    picked = (x if g is None else take(x, g) for x, g in zip(tables, gathers, strict=True))
+    *terms, result = ([1 + name for name in names] for names in labels)
+    pairs = [item for pair in zip([values, *picked], terms, strict=True) for item in pair]
+    return scatter(out, rows, jnp.einsum(*pairs, result, precision=precision), "add")
+
+
+def _in_chunks(add: Any, out: jax.Array, entries: Any, tables: Sequence[jax.Array]) -> jax.Array:
+    """`add(out, entries, tables)`, a chunk of entries at a time, since a CPU would store every term."""
+    rows, values, gathers = entries
+    gathered = [table for table, g in zip(tables, gathers, strict=True) if g is not None]
+    width = max(1, *(math.prod(x.shape[1:]) for x in (out, *gathered)))
     # Each step of the gradient touches whole tables, so a chunk is no smaller than they are.
     size = max(1, min(len(rows), max([CHUNK, *(table.size for table in tables)]) // width))
     spare = -len(rows) % size
 
-    def chunks(x: jax.Array, fill: int) -> jax.Array:
+    def chunks(x: jax.Array, fill: int = -1) -> jax.Array:
         x = jnp.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1), constant_values=x.dtype.type(fill))
         return x.reshape(len(x) // size, size, *x.shape[1:])
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def step(out: jax.Array, chunk: Any) -> tuple[jax.Array, None]:
-        rows, values, gathers = chunk
-        operands = [
-            values,
-            *(
-                table if g is None else take(table, g)
-                for table, g in zip(tables, gathers, strict=True)
-            ),
-        ]
-        *terms, result = ([1 + name for name in names] for names in labels)
-        pairs = [item for pair in zip(operands, terms, strict=True) for item in pair]
-        return scatter(out, rows, jnp.einsum(*pairs, result), "add"), None
+    inputs = (chunks(rows), chunks(values, 0), jax.tree.map(chunks, gathers))
+    return jax.lax.scan(lambda out, chunk: (add(out, chunk, tables), None), out, inputs)[0]
 
-    inputs = (
-        chunks(rows, -1),
-        chunks(values, 0),
-        [None if g is None else chunks(g, -1) for g in gathers],
-    )
-    (start,) = vary_like(
-        [jnp.zeros((count, *shape), values.dtype)], jax.tree.leaves((inputs, tables))
-    )
-    return jax.lax.scan(step, start, inputs)[0]
+
+def _sum_terms(shape: Shape, entries: Any, tables: Sequence[jax.Array], **options: Any) -> Any:
+    add = jax.checkpoint(functools.partial(_add_terms, **options), prevent_cse=False)
+    (out,) = vary_like([jnp.zeros(shape, entries[1].dtype)], jax.tree.leaves((entries, tables)))
+    on_cpu = add if choice.requested() == "accelerator" else functools.partial(_in_chunks, add)
+    return jax.lax.platform_dependent(out, entries, tables, cpu=on_cpu, default=add)
 
 
 def _contract_member(
-    x: SparseArray, *dense: jax.Array, labels: tuple[Labels, ...], out: Labels
+    x: SparseArray, *dense: jax.Array, labels: tuple[Labels, ...], out: Labels, precision: Any
 ) -> jax.Array:
     sizes = label_sizes("einsum", [x._shape, *(d.shape for d in dense)], labels)
     dtype = jnp.result_type(x.dtype, *dense)
@@ -146,7 +134,8 @@ def _contract_member(
         matrix = Pattern((padded([rows, columns], sides, keep),), sides)
         result = DenseProduct(BY_ROW, in_order=False)(matrix, values, table, True)
     else:
-        result = _in_chunks(rows, count, values, gathers, tables, [*terms, (_ENTRY, *rest)], shape)
+        options = {"labels": [*terms, (_ENTRY, *rest)], "precision": precision}
+        result = _sum_terms((count, *shape), (rows, values, gathers), tables, **options)
     result = result.reshape([sizes[name] for name in (*row_labels, *rest)])
     return _arrange(result, [*row_labels, *rest], out).astype(dtype)
 
@@ -157,7 +146,12 @@ def _contract(x: SparseArray, *dense: jax.Array, **options: Any) -> jax.Array:
 
 
 def contract(
-    op: str, x: SparseArray, dense: Sequence[Any], labels: Sequence[Labels], out: Labels
+    op: str,
+    x: SparseArray,
+    dense: Sequence[Any],
+    labels: Sequence[Labels],
+    out: Labels,
+    precision: Any,
 ) -> jax.Array:
     """The dense result with axes `out`. `labels` names the axes of `x`, then of each of `dense`."""
     shapes = [x.shape, *(d.shape for d in dense)]
@@ -180,7 +174,9 @@ def contract(
                 len(member),
             )
         operands.append(array)
-    result = _contract(x, *operands, labels=tuple(members[:-1]), out=members[-1])
+    result = _contract(
+        x, *operands, labels=tuple(members[:-1]), out=members[-1], precision=precision
+    )
     return (
         result.transpose([(*mapped, *members[-1]).index(name) for name in out])
         if mapped

@@ -37,6 +37,15 @@ def _operands(op: str, a: Any, b: Any, capacity: int | None) -> tuple[Any, Any]:
     return _operand(op, "a", a), _operand(op, "b", b)
 
 
+def _as_precision(precision: Any) -> Any:
+    """Unlike JAX's, the default loses no bits on a GPU or TPU."""
+    if precision is None:
+        return jax.config.values["jax_default_matmul_precision"] or jax.lax.Precision.HIGHEST
+    # JAX raises its own error for a value that it does not take.
+    jax.eval_shape(lambda x: jax.lax.dot(x, x, precision=precision), np.zeros(1, np.float32))
+    return tuple(precision) if isinstance(precision, list) else precision
+
+
 def _check_inner(op: str, a: Any, b: Any, least: int) -> None:
     if min(a.ndim, b.ndim) < least or a.shape[-1] != b.shape[-min(2, b.ndim)]:
         raise ValueError(
@@ -45,10 +54,11 @@ def _check_inner(op: str, a: Any, b: Any, least: int) -> None:
         )
 
 
-def _with_dense(op: str, a: Any, b: Any, left: Labels, right: Labels, out: Labels) -> jax.Array:
+def _with_dense(op: str, a: Any, b: Any, labels: Sequence[Labels], precision: Any) -> jax.Array:
+    left, right, out = labels
     if isinstance(a, SparseArray):
-        return contract(op, a, [b], [left, right], out)
-    return contract(op, b, [a], [right, left], out)
+        return contract(op, a, [b], [left, right], out, precision)
+    return contract(op, b, [a], [right, left], out, precision)
 
 
 def _matmul_labels(left: int, right: int) -> tuple[Labels, Labels, Labels]:
@@ -59,7 +69,7 @@ def _matmul_labels(left: int, right: int) -> tuple[Labels, Labels, Labels]:
     return a, b, (*stack, *(name for name in (0, 2) if name in a + b))
 
 
-def matmul(a: Any, b: Any, *, capacity: int | None = None) -> Any:
+def matmul(a: Any, b: Any, *, capacity: int | None = None, precision: Any = None) -> Any:
     """`a @ b`, by NumPy's rules for vectors and stacks of matrices.
 
     Args:
@@ -67,6 +77,8 @@ def matmul(a: Any, b: Any, *, capacity: int | None = None) -> Any:
       b: Likewise. If either is dense, so is the result. So is the product of two vectors.
       capacity: Slots in a sparse result. By default, its `nnz`. Traced patterns need it, or
         `auto_jit`. Memory follows the operands and the result, never the terms that are summed.
+      precision: As in `jax.numpy`, but the highest unless `jax.default_matmul_precision` is set.
+        A lower one may speed up products over dense axes on a GPU or TPU. Others ignore it.
 
     Examples:
       >>> A = js.asarray([[0, 2], [3, 0]], format="csr")
@@ -75,13 +87,14 @@ def matmul(a: Any, b: Any, *, capacity: int | None = None) -> Any:
     """
     a, b = _operands("matmul", a, b, capacity)
     _check_inner("matmul", a, b, 1)
+    precision = _as_precision(precision)
     if a.ndim > 2 and b.ndim > 2:
         broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
         x, dense = (a, b) if isinstance(a, SparseArray) else (b, a)
         if is_matrix(x):
             return matrix_product(x, dense, on_left=x is b)
-        return _with_dense("matmul", a, b, *_matmul_labels(a.ndim, b.ndim))
+        return _with_dense("matmul", a, b, _matmul_labels(a.ndim, b.ndim), precision)
     if a.ndim == b.ndim == 1:
         return reductions.sum(product := multiply(a, b), dtype=product.dtype)
     a, b = line_up_batches(*(fold_batches(x) if len(x._shape) < 2 else x for x in (a, b)))
@@ -91,14 +104,17 @@ def matmul(a: Any, b: Any, *, capacity: int | None = None) -> Any:
     return contract_sparse("matmul", a, b, labels, out, capacity)
 
 
-def tensordot(a: Any, b: Any, axes: Any = 2, *, capacity: int | None = None) -> Any:
-    """Sum products over pairs of axes, as `numpy.tensordot` does. The result is as for `matmul`.
+def tensordot(
+    a: Any, b: Any, axes: Any = 2, *, capacity: int | None = None, precision: Any = None
+) -> Any:
+    """Sum products over pairs of axes, as `numpy.tensordot` does. The rest is as for `matmul`.
 
     Examples:
       >>> js.tensordot(js.eye(2), jnp.array([[1., 2.], [3., 4.]]))
       Array(5., dtype=float32)
     """
     a, b = _operands("tensordot", a, b, capacity)
+    precision = _as_precision(precision)
     if not isinstance(axes, Sequence) and np.ndim(axes) == 0:
         count = as_size("tensordot", "axes", axes)
         axes = (range(-count, 0), range(count))
@@ -113,7 +129,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2, *, capacity: int | None = None) -> 
     right = tuple(first[second.index(j)] if j in second else a.ndim + j for j in range(b.ndim))
     out = tuple(name for name in left + right if name not in first)
     if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
-        return _with_dense("tensordot", a, b, left, right, out)
+        return _with_dense("tensordot", a, b, (left, right, out), precision)
     if not out:
         return reductions.sum(
             product := multiply(a, transpose(b, [right.index(i) for i in left])),
@@ -159,10 +175,11 @@ def _parse(subscripts: str, ndims: Sequence[int]) -> tuple[list[Labels], Labels]
     return [labels(t, n) for t, n in zip(terms, hidden, strict=True)], out
 
 
-def einsum(subscripts: str, *operands: Any) -> jax.Array:
+def einsum(subscripts: str, *operands: Any, precision: Any = None) -> jax.Array:
     """`numpy.einsum` of one sparse operand and any dense ones. The result is dense.
 
     Time follows the stored entries, so the sparse operand's dense size may be any.
+    `precision` is as for `matmul`.
 
     Examples:
       >>> js.einsum("ij,i,j->", js.eye(2), jnp.array([1., 2.]), jnp.array([3., 4.]))
@@ -176,7 +193,7 @@ def einsum(subscripts: str, *operands: Any) -> jax.Array:
         )
     labels, out = _parse(subscripts, [x.ndim for x in arrays])
     x, names = arrays.pop(sparse[0]), labels.pop(sparse[0])
-    return contract("einsum", x, arrays, [names, *labels], out)
+    return contract("einsum", x, arrays, [names, *labels], out, _as_precision(precision))
 
 
 @staged
@@ -217,13 +234,14 @@ def _sample_with_sparse(a: Any, b: Any, pattern: S) -> S:
     return result if ordered is pattern else sample(result, pattern)  # type: ignore[return-value]
 
 
-def sampled_matmul(a: Any, b: Any, pattern: S) -> S:
+def sampled_matmul(a: Any, b: Any, pattern: S, *, precision: Any = None) -> S:
     """`a @ b` at the slots of `pattern`, whose own values play no part. The product is never formed.
 
     Args:
       a: A sparse or dense matrix, or a stack of them.
       b: Likewise.
       pattern: It has the product's shape. The result has its format, slots and capacity.
+      precision: As for `matmul`. Every product here is at full precision.
 
     Examples:
       >>> x = jnp.array([[1., 2.], [3., 4.]])
@@ -237,6 +255,7 @@ def sampled_matmul(a: Any, b: Any, pattern: S) -> S:
         expect_sparse(op, pattern, "pattern").shape,
     )
     _check_inner(op, a, b, 2)
+    _as_precision(precision)
     if (
         *broadcast_shapes(op, a.shape[:-2], b.shape[:-2], shape[:-2]),
         a.shape[-2],

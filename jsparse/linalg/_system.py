@@ -86,7 +86,7 @@ def _is_finite(A: SparseArray) -> jax.Array:
 
 
 def check_finite(op: str, A: SparseArray) -> None:
-    if not np.all(_is_finite(A.check())):
+    if not np.asarray(_is_finite(A.check())).all():
         raise np.linalg.LinAlgError(f"{op}: A holds NaN or infinity.")
 
 

@@ -182,7 +182,9 @@ def _describe_rows(ids: jax.Array, table: jax.Array) -> Draft:
         leaves, _, count = draft.plan(capacity)
         return Made(leaves, leaves[0][:, 0], count)
 
-    return dataclasses.replace(draft, plan=plan, move=lambda rows, _: read(table, (rows,)), make=None)
+    return dataclasses.replace(
+        draft, plan=plan, move=lambda rows, _: read(table, (rows,)), make=None
+    )
 
 
 def active_rows(table: Any, ids: Any, *, capacity: int | None = None) -> SparseArray:

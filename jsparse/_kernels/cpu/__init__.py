@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import pathlib
 import warnings
 from collections.abc import Sequence
@@ -12,10 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse._kernels.choice import requested
 from jsparse._kernels.unstable import run_now
-
-# Overrides JSPARSE_KERNELS, and is part of jit's cache key, so that tests can run both kinds.
-override = jax.make_user_context(None)
 
 REAL = tuple(map(np.dtype, ["float32", "float64"]))
 INEXACT = (*REAL, *map(np.dtype, ["complex64", "complex128"]))
@@ -27,6 +24,7 @@ MOVABLE = (
     *INTEGER,
     *map(np.dtype, ["bool", "int8", "uint8", "int16", "uint16", "float16", jnp.bfloat16]),
 )
+_PLAIN_JAX = ("portable", "accelerator")
 
 
 class Library(NamedTuple):
@@ -79,15 +77,6 @@ def load() -> Library | str:
     return Library({16: "baseline", 32: "AVX2", 64: "AVX-512"}[vector_bytes], threads)
 
 
-def requested() -> str:
-    choice = override.value or os.environ.get("JSPARSE_KERNELS") or "auto"
-    if choice not in ("auto", "native", "portable"):
-        raise ValueError(
-            f"JSPARSE_KERNELS is {choice!r}. Set it to 'native' or 'portable', or unset it."
-        )
-    return choice
-
-
 @functools.cache
 def _warn_once(reason: str) -> None:
     warnings.warn(
@@ -101,7 +90,7 @@ def _warn_once(reason: str) -> None:
 def in_use() -> bool:
     """Whether programs for CPU call the C++ kernels."""
     choice = requested()
-    if choice == "portable":
+    if choice in _PLAIN_JAX:
         return False
     library = load()
     if isinstance(library, Library):
@@ -122,7 +111,7 @@ def show_config() -> None:
       CPU kernels: ...
     """
     print(f"jax: {jax.__version__}\nbackend: {jax.default_backend()}")
-    library = "JSPARSE_KERNELS=portable" if requested() == "portable" else load()
+    library = f"JSPARSE_KERNELS={requested()}" if requested() in _PLAIN_JAX else load()
     if isinstance(library, Library):
         print(
             f"CPU kernels: native\ninstruction set: {library.instruction_set}\nthreads: {library.threads}"

@@ -1,0 +1,72 @@
+"""The programs that an H100 would run. `make gpu-check` runs this; `make test` does not."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jsparse as js
+from tests.gpu import h100
+
+ROWS, ENTRIES, WIDTH = 10**6, 10**7, 64
+Type = jax.ShapeDtypeStruct
+
+
+def build(pairs, values, format="csr"):
+    return js.asarray(js.COO(pairs, values, (ROWS, ROWS)), format=format)
+
+
+TRIPLETS = Type((ENTRIES, 2), "int32"), Type((ENTRIES,), "float32")
+COO, CSR = (jax.eval_shape(functools.partial(build, format=f), *TRIPLETS) for f in ("coo", "csr"))
+x, X, IDS = Type((ROWS,), "float32"), Type((ROWS, WIDTH), "float32"), Type((ROWS,), "int32")
+largest = functools.partial(js.nn.aggregate, reduce="max")
+
+
+def gradient(f):
+    return js.grad(lambda A, X: (f(A, X) ** 2).sum(), (0, 1))
+
+
+# A function, its arguments, and the most loops and temporary bytes for each entry.
+PROGRAMS = {
+    "A @ x": (js.matmul, [CSR, x], 0, 16),
+    "A @ X": (js.matmul, [CSR, X], 0, 16),
+    "A.T @ X": (lambda A, X: A.T @ X, [CSR, X], 0, 16),
+    "COO A @ x": (js.matmul, [COO, x], 0, 16),
+    "COO A @ X": (js.matmul, [COO, X], 0, 16),
+    "sampled_matmul": (lambda A, U, V: js.sampled_matmul(U, V.T, A), [CSR, X, X], 0, 16),
+    "softmax": (js.nn.softmax, [CSR], 0, 16),
+    "gradient of A @ X": (gradient(js.matmul), [CSR, X], 0, 64),
+    "aggregate max": (largest, [CSR, X], 0, 64),
+    "build": (build, TRIPLETS, 0, 64),
+    "concatenate rows": (lambda *pair: js.concatenate(pair), [CSR, CSR], 0, 64),
+    "concatenate columns": (lambda *pair: js.concatenate(pair, 1), [CSR, CSR], 0, 64),
+    "split rows": (lambda A: js.split(A, 2), [CSR], 0, 32),
+    "split columns": (lambda A: js.split(A, 2, 1), [CSR], 0, 32),
+    "tocsc": (lambda A: A.tocsc(), [CSR], 0, 48),
+    "add": (js.add, [CSR, CSR], 0, 96),
+    "COO add": (js.add, [COO, COO], 0, 96),
+    "A @ B": (functools.partial(js.matmul, capacity=10 * ENTRIES), [CSR, CSR], 2, 800),
+    "solve_triangular": (js.linalg.solve_triangular, [CSR, x], 1, 64),
+    "take rows": (lambda A, ids: js.take(A, ids, 0, capacity=ENTRIES), [COO, IDS], 0, 64),
+    "argmax": (lambda A: js.argmax(A, 0), [CSR], 0, 64),
+    "einsum": (functools.partial(js.einsum, "ij,jr,ir->ir"), [COO, X, X], 0, 64),
+    "gradient of aggregate max": (gradient(largest), [CSR, X], 0, 144),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program_suits_a_gpu(name):
+    f, types, loops, bytes_per_entry = PROGRAMS[name]
+    program = h100.inspect(f, *types)
+    print(f"{name}: {program.loops} loops, {program.temporary_bytes / ENTRIES:.1f} bytes per entry")
+    assert program.comparison_sorts == 0
+    assert program.loops <= loops
+    assert program.temporary_bytes <= bytes_per_entry * ENTRIES
+
+
+def test_the_inspection_sees_loops_and_sorts():
+    def f(a, b):
+        return jax.lax.fori_loop(0, a[0], lambda _, b: jnp.sin(b), b), jnp.lexsort([a, a // 3])
+
+    assert h100.inspect(f, IDS, x)[:2] == (1, 1)
