@@ -90,7 +90,7 @@ def test_tiny_and_zero_cotangents(method):
 
 def test_one_factorisation_serves_many_sides_and_the_adjoint(monkeypatch):
     calls, factor = [], _superlu.factor
-    monkeypatch.setattr(_superlu, "factor", lambda matrix: calls.append(1) or factor(matrix))
+    monkeypatch.setattr(_superlu, "factor", lambda *args: calls.append(1) or factor(*args))
     A, _, b = system(dtype=np.float32, seed=77)
     gradient = jax.jit(
         js.grad(lambda A: jax.vmap(lambda b: js.linalg.solve(A, b))(np.stack([b] * 5)).sum())

@@ -5,13 +5,32 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse._kernels import unstable
 from jsparse._kernels.unstable import ad, batching
 
+# A linear solve's derivative has no result but the solution, so its NaN carries a figure.
+_QUIET_NAN, _DROPPED_BITS = 0x7FC00000, 11
 
-def alarm(x: jax.Array, error: Callable[[], Exception], *, forward: bool) -> jax.Array:
-    """`x`, but `error()` is raised if its tangent (if `forward`) or cotangent is concrete and has a NaN."""
+
+def nan_holding(figure: jax.Array) -> jax.Array:
+    """A NaN whose spare bits hold three digits of a positive number, for `alarm` to report."""
+    bits = jnp.nan_to_num(abs(figure).astype(jnp.float32)).view(jnp.uint32)
+    return (bits >> _DROPPED_BITS | _QUIET_NAN).view(jnp.float32)
+
+
+def _held_figure(x: jax.Array) -> float | None:
+    """The largest figure in the NaNs of `x`. A device may have wiped them, or set every bit."""
+    with np.errstate(all="ignore"):
+        reals = np.asarray(x).real.astype(np.float32)
+    spare = reals[np.isnan(reals)].view(np.uint32) & (2**22 - 1)
+    figures = (spare[spare < 2**20] << _DROPPED_BITS).view(np.float32)
+    return float(figures.max(initial=0)) or None
+
+
+def alarm(x: jax.Array, error: Callable[[float | None], Exception], *, forward: bool) -> jax.Array:
+    """`x`, but `error` is raised if its tangent (if `forward`) or cotangent is concrete and has a NaN."""
     return (
         x
         if unstable.is_concrete(x)
@@ -19,9 +38,9 @@ def alarm(x: jax.Array, error: Callable[[], Exception], *, forward: bool) -> jax
     )
 
 
-def _run(x: Any, *, error: Callable[[], Exception], armed: bool, **_: Any) -> Any:
+def _run(x: Any, *, error: Any, armed: bool, **_: Any) -> Any:
     if armed and jnp.isnan(x).any():
-        raise error()
+        raise error(_held_figure(x))
     return x
 
 

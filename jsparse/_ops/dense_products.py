@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray
 from jsparse._core.coordinates import padded, ravel
@@ -32,19 +31,6 @@ def times_dense(
     """
     kernel = DenseProduct(BY_COLUMN if transposed != (x.format == "csc") else BY_ROW, across=across)
     return kernel.promoting(x._stored, x.values if values is None else values, dense, x._ok())
-
-
-def sum_along(x: SparseArray, axis: int, values: jax.Array) -> jax.Array:
-    """In a staged function, the sums along an axis of a matrix with these values."""
-    if x.format == "coo" or axis != x._order[0]:
-        return times_dense(
-            x, jnp.ones(x._shape[axis], values.dtype), transposed=axis == 0, values=values
-        )
-    # It does not matter which row an entry is in, and long rows are quicker.
-    indptr = jnp.append(x._leaves[0][:-1:256], x._leaves[0][-1])
-    ones = jnp.ones(len(indptr) - 1, values.dtype)
-    long_rows = Pattern((indptr, x.indices), (len(ones), x._shape[1 - axis]))
-    return DenseProduct(BY_COLUMN)(long_rows, values, ones, x._ok())
 
 
 @staged

@@ -1,7 +1,6 @@
 """Reductions over groups of entries, in which the absent cells count as zeros."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,6 +19,7 @@ from jsparse._kernels.segments import (
     with_derivative_of,
     worst,
 )
+from jsparse._kernels.sums import Sums
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,38 +29,43 @@ class Groups:
     Attributes:
       cells: How many cells, stored or absent, each group has.
       places: Where each entry is among its group's cells, for the reductions that need to know.
-      lengths: How many entries each group has, if that is known without counting.
-      add_up: A quicker way to sum a float for each entry by group, if there is one.
+      indptr: Where each group starts, if they follow each other.
     """
 
     ids: jax.Array
     count: int
     cells: int
     places: Any = None
-    lengths: Any = None
-    add_up: Callable[[jax.Array], jax.Array] | None = None
+    indptr: Any = None
 
     @property
     def mask(self) -> jax.Array:
         return (self.ids >= 0) & (self.ids < self.count)
 
     def sum(self, values: jax.Array) -> jax.Array:
-        if self.add_up and jnp.issubdtype(values.dtype, jnp.floating):
-            return self.add_up(values)
         if self.count == 1:  # A plain sum is faster and rounds less.
             return (
                 masked(self.mask, values)
                 .sum(0, accumulator(values.dtype), keepdims=True)
                 .astype(values.dtype)
             )
-        return segment_sum(values, self.ids, self.count)
+        if not jnp.issubdtype(values.dtype, jnp.inexact):
+            return segment_sum(values, self.ids, self.count)
+        return self.float_sum(values)
+
+    def float_sum(self, values: jax.Array, ok: Any = True) -> jax.Array:
+        """The sums of inexact values, whose padding may hold anything. They are NaN unless `ok`."""
+        runs, wide = self.indptr is not None, values.astype(accumulator(values.dtype))
+        sums = Sums(self.count, runs)(self.indptr if runs else self.ids, wide, ok)
+        return sums.astype(values.dtype)
 
     def spread(self, totals: jax.Array) -> jax.Array:
         return take(totals, self.ids)
 
     def sizes(self, like: jax.Array) -> jax.Array:
         return rowwise(
-            self.sum(jnp.ones_like(self.ids)) if self.lengths is None else self.lengths, like
+            self.sum(jnp.ones_like(self.ids)) if self.indptr is None else jnp.diff(self.indptr),
+            like,
         )
 
     def has_gaps(self, like: jax.Array) -> jax.Array:
@@ -89,7 +94,7 @@ class Groups:
         dtype = index_dtype(shape, places)
         assemble = Assemble(len(places), shape, compressed=False, unsorted=2, repeats=False)
         (pairs,), source, _ = assemble.plan([self.ids.astype(dtype), places.astype(dtype)])
-        return dataclasses.replace(self, ids=pairs[:, 0], places=pairs[:, 1], add_up=None), take(
+        return dataclasses.replace(self, ids=pairs[:, 0], places=pairs[:, 1], indptr=None), take(
             values, source
         )
 
@@ -139,6 +144,20 @@ def var(groups: Groups, values: jax.Array, *, ddof: float) -> jax.Array:
 def std(groups: Groups, values: jax.Array, *, ddof: float) -> jax.Array:
     variance, dtype = _variance(groups, values, ddof)
     return jnp.sqrt(variance).astype(dtype)
+
+
+def root_of_powers(groups: Groups, sizes: jax.Array, *, p: float) -> jax.Array:
+    """The `p`-norm of values that are not negative."""
+    # In units of the size that counts most, no power overflows or underflows.
+    unit = groups.extreme(sizes, "max" if p > 0 else "min")
+    vanishes = (unit == 0) | (groups.has_gaps(sizes) & (p < 0)) | (groups.sizes(sizes) == 0)
+    unit = jnp.where(vanishes | jnp.isinf(unit), 1, unit)
+    sums = groups.sum(
+        masked(groups.mask, sizes / masked(groups.mask, groups.spread(unit), 1), 1) ** p
+    )
+    # The root has no derivative at 0, where an empty row must not turn the others' into NaN.
+    vanishes &= ~jnp.isnan(sums)
+    return jnp.where(vanishes, 0, unit * jnp.where(vanishes, 1, sums) ** (1 / p))
 
 
 def any_true(groups: Groups, values: jax.Array) -> jax.Array:

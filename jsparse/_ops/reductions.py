@@ -1,7 +1,6 @@
 """Reductions along axes."""
 
 import builtins
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,13 +11,12 @@ import jax.numpy as jnp
 from jsparse._core.arguments import Axes, Shape, as_axes, as_int
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import expose, fold_batches, sparsify
-from jsparse._core.coordinates import is_modest, ravel
+from jsparse._core.coordinates import ravel
 from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import at_most, restructure
 from jsparse._core.staging import staged
 from jsparse._core.values import failing_with
 from jsparse._ops import reducers
-from jsparse._ops.dense_products import is_matrix, sum_along
 from jsparse._ops.reducers import Groups
 
 Reducer = Callable[..., jax.Array]
@@ -32,7 +30,6 @@ def _apply(
     reducer: Reducer,
     options: Any,
     indptr: Any = None,
-    add_up: Any = None,
 ) -> jax.Array:
     """Reduce each group of entries, and the dense axes among `axes`."""
     sparse = [axis for axis in axes if axis < x.sparse_ndim]
@@ -51,8 +48,7 @@ def _apply(
         count,
         math.prod(x._shape[axis] for axis in axes),
         places,
-        None if indptr is None else block * jnp.diff(indptr),
-        add_up,
+        None if indptr is None else block * indptr,
     )
     return reducer(groups, values, **dict(options))
 
@@ -65,32 +61,27 @@ def _result_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     )
 
 
-def _sums_by_product(x: SparseArray, axes: Shape) -> bool:
-    """Whether sums along `axes` are a matrix times a modest vector of ones, which has a faster kernel."""
-    return is_matrix(x) and len(axes) == 1 and is_modest(x._shape[axes[0]], x.capacity)
-
-
 @staged
 def _to_dense(
     x: SparseArray, *, axes: Shape, keepdims: bool, reducer: Reducer, options: Any
 ) -> jax.Array:
-    by_product = _sums_by_product(x, axes)
-
-    def compute(x: SparseArray) -> jax.Array:
-        kept = [axis for axis in range(x.sparse_ndim) if axis not in axes]
-        coords, sizes = x._coords(), tuple(x._shape[axis] for axis in kept)
-        ids = jnp.where(x._mask(), ravel([coords[axis] for axis in kept], sizes, x.indices), -1)
-        indptr = x._leaves[0] if x.format != "coo" and kept == [x._order[0]] else None
-        add_up = functools.partial(sum_along, x, axes[0]) if by_product else None
-        return _apply(x, ids, math.prod(sizes), axes, reducer, options, indptr, add_up)
-
-    plain = reducer in (reducers.total, reducers.mean) and dict(options)["dtype"] is None
-    if by_product and plain and x.dtype in (jnp.float32, jnp.float64):
-        # The product skips the padding and carries failure itself, which spares two passes.
-        result = sum_along(x, axes[0], x.values)
-        result = result / x._shape[axes[0]] if reducer is reducers.mean else result
+    kept = [axis for axis in range(x.sparse_ndim) if axis not in axes]
+    coords, sizes = x._coords(), tuple(x._shape[axis] for axis in kept)
+    if len(kept) == 1:
+        ids = coords[kept[0]]  # Its padding is out of range already.
     else:
-        result = failing_with(x._ok(), compute, x)
+        ids = jnp.where(x._mask(), ravel([coords[axis] for axis in kept], sizes, x.indices), -1)
+    indptr = x._leaves[0] if x.format != "coo" and kept == [x._order[0]] else None
+    count, cells = math.prod(sizes), math.prod(x._shape[axis] for axis in axes)
+    plain = reducer in (reducers.total, reducers.mean) and dict(options)["dtype"] is None
+    if plain and kept and not x._dense_shape and x.dtype in (jnp.float32, jnp.float64):
+        # The kernel skips the padding and carries failure itself, which spares two passes.
+        result = Groups(ids, count, cells, indptr=indptr).float_sum(x.values, x._ok())
+        result = result / float(cells) if reducer is reducers.mean else result
+    else:
+        result = failing_with(
+            x._ok(), lambda x: _apply(x, ids, count, axes, reducer, options, indptr), x
+        )
     return result.reshape(_result_shape(x._shape, axes, keepdims))
 
 
@@ -154,6 +145,11 @@ def _reduce(
         return _to_dense(x, **static)
     bound = at_most(x.capacity, _result_shape(x._sparse_shape, axes, True))
     return restructure(op, _describe, [x], capacity=capacity, bound=bound, format=format, **static)
+
+
+def root_of_powers(sizes: SparseArray, axes: Shape, p: float) -> jax.Array:
+    """The `p`-norm along `axes` of an array with no negative value."""
+    return _reduce("norm", reducers.root_of_powers, sizes, axes, False, False, None, p=p)
 
 
 def sum(

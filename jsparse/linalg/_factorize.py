@@ -93,10 +93,10 @@ def factorize(A: SparseArray) -> Factorization:
     check_finite(op, A)
     dtype = accumulator(jnp.result_type(A.dtype, 1.0))
     indptr, indices, values = map(np.asarray, (*A._leaves, A.values))
-    lu = _superlu.factor(_superlu.to_scipy(A.format, indptr, indices, values.astype(dtype)))
-    if lu is None:
+    matrix = _superlu.to_scipy(A.format, indptr, indices, values.astype(dtype))
+    if (factors := _superlu.factor(matrix, A.dtype)) is None:
         raise np.linalg.LinAlgError(f"{op}: {SINGULAR}.")
-    lower, upper = (asarray(factor.tocsr(), dtype=dtype) for factor in (lu.L, lu.U))
+    lu, (lower, upper) = factors.lu, (asarray(x, dtype=dtype) for x in factors.triangles())
     return Factorization(
         lower, upper, *on_device((np.argsort(lu.perm_r).astype(lu.perm_r.dtype), lu.perm_c))
     )

@@ -13,14 +13,6 @@ from jsparse._kernels.segments import accumulator
 from jsparse._ops import reductions, unary
 
 
-def _root_of_powers(x: SparseArray, axes: tuple[int, ...], p: float) -> jax.Array:
-    total = reductions.sum(unary.map_values(lambda v: v**p, x), axes)
-    if p < 0:  # An absent entry is an infinite term.
-        return jnp.where(reductions.all(x, axes) | jnp.isnan(total), total ** (1 / p), 0)
-    # The root has no derivative at 0, where an empty row must not turn the others' into NaN.
-    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / p))
-
-
 def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
     """A norm as in `numpy.linalg.norm`, as a dense array.
 
@@ -38,7 +30,7 @@ def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
     dtype = jnp.finfo(jnp.result_type(x.dtype, 1.0)).dtype
     sizes = unary.abs(astype(x, accumulator(jnp.result_type(x.dtype, 1.0))))
     if ord is None or (ord in ("fro", "f") and len(axes) == 2):
-        result = _root_of_powers(sizes, axes, 2)
+        result = reductions.root_of_powers(sizes, axes, 2)
     elif len(axes) == 2 and ord in (1, -1, jnp.inf, -jnp.inf):
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         sums = reductions.sum(sizes, summed, sparse=True)
@@ -55,5 +47,5 @@ def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
     elif ord == 0:
         result = poison(reductions.count_nonzero(sizes, axes).astype(dtype), x.ok.all())
     else:
-        result = _root_of_powers(sizes, axes, ord)
+        result = reductions.root_of_powers(sizes, axes, float(ord))
     return result.astype(dtype)

@@ -8,16 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.arguments import as_size
+from jsparse._core.arguments import as_int, as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.staging import Batched, over_batches, staged
 from jsparse._core.values import failing_with
 from jsparse._kernels.unstable import is_concrete, vary_like
 from jsparse._ops.dense_products import times_dense
 from jsparse._ops.slicing import diagonal
-from jsparse.linalg import _superlu
-from jsparse.linalg._iterative import METHODS, length, solve_vector
-from jsparse.linalg._system import SINGULAR, as_columns, as_square, nan_unless_finite, run_solver
+from jsparse.linalg import _host
+from jsparse.linalg._iterative import METHODS, Method, length, solve_vector
+from jsparse.linalg._system import (
+    SINGULAR,
+    as_columns,
+    as_square,
+    nan_unless_finite,
+    run_solver,
+    vary_together,
+)
 from jsparse.sharding import ShardedCSR
 
 
@@ -44,12 +51,17 @@ def _call_on_host(
 
 
 @staged
-def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, atol: Any) -> tuple[jax.Array, Any]:
+def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, *, given: np.dtype) -> tuple[jax.Array, Any]:
     def solve(transposed: bool, _: Any, side: jax.Array) -> tuple[jax.Array, jax.Array]:
-        on_host = functools.partial(_superlu.solve, format=A.format, transposed=transposed)
+        options = {"format": A.format, "given": given, "transposed": transposed}
         types = [(side.shape, side.dtype), (side.shape[1:], side.real.dtype)]
-        x, size = vary_like(_call_on_host(on_host, types, *A._leaves, A.values, side), [side])
-        return nan_unless_finite(jnp.where((size <= rtol * length(side))[None], x, jnp.nan)), size
+        found = _call_on_host(
+            functools.partial(_host.solve, **options), types, *A._leaves, A.values, side
+        )
+        x, error = vary_like(found, [side])
+        # A derivative may underflow. `run_solver` refuses a solution that does.
+        tiny = abs(x).max(0) < jnp.finfo(x.dtype).tiny
+        return nan_unless_finite(jnp.where((tiny | (error <= limit))[None], x, jnp.nan)), error
 
     def compute(A: SparseArray, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         solvers = functools.partial(solve, False), functools.partial(solve, True)
@@ -57,14 +69,13 @@ def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, atol: Any) -> tuple[jax.Arra
             functools.partial(times_dense, A), b, *solvers, has_aux=True
         )
 
-    (b,) = vary_like([b], [b, *jax.tree.leaves(A)])
+    A, b = vary_together(A, b)
+    # Rounding alone leaves a backward error of a few `eps`.
+    limit = jnp.maximum(rtol, 64 * jnp.finfo(b.dtype).eps)
     if b.size == 0:
-        return b, (length(b), length(b))
-    # `atol` counts relative to `b`, so that it cannot swallow the whole of a tiny cotangent.
-    sizes = jax.lax.stop_gradient(length(b))
-    rtol = jnp.maximum(rtol, atol / jnp.where(sizes > 0, sizes, jnp.inf))
-    x, size = failing_with(A._ok(), compute, A, b)
-    return x, (jax.lax.stop_gradient(size), sizes)
+        return b, length(b)
+    x, error = failing_with(A._ok(), compute, A, b)
+    return x, jax.lax.stop_gradient(error)
 
 
 def _product(A: Any, x: jax.Array) -> jax.Array:
@@ -72,16 +83,18 @@ def _product(A: Any, x: jax.Array) -> jax.Array:
 
 
 def _by_iterating(
-    A: Any, b: jax.Array, x0: Any, rtol: Any, atol: Any, *, preconditioner: Any, **options: Any
+    A: Any, b: jax.Array, x0: Any, rtol: Any, atol: Any, *, preconditioner: Any, method: Method
 ) -> Any:
     if isinstance(preconditioner, str):
         pivots = jax.lax.stop_gradient(A._diagonal() if isinstance(A, ShardedCSR) else diagonal(A))
         preconditioner = functools.partial(jnp.multiply, 1 / jnp.where(pivots == 0, 1, pivots))
 
     def solve(b: jax.Array, x0: Any) -> tuple[jax.Array, jax.Array]:
-        return solve_vector(_product, A, b, x0, preconditioner, rtol, atol, **options)
+        return solve_vector(_product, A, b, x0, preconditioner, rtol, atol, method=method)
 
-    (b,) = vary_like([b], [b, *jax.tree.leaves(A)])
+    (b,) = vary_like([b], jax.tree.leaves((A, b, x0, rtol, atol)))
+    if b.size == 0:
+        return b, (length(b), length(b))
     x0 = None if x0 is None else jnp.broadcast_to(x0, b.shape).astype(b.dtype)
     if b.shape[1] == 1:  # A loop under `vmap` pays for a select on every vector.
         x, size = (out[..., None] for out in solve(b[:, 0], None if x0 is None else x0[:, 0]))
@@ -93,16 +106,18 @@ def _by_iterating(
 _staged_iterating = staged(_by_iterating)
 
 
+def _cause_of_lu(errors: Any) -> str:
+    if np.isnan(errors).all() or not (worst := np.nanmax(errors)) > 1e-5:
+        return f"{SINGULAR}, or the solution overflows"
+    return f"the factorisation is unstable: the solution's backward error is {worst:.3g}"
+
+
 def _cause(method: str, rtol: Any, atol: Any, report: Any) -> str:
     residuals, sides = np.broadcast_arrays(*report)
     targets = np.maximum(np.asarray(rtol) * sides, np.asarray(atol))
     worst = np.argmax(np.where(np.isnan(residuals), np.inf, residuals - targets))
     residual, target = residuals.flat[worst], targets.flat[worst]
-    if method == "lu" and not residual > target:
-        return f"{SINGULAR}, or the solution overflows"
     figures = f"the residual is {residual:.3g}, and should be at most {target:.3g}"
-    if method == "lu":
-        return f"the matrix is too near singular: {figures}"
     precision = "" if residuals.dtype == np.float64 else "use float64, "
     return (
         f"{method} did not converge: {figures}. Raise maxiter or rtol, use a preconditioner, "
@@ -118,10 +133,14 @@ def solve(
     rtol: Any = 1e-5,
     atol: Any = 0,
     maxiter: int | None = None,
+    restart: int | None = None,
     x0: Any = None,
     preconditioner: str | Callable[[jax.Array], jax.Array] | None = None,
 ) -> jax.Array:
-    """Solve `A x = b`, so that `norm(b - A @ x) <= max(rtol * norm(b), atol)` for each column.
+    """Solve `A x = b`, and check the solution that is returned.
+
+    An iterative method meets `norm(b - A @ x) <= max(rtol * norm(b), atol)` for each column.
+    For `"lu"`, `rtol` bounds the backward error.
 
     Args:
       A: A square matrix, or a batch of them. The iterative methods also take a `ShardedCSR`.
@@ -129,14 +148,16 @@ def solve(
       method: `"lu"` runs SuperLU on the host, and so cannot be exported. `"cg"`, for Hermitian
         positive definite `A`, `"bicgstab"` and `"gmres"` iterate on the device.
       rtol: The relative tolerance, which the solves for derivatives meet too.
-      atol: The absolute tolerance.
-      maxiter: The most iterations, or for GMRES restarts of 20. By default, 10 for each unknown.
+      atol: The absolute tolerance of the iterative methods.
+      maxiter: The most iterations, or for GMRES cycles. By default, 40 for each unknown.
+      restart: The steps in a cycle of GMRES, 20 by default. It keeps a vector for each.
       x0: Where to start iterating.
       preconditioner: `"jacobi"`, or a linear JAX function of a vector that is close to `A`'s inverse.
 
     Raises:
-      numpy.linalg.LinAlgError: The arguments are concrete, and `A` is singular or a solve missed
-        the tolerance. If they are traced, that solution or derivative is NaN.
+      numpy.linalg.LinAlgError: The arguments are concrete, and `A` is singular, a solve missed the
+        tolerance or the solution does not fit its dtype. If they are traced, that solution or
+        derivative is NaN.
 
     Examples:
       >>> js.linalg.solve(js.diags([2., 4.]), jnp.array([6., 8.]))
@@ -153,6 +174,8 @@ def solve(
         raise ValueError(
             f"{op}: maxiter, x0 and preconditioner are for the iterative methods. Pass method= too."
         )
+    if restart is not None and (method != "gmres" or as_int(op, "restart", restart) < 1):
+        raise ValueError(f"{op}: restart must be 1 or more, and is for method='gmres' alone.")
     if any(jnp.ndim(t) or (is_concrete(t) and not np.asarray(t) >= 0) for t in (rtol, atol)):
         raise ValueError(
             f"{op}: rtol and atol must be scalars of 0 or more, got {rtol} and {atol}."
@@ -166,15 +189,16 @@ def solve(
             f"{op}: method='lu' needs the whole matrix on one host. Use an iterative method, or A.gather()."
         )
     start = None if x0 is None else Batched(as_columns(op, "x0", x0, A.shape), 2)
+    if method == "lu":
+        by_lu = functools.partial(_by_lu, given=A.dtype)
+        return run_solver(op, lambda A, b: by_lu(A, Batched(b, 2), rtol), A, b, _cause_of_lu)
+    maxiter = None if maxiter is None else as_size(op, "maxiter", maxiter)
     options: dict[str, Any] = {
-        "method": method,
-        "maxiter": maxiter and as_size(op, "maxiter", maxiter),
+        "method": Method(method, maxiter, int(restart or 20)),
         "preconditioner": preconditioner,
     }
 
     def solver(A: Any, b: jax.Array) -> Any:
-        if method == "lu":
-            return _by_lu(A, Batched(b, 2), rtol, atol)
         args = (
             A,
             Batched(A._for_solver(b) if isinstance(A, ShardedCSR) else b, 2),
@@ -187,4 +211,4 @@ def solve(
             return over_batches(functools.partial(_by_iterating, **options), *args)
         return _staged_iterating(*args, **options)
 
-    return run_solver(op, solver, A, b, functools.partial(_cause, method, rtol, atol))
+    return run_solver(op, solver, A, b, functools.partial(_cause, method, rtol, atol), direct=False)

@@ -1,20 +1,48 @@
-"""SciPy's SuperLU on the host, in double precision."""
+"""SciPy's SuperLU on the host, in double precision, with answers that do not depend on units."""
 
-import collections
-import hashlib
-import threading
+import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-# Factorisations are kept by their matrix's contents, so that derivatives can reuse them.
-_KEPT_BYTES = 2**28
-_kept: collections.OrderedDict[bytes, tuple[Any, int]] = collections.OrderedDict()
-_lock = threading.Lock()
+from jsparse.linalg._singular import backward_error, is_singular, probe
 
-_SINGULAR_CONDITION = 0.1 / np.finfo(np.float64).eps
 # The minimum-degree order takes time quadratic in a column's length.
 _LONGEST_COLUMN = 128
+# Backward errors of a factorisation that needs no other scaling, and of one that refining can mend.
+_STABLE, _USABLE = 1e-11, 1e-4
+_MOST_SWEEPS, _MOST_REFINEMENTS = 300, 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Factors:
+    """SuperLU's factors of a matrix whose rows were multiplied by `scales`, which are powers of 2."""
+
+    lu: Any
+    scales: np.ndarray
+
+    def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
+        scales = self.scales.reshape(-1, *[1] * (b.ndim - 1))
+        return self.lu.solve(b, "T") * scales if transposed else self.lu.solve(b * scales)
+
+    def refined(self, matrix: Any, b: np.ndarray, transposed: bool) -> np.ndarray:
+        """The solution, improved until each equation holds to rounding."""
+        matrix = matrix.T if transposed else matrix
+        x, before = self.solve(b, transposed), np.inf
+        for _ in range(_MOST_REFINEMENTS):
+            if not (_STABLE < (error := backward_error(matrix, x, b)) < before / 2):
+                break
+            x, before = x + self.solve(b - matrix @ x, transposed), error
+        return x
+
+    def triangles(self) -> tuple[Any, Any]:
+        """The factors of the matrix as it was given. The lower has ones on its diagonal."""
+        lower, upper = self.lu.L.tocoo(), self.lu.U.tocoo()
+        scales = self.scales[np.argsort(self.lu.perm_r)]
+        lower.data = lower.data * (scales[lower.col] / scales[lower.row])
+        upper.data = upper.data / scales[upper.row]
+        return lower.tocsr(), upper.tocsr()
 
 
 def to_scipy(format: str, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> Any:
@@ -26,7 +54,7 @@ def to_scipy(format: str, indptr: np.ndarray, indices: np.ndarray, values: np.nd
         matrix = getattr(scipy.sparse, f"{format}_array")(
             (values.astype(wide), indices, indptr), (n, n), copy=True
         )
-        matrix.check_format()
+        matrix.check_format(full_check=True)
     except ValueError:
         return None
     return matrix if np.isfinite(matrix.data).all() else None
@@ -43,72 +71,77 @@ def _suits_symmetric_order(matrix: Any) -> bool:
     )
 
 
-def factor(matrix: Any) -> Any:
-    """The factorisation, or None if the matrix is singular."""
+def _splu(matrix: Any) -> Any:
+    """SuperLU's factorisation, or None if it meets a pivot of 0."""
     import scipy.sparse.linalg
 
-    matrix, options = matrix.tocsc(), {}
+    options = {}
     if _suits_symmetric_order(matrix):
         options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
     try:
-        lu = scipy.sparse.linalg.splu(matrix, **options)
-    except RuntimeError:
+        return scipy.sparse.linalg.splu(matrix, **options)
+    except (RuntimeError, MemoryError) as error:
+        if "singular" in str(error):
+            return None
+        if isinstance(error, RuntimeError) and "alloc" not in str(error).lower():
+            raise
+        raise MemoryError(
+            f"SuperLU ran out of memory on a matrix with {matrix.shape[0]} rows and {matrix.nnz} "
+            "entries. Use an iterative method."
+        ) from error
+
+
+def _row_exponents(entries: Any) -> Iterator[np.ndarray]:
+    """Ever costlier ways to equilibrate the rows. The columns' scales do not affect pivoting."""
+    n, (rows, columns), logs = entries.shape[0], entries.coords, np.log2(abs(entries.data))
+
+    def by_largest(logs: np.ndarray) -> np.ndarray:
+        np.maximum.at(largest := np.full(n, -np.inf), rows, logs)
+        return -largest
+
+    def means(index: np.ndarray, logs: np.ndarray) -> np.ndarray:
+        return np.bincount(index, logs) / np.bincount(index)
+
+    yield np.full(n, -(logs.max() + logs.min()) / 2)
+    yield by_largest(logs)
+    # With rows and columns both in odd units, balance the geometric means of each in turn.
+    across = np.zeros(n)
+    for _ in range(_MOST_SWEEPS):
+        down = means(rows, logs - across[columns])
+        before, across = across, means(columns, logs - down[rows])
+        if abs(across - before).max() < 0.01:
+            break
+    yield by_largest(logs - across[columns])
+
+
+def _lacks_a_full_diagonal(entries: Any) -> bool:
+    """Whether no order of the rows puts non-zeros all along the diagonal. SuperLU may then crash."""
+    import scipy.sparse.csgraph
+
+    if entries.diagonal().all():
+        return False
+    rows = entries.tocsr()
+    rows.indices, rows.indptr = scipy.sparse.safely_cast_index_arrays(rows, np.int32)
+    return scipy.sparse.csgraph.structural_rank(rows) < rows.shape[0]
+
+
+def factor(matrix: Any, given: np.dtype) -> Factors | None:
+    """The factors, or None if the matrix is singular as far as entries of dtype `given` can tell."""
+    matrix, entries = matrix.tocsc(), matrix.tocoo(copy=True)
+    entries.eliminate_zeros()
+    if not matrix.shape[0]:
+        return Factors(_splu(matrix), np.ones(0))
+    if _lacks_a_full_diagonal(entries):
         return None
-    # Rounding hides most zero pivots, but two steps of inverse iteration show them.
-    scale, probe = abs(matrix).sum(1), np.random.default_rng(0).uniform(0.5, 1, matrix.shape[0])
+    best, least = None, _USABLE
     with np.errstate(all="ignore"):
-        for _ in range(2):
-            probe = lu.solve((scale * probe / abs(probe).max(initial=0)).astype(matrix.dtype))
-    return lu if abs(probe).max(initial=0) < _SINGULAR_CONDITION else None
-
-
-def _kept_factor(matrix: Any) -> Any:
-    digest = hashlib.sha256(
-        f"{matrix.format} {matrix.shape} {matrix.dtype} {matrix.indices.dtype}".encode()
-    )
-    for leaf in (matrix.indptr, matrix.indices, matrix.data):
-        digest.update(leaf)
-    key = digest.digest()
-    with _lock:
-        if key in _kept:
-            _kept.move_to_end(key)
-            return _kept[key][0]
-    lu = factor(matrix)
-    with _lock:
-        _kept[key] = lu, 4096 + (lu.nnz * (matrix.data.itemsize + 4) if lu else 0)
-        while len(_kept) > 1 and (
-            len(_kept) > 256 or sum(size for _, size in _kept.values()) > _KEPT_BYTES
-        ):
-            _kept.popitem(last=False)
-    return lu
-
-
-def solve(
-    indptr: Any, indices: Any, values: Any, b: Any, *, format: str, transposed: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Solutions and their residuals' norms, NaN if singular. Batch axes have size 1 where shared."""
-    leaves, b = [np.asarray(leaf) for leaf in (indptr, indices, values)], np.asarray(b)
-    matrices = np.broadcast_shapes(*(leaf.shape[:-1] for leaf in leaves))
-    b = np.broadcast_to(b, np.broadcast_shapes(matrices, b.shape[:-2]) + b.shape[-2:])
-    x, residuals = (
-        np.full(b.shape, np.nan, b.dtype),
-        np.full(b.shape[:-2] + b.shape[-1:], np.nan, b.real.dtype),
-    )
-    for member in np.ndindex(matrices):
-        matrix = to_scipy(
-            format, *(np.broadcast_to(leaf, matrices + leaf.shape[-1:])[member] for leaf in leaves)
-        )
-        if matrix is None or (lu := _kept_factor(matrix)) is None:
-            continue
-        # All the right-hand sides that share this matrix become columns.
-        sharing = tuple(
-            slice(None) if size == 1 else i for i, size in zip(member, matrices, strict=True)
-        )
-        sides = np.moveaxis(b[sharing], -2, 0)
-        columns = sides.reshape(len(sides), -1).astype(matrix.dtype)
-        with np.errstate(all="ignore"):
-            solution = lu.solve(columns, "T" if transposed else "N")
-            left = (matrix.T if transposed else matrix) @ solution - columns
-            x[sharing] = np.moveaxis(solution.reshape(sides.shape), 0, -2)
-            residuals[sharing] = np.linalg.norm(left, axis=0).reshape(sides.shape[1:])
-    return x, residuals
+        for exponents in _row_exponents(entries):
+            scales, scaled = np.exp2(exponents.round().clip(-1000, 1000)), matrix.copy()
+            scaled.data *= scales[scaled.indices]
+            if not np.isfinite(scaled.data).all() or (lu := _splu(scaled)) is None:
+                continue
+            if (found := probe(scaled, lu)).error < least:
+                best, least = (Factors(lu, scales), found), found.error
+            if least <= _STABLE:
+                break
+        return None if best is None or is_singular(entries, *best, given) else best[0]

@@ -16,10 +16,10 @@ from jsparse._core.trees import map_arrays
 from jsparse._core.values import astype
 from jsparse._kernels.alarm import alarm
 from jsparse._kernels.segments import accumulator
-from jsparse._kernels.unstable import is_concrete, without_tangent
+from jsparse._kernels.unstable import is_concrete, vary_like, without_tangent
 from jsparse._ops.pattern import with_members_of
 
-SINGULAR = "the matrix is singular to working precision"
+SINGULAR = "the matrix is singular to the precision of its entries"
 
 
 def as_square(op: str, A: Any) -> SparseArray:
@@ -50,17 +50,45 @@ def _has_nan(x: jax.Array) -> jax.Array:
 class _FailedDerivative:
     op: str
 
-    def __call__(self) -> Exception:
+    def __call__(self, residual: float | None) -> Exception:
+        if residual is None:
+            return np.linalg.LinAlgError(
+                f"{self.op}: the solve for a derivative overflowed, was given NaN or did not converge."
+            )
         return np.linalg.LinAlgError(
-            f"{self.op}: the solve for a derivative left a residual above the tolerance, or was given NaN. "
-            "Raise maxiter or rtol, turn jax_enable_x64 on, or use another method."
+            f"{self.op}: the solve for a derivative did not converge: the residual is {residual:.3g} "
+            "times its right-hand side, which is above rtol. Raise maxiter or rtol, turn "
+            "jax_enable_x64 on, or use another method."
         )
 
 
+@settled
+def _narrowed(x: jax.Array, b: jax.Array, *, dtype: np.dtype, direct: bool) -> jax.Array:
+    """`x` in `dtype`, with NaN for a column that overflows or underflows there."""
+
+    def largest(columns: jax.Array) -> jax.Array:
+        return abs(jax.lax.stop_gradient(columns)).max(-2, keepdims=True, initial=0)
+
+    # Below the smallest normal number, rounding changes a solution by more than its precision.
+    size, limits = largest(x), jnp.finfo(dtype)
+    none_needed = (size == 0) & ((largest(jnp.broadcast_to(b, x.shape)) == 0) | (not direct))
+    fits = none_needed | ((size >= float(limits.tiny)) & (size <= float(limits.max)))
+    return (x * jnp.where(fits, 1, jnp.nan).astype(x.dtype)).astype(dtype)
+
+
 def run_solver(
-    op: str, solver: Callable[..., Any], A: Any, b: Any, cause: Callable[[Any], str]
+    op: str,
+    solver: Callable[..., Any],
+    A: Any,
+    b: Any,
+    cause: Callable[[Any], str],
+    *,
+    direct: bool = True,
 ) -> jax.Array:
-    """`solver(A, b)`, which gives a solution that is NaN where it failed, and a report for `cause`."""
+    """`solver(A, b)`, which gives a solution that is NaN where it failed, and a report for `cause`.
+
+    A `direct` solver has no tolerance that 0 could meet.
+    """
     b = as_dense(op, "b", b)
     columns = as_columns(op, "b", b, A.shape)
     dtype = jnp.result_type(A.dtype, columns, 1.0)
@@ -73,11 +101,13 @@ def run_solver(
 
     A = map_arrays(prepare, A)
     x, report = solver(A, alarm(columns.astype(wide), error, forward=False))
-    known = jax.tree.map(without_tangent, (x, report, A, columns))
-    if is_concrete(known) and _has_nan(known[0]):
-        _raise(op, known[2], known[3], cause(known[1]))
-    x = alarm(x, error, forward=True).astype(dtype)
-    return x[..., 0] if b.ndim == 1 else x
+    result = _narrowed(alarm(x, error, forward=True), columns, dtype=dtype, direct=direct)
+    if is_concrete(known := jax.tree.map(without_tangent, (result, x, report, A, columns))):
+        returned, x, report, A, columns = known
+        if _has_nan(returned):
+            unfit = f"the solution is too large or small for {dtype}. Scale b, or use a wider dtype"
+            _raise(op, A, columns, cause(report) if _has_nan(x) else unfit)
+    return result[..., 0] if b.ndim == 1 else result
 
 
 @settled
@@ -99,3 +129,9 @@ def _raise(op: str, A: Any, b: Any, cause: str) -> None:
 
 def nan_unless_finite(x: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(x).all(0, keepdims=True), x, jnp.nan)
+
+
+def vary_together(*args: Any) -> Any:
+    """`args`, all varying over the same `shard_map` axes, which `custom_linear_solve` needs."""
+    leaves, tree = jax.tree.flatten(args)
+    return jax.tree.unflatten(tree, vary_like(leaves, leaves))

@@ -10,13 +10,13 @@ from jsparse._core.array import SparseArray
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import failing_with
 from jsparse._kernels.triangular import Substitute
-from jsparse._kernels.unstable import vary_like
 from jsparse._ops.dense_products import times_dense
-from jsparse.linalg._system import as_square, nan_unless_finite, run_solver
+from jsparse.linalg._system import as_square, nan_unless_finite, run_solver, vary_together
 
 
 def solve_member(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> jax.Array:
     """In a staged function, the solution for a compressed matrix and columns `b`."""
+    A, b = vary_together(A, b)
     rows, columns = A._coords()
     used = A._mask() & (
         (columns < rows if lower else columns > rows) | ((rows == columns) & (not unit))
@@ -31,7 +31,6 @@ def solve_member(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> ja
         kernel = Substitute(lower != by_columns, unit, transposed != by_columns)
         return nan_unless_finite(kernel(A._stored, A.values, b))
 
-    (b,) = vary_like([b], [b, *jax.tree.leaves(A)])
     return jax.lax.custom_linear_solve(
         product, b, functools.partial(solve, False), functools.partial(solve, True)
     )

@@ -1,0 +1,133 @@
+"""One run of each Krylov method, from zero, on a problem that is scaled to have sizes near 1."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._kernels.unstable import vary_like
+
+Linear = Callable[[jax.Array], jax.Array]
+# A solution, and how much of the budget it took.
+Outcome = tuple[jax.Array, jax.Array]
+
+_HIGHEST = jax.lax.Precision.HIGHEST
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Brings `b - A(x)` down from length 1 to `tolerance`, in at most `budget` iterations."""
+
+    A: Linear
+    M: Linear
+    b: jax.Array
+    tolerance: jax.Array
+    budget: jax.Array
+    number: jax.Array  # Of the runs before this one.
+
+    def loop(self, goes_on: Callable[..., Any], step: Callable[..., Any], *state: Any) -> Any:
+        """`(iterations, *state)` once `goes_on(iterations, *state)` is false."""
+        start = vary_like([jnp.int32(0), *state], [self.b])
+        return jax.lax.while_loop(
+            lambda carry: goes_on(*carry),
+            lambda carry: vary_like([carry[0] + 1, *step(*carry)], [self.b]),
+            start,
+        )
+
+
+def _dot(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.vdot(x, y, precision=_HIGHEST)
+
+
+def _square(x: jax.Array) -> jax.Array:
+    return _dot(x, x).real
+
+
+def _over(x: jax.Array, y: jax.Array) -> jax.Array:
+    """`x / y`, or 0 where `y` is."""
+    return jnp.where(y == 0, 0, x / y.astype(x.dtype))
+
+
+def cg(run: Run) -> Outcome:
+    def step(_: Any, x: Any, r: Any, p: Any, rho: Any, __: Any) -> Any:
+        q = run.A(p)
+        alpha = rho / _dot(p, q)
+        x, r = x + alpha * p, r - alpha * q
+        z = run.M(r)
+        new = _dot(r, z)
+        return x, r, z + new / rho * p, new, new.real if z is r else _square(r)
+
+    def goes_on(count: jax.Array, *state: jax.Array) -> jax.Array:
+        return (count < run.budget) & (state[-1] > run.tolerance**2)
+
+    b, z = run.b, run.M(run.b)
+    count, x, *_ = run.loop(goes_on, step, jnp.zeros_like(b), b, z, _dot(b, z), _square(b))
+    return x, count
+
+
+def bicgstab(run: Run) -> Outcome:
+    """It ends early if it breaks down, and each later run has another shadow vector."""
+    b, eps = run.b, jnp.finfo(run.b.dtype).eps
+    # Squares that wrap round are as good as random here, and need no generator compiled.
+    places = jnp.arange(1, len(b) + 1, dtype=jnp.uint32) + run.number.astype(jnp.uint32) * 7919
+    scrambled = (places * jnp.uint32(0x9E3779B1)) ** 2 >> 8
+    shadow = jnp.where(run.number == 0, b, scrambled.astype(b.dtype) / 2**24 - 0.5)
+
+    def step(_: Any, x: Any, r: Any, p: Any, rho: Any, __: Any) -> Any:
+        v = run.A(y := run.M(p))
+        alpha = _over(rho, _dot(shadow, v))
+        s = r - alpha * v
+        t = run.A(z := run.M(s))
+        along, ratio = _dot(t, s), jnp.sqrt(_over(_square(s), _square(t)))
+        # The best step is 0 if `t` is at right angles to `s`, which would stall the method.
+        stalls = abs(along) * ratio < 1e-3 * _square(s)
+        omega = jnp.where(stalls, ratio.astype(b.dtype), _over(along, _square(t)))
+        x, r = x + alpha * y + omega * z, s - omega * t
+        new = jnp.where(alpha == 0, 0, _dot(shadow, r))
+        return x, r, r + new / rho * _over(alpha, omega) * (p - omega * v), new, _square(r)
+
+    def goes_on(count: jax.Array, *state: jax.Array) -> jax.Array:
+        rho, square = state[-2:]
+        sound = abs(rho) > eps**2 * jnp.sqrt(square)
+        return (count < run.budget) & (square > run.tolerance**2) & sound
+
+    count, x, *_ = run.loop(goes_on, step, jnp.zeros_like(b), b, b, _dot(shadow, b), _square(b))
+    return x, count
+
+
+def gmres(run: Run, restart: int) -> Outcome:
+    """One cycle, which counts as one iteration. `M` acts on the right, so the residual is the true one."""
+    b, size = run.b, min(restart, len(run.b))
+
+    def times(x: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.matmul(x, y, precision=_HIGHEST)
+
+    def step(k: jax.Array, basis: Any, rotations: Any, triangle: Any) -> Any:
+        w, column = run.A(run.M(basis[k])), jnp.zeros(size + 1, b.dtype)
+        for _ in range(2):  # One pass of Gram-Schmidt loses orthogonality.
+            shares = times(basis, w.conj()).conj()
+            w, column = w - times(shares, basis), column + shares
+        below, column = jnp.sqrt(_square(w)), times(rotations, column)
+        pivot = jnp.hypot(abs(column[k]), below).astype(b.dtype)
+        cos, sin = column[k] / pivot, below.astype(b.dtype) / pivot
+        upper, lower = rotations[k], rotations[k + 1]
+        rotations = rotations.at[k].set(cos.conj() * upper + sin * lower)
+        rotations = rotations.at[k + 1].set(cos * lower - sin * upper)
+        triangle = triangle.at[:, k].set(column.at[k].set(pivot)[:size])
+        return basis.at[k + 1].set(_over(w, below)), rotations, triangle
+
+    def goes_on(k: jax.Array, _: Any, rotations: jax.Array, __: Any) -> jax.Array:
+        return (k < size) & (abs(rotations[k, 0]) > run.tolerance)
+
+    basis = jnp.pad(b[None], [(0, size), (0, 0)])
+    identity = jnp.eye(size + 1, dtype=b.dtype)
+    count, basis, rotations, triangle = run.loop(goes_on, step, basis, identity, identity[1:, 1:])
+
+    def substitute(done: jax.Array, y: jax.Array) -> Any:
+        i = count - 1 - done
+        return [y.at[i].set((rotations[i, 0] - times(triangle[i], y)) / triangle[i, i])]
+
+    _, y = run.loop(lambda done, _: done < count, substitute, jnp.zeros(size, b.dtype))
+    return run.M(times(y, basis[:size])), jnp.int32(1)
