@@ -4,6 +4,7 @@ import concurrent.futures
 import hashlib
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -112,15 +113,32 @@ print(f(row, 10_000))
     assert "jsparse: out of memory" in output and output.endswith("\n10000\n")
 
 
-@pytest.mark.parametrize("most", ["baseline", "avx2"])
-def test_other_instruction_sets(most):
-    chosen = "row_length or (csr-float32 and not portable and not accelerator)"
+@linux_only
+@pytest.mark.parametrize(("most", "name"), [("baseline", "baseline"), ("avx2", "AVX2")])
+def test_other_instruction_sets(most, name):
+    if most == "avx2" and "avx2" not in pathlib.Path("/proc/cpuinfo").read_text().split():
+        pytest.skip("this CPU lacks AVX2")
+    chosen = "row_length or bfloat16 or largest_neighbour or csr-float32"
     code = f"""
 import pytest, jsparse
 assert pytest.main(["-q", "tests/test_kernels.py", "-k", {chosen!r}]) == 0
 jsparse.show_config()
 """
-    assert "AVX-512" not in python(code, JSPARSE_MAX_ISA=most)
+    output = python(code, JSPARSE_MAX_ISA=most, JSPARSE_TEST_KERNELS="native")
+    assert f"CPU kernels: native\ninstruction set: {name}\n" in output
+    assert int(re.search(r"(\d+) passed", output)[1]) >= 15
+
+
+def test_with_the_optimisations_that_users_have():
+    chosen = "long_sums or infinities or overflow or failed_array or iterating_in or gives_its"
+    files = ["tests/test_silent_faults.py", "tests/test_solver_faults.py"]
+    code = f"""
+import os, pytest
+assert pytest.main(["-q", *{files!r}, "-k", {chosen!r}]) == 0
+print(repr(os.environ["XLA_FLAGS"]))
+"""
+    output = python(code, XLA_FLAGS="", JSPARSE_TEST_OPTIMISED="1")
+    assert output.endswith("''\n") and int(re.search(r"(\d+) passed", output)[1]) >= 30
 
 
 def test_import_starts_no_backend_and_no_optional_package():

@@ -121,7 +121,18 @@ def as_dense(op: str, name: str, x: Any, dtype: Any = None) -> Any:
         for extreme in (array.min(), array.max()):
             if not np.iinfo(target).min <= extreme <= np.iinfo(target).max:
                 raise _needs_x64(f"{op}: {extreme} in {name}")
-    return array.astype(target, copy=False)
+    if array.dtype == target:
+        return array
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(target)
+    except FloatingPointError:
+        largest = array.flat[np.where(np.isfinite(array), abs(array), 0).argmax()]
+        if target != wanted:
+            raise _needs_x64(f"{op}: {largest} in {name}") from None
+        raise ValueError(
+            f"{op}: {largest} in {name} does not fit {target}. Pass a wider dtype."
+        ) from None
 
 
 def as_operand(op: str, name: str, x: Any) -> Any:

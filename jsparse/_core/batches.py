@@ -92,7 +92,9 @@ def batch(
         else as_size("batch", "capacity", capacity)
     )
     known = [x for x in members if x.capacity > capacity and is_concrete(x._pattern())]
-    if (needed := max((int(np.max(x.nnz, initial=0)) for x in known), default=0)) > capacity:
+    if (
+        needed := max((int(np.asarray(x.nnz).max(initial=0)) for x in known), default=0)
+    ) > capacity:
         raise statuses.too_small("batch", needed, capacity)
     dtype = jnp.result_type(*(x.dtype for x in members))
     index = index_dtype((*shape, capacity), *(x.indices for x in members))

@@ -19,12 +19,16 @@ from jsparse._core.arguments import (
     is_valid_indptr,
 )
 from jsparse._core.array import SparseArray, order_of
+from jsparse._core.casting import Cast, sum_then_cast
 from jsparse._core.coordinates import in_range
 from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import at_most, restructure
 from jsparse._core.staging import Batched
+from jsparse._core.values import astype
 from jsparse._kernels.index import expand
 from jsparse._kernels.unstable import is_concrete
+
+_AS_GIVEN = Cast()
 
 
 def init_coo(
@@ -83,6 +87,20 @@ def _pad_on_host(op: str, arrays: Sequence[Any], axis: int, capacity: int | None
     return [np.pad(x, [(0, (length - given) * (i == axis)) for i in range(x.ndim)]) for x in arrays]
 
 
+def _as_values(op: str, values: Any, cast: Cast, pattern: Any) -> tuple[Any, bool]:
+    """The values, and whether their cast is left to `sum_then_cast`, which needs all on the host."""
+    if isinstance(values, np.ndarray | list | tuple) and is_concrete((values, pattern)):
+        given = np.asarray(values)
+        changes = given.dtype.kind not in "OSUMm" and cast.target(given) != given.dtype
+        if changes or (cast.strict and given.dtype.kind in "iu"):
+            return given, True
+    return as_dense(op, "values", values), False
+
+
+def _cast(x: SparseArray, cast: Cast) -> SparseArray:
+    return x if cast.dtype is None else astype(x, cast.target(x))
+
+
 def _describe_triplets(
     indices: jax.Array, mask: Any, values: jax.Array, *, shape: Shape, format: str
 ) -> Draft:
@@ -102,9 +120,10 @@ def from_triplets(
     mask: Any = None,
     capacity: int | None = None,
     format: str = "coo",
+    cast: Cast = _AS_GIVEN,
 ) -> SparseArray:
-    indices, values = as_indices(op, "indices", indices), as_dense(op, "values", values)
-    shape = as_shape(op, shape)
+    indices, shape = as_indices(op, "indices", indices), as_shape(op, shape)
+    values, on_host = _as_values(op, values, cast, (indices, mask))
     if indices.shape == (0,):
         indices = indices.reshape(0, len(shape) + 1 - values.ndim)
     if indices.ndim < 2 or indices.shape[-1] == 0:
@@ -126,22 +145,25 @@ def from_triplets(
             check_range(
                 op, f"axis {axis} of indices", np.asarray(indices)[..., axis], size, where=where
             )
-    if capacity is not None and isinstance(indices, np.ndarray):
-        mask = np.ones(slots, bool) if mask is None else mask
-        indices, mask, values = _pad_on_host(op, [indices, mask, values], len(slots) - 1, capacity)
-    operands = (Batched(indices, 2), None if mask is None else Batched(mask, 1))
-    data = [Batched(values, values.ndim - len(slots) + 1)]
-    bound = at_most(slots[-1], shape)
-    return restructure(
-        op,
-        _describe_triplets,
-        operands,
-        data,
-        capacity=capacity,
-        bound=bound,
-        shape=shape,
-        format=format,
-    )
+
+    def build(values: Any) -> SparseArray:
+        arrays = [indices, mask, values]
+        if capacity is not None and isinstance(indices, np.ndarray):
+            arrays[1] = np.ones(slots, bool) if mask is None else mask
+            arrays[:] = _pad_on_host(op, arrays, len(slots) - 1, capacity)
+        operands = (Batched(arrays[0], 2), None if arrays[1] is None else Batched(arrays[1], 1))
+        data = [Batched(arrays[2], values.ndim - len(slots) + 1)]
+        options: dict[str, Any] = {
+            "bound": at_most(slots[-1], shape),
+            "shape": shape,
+            "format": format,
+        }
+        return restructure(op, _describe_triplets, operands, data, capacity=capacity, **options)
+
+    if not on_host:
+        return _cast(build(values), cast)
+    used = np.ones(slots, bool) if mask is None else np.asarray(mask)
+    return sum_then_cast(op, build, values, cast, used, lambda: np.asarray(indices)[used])
 
 
 def _describe_compressed(
@@ -158,10 +180,17 @@ def _describe_compressed(
 
 
 def from_compressed(
-    op: str, format: str, indptr: Any, indices: Any, values: Any, shape: Any, capacity: int | None
+    op: str,
+    format: str,
+    indptr: Any,
+    indices: Any,
+    values: Any,
+    shape: Any,
+    capacity: int | None,
+    cast: Cast = _AS_GIVEN,
 ) -> SparseArray:
     indptr, indices = as_indices(op, "indptr", indptr), as_indices(op, "indices", indices)
-    values = as_dense(op, "values", values)
+    values, on_host = _as_values(op, values, cast, (indptr, indices))
     if indices.ndim == 0:
         raise ValueError(f"{op}: indices must have shape (entries,), got a scalar.")
     slots = indices.shape
@@ -172,21 +201,27 @@ def from_compressed(
             f"{op}: indptr has shape {indptr.shape}, but shape {shape} needs {(*slots[:-1], major + 1)}."
         )
     check_indptr(op, indptr, slots[-1])
-    if is_concrete((indptr, indices)):
-        check_range(
-            op, "indices", indices, minor, where=np.arange(slots[-1]) < np.asarray(indptr)[..., -1:]
+    if known := is_concrete((indptr, indices)):
+        used = np.arange(slots[-1]) < np.asarray(indptr)[..., -1:]
+        check_range(op, "indices", indices, minor, where=used)
+
+    def build(values: Any) -> SparseArray:
+        minors, values = _pad_on_host(
+            op, [indices, values], len(slots) - 1, capacity if known else None
         )
-        indices, values = _pad_on_host(op, [indices, values], len(slots) - 1, capacity)
-    operands = (Batched(indptr, 1), Batched(indices, 1))
-    data = [Batched(values, values.ndim - len(slots) + 1)]
-    bound = at_most(slots[-1], shape)
-    return restructure(
-        op,
-        _describe_compressed,
-        operands,
-        data,
-        capacity=capacity,
-        bound=bound,
-        shape=shape,
-        format=format,
-    )
+        operands = (Batched(indptr, 1), Batched(minors, 1))
+        data = [Batched(values, values.ndim - len(slots) + 1)]
+        options: dict[str, Any] = {
+            "bound": at_most(slots[-1], shape),
+            "shape": shape,
+            "format": format,
+        }
+        return restructure(op, _describe_compressed, operands, data, capacity=capacity, **options)
+
+    def coords() -> np.ndarray:
+        lengths = np.diff(np.asarray(indptr)).ravel()
+        return np.stack([np.repeat(np.arange(len(lengths)), lengths), np.asarray(indices)[used]], 1)
+
+    if not on_host:
+        return _cast(build(values), cast)
+    return sum_then_cast(op, build, values, cast, used, coords)

@@ -62,13 +62,13 @@ def asarray(
     """Convert a dense array, or a sparse one from here or from another library.
 
     Args:
-      x: A dense array, or a sparse one of jsparse, SciPy, `jax.experimental.sparse` (BCOO or
-        BCSR), pydata/sparse or PyTorch. A sparse source keeps its stored zeros.
+      x: A dense array, or a sparse one of jsparse, SciPy, `jax.experimental.sparse`,
+        pydata/sparse or PyTorch. A sparse source keeps its stored zeros.
       format: `"coo"`, `"csr"` or `"csc"`. By default a CSR or CSC source's own, else COO. For CSR
         and CSC, axes before the last two become batch axes unless `sparse_ndim=2` is given.
       sparse_ndim: How many leading axes are sparse. A slice along the rest is stored whole if any
         of its elements is non-zero.
-      dtype: The values' dtype.
+      dtype: The values' dtype. A source's repeated entries are summed before they are cast.
       capacity: Slots in the result. By default, its `nnz`, or a jsparse source's capacity.
         A traced dense `x` needs it, or `auto_jit`.
 
@@ -97,11 +97,13 @@ def asarray(
 
 
 def from_entries(
-    op: str, indices: Any, values: Any, shape: Shape, format: str, capacity: int | None
+    op: str, indices: Any, values: Any, shape: Shape, format: str, capacity: int | None, **cast: Any
 ) -> SparseArray:
     if as_format(op, format) == "coo" or len(shape) == 2:
-        return from_triplets(op, indices, values, shape, capacity=capacity, format=format)
-    return resize(op, to_format(from_triplets(op, indices, values, shape), format), capacity)
+        return from_triplets(op, indices, values, shape, capacity=capacity, format=format, **cast)
+    return resize(
+        op, to_format(from_triplets(op, indices, values, shape, **cast), format), capacity
+    )
 
 
 def _value_dtype(dtype: Any) -> np.dtype:

@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
+from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._kernels.unstable import is_concrete
 
@@ -26,9 +26,15 @@ def _triplets(
     format: str = "coo",
     mask: Any = None,
 ) -> SparseArray:
-    values = as_dense("asarray", "the values", values, dtype)
     return from_triplets(
-        "asarray", indices, values, shape, mask=mask, capacity=capacity, format=format
+        "asarray",
+        indices,
+        values,
+        shape,
+        mask=mask,
+        capacity=capacity,
+        format=format,
+        cast=Cast(dtype),
     )
 
 
@@ -41,8 +47,7 @@ def _compressed(
     dtype: Any,
     capacity: int | None,
 ) -> SparseArray:
-    values = as_dense("asarray", "the values", values, dtype)
-    return from_compressed("asarray", format, indptr, indices, values, shape, capacity)
+    return from_compressed("asarray", format, indptr, indices, values, shape, capacity, Cast(dtype))
 
 
 def _from_scipy(x: Any, dtype: Any, capacity: int | None) -> Any:
@@ -68,11 +73,24 @@ def _from_jax(x: Any, dtype: Any, capacity: int | None) -> Any:
     )
 
 
-def _from_pydata(x: Any, dtype: Any, capacity: int | None) -> Any:
-    if x.fill_value != 0:
+def _from_jax_matrix(x: Any, dtype: Any, capacity: int | None) -> Any:
+    if hasattr(x, "indptr"):
+        format = type(x).__name__.lower()
+        return _compressed(format, x.indptr, x.indices, x.data, x.shape, dtype, capacity)
+    xp = np if is_concrete((x.row, x.col)) else jnp
+    return _triplets(xp.stack([x.row, x.col], 1), x.data, x.shape, dtype, capacity)
+
+
+def check_fill_value(op: str, fill_value: Any) -> None:
+    if fill_value != 0:
         raise ValueError(
-            f"asarray: absent entries must be 0, but fill_value is {x.fill_value}. Use todense()."
+            f"{op}: absent entries must be 0, but fill_value is {fill_value}. Subtract it in "
+            "pydata/sparse first, or use a dense array."
         )
+
+
+def _from_pydata(x: Any, dtype: Any, capacity: int | None) -> Any:
+    check_fill_value("asarray", x.fill_value)
     axes = tuple(getattr(x, "compressed_axes", None) or ())
     if x.ndim == 2 and axes:
         return _compressed(
@@ -108,6 +126,7 @@ _READERS = [
     ("scipy.sparse", "spmatrix", _from_scipy),
     ("jax.experimental.sparse", "BCOO", _from_jax),
     ("jax.experimental.sparse", "BCSR", _from_jax),
+    *(("jax.experimental.sparse", name, _from_jax_matrix) for name in ("COO", "CSR", "CSC")),
     ("sparse", "SparseArray", _from_pydata),
     ("torch", "Tensor", _from_torch),
 ]

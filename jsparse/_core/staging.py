@@ -89,7 +89,7 @@ def staged(f: Callable[..., Any]) -> Callable[..., Any]:
         constant = [
             i
             for i, leaf in enumerate(jax.tree.leaves(args))
-            if getattr(leaf, "size", 0) > _LARGEST_FOLDED and not isinstance(leaf, Tracer)
+            if not isinstance(leaf, Tracer) and getattr(leaf, "size", 0) > _LARGEST_FOLDED
         ]
         return compiled((tuple(options.items()), tuple(constant)), args)
 

@@ -11,6 +11,8 @@ import numpy as np
 HEALTHY = 2**24 + 1
 BAD_INDEX = 0x5EED_1D35
 MISMATCH = 0x5EED_1D37
+FROM_FAILED = 0x5EED_1D39
+COUNTS_PADDING = 0x5EED_1D3B
 DAMAGED = 0  # As is any value with no other meaning.
 # An overflow is `OVERFLOW - needed`. The range excludes `HEALTHY` times any power of two.
 OVERFLOW = -(2**30)
@@ -93,8 +95,19 @@ def error_of(status: Any) -> Exception | None:
         )
     if code == MISMATCH:
         return ValueError(
-            f"{subject} is a derivative that does not fit its pattern. Make tangents with "
-            "primal.with_values(...), and give js.jacobian a pattern with every non-zero."
+            f"{subject} is a derivative that does not fit its pattern. If it is from js.jacobian, the "
+            "pattern is incomplete: it needs every non-zero. Make tangents with primal.with_values(...)."
+        )
+    if code == FROM_FAILED:
+        return ValueError(
+            f"{subject} is the derivative of a result that was computed from a failed array. "
+            "Run the function outside jit, or check() the arrays that it uses, to see which."
+        )
+    if code == COUNTS_PADDING:
+        return ValueError(
+            f"{subject} comes from an Optax transformation that averages over all slots, so its "
+            "padding would change the step and the capacity would matter. Use trim() to drop the "
+            "padding, or a transformation with no mean over an array."
         )
     return ValueError(
         f"{subject} is damaged: arithmetic was applied to all of its leaves, indices included. "

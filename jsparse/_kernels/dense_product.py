@@ -119,6 +119,7 @@ def chunk_size(entries: int, width: int, parallel: bool) -> int:
 
     XLA stores the terms on a CPU. On an accelerator it fuses them away, so all go at once.
     """
+    width = 64 if jax.export.is_symbolic_dim(width) else width
     return max(1, entries if parallel or width <= 1 else min(entries, CHUNK // width))
 
 

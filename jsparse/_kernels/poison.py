@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse._kernels import unstable
 from jsparse._kernels.unstable import ad, batching
@@ -33,8 +34,25 @@ def _bind(x: Any, ok: Any, *, fill: bool) -> Any:
 def _implementation(x: jax.Array, ok: jax.Array, *, fill: bool, **_: Any) -> jax.Array:
     if not fill:
         return x
-    nan = complex(jnp.nan, jnp.nan) if jnp.iscomplexobj(x) else jnp.nan
-    return jnp.where(jnp.expand_dims(ok, range(ok.ndim, x.ndim)), x, jnp.asarray(nan, x.dtype))
+    return jnp.where(jnp.expand_dims(ok, range(ok.ndim, x.ndim)), x, _failure(x.dtype))
+
+
+def _failure(dtype: np.dtype) -> np.ndarray:
+    """NaN with every bit set, as the C++ writes it. Not every 8-bit float has that one."""
+    every_bit = np.full(dtype.itemsize, 255, np.uint8).view(dtype).reshape(())
+    return every_bit if dtype.itemsize > 1 else np.array(np.nan, dtype)
+
+
+def is_poisoned(x: jax.Array) -> jax.Array:
+    """Whether `x` holds a failed array's NaN, and not just one that arithmetic made.
+
+    Only a CPU keeps a NaN's bits through arithmetic, so elsewhere this is false.
+    """
+
+    def by_bits(x: jax.Array) -> jax.Array:
+        return (x.real.astype(jnp.float32).view(jnp.uint32) << 1 >= np.uint32(0xFFFE0000)).any()
+
+    return jax.lax.platform_dependent(x, cpu=by_bits, default=lambda x: by_bits(x) & False)
 
 
 def _transpose(cotangent: Any, x: Any, ok: jax.Array, *, fill: bool) -> list[Any]:

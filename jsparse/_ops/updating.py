@@ -15,6 +15,7 @@ from jsparse._core.coordinates import in_range
 from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import at_most, restructure
 from jsparse._kernels.segments import take_last
+from jsparse._kernels.unstable import is_concrete
 from jsparse._ops.gathering import as_positions
 
 
@@ -36,6 +37,39 @@ def _describe(x: SparseArray, indices: list[jax.Array], values: Any, *, combine:
     )
 
 
+def _index_arrays(op: str, key: tuple[Any, ...], x: SparseArray) -> list[Any]:
+    """An index array for each sparse axis, which broadcast to the shape that NumPy's indexing gives."""
+    dots = [i for i, item in enumerate(key) if item is ...]
+    spare, split = len(x._shape) - len(key) + len(dots), dots[0] if dots else len(key)
+    items = [*key[:split], *[slice(None)] * spare, *key[split + 1 :]]
+    items, dense = items[: x.sparse_ndim], items[x.sparse_ndim :]
+    whole = all(isinstance(item, slice) and item == slice(None) for item in dense)
+    if spare < 0 or not whole or any(item is None or item is ... for item in items):
+        raise IndexError(
+            f"{op} takes an integer, a slice or an integer array for each of {x.sparse_ndim} sparse axes."
+        )
+    sliced = [axis for axis, item in enumerate(items) if isinstance(item, slice)]
+    arrays = {
+        axis: as_positions(op, item, axis, x._shape[axis])
+        for axis, item in enumerate(items)
+        if axis not in sliced
+    }
+    ranges = [range(*items[axis].indices(x._shape[axis])) for axis in sliced]
+    picked = broadcast_shapes(op, *(index.shape for index in arrays.values()))
+    dtype = index_dtype([*x._sparse_shape, math.prod([*picked, *map(len, ranges)])])
+    # The arrays' axes go where the arrays are, or first if they do not adjoin.
+    adjoin = arrays and max(arrays) - min(arrays) == len(arrays) - 1
+    before = min(arrays) if adjoin else 0
+    for axis, index in arrays.items():
+        index = np.asarray(index) if is_concrete(index) else index  # So that it stays concrete.
+        arrays[axis] = index.reshape(index.shape + (1,) * (len(sliced) - before))
+    for place, (axis, steps) in enumerate(zip(sliced, ranges, strict=True)):
+        after = len(sliced) - place - 1 + len(picked) * (place < before)
+        index = np.arange(steps.start, steps.stop, steps.step, dtype=dtype)
+        arrays[axis] = index.reshape(len(index), *[1] * after)
+    return [arrays[axis] for axis in range(x.sparse_ndim)]
+
+
 def _kind(dtype: Any) -> int:
     kinds = (jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating)
     return next(i for i, kind in enumerate(kinds) if jnp.issubdtype(dtype, kind))
@@ -43,9 +77,9 @@ def _kind(dtype: Any) -> int:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class At:
-    """Updates by an integer or an index array per sparse axis, applied to every member of a batch.
+    """Updates by an integer, slice or index array per sparse axis, for every member of a batch.
 
-    Absent entries are inserted. A traced result's default capacity has room for all the indices.
+    Absent entries are inserted, zeros too. A traced result's default capacity has room for all the indices.
 
     Examples:
       >>> js.eye(2).at[0, 1].set(5).at[[0, 0], [0, 0]].add(1).todense()
@@ -69,15 +103,7 @@ class At:
 
     def _update(self, op: str, values: Any, capacity: int | None, combine: Any) -> SparseArray:
         x = self.array
-        if len(self.key) != x.sparse_ndim or any(
-            i is None or i is ... or isinstance(i, slice) for i in self.key
-        ):
-            raise IndexError(
-                f"{op} needs an integer or an integer array for each of {x.sparse_ndim} sparse axes."
-            )
-        indices = [
-            as_positions(op, index, axis, x._shape[axis]) for axis, index in enumerate(self.key)
-        ]
+        indices = _index_arrays(op, self.key, x)
         shape = broadcast_shapes(op, *(index.shape for index in indices))
         values, wanted = as_operand(op, "values", values), shape + x._dense_shape
         if broadcast_shapes(op, jnp.shape(values), wanted) != wanted:

@@ -57,13 +57,15 @@ def auto_jit(fun: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
         with lock:
             while True:
                 overflows.reports.clear()
-                with guesses.current(
-                    guesses.Guesses(frozenset(capacities.items()), overflows.report)
-                ):
+                known = guesses.Guesses(frozenset(capacities.items()), overflows.report)
+                # The NaN of an overflow is no fault, so JAX looks for NaN only once all fits.
+                with guesses.current(known), jax.debug_nans(False):
                     result = compiled(*args, **kwargs)
                 jax.effects_barrier()
                 if not overflows.reports:
-                    return result
+                    with guesses.current(known):
+                        debugging = jax.config.values["jax_debug_nans"]
+                        return compiled(*args, **kwargs) if debugging else result
                 # A later report may count the NaN of an earlier overflow, so trust only the smallest.
                 needed, key = min(overflows.reports, key=lambda report: report[0])
                 if needed == INT32_MAX:

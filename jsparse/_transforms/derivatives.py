@@ -14,8 +14,8 @@ from jsparse._core.convert import resize
 from jsparse._core.staging import Batched, settled
 from jsparse._core.trees import map_arrays, patterns_of, values_of
 from jsparse._core.values import revalue, status_of_match
-from jsparse._kernels.poison import poison
-from jsparse._kernels.unstable import is_concrete
+from jsparse._kernels.poison import is_poisoned, poison
+from jsparse._kernels.unstable import is_concrete, vary_like, without_tangent
 
 Function = Callable[..., Any]
 
@@ -30,8 +30,35 @@ def _as_given(_: SparseArray, values: jax.Array) -> jax.Array:
     return values
 
 
-def _as_derivative(patterns: Any, tangents: Any, status: Any = None) -> Any:
-    """`tangents` in the patterns of their primals. All of them fail if `status` has."""
+@settled
+def _inherited(x: SparseArray, tangent: jax.Array, sources: Any, value: Any) -> jax.Array:
+    """The status of a derivative of `x`, which has failed if a failure made its values NaN."""
+    cause = statuses.combine(x.status, *map(statuses.combine_all, sources))
+
+    def search(tangent: jax.Array) -> jax.Array:
+        unknown = statuses.unless(~is_poisoned(tangent), statuses.FROM_FAILED)
+        return jnp.where(jnp.isnan(tangent).any(), statuses.combine(cause, unknown), x.status)
+
+    if value is None:
+        return search(tangent)
+    # A sound value has a sound gradient, which then needs no pass over it.
+    tangent, status = vary_like([tangent, x.status], [tangent, cause, value])
+    return jax.lax.cond(jnp.isnan(value), search, lambda _: status, tangent)
+
+
+def _statuses(tree: Any) -> list[Any]:
+    arrays = jax.tree.leaves(tree, lambda x: isinstance(x, SparseArray))
+    return [x.status for x in arrays if isinstance(x, SparseArray)]
+
+
+def _as_derivative(
+    patterns: Any, tangents: Any, sources: Any, *, status: Any = None, value: Any = None
+) -> Any:
+    """`tangents` in the patterns of their primals. All of them fail if `status` has.
+
+    `sources` has the function's sparse arguments or results, and `value` is its scalar result.
+    """
+    known = _statuses(sources)
 
     def restore(x: Any, tangent: Any) -> Any:
         if not isinstance(x, SparseArray):
@@ -39,8 +66,13 @@ def _as_derivative(patterns: Any, tangents: Any, status: Any = None) -> Any:
         if tangent.dtype == jax.dtypes.float0:
             tangent = jnp.zeros(tangent.shape)
         x = x if status is None else x._replace(status=statuses.combine(x.status, status))
+        rank = tangent.ndim - len(x.batch_shape)
+        # A traced status would cost a concrete pattern its exact capacities.
+        if is_concrete(plain := without_tangent(tangent)) or not is_concrete((x, known)):
+            scalar = None if value is None else without_tangent(value)
+            x = x._replace(status=_inherited(x, Batched(plain, rank), known, scalar))
         # Unlike `with_values`, this touches only the padding of what a kernel has just written.
-        return revalue(_as_given, x, Batched(tangent, tangent.ndim - len(x.batch_shape)))
+        return revalue(_as_given, x, Batched(tangent, rank))
 
     return map_arrays(restore, patterns, tangents)
 
@@ -117,8 +149,9 @@ def value_and_grad(
         value, gradients = jax.value_and_grad(of_values, chosen, has_aux, holomorphic, allow_int)(
             *inputs, **kwargs
         )
+        scalar = value[0] if has_aux else value
         gradients = tuple(
-            _as_derivative(patterns[i % len(args)], g)
+            _as_derivative(patterns[i % len(args)], g, (args, kwargs), value=scalar)
             for i, g in zip(chosen, gradients, strict=True)
         )
         return value, gradients[0] if single else gradients
@@ -179,13 +212,13 @@ def jvp(
     values, derivatives, (out, aux) = jax.jvp(
         f, values_of(tuple(primals)), directions, has_aux=True
     )
-    result = (_rebuilt(out, values), _as_derivative(out, derivatives, status))
+    result = (_rebuilt(out, values), _as_derivative(out, derivatives, patterns, status=status))
     return (*result, aux) if has_aux else result
 
 
 def _pull_back(pullback: Function, inputs: Any, outputs: Any, cotangent: Any) -> Any:
     values, status = _tangent_values("vjp", outputs, cotangent)
-    return _as_derivative(inputs, pullback(values), status)
+    return _as_derivative(inputs, pullback(values), (inputs, outputs), status=status)
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:

@@ -15,27 +15,35 @@ from jsparse._core.values import with_values
 from jsparse._kernels.colouring import colour_columns
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.unstable import is_concrete, run_now, without_tangent
+from jsparse._ops.dense_products import times_dense
 
 Function = Callable[..., Any]
 
 
 @staged
-def _seeds(colours: jax.Array, *, count: int, dtype: Any) -> jax.Array:
-    return jax.nn.one_hot(colours, count, dtype=dtype, axis=0)
+def _seeds(colours: jax.Array, probe: jax.Array, *, count: int, dtype: Any) -> jax.Array:
+    one_hot = jax.nn.one_hot(colours, count, dtype=dtype, axis=0)
+    return jnp.concatenate([one_hot, probe.astype(dtype)[None]])
 
 
 @staged
 def _spread(
-    pattern: SparseArray, colours: jax.Array, sums: jax.Array
+    pattern: SparseArray, colours: jax.Array, probe: jax.Array, tangents: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The values from each colour's sum of columns, and a status for what the pattern leaves out."""
-    rows, columns = pattern._coords()
+    (rows, columns), eps = pattern._coords(), jnp.finfo(tangents.dtype).eps
     places = (take(colours, columns, -1), rows)
-    sizes = abs(jax.lax.stop_gradient(sums))
-    noise = jnp.finfo(sums.dtype).eps ** 0.5 * sizes.max(0, keepdims=True, initial=0)
-    return take(sums, places), statuses.unless(
-        ~(scatter(sizes, places, 0) > noise), statuses.MISMATCH
-    )
+    sums, along_probe = tangents[:-1], tangents[-1]
+    values = take(sums, places)
+    # A missing entry shows in a colour that its row lacks, or else spoils the product with the probe.
+    sizes = abs(sums)
+    stray = scatter(sizes, places, 0) > eps**0.5 * sizes.max(0, keepdims=True, initial=0)
+    expected = times_dense(pattern, probe.astype(values.dtype), values=values)
+    # Terms that cancel leave noise, for which the other rows are the only measure.
+    totals = sizes.sum(0)
+    noise = eps**0.5 * totals + 16 * eps * jnp.nanmean(totals)
+    spoilt = abs(expected - along_probe) > noise
+    return values, statuses.unless(~stray.any() & ~spoilt.any(), statuses.MISMATCH)
 
 
 def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
@@ -49,6 +57,7 @@ def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
         plain = pattern.check()._holding(on_device(np.zeros(pattern.capacity, np.float32)))
         colours = colour_columns(to_format(plain, "csr")._leaves, to_format(plain, "csc")._leaves)
     count, colours = int(colours.max(initial=0)) + 1, on_device(colours)
+    probe = on_device(np.random.default_rng(0).uniform(0.25, 1.75, len(colours)).astype(np.float32))
 
     def derivative(x: Any, *args: Any, **kwargs: Any) -> SparseArray:
         x = jnp.asarray(x)
@@ -59,7 +68,7 @@ def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
             )[1]
 
         sums = (
-            jax.vmap(along)(_seeds(colours, count=count, dtype=x.dtype))
+            jax.vmap(along)(_seeds(colours, probe, count=count, dtype=x.dtype))
             if x.size == len(colours)
             else None
         )
@@ -68,7 +77,7 @@ def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
             raise ValueError(
                 f"{op}: pattern has shape {pattern.shape}, but there are {x.size} inputs{outputs}."
             )
-        values, status = _spread(pattern._pattern(), colours, sums)
+        values, status = _spread(pattern._pattern(), colours, probe, sums)
         result = with_values(pattern._replace(status=without_tangent(status)), values)
         return result.check() if is_concrete(result.status) else result
 
@@ -78,13 +87,13 @@ def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
 def jacobian(f: Function, pattern: SparseArray) -> Function:
     """A function of `f`'s arguments that gives its Jacobian by the first, in the slots of `pattern`.
 
-    The columns are coloured once, and each call makes one batched JVP with a tangent per colour.
+    The columns are coloured once, and each call makes one batched JVP with a tangent per colour,
+    and a random one that checks the result.
 
     Args:
       f: A function from an array to an array. Both count as flat.
       pattern: A concrete matrix that stores every derivative that can be non-zero. One that it
-        misses is an error, or a failed array if traced, unless it shares both its row and its
-        colour with a stored entry: then it is added to that entry.
+        misses is an error, or a failed array if traced, unless it is lost in its row's rounding.
 
     Examples:
       >>> js.jacobian(lambda x: x**2, js.eye(2))(jnp.array([1., 3.])).values

@@ -77,7 +77,7 @@ def read(
             gzip.BadGzipFile,
             zipfile.BadZipFile,
         ) as error:
-            raise ValueError(f"{path}: {error}") from None
+            raise ValueError(f"{path}: {str(error).removeprefix('read: ')}") from None
 
 
 def write(path: str | os.PathLike[str], x: SparseArray) -> None:

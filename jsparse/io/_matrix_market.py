@@ -7,13 +7,14 @@ import numpy as np
 
 from jsparse._core.arguments import index_dtype
 from jsparse._core.array import SparseArray
-from jsparse.io._entries import build, cast
+from jsparse.io._entries import build
 from jsparse.io._export import host_entries
 from jsparse.io._text import Text, parsed_as, write_rows
 
 _FIELDS = {
     "real": np.float64,
     "double": np.float64,
+    "float": np.float64,
     "complex": np.complex128,
     "integer": np.int64,
     "unsigned-integer": np.uint64,
@@ -124,13 +125,8 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
         indices = text.from_zero(indices, header.shape)
     if header.symmetry != "general":
         indices, values = _mirrored(text, header.symmetry, indices, values)
-    return build(
-        indices,
-        cast(values, text.noted_dtype() if dtype is None else dtype),
-        header.shape,
-        format,
-        capacity,
-    )
+    dtype = text.noted_dtype() if dtype is None else dtype
+    return build(indices, values, header.shape, format, dtype, capacity)
 
 
 def write(file: IO[bytes], x: SparseArray) -> None:

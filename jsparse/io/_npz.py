@@ -11,9 +11,11 @@ import numpy as np
 
 from jsparse._core.arguments import FORMATS, as_shape, check_indptr_length
 from jsparse._core.array import SparseArray
+from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._core.convert import resize, to_format
-from jsparse.io._entries import cast, named_dtype
+from jsparse._core.foreign import check_fill_value
+from jsparse.io._entries import named_dtype
 
 VERSION = 1
 # Before a format's name, this makes SciPy refuse an array that it would misread.
@@ -73,12 +75,22 @@ def _by_scipy(
     return np.stack(matrix.coords, 1), matrix.data
 
 
+def _format(archive: _Archive) -> str:
+    if "format" in archive or "fill_value" not in archive:
+        return archive.text("format").removeprefix(_OURS_ALONE)
+    # pydata/sparse names no format.
+    if "coords" in archive:
+        return "coo"
+    if len(archive["shape"]) != 2:
+        raise ValueError("it is a GCXS array that is no matrix. Save its tocoo() instead.")
+    return "csc" if archive["compressed_axes"].item() else "csr"
+
+
 def _read(archive: _Archive, dtype: Any) -> SparseArray:
-    format, data, shape = (
-        archive.text("format").removeprefix(_OURS_ALONE),
-        archive["data"],
-        as_shape("read", archive["shape"]),
-    )
+    if "fill_value" in archive:
+        check_fill_value("read", archive["fill_value"].item())
+    format, data, shape = _format(archive), archive["data"], as_shape("read", archive["shape"])
+    cast = Cast(dtype, strict=True)
     ours, capacity = "jsparse_version" in archive, None
     if ours:
         if (version := archive["jsparse_version"].item()) != VERSION:
@@ -103,9 +115,10 @@ def _read(archive: _Archive, dtype: Any) -> SparseArray:
             format,
             archive["indptr"],
             archive["indices"],
-            cast(data, dtype),
+            data,
             shape,
             capacity,
+            cast,
         )
     if format == "csr":
         indices = archive["indices"][:, None]
@@ -121,7 +134,7 @@ def _read(archive: _Archive, dtype: Any) -> SparseArray:
         )
     # The shorter members of a batch are padded.
     mask = indices[..., 0] != shape[indices.ndim - 2] if indices.ndim > 2 else None
-    return from_triplets("read", indices, cast(data, dtype), shape, mask=mask, capacity=capacity)
+    return from_triplets("read", indices, data, shape, mask=mask, capacity=capacity, cast=cast)
 
 
 def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:
@@ -144,12 +157,12 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
 
 
 def write(file: IO[bytes], x: SparseArray) -> None:
-    rank, most = len(x.batch_shape), int(np.max(x.nnz, initial=0))
+    rank, most = len(x.batch_shape), int(np.asarray(x.nnz).max(initial=0))
     indices, values = (
         np.asarray(leaf)[(slice(None),) * rank + (slice(most),)] for leaf in (x.indices, x.values)
     )
     # NumPy's files have no name for bfloat16 and its kin, so their bits are stored.
-    standard = values.dtype.isbuiltin == 1
+    standard = np.dtype(values.dtype.type).isbuiltin == 1  # An unpickled dtype is a mere copy.
     data = values if standard else values.view(f"u{values.itemsize}")
     plain = standard and x.ndim == x.sparse_ndim
     members: dict[str, Any] = {

@@ -1,6 +1,7 @@
 """Lines of numbers, as Matrix Market and FROSTT files have them."""
 
 import contextlib
+import decimal
 import io
 import itertools
 import re
@@ -69,22 +70,21 @@ class Text:
             ("parts", np.float64 if parts != 1 else value, (parts,)),
         ]
 
-        def parse(lines: Any) -> np.ndarray:
+        def parse(lines: Any, **options: Any) -> np.ndarray:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*input contained no data")
-                return np.loadtxt(lines, fields, comments=self._comment, ndmin=1)
+                return np.loadtxt(lines, fields, comments=self._comment, ndmin=1, **options)
 
-        try:
+        whole, table = parts == 1 and np.dtype(value).kind in "iu", None
+        with contextlib.suppress(ValueError):
             table = parse(self._file)
+        try:
+            # A slower pass reads 3.0 as an integer, or else stops on the line at fault.
+            if table is None:
+                lines = ((last := pair)[1] for pair in self._numbered())
+                table = parse(lines, converters={ndim: _whole_number} if whole else None)
         except ValueError:
-            # The parser reads a line at a time, so a second pass stops on the line at fault.
-            with contextlib.suppress(ValueError):
-                parse((last := pair)[1] for pair in self._numbered())
-            kind = (
-                "a whole number"
-                if parts == 1 and np.dtype(value).kind in "iu"
-                else "a number like -2.5e-1"
-            )
+            kind = "a whole number of 64 bits" if whole else "a number like -2.5e-1"
             wanted = [f"{ndim} whole-number indices"] * (ndim > 0) + [
                 ["", kind, "a real and an imaginary part"][parts]
             ] * (parts > 0)
@@ -93,11 +93,24 @@ class Text:
             ) from None
         if parts == 0:
             return table["indices"], np.ones(len(table))
+        if not whole and np.isinf(table["parts"]).any():
+            self._check_infinities(table["parts"])
         return table["indices"], np.ascontiguousarray(table["parts"]).view(value)[:, 0]
 
+    def _check_infinities(self, parts: np.ndarray) -> None:
+        """Raise if one is a finite number that was too large to parse."""
+        for (number, line), count in zip(self._rows(), np.isinf(parts).sum(1), strict=True):
+            if count > line.partition(self._comment)[0].lower().count("inf"):
+                raise ValueError(
+                    f"{_quote(number, line)} has a value that does not fit float64. Scale the "
+                    "values down, or write inf if that is meant."
+                )
+
+    def _rows(self) -> Iterator[tuple[int, str]]:
+        return (pair for pair in self._numbered() if pair[1].partition(self._comment)[0].strip())
+
     def describe_row(self, row: int) -> str:
-        rows = (pair for pair in self._numbered() if pair[1].partition(self._comment)[0].strip())
-        return _quote(*next(itertools.islice(rows, row, None)))
+        return _quote(*next(itertools.islice(self._rows(), row, None)))
 
     def from_zero(self, indices: np.ndarray, shape: Shape) -> np.ndarray:
         """Indices that count from 1, checked, and counting from 0."""
@@ -106,6 +119,13 @@ class Text:
                 line = self.describe_row(int(np.argmax((column < 1) | (column > size))))
                 raise ValueError(f"{line} is outside the shape {shape}. Indices count from 1.")
         return indices - 1
+
+
+def _whole_number(word: str) -> int:
+    """Exactly, which `float` is not beyond 2^53."""
+    if not abs(float(word)) <= 2**64 or (number := decimal.Decimal(word)) != int(number):
+        raise ValueError(word)
+    return int(number)
 
 
 def _quote(number: int, line: str) -> str:

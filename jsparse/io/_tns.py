@@ -5,7 +5,7 @@ from typing import IO, Any
 import numpy as np
 
 from jsparse._core.array import SparseArray
-from jsparse.io._entries import build, cast
+from jsparse.io._entries import build
 from jsparse.io._export import host_entries
 from jsparse.io._text import Text, parsed_as, write_rows
 
@@ -32,13 +32,8 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
             f"the file is truncated or too long: it notes {text.notes['entries']} entries, but has {len(values)}."
         )
     shape = shape or tuple(max(1, int(column.max())) for column in indices.T)
-    return build(
-        text.from_zero(indices, shape),
-        cast(values, noted if dtype is None else dtype),
-        shape,
-        format,
-        capacity,
-    )
+    dtype = noted if dtype is None else dtype
+    return build(text.from_zero(indices, shape), values, shape, format, dtype, capacity)
 
 
 def write(file: IO[bytes], x: SparseArray) -> None:

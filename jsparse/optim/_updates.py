@@ -1,14 +1,16 @@
 """Any Optax transformation on sparse arrays' values, and applying the result."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import fold_batches
-from jsparse._core.staging import staged
+from jsparse._core.staging import settled, staged
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._core.values import astype, cleaned, status_of_match, with_values
 from jsparse._kernels import rows
@@ -19,6 +21,7 @@ from jsparse._ops.binary import add
 from jsparse._ops.broadcasting import broadcast_to
 from jsparse._ops.pattern import sample
 from jsparse._ops.reductions import count_nonzero
+from jsparse.optim._padding import counts_slots
 
 
 def _has_slots_of(x: SparseArray, model: Any) -> bool:
@@ -63,11 +66,44 @@ def like(gradient: Any, values: Any) -> Any:
     return with_values(gradient, values) if isinstance(gradient, SparseArray) else values
 
 
+def _padded_axis(x: Any) -> int | None:
+    """The axis of the slots in `x.values`, unless `x` is dense or known to be full."""
+    if not isinstance(x, SparseArray):
+        return None
+    full = is_concrete(nnz := x.nnz) and (np.asarray(nnz) == x.capacity).all()
+    return None if full else len(x.batch_shape)
+
+
+@settled
+def _status_unless_padded(x: SparseArray) -> jax.Array:
+    full = x._nnz() == x.capacity
+    return statuses.combine(x.status, statuses.unless(full, statuses.COUNTS_PADDING))
+
+
+def _unless_padded(x: SparseArray) -> SparseArray:
+    x = cleaned(x._replace(status=_status_unless_padded(x._pattern())))
+    return x.check() if is_concrete(x.status) else x
+
+
+def _of_values(f: Any, params: Any) -> Any:
+    """`f`, for a line search that knows only the values of `params`."""
+
+    @functools.wraps(f)  # Optax reads the signature.
+    def on_given(values: Any, *args: Any, **kwargs: Any) -> Any:
+        return f(map_arrays(like, params, values), *args, **kwargs)
+
+    return on_given
+
+
 def on_values(tx: Any) -> Any:
     """Run an Optax transformation on the values of sparse arrays, and on dense arrays as usual.
 
     It suits sparse parameters, whose gradients have their pattern. For the row-sparse gradient of
     a dense parameter it suits transformations with no state for each element, such as clipping.
+
+    A step never depends on the capacity. A transformation that takes a mean over an array, as
+    `optax.adafactor` does, would count the padding. So with padding it raises a `ValueError`, or
+    if traced gives a failed update.
 
     Examples:
       >>> import optax
@@ -79,6 +115,18 @@ def on_values(tx: Any) -> Any:
     import optax
 
     inner = optax.with_extra_args_support(tx)
+    verdicts: dict[Any, list[bool]] = {}
+
+    def refuse_if_padding_counts(gradients: Any, extra: dict[str, Any]) -> Any:
+        arrays, tree = jax.tree.flatten(gradients, lambda x: isinstance(x, SparseArray))
+        padded, values = list(map(_padded_axis, arrays)), values_of(gradients)
+        if all(axis is None for axis in padded):
+            return gradients
+        key = (tree, *padded, *map(jnp.shape, jax.tree.leaves(values)), *extra)
+        if key not in verdicts:
+            verdicts[key] = counts_slots(inner, values, padded, extra)
+        pairs = zip(arrays, verdicts[key], strict=True)
+        return jax.tree.unflatten(tree, [_unless_padded(x) if counts else x for x, counts in pairs])
 
     def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
         def read(gradient: Any, parameter: Any) -> Any:
@@ -93,7 +141,11 @@ def on_values(tx: Any) -> Any:
                 )
             return sample(parameter, gradient).values
 
-        gradients = clean_gradients(gradients, params)
+        gradients = refuse_if_padding_counts(clean_gradients(gradients, params), extra)
+        if "grad" in extra:
+            extra["grad"] = values_of(clean_gradients(extra["grad"], params))
+        if "value_fn" in extra and params is not None:
+            extra["value_fn"] = _of_values(extra["value_fn"], params)
         params = None if params is None else map_arrays(read, gradients, params)
         updates, state = inner.update(values_of(gradients), state, params, **extra)
         return map_arrays(like, gradients, updates), state

@@ -15,8 +15,19 @@ if(NOT CMAKE_CXX_COMPILER)
   return()
 endif()
 enable_language(CXX)
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR NOT "cxx_std_20" IN_LIST CMAKE_CXX_COMPILE_FEATURES)
-  message(WARNING "The kernels need GCC or Clang with C++20: jsparse will use its portable kernels.")
+# Old compilers take the flag for C++20 but lack these parts of it.
+include(CheckCXXSourceCompiles)
+set(CMAKE_CXX_STANDARD 20)
+check_cxx_source_compiles("
+  #include <bit>
+  #include <span>
+  #include <utility>
+  int main() {
+    auto [a, b] = std::pair(0.0f, std::span<int>());
+    return [=]<class T>() { return std::bit_cast<T>(a) + int(b.size()); }.operator()<int>();
+  }" HAS_CXX20)
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR NOT HAS_CXX20)
+  message(WARNING "The kernels need GCC 11 or Clang 16, or later: jsparse will use its portable kernels.")
   return()
 endif()
 

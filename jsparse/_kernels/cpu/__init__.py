@@ -1,5 +1,6 @@
 """Loads the C++ kernels and calls them."""
 
+import concurrent.futures
 import ctypes
 import functools
 import pathlib
@@ -12,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._kernels.choice import requested
-from jsparse._kernels.unstable import run_now
 
 REAL = tuple(map(np.dtype, ["float32", "float64"]))
 INEXACT = (*REAL, *map(np.dtype, ["complex64", "complex128"]))
@@ -55,6 +55,13 @@ def call(
     )
 
 
+def _describe() -> list[int]:
+    pair = jax.ShapeDtypeStruct((2,), np.int32)
+    with jax.transfer_guard("allow"):
+        ok = jax.device_put(True, jax.local_devices(backend="cpu")[0])
+        return np.asarray(jax.jit(lambda ok: call("describe", [pair], ok=ok)[0])(ok)).tolist()
+
+
 @functools.cache
 def load() -> Library | str:
     """The library's description, or why it cannot be used."""
@@ -62,16 +69,14 @@ def load() -> Library | str:
     paths = [pathlib.Path(folder, "libkernels.so") for folder in __path__]
     path = next((path for path in paths if path.exists()), None)
     if path is None:
-        return "jsparse was installed without a C++20 compiler, or is imported from its source tree"
+        return "jsparse was installed without a C++20 compiler such as GCC 11 or Clang 16, or is imported from its source tree"
     try:
         handler = jax.ffi.pycapsule(ctypes.CDLL(str(path)).jsparse_handler)
         jax.ffi.register_ffi_target("jsparse", handler, platform="cpu")
         # A handler that does not suit this jaxlib may register, and fail only when called.
-        with run_now():
-            pair = jax.ShapeDtypeStruct((2,), np.int32)
-            probe = jax.jit(lambda ok: call("describe", [pair], ok=ok)[0])
-            ok = jax.device_put(True, jax.local_devices(backend="cpu")[0])
-            vector_bytes, threads = np.asarray(probe(ok)).tolist()
+        # A new thread has none of the caller's tracing, mesh or other settings.
+        with concurrent.futures.ThreadPoolExecutor(1) as fresh:
+            vector_bytes, threads = fresh.submit(_describe).result()
     except (OSError, RuntimeError) as error:
         return f"{path} failed to load: {error}"
     return Library({16: "baseline", 32: "AVX2", 64: "AVX-512"}[vector_bytes], threads)

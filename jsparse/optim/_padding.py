@@ -1,0 +1,47 @@
+"""Whether an Optax transformation's step would depend on how many slots its arrays have."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Literal
+
+
+def _constants(jaxpr: Any) -> Iterator[str]:
+    """The scalars written into a program, those of its inner programs included."""
+    for equation in jaxpr.eqns:
+        yield from (str(x.val) for x in equation.invars if isinstance(x, Literal))
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from _constants(inner)
+
+
+def counts_slots(tx: Any, values: Any, axes: list[int | None], extra: dict[str, Any]) -> list[bool]:
+    """For each leaf of `values`, whether `tx` uses the length of its padded axis, as a mean does.
+
+    Zeros change no sum. A mean shows as a constant in the program that changes with the length.
+    """
+    leaves, tree = jax.tree.flatten(values)
+
+    def step(values: Any) -> Any:
+        def total(values: Any, **_: Any) -> jax.Array:
+            return sum((abs(x).sum() for x in jax.tree.leaves(values)), jnp.zeros(()))
+
+        stand_ins = {"grad": values, "value_fn": total}
+        given = {name: stand_ins.get(name, x) for name, x in extra.items()}
+        return tx.update(values, tx.init(values), values, **given)
+
+    def constants(longer: list[bool]) -> list[str]:
+        types = [
+            jax.ShapeDtypeStruct(
+                [n + (grows and i == axis) for i, n in enumerate(x.shape)], x.dtype
+            )
+            for x, axis, grows in zip(map(jax.typeof, leaves), axes, longer, strict=True)
+        ]
+        return list(_constants(jax.make_jaxpr(step)(jax.tree.unflatten(tree, types))))
+
+    places, plain = range(len(leaves)), constants([False] * len(leaves))
+    if constants([True] * len(leaves)) == plain:
+        return [False] * len(leaves)
+    return [axes[i] is not None and constants([i == j for j in places]) != plain for i in places]
