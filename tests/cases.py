@@ -126,6 +126,7 @@ def solver(method, prepare=lambda x: x, **options):
 BAGS = np.int32([[2, 0, 2], [1, 3, 0]])
 _PLAIN = "abs negative sign square sin tan arcsin arctan sinh tanh arcsinh arctanh log1p expm1"
 _ROUNDING = "floor ceil round trunc deg2rad rad2deg conj real imag"
+_SAMPLE_ROW = (lambda xp, x, y: xp.sample(x[1], y), lambda x, y: stored(y, x[1][None]))
 _ALL_SPARSE = (*MATRICES, "coo3d")
 
 CASES = {
@@ -197,7 +198,8 @@ CASES = {
         lambda xp, x, y: [(x > 0) & (y > 0), (x > 0) | (y > 0), (x > 0) ^ (y > 0)], smooth=False
     ),
     "sample": Case(lambda xp, x, y: xp.sample(x, y), lambda x, y: stored(y, x)),
-    "sample_row": Case(lambda xp, x, y: xp.sample(x[1], y), lambda x, y: stored(y, x[1][None])),
+    "sample_row": Case(*_SAMPLE_ROW, tuple(name for name in LAYOUTS if name != "rows")),
+    "sample_dense_row": Case(lambda xp, x, y: xp.sample(x[1], y), _SAMPLE_ROW[1], ("rows",)),
     "sample_dense": Case(
         lambda xp, x, y: xp.sample(dense(x)[..., :1], y), lambda x, y: stored(y, dense(x)[..., :1])
     ),

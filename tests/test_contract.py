@@ -184,6 +184,7 @@ RAW = [
     "from_compressed",
     "diags",
     "sample_dense",
+    "sample_dense_row",
     "sampled_matmul",
     "batch",
     "active_rows",

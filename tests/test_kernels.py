@@ -315,7 +315,7 @@ def everything(x, y, dense):
         x[::2, ::3],
         x.diagonal(),
         x.sum(0),
-        x.var(1),
+        js.var(x, 1),
         js.eliminate_zeros(x),
         js.eliminate_zeros(x * (x.diagonal() > 0)),
         js.retain(x, x.values > 0.5),

@@ -32,7 +32,7 @@ def test_long_sums(format, dtype, kernels):
         def moments(x):
             sums = [x.sum(0)[1], x.sum(), x.sum(0, sparse=True).values[0], (1j * x).sum(0)[1].imag]
             means = [x.mean(0)[1], js.linalg.norm(x, axis=0)[1] / 1000, *(s / n for s in sums)]
-            return means, x.std(0)[1], js.nn.softmax(x * (jnp.arange(n) == 0)[:, None] / 99, 0)
+            return means, js.std(x, 0)[1], js.nn.softmax(x * (jnp.arange(n) == 0)[:, None] / 99, 0)
 
         means, deviation, weights = moments(x)
         np.testing.assert_allclose(means, 100.1, rtol=8 * eps)

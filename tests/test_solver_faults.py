@@ -224,13 +224,17 @@ def test_a_failed_derivative_gives_its_residual():
 
 
 @pytest.mark.parametrize("sharded", ["b", "A"])
-@pytest.mark.parametrize("name", [*SOLVERS, "factorization"])
+@pytest.mark.parametrize("name", [*SOLVERS, "factorization", "preconditioned"])
 def test_under_shard_map(name, sharded):
     a = tridiagonal(6).toarray() if name != "triangular" else np.triu(tridiagonal(6).toarray())
     A, sides = js.asarray(a, format="csr"), random_dense((2, 6), density=1)
     lu, scales = js.linalg.factorize(A), np.float32([1, 2])
 
     def solve(scale, b):
+        if name == "preconditioned":
+            return js.linalg.solve(
+                scale * A, b, method="cg", preconditioner=lambda r: r / A.diagonal()
+            )
         return lu.solve(b) / scale if name == "factorization" else SOLVERS[name](scale * A, b)
 
     mesh = jax.make_mesh(

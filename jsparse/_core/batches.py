@@ -12,7 +12,7 @@ from jsparse._core.arguments import Shape, as_shape, as_size, index_dtype
 from jsparse._core.array import SparseArray, expect_sparse, on_device, wrap
 from jsparse._core.convert import in_format, map_leaves, resize
 from jsparse._core.values import S, astype
-from jsparse._kernels.unstable import is_concrete
+from jsparse._kernels.unstable import is_concrete, without_explicit_sharding
 
 
 def _fit(leaf: Any, axis: int, size: int, **padding: Any) -> Any:
@@ -44,7 +44,11 @@ def _enlarged(x: SparseArray, shape: Shape, capacity: int, dtype: np.dtype) -> S
 
 
 def _stack(*leaves: Any) -> Any:
-    return on_device(np.stack(leaves)) if is_concrete(leaves) else jnp.stack(leaves)
+    return (
+        on_device(np.stack(leaves))
+        if is_concrete(leaves)
+        else without_explicit_sharding(jnp.stack)(leaves)
+    )
 
 
 def batch(

@@ -57,7 +57,7 @@ def _summed_into_first(positions: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Each position's sum at its first entry, and 0 at its others, in a dtype that holds it."""
     order = np.lexsort(positions.T)
     ordered = positions[order]
-    firsts = np.flatnonzero(np.r_[True, (ordered[1:] != ordered[:-1]).any(1)])
+    fresh = np.r_[True, (ordered[1:] != ordered[:-1]).any(1)]
     if values.dtype.kind in "iu":
         is_small = abs(values.astype(float)).sum() < 2**62
         values = values.astype(np.int64 if is_small else object)
@@ -65,7 +65,7 @@ def _summed_into_first(positions: np.ndarray, values: np.ndarray) -> np.ndarray:
         values = values.astype(complex if np.iscomplexobj(values) else float)
     sums = np.zeros_like(values)
     with np.errstate(all="ignore"):
-        sums[order[firsts]] = np.add.reduceat(values[order], firsts, dtype=values.dtype)
+        np.add.at(sums, order[fresh][np.cumsum(fresh) - 1], values[order])
     return sums
 
 

@@ -19,7 +19,7 @@ from jsparse._core.arguments import (
     as_size,
     index_dtype,
 )
-from jsparse._core.array import SparseArray
+from jsparse._core.array import SparseArray, on_device
 from jsparse._core.construct import from_triplets
 from jsparse._core.convert import resize, to_format, with_sparse_ndim
 from jsparse._core.coordinates import unravel
@@ -180,7 +180,9 @@ def eye(
     """
     shape = (as_size("eye", "n", n), as_size("eye", "m", n if m is None else m))
     k = min(max(as_int("eye", "k", k), -shape[0]), shape[1])
-    return _from_diagonals("eye", [np.ones((), _value_dtype(dtype))], (k,), shape, format, capacity)
+    return _from_diagonals(
+        "eye", [on_device(np.ones((), _value_dtype(dtype)))], (k,), shape, format, capacity
+    )
 
 
 def diags(

@@ -71,6 +71,8 @@ def _add_terms(
 def _in_chunks(add: Any, out: jax.Array, entries: Any, tables: Sequence[jax.Array]) -> jax.Array:
     """`add(out, entries, tables)`, a chunk of entries at a time, since a CPU would store every term."""
     rows, values, gathers = entries
+    if any(jax.export.is_symbolic_dim(x.size) for x in jax.tree.leaves((out, entries, tables))):
+        return add(out, entries, tables)
     gathered = [table for table, g in zip(tables, gathers, strict=True) if g is not None]
     width = max(1, *(math.prod(x.shape[1:]) for x in (out, *gathered)))
     # Each step of the gradient touches whole tables, so a chunk is no smaller than they are.

@@ -55,7 +55,7 @@ def _index_arrays(op: str, key: tuple[Any, ...], x: SparseArray) -> list[Any]:
         if axis not in sliced
     }
     ranges = [range(*items[axis].indices(x._shape[axis])) for axis in sliced]
-    picked = broadcast_shapes(op, *(index.shape for index in arrays.values()))
+    picked = broadcast_shapes(op, (), *(index.shape for index in arrays.values()))
     dtype = index_dtype([*x._sparse_shape, math.prod([*picked, *map(len, ranges)])])
     # The arrays' axes go where the arrays are, or first if they do not adjoin.
     adjoin = arrays and max(arrays) - min(arrays) == len(arrays) - 1

@@ -76,9 +76,9 @@ def _by_scipy(
 
 
 def _format(archive: _Archive) -> str:
-    if "format" in archive or "fill_value" not in archive:
+    if "fill_value" not in archive:
         return archive.text("format").removeprefix(_OURS_ALONE)
-    # pydata/sparse names no format.
+    # It is from pydata/sparse, not all of whose releases name the format.
     if "coords" in archive:
         return "coo"
     if len(archive["shape"]) != 2:

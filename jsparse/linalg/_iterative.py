@@ -101,11 +101,6 @@ def _iterate(
     return jnp.where(solved, end.x, nan_holding(end.size / side).astype(b.dtype)), end.size
 
 
-def _transpose(f: Linear, like: jax.Array) -> Linear:
-    pull_back = jax.vjp(f, like)[1]
-    return lambda x: pull_back(x)[0]
-
-
 def solve_vector(
     product: Callable[[Any, jax.Array], jax.Array],
     A: Any,
@@ -126,8 +121,11 @@ def solve_vector(
     ok = ~jnp.isnan(x).any()
     A, b = guard((A, b), ok)
 
+    # Linearised here, `M` closes over nothing that varies over fewer `shard_map` axes than `b` does.
+    forward, backward = (jax.linearize(M, side)[1], jax.vjp(M, side)[1]) if M else (None, None)
+
     def solve(transposed: bool, product: Linear, r: jax.Array) -> jax.Array:
-        preconditioner = _transpose(M, r) if M and transposed else M
+        preconditioner = (lambda x: backward(x)[0]) if backward and transposed else forward
         return _iterate(product, r, None, preconditioner, rtol * length(r), method)[0]
 
     # This correction is zero and takes no iterations, but has the solution's derivatives. Their

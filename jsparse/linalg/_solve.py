@@ -53,7 +53,7 @@ def _call_on_host(
 @staged
 def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, *, given: np.dtype) -> tuple[jax.Array, Any]:
     def solve(transposed: bool, _: Any, side: jax.Array) -> tuple[jax.Array, jax.Array]:
-        options = {"format": A.format, "given": given, "transposed": transposed}
+        options: dict[str, Any] = {"format": A.format, "given": given, "transposed": transposed}
         types = [(side.shape, side.dtype), (side.shape[1:], side.real.dtype)]
         found = _call_on_host(
             functools.partial(_host.solve, **options), types, *A._leaves, A.values, side
@@ -69,7 +69,7 @@ def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, *, given: np.dtype) -> tuple
             functools.partial(times_dense, A), b, *solvers, has_aux=True
         )
 
-    A, b = vary_together(A, b)
+    A, b, rtol = vary_together(A, b, rtol)
     # Rounding alone leaves a backward error of a few `eps`.
     limit = jnp.maximum(rtol, 64 * jnp.finfo(b.dtype).eps)
     if b.size == 0:
@@ -85,6 +85,7 @@ def _product(A: Any, x: jax.Array) -> jax.Array:
 def _by_iterating(
     A: Any, b: jax.Array, x0: Any, rtol: Any, atol: Any, *, preconditioner: Any, method: Method
 ) -> Any:
+    A, b, x0, rtol, atol = vary_together(A, b, x0, rtol, atol)
     if isinstance(preconditioner, str):
         pivots = jax.lax.stop_gradient(A._diagonal() if isinstance(A, ShardedCSR) else diagonal(A))
         preconditioner = functools.partial(jnp.multiply, 1 / jnp.where(pivots == 0, 1, pivots))
@@ -92,7 +93,6 @@ def _by_iterating(
     def solve(b: jax.Array, x0: Any) -> tuple[jax.Array, jax.Array]:
         return solve_vector(_product, A, b, x0, preconditioner, rtol, atol, method=method)
 
-    (b,) = vary_like([b], jax.tree.leaves((A, b, x0, rtol, atol)))
     if b.size == 0:
         return b, (length(b), length(b))
     x0 = None if x0 is None else jnp.broadcast_to(x0, b.shape).astype(b.dtype)

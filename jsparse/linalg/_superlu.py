@@ -10,9 +10,10 @@ from jsparse.linalg._singular import backward_error, is_singular, probe
 
 # The minimum-degree order takes time quadratic in a column's length.
 _LONGEST_COLUMN = 128
-# Backward errors of a factorisation that needs no other scaling, and of one that refining can mend.
-_STABLE, _USABLE = 1e-11, 1e-4
-_MOST_SWEEPS, _MOST_REFINEMENTS = 300, 4
+# Backward errors of a factorisation: one that no scaling could better, one that needs no search for
+# a better, and one that refining can mend.
+_STABLE, _FAIR, _USABLE = 2e-14, 1e-10, 1e-4
+_MOST_SWEEPS, _MOST_REFINEMENTS = 1000, 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,25 +94,21 @@ def _splu(matrix: Any) -> Any:
 
 def _row_exponents(entries: Any) -> Iterator[np.ndarray]:
     """Ever costlier ways to equilibrate the rows. The columns' scales do not affect pivoting."""
+    import scipy.sparse.linalg
+
     n, (rows, columns), logs = entries.shape[0], entries.coords, np.log2(abs(entries.data))
 
     def by_largest(logs: np.ndarray) -> np.ndarray:
         np.maximum.at(largest := np.full(n, -np.inf), rows, logs)
         return -largest
 
-    def means(index: np.ndarray, logs: np.ndarray) -> np.ndarray:
-        return np.bincount(index, logs) / np.bincount(index)
-
     yield np.full(n, -(logs.max() + logs.min()) / 2)
     yield by_largest(logs)
-    # With rows and columns both in odd units, balance the geometric means of each in turn.
-    across = np.zeros(n)
-    for _ in range(_MOST_SWEEPS):
-        down = means(rows, logs - across[columns])
-        before, across = across, means(columns, logs - down[rows])
-        if abs(across - before).max() < 0.01:
-            break
-    yield by_largest(logs - across[columns])
+    # With rows and columns both in odd units, fit a factor to each, as Curtis and Reid do.
+    pairs, starts = np.stack([rows, n + columns], 1).ravel(), np.arange(0, 2 * len(logs) + 1, 2)
+    both = scipy.sparse.csr_array((np.ones(len(pairs)), pairs, starts), (len(logs), 2 * n))
+    fitted = scipy.sparse.linalg.lsqr(both, logs, atol=1e-8, btol=1e-8, iter_lim=_MOST_SWEEPS)[0]
+    yield by_largest(logs - fitted[n + columns])
 
 
 def _lacks_a_full_diagonal(entries: Any) -> bool:
@@ -136,6 +133,9 @@ def factor(matrix: Any, given: np.dtype) -> Factors | None:
     best, least = None, _USABLE
     with np.errstate(all="ignore"):
         for exponents in _row_exponents(entries):
+            # Rows that are alike in size leave nothing to gain.
+            if least <= _FAIR and np.ptp(exponents) < 4:
+                break
             scales, scaled = np.exp2(exponents.round().clip(-1000, 1000)), matrix.copy()
             scaled.data *= scales[scaled.indices]
             if not np.isfinite(scaled.data).all() or (lu := _splu(scaled)) is None:

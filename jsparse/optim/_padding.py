@@ -9,9 +9,11 @@ from jax.extend.core import Literal
 
 
 def _constants(jaxpr: Any) -> Iterator[str]:
-    """The scalars written into a program, those of its inner programs included."""
+    """The scalars that a program computes floats from, those of its inner programs included."""
     for equation in jaxpr.eqns:
-        yield from (str(x.val) for x in equation.invars if isinstance(x, Literal))
+        # Arithmetic on indices uses lengths harmlessly.
+        if any(jnp.issubdtype(x.aval.dtype, jnp.inexact) for x in equation.outvars):
+            yield from (str(x.val) for x in equation.invars if isinstance(x, Literal))
         for inner in jax.tree.leaves(equation.params):
             if hasattr(inner, "eqns"):
                 yield from _constants(inner)

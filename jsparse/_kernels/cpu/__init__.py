@@ -69,7 +69,10 @@ def load() -> Library | str:
     paths = [pathlib.Path(folder, "libkernels.so") for folder in __path__]
     path = next((path for path in paths if path.exists()), None)
     if path is None:
-        return "jsparse was installed without a C++20 compiler such as GCC 11 or Clang 16, or is imported from its source tree"
+        return (
+            "jsparse was installed without a C++20 compiler such as GCC 11 or Clang 16, "
+            "or is imported from its source tree"
+        )
     try:
         handler = jax.ffi.pycapsule(ctypes.CDLL(str(path)).jsparse_handler)
         jax.ffi.register_ffi_target("jsparse", handler, platform="cpu")
