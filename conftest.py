@@ -91,6 +91,13 @@ def kernels(request):
         yield request.param
 
 
+@pytest.fixture(params=["native", "portable"])
+def cpu_kernels(request):
+    """For tests of memory, since a CPU stores the terms that an accelerator fuses away."""
+    with choice.override(request.param):
+        yield request.param
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

@@ -195,7 +195,7 @@ def test_nothing_densifies_unasked(op):
         (lambda x: x[2], IndexError, "has 2, out of range for size 2"),
         (lambda x: x[0, 0, 0], IndexError, "at most 2"),
         (lambda x: x[0.5], TypeError, "integers"),
-        (lambda x: x.at[0].set(1), IndexError, "each of 2 sparse axes"),
+        (lambda x: x.at[0, 0, :].set(1), IndexError, "each of 2 sparse axes"),
         (lambda x: x.astype(int).at[0, 0].set(0.5), TypeError, "astype"),
         (lambda x: js.locate(x, [[0, 2]]), IndexError, "has 2"),
         (lambda x: js.retain(x, [True]), ValueError, "each slot"),
@@ -269,7 +269,7 @@ def test_sparse_product_memory(kernels):
 
 
 @pytest.mark.parametrize("format", ["csr", "coo"])
-def test_no_temporary_of_nnz_by_k(format, kernels):
+def test_no_temporary_of_nnz_by_k(format, cpu_kernels):
     n, nnz, k = 2000, 400_000, 128
     x = jax.eval_shape(lambda: js.zeros((n, n), format=format, capacity=nnz))
     dense = jax.ShapeDtypeStruct((n, k), np.float32)

@@ -139,7 +139,7 @@ def test_traced_indptr_that_decreases():
     ).all()
 
 
-def test_no_temporary_of_ids_by_width(kernels):
+def test_no_temporary_of_ids_by_width(cpu_kernels):
     table, ids = (
         jax.ShapeDtypeStruct((1000, 256), np.float32),
         jax.ShapeDtypeStruct((100, 1000), np.int32),

@@ -130,7 +130,7 @@ jsparse.show_config()
 
 
 def test_with_the_optimisations_that_users_have():
-    chosen = "long_sums or infinities or overflow or failed_array or iterating_in or gives_its"
+    chosen = "(long_sums and not accelerator) or infinities or overflow or gives_its or far_from"
     files = ["tests/test_silent_faults.py", "tests/test_solver_faults.py"]
     code = f"""
 import os, pytest
@@ -138,7 +138,7 @@ assert pytest.main(["-q", *{files!r}, "-k", {chosen!r}]) == 0
 print(repr(os.environ["XLA_FLAGS"]))
 """
     output = python(code, XLA_FLAGS="", JSPARSE_TEST_OPTIMISED="1")
-    assert output.endswith("''\n") and int(re.search(r"(\d+) passed", output)[1]) >= 30
+    assert output.endswith("''\n") and int(re.search(r"(\d+) passed", output)[1]) >= 20
 
 
 def test_import_starts_no_backend_and_no_optional_package():

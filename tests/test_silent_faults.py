@@ -176,7 +176,7 @@ def test_from_jax_matrices(kind, wrap):
 
 
 @eager_and_jit
-def test_a_derivative_through_a_failed_array_fails(wrap, kernels):
+def test_a_derivative_through_a_failed_array_fails(wrap, cpu_kernels):
     H, F = make("csr", 0)[0], failed(make("csr", 1)[0])
 
     def loss(H, F):

@@ -31,9 +31,18 @@ def _as_given(_: SparseArray, values: jax.Array) -> jax.Array:
 
 
 @settled
-def _inherited(x: SparseArray, tangent: jax.Array, sources: Any, value: Any) -> jax.Array:
+def _some_failure(known: list[jax.Array]) -> jax.Array:
+    """One of these statuses that is not healthy, if there is one. A batch of them may be sharded."""
+    last = np.iinfo(np.int32).max
+    codes = [jnp.where(x == statuses.HEALTHY, last, x).min(initial=last) for x in known]
+    least = functools.reduce(jnp.minimum, codes, jnp.int32(last))
+    return jnp.where(least == last, statuses.HEALTHY, least).astype(jnp.int32)
+
+
+@settled
+def _inherited(x: SparseArray, tangent: jax.Array, failure: jax.Array, value: Any) -> jax.Array:
     """The status of a derivative of `x`, which has failed if a failure made its values NaN."""
-    cause = statuses.combine(x.status, *map(statuses.combine_all, sources))
+    cause = statuses.combine(x.status, failure)
 
     def search(tangent: jax.Array) -> jax.Array:
         unknown = statuses.unless(~is_poisoned(tangent), statuses.FROM_FAILED)
@@ -70,7 +79,7 @@ def _as_derivative(
         # A traced status would cost a concrete pattern its exact capacities.
         if is_concrete(plain := without_tangent(tangent)) or not is_concrete((x, known)):
             scalar = None if value is None else without_tangent(value)
-            x = x._replace(status=_inherited(x, Batched(plain, rank), known, scalar))
+            x = x._replace(status=_inherited(x, Batched(plain, rank), _some_failure(known), scalar))
         # Unlike `with_values`, this touches only the padding of what a kernel has just written.
         return revalue(_as_given, x, Batched(tangent, rank))
 

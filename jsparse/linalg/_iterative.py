@@ -71,7 +71,8 @@ def _iterate(
         useless = length(guessed := b - product(x0)) * eps > side
         x, residual = jnp.where(useless, x, x0), jnp.where(useless, b, guessed)
     # With every size near 1, no inner product overflows or underflows, whatever the units.
-    unit = residual / length(residual).astype(b.dtype)
+    size = length(residual)
+    unit = residual / jnp.where(size > 0, size, 1).astype(b.dtype)
     M = _normalised(M, unit)[0] if M else lambda x: x
     A, gain = _normalised(product, M(unit))
 
@@ -95,7 +96,7 @@ def _iterate(
     def goes_on(now: _Progress) -> jax.Array:
         return (now.size > target) & (now.iterations < most) & (now.stalls < _MOST_STALLS)
 
-    start = [x, residual, *[length(residual)] * 2, *[jnp.int32(0)] * 3]
+    start = [x, residual, size, size, *[jnp.int32(0)] * 3]
     end = jax.lax.while_loop(goes_on, improve, _Progress(*vary_like(start, [b])))
     solved = (end.size <= target) & jnp.isfinite(end.size)
     return jnp.where(solved, end.x, nan_holding(end.size / side).astype(b.dtype)), end.size
