@@ -15,6 +15,7 @@ nav:
   - coming-from.md
   - learning.md
   - linalg.md
+  - factorizations.md
   - gpu.md
   - sharding.md
   - files.md

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import inspect
 import pathlib
 import re
 import sys
@@ -9,7 +10,15 @@ import time
 
 from benchmarks import compare, report
 
-SECTIONS = ["comparison", "transforms", "properties", "workloads", "learning", "solvers"]
+SECTIONS = [
+    "comparison",
+    "transforms",
+    "properties",
+    "workloads",
+    "learning",
+    "solvers",
+    "factorizations",
+]
 
 
 def parts_of(section):
@@ -39,10 +48,13 @@ def measure(section, args):
     if section == "transforms":
         return module.run(parts, args.matrices, args.millions, args.ops, args.inputs)
     cora = args.cora or (args.matrices and next(args.matrices.parent.glob("graphs/cora"), None))
+    folders = {"cora": cora, "matrices": args.matrices}
     rows = [
         row
         for part in parts
-        for row in (part(cora) if part.__name__ == "graph_networks" else part())
+        for row in part(
+            *(folders[name] for name in folders if name in inspect.signature(part).parameters)
+        )
     ]
     missing = " PyTorch is missing." if section == "learning" and not module.torch else ""
     return f"Measured on {report.machine()}.{missing}\n\n" + report.table(

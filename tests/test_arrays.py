@@ -39,7 +39,7 @@ def test_public_names():
         js.nn: """relu relu6 leaky_relu dropout softmax log_softmax attention aggregate embedding
             embedding_bag active_rows""",
         js.optim: "on_values lazy_adam lazy_adagrad apply_updates",
-        js.linalg: "solve solve_triangular factorize norm as_operator",
+        js.linalg: "solve solve_triangular analyze factorize slogdet norm as_operator",
         js.sharding: "shard_rows from_local_rows ShardedCSR",
         js.io: "read write to_scipy to_bcoo",
         js.compat: "sparse_concat sparse_split sparse_matrix_add lookup_table_v2",

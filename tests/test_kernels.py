@@ -13,6 +13,7 @@ import scipy.sparse as sp
 import jsparse as js
 from jsparse._kernels import choice, sparse_product, table
 from tests.helpers import FORMATS, assert_same, each_format, random_dense, replace
+from tests.test_factorizations import grid
 
 M, N = 3000, 2500
 
@@ -352,6 +353,10 @@ def digests():
         results = jax.jit(everything)(x, y, dense), jax.jit(js.matmul)(x.T, dense[:, :2])
         for leaf in jax.tree.leaves(results):
             yield hashlib.sha256(np.asarray(leaf).tobytes()).hexdigest()[:8]
+    A = js.asarray(grid(200, np.float32))
+    F = js.linalg.factorize(A, method="cholesky")
+    for result in (F.solve(np.ones(len(A), np.float32)), F.selected_inverse().values):
+        yield hashlib.sha256(np.asarray(result).tobytes()).hexdigest()[:8]
 
 
 def test_every_kernel_agrees_with_its_reference(monkeypatch):
@@ -369,7 +374,11 @@ def test_every_kernel_agrees_with_its_reference(monkeypatch):
                 np.testing.assert_allclose(other, reference, rtol=1e-5, atol=1e-9)
             else:
                 np.testing.assert_array_equal(other, reference)
-    assert bound == set(table.TABLE.values())
+    # test_factorizations.py holds both forms of the others to dense results.
+    assert {k.__module__ for k in set(table.TABLE.values()) - bound} == {
+        "jsparse._kernels.multifrontal",
+        "jsparse._kernels.repivot",
+    }
 
 
 @each_format

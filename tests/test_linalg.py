@@ -13,8 +13,8 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 import jsparse as js
+from jsparse._kernels import superlu
 from jsparse._kernels.colouring import colour_columns
-from jsparse.linalg import _superlu
 from tests.helpers import assert_same, each_format, failed, make, random_dense
 
 LinAlgError = np.linalg.LinAlgError
@@ -89,8 +89,8 @@ def test_tiny_and_zero_cotangents(method):
 
 
 def test_one_factorisation_serves_many_sides_and_the_adjoint(monkeypatch):
-    calls, factor = [], _superlu.factor
-    monkeypatch.setattr(_superlu, "factor", lambda *args: calls.append(1) or factor(*args))
+    calls, factor = [], superlu.factor
+    monkeypatch.setattr(superlu, "factor", lambda *args: calls.append(1) or factor(*args))
     A, _, b = system(dtype=np.float32, seed=77)
     gradient = jax.jit(
         js.grad(lambda A: jax.vmap(lambda b: js.linalg.solve(A, b))(np.stack([b] * 5)).sum())

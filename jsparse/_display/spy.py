@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.extras import from_extra
 from jsparse._display.bins import picture
 
 _BINS = 256
@@ -25,7 +26,8 @@ def spy(x: SparseArray, *, ax: Any = None) -> Any:
       >>> js.spy(js.eye(3), ax=Figure().subplots()).get_title()
       '3 entries'
     """
-    import matplotlib.colors
+    with from_extra("plot"):
+        import matplotlib.colors
 
     counts, (m, n), caption = picture(expect_sparse("spy", x).check(), _BINS)
     if ax is None:

@@ -69,6 +69,10 @@ class Kernel(abc.ABC):
         """The form that calls cuSPARSE, or None for operands that it does not cover."""
         return None
 
+    def in_export(self, *operands: Any, **_: Any) -> Any:
+        """The form for `jax.export`, or None unless the reference form calls the host."""
+        return None
+
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
         """The results, and the tangents of the inexact ones. A tangent that is zero comes as None."""
         results = self(*operands)
@@ -108,6 +112,18 @@ def differentiate(f: Callable[..., Any], operands: Any, tangents: Any) -> tuple[
 
     results, derivatives = jax.jvp(of_live, ({i: leaves[i] for i in live},), (live,))
     return results, list(filter(_is_inexact, jax.tree.leaves(derivatives)))
+
+
+def more_columns(kernel: Kernel, axes: Any) -> BatchForm | None:
+    """The batch form of a solve, for which a batch of its last operand alone is more columns."""
+    if jax.tree.leaves(axes[:-1]):
+        return None
+
+    def folded(*operands: Any) -> jax.Array:
+        b = jnp.moveaxis(operands[-1], axes[-1], 1)
+        return kernel(*operands[:-1], jax.lax.collapse(b, 1)).reshape(b.shape)
+
+    return folded, [1]
 
 
 def expect(name: str, x: Any, shape: Sequence[int | None], *dtypes: Any) -> None:
@@ -169,7 +185,8 @@ def _forms(kernel: Kernel, target: unstable.Target, batched: bool) -> list[Calla
 
 def _lower(*arrays: Any, target: unstable.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
     def member(*arrays: Any) -> list[Any]:
-        results = (form(*tree.unflatten(arrays)) for form in _forms(kernel, target, rank > 0))
+        forms = [kernel.in_export] * target.exported + _forms(kernel, target, rank > 0)
+        results = (form(*tree.unflatten(arrays)) for form in forms)
         return jax.tree.leaves(next(x for x in results if x is not None))
 
     return _each_member(member, rank, *arrays)

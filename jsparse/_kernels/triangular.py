@@ -10,7 +10,7 @@ from jsparse._kernels import cpu, levels
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.reorder import Transpose
 from jsparse._kernels.segments import masked, scatter, segment_sum, take
-from jsparse._kernels.table import BatchForm, Kernel, Type, expect
+from jsparse._kernels.table import BatchForm, Kernel, Type, expect, more_columns
 
 _WINDOW = 32
 
@@ -34,15 +34,7 @@ class Substitute(Kernel, name="substitute"):
         return b
 
     def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
-        """A batch of right-hand sides is more columns."""
-        if jax.tree.leaves(axes[:2]):
-            return None
-
-        def folded(a: Pattern, values: jax.Array, b: jax.Array) -> jax.Array:
-            b = jnp.moveaxis(b, axes[2], 1)
-            return self(a, values, jax.lax.collapse(b, 1)).reshape(b.shape)
-
-        return folded, [1]
+        return more_columns(self, axes)
 
     def _parts(self, a: Pattern, values: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The diagonal, and the columns of the triangle's other entries with -1 for the rest."""

@@ -1,102 +1,89 @@
-"""An LU factorisation as a pytree."""
+"""`factorize` and `slogdet`."""
 
-import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from jsparse._core.array import SparseArray, on_device
-from jsparse._core.create import asarray
-from jsparse._core.staging import Batched, staged
-from jsparse._core.values import failing_with
-from jsparse._kernels.segments import accumulator
+from jsparse._core.array import SparseArray
 from jsparse._kernels.unstable import is_concrete
-from jsparse.linalg import _superlu
-from jsparse.linalg._system import SINGULAR, as_square, check_finite, run_solver
-from jsparse.linalg._triangular import solve_member
+from jsparse.linalg import _cholesky, _planned_lu
+from jsparse.linalg._plan import Plan, as_rows, plan_for
+from jsparse.linalg._planned import Fault
+from jsparse.linalg._superlu import Factorization, by_superlu  # Pickles find the class here.
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Factorization:
-    """`A[rows] = (lower @ upper)[:, columns]`, for permutations `rows` and `columns`."""
-
-    lower: SparseArray
-    upper: SparseArray
-    rows: jax.Array
-    columns: jax.Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.lower.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.lower.dtype
-
-    def solve(self, b: Any) -> jax.Array:
-        """Solve `A x = b` for a vector or a matrix, on the device. It is differentiable in `b`."""
-        return run_solver(
-            "solve",
-            lambda lu, b: _solve(lu, Batched(b, 2)),
-            self,
-            b,
-            lambda _: "the solution overflows",
-        )
+def with_plan(op: str, A: Any, method: str, plan: Plan | None) -> Any:
+    """The factorisation, unchecked."""
+    matrix = as_rows(op, A)
+    plan = plan_for(op, matrix, method, plan)
+    if method == "lu":
+        factors = _planned_lu.factor(matrix, plan, given=A.dtype)
+        return _planned_lu.PlannedLU(matrix, plan, factors, A.format)
+    return _cholesky.Cholesky(matrix, plan, _cholesky.factor(matrix, plan, given=A.dtype), A.format)
 
 
-jax.export.register_pytree_node_serialization(
-    Factorization,
-    serialized_name="jsparse.Factorization",
-    serialize_auxdata=lambda _: b"",
-    deserialize_auxdata=lambda _: (),
-)
+def factorize(
+    A: SparseArray, *, method: str = "lu", plan: Plan | None = None
+) -> Factorization | _planned_lu.PlannedLU | _cholesky.Cholesky:
+    """Factorise a square matrix once, for many solves and for its determinant.
 
+    Args:
+      A: A matrix, or a batch on one pattern. Its values may be traced, and with a plan its pattern too.
+      method: `"lu"`, or `"cholesky"` for a Hermitian positive definite matrix, given whole. Its
+        derivatives are those of a function of `(A + A^H) / 2`.
+      plan: From `analyze`, of the same kind. By default one is made, but one concrete matrix goes
+        to SuperLU for `"lu"`.
 
-@staged
-def _solve(lu: Factorization, b: jax.Array) -> tuple[jax.Array, None]:
-    def compute(b: jax.Array) -> jax.Array:
-        y = solve_member(
-            lu.lower._member(), b.at[lu.rows].get(unique_indices=True), lower=True, unit=True
-        )
-        return (
-            solve_member(lu.upper._member(), y, lower=False, unit=False)
-            .at[lu.columns]
-            .get(unique_indices=True)
-        )
-
-    return failing_with(lu.lower._ok() & lu.upper._ok(), compute, b), None
-
-
-def factorize(A: SparseArray) -> Factorization:
-    """The LU factorisation of a concrete square matrix, as a pytree with a method `solve(b)`.
-
-    That method needs no host callback, so it runs inside `jit` and `scan`, can be exported, and
-    can be the preconditioner of `solve`.
+    Returns:
+      A pytree with the methods `solve(b, *, transpose=False)` and `slogdet()`. For `"cholesky"` it also has
+      `selected_inverse()`, the inverse's entries on `A`'s pattern, and `sample(key, shape=())`, which
+      draws from `N(0, A^-1)`.
 
     Raises:
-      numpy.linalg.LinAlgError: `A` is singular.
+      numpy.linalg.LinAlgError: `A` is concrete, and singular, not on the plan's pattern or, for
+        `"cholesky"`, not Hermitian or not positive definite. If it is traced, all results are NaN.
+      TypeError: The pattern is traced, and there is no plan.
 
     Examples:
       >>> lu = js.linalg.factorize(js.diags([2., 4.]))
       >>> jax.jit(lambda lu, b: lu.solve(b))(lu, jnp.array([6., 8.]))
       Array([3., 2.], dtype=float32)
+      >>> js.linalg.factorize(js.diags([1., 4.]), method="cholesky").selected_inverse().values
+      Array([1.  , 0.25], dtype=float32)
     """
     op = "factorize"
-    A = as_square(op, A)
-    if not is_concrete(A) or A.batch_shape:
-        raise TypeError(
-            f"{op} needs one concrete matrix, got {A!r}. Factorise outside jit, or use js.linalg.solve."
-        )
-    check_finite(op, A)
-    dtype = accumulator(jnp.result_type(A.dtype, 1.0))
-    indptr, indices, values = map(np.asarray, (*A._leaves, A.values))
-    matrix = _superlu.to_scipy(A.format, indptr, indices, values.astype(dtype))
-    if (factors := _superlu.factor(matrix, A.dtype)) is None:
-        raise np.linalg.LinAlgError(f"{op}: {SINGULAR}.")
-    lu, (lower, upper) = factors.lu, (asarray(x, dtype=dtype) for x in factors.triangles())
-    return Factorization(
-        lower, upper, *on_device((np.argsort(lu.perm_r).astype(lu.perm_r.dtype), lu.perm_c))
-    )
+    if method == "lu" and plan is None and is_concrete(A) and len(getattr(A, "shape", ())) <= 2:
+        return by_superlu(op, A)
+    factorization = with_plan(op, A, method, plan)
+    factorization._check(op)
+    return factorization
+
+
+def slogdet(
+    A: SparseArray, *, method: str = "lu", plan: Plan | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """The sign of the determinant, and the logarithm of its size.
+
+    The gradient takes about twice the time of the factorisation. `"lu"` has no second derivative.
+
+    Args:
+      A: As for `factorize`.
+      method: As for `factorize`.
+      plan: From `analyze`, of the same kind. By default one is made.
+
+    Returns:
+      `(sign, logabsdet)`, as from `jax.numpy.linalg.slogdet`. For `"lu"` they are 0 and `-inf` if a
+      pivot is exactly zero.
+
+    Raises:
+      numpy.linalg.LinAlgError: As for `factorize`, but that `"lu"` takes a singular matrix.
+      TypeError: The pattern is traced, and there is no plan.
+
+    Examples:
+      >>> sign, logabsdet = js.linalg.slogdet(js.asarray([[0., 2.], [3., 1.]]))
+      >>> (sign * jnp.exp(logabsdet)).round(4)
+      Array(-6., dtype=float32)
+    """
+    factorization = with_plan("slogdet", A, method, plan)
+    factorization._check("slogdet", Fault.SINGULAR)
+    return factorization.slogdet()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.linalg import _superlu
+from jsparse._kernels import superlu
 
 # Factors are kept by their matrix's contents, so that derivatives can reuse them.
 _KEPT_BYTES, _MOST_KEPT = 2**28, 256
@@ -16,13 +16,13 @@ _kept: collections.OrderedDict[bytes, tuple[Any, int]] = collections.OrderedDict
 _worker = concurrent.futures.ThreadPoolExecutor(1, "jsparse-lu")
 
 
-def _kept_factors(matrix: Any, given: np.dtype) -> _superlu.Factors | None:
+def _kept_factors(matrix: Any, given: np.dtype) -> superlu.Factors | None:
     facts = (matrix.format, matrix.shape, matrix.dtype, matrix.indices.dtype, given)
     digest = hashlib.sha256(repr(facts).encode())
     for leaf in (matrix.indptr, matrix.indices, matrix.data):
         digest.update(leaf)
     if (key := digest.digest()) not in _kept:
-        factors = _superlu.factor(matrix, given)
+        factors = superlu.factor(matrix, given)
         # SuperLU also holds several index arrays and some work space for each row.
         size = factors.lu.nnz * (matrix.data.itemsize + 4) + 64 * matrix.shape[0] if factors else 0
         _kept[key] = factors, size
@@ -59,7 +59,7 @@ def solve(
     x = np.full(b.shape, np.nan, b.dtype)
     errors = np.full(b.shape[:-2] + b.shape[-1:], np.nan, b.real.dtype)
     for member in np.ndindex(matrices):
-        matrix = _superlu.to_scipy(
+        matrix = superlu.to_scipy(
             format, *(np.broadcast_to(leaf, matrices + leaf.shape[-1:])[member] for leaf in leaves)
         )
         if matrix is None:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import in_format, sparsify
+from jsparse._core.extras import from_extra
 from jsparse._core.values import astype
 
 
@@ -23,7 +24,8 @@ def as_operator(A: SparseArray, *, tags: Any = ()) -> Any:
       >>> lineax.linear_solve(operator, jnp.array([6., 8.]), lineax.CG(1e-5, 1e-5)).value.round()
       Array([3., 2.], dtype=float32)
     """
-    from jsparse.linalg._lineax import SparseOperator
+    with from_extra("lineax"):
+        from jsparse.linalg._lineax import SparseOperator
 
     if expect_sparse("as_operator", A, "A").ndim != 2 or A.batch_shape:
         raise ValueError(

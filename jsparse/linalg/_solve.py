@@ -1,7 +1,7 @@
 """`solve`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,11 +12,14 @@ from jsparse._core.arguments import as_int, as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.staging import Batched, over_batches, staged
 from jsparse._core.values import failing_with
+from jsparse._kernels.host import call_on_host
 from jsparse._kernels.unstable import is_concrete, vary_like
 from jsparse._ops.dense_products import times_dense
 from jsparse._ops.slicing import diagonal
-from jsparse.linalg import _host
+from jsparse.linalg import _cholesky, _host, _planned_lu
 from jsparse.linalg._iterative import METHODS, Method, length, solve_vector
+from jsparse.linalg._plan import Plan, as_rows, plan_for
+from jsparse.linalg._planned import cause_of
 from jsparse.linalg._system import (
     SINGULAR,
     as_columns,
@@ -27,27 +30,7 @@ from jsparse.linalg._system import (
 )
 from jsparse.sharding import ShardedCSR
 
-
-def _call_on_host(
-    f: Callable[..., Any], types: Sequence[Any], *arrays: jax.Array
-) -> list[jax.Array]:
-    """`jax.pure_callback` on 32-bit words, since its thread does not see a `jax.enable_x64` block."""
-    dtypes = [x.dtype for x in arrays]
-
-    def on_words(*words: Any) -> list[np.ndarray]:
-        results = f(
-            *(np.ascontiguousarray(x).view(dtype) for x, dtype in zip(words, dtypes, strict=True))
-        )
-        return [np.ascontiguousarray(x).view(np.uint32) for x in results]
-
-    shapes = [
-        jax.ShapeDtypeStruct((*shape[:-1], shape[-1] * dtype.itemsize // 4), np.uint32)
-        for shape, dtype in types
-    ]
-    words = jax.pure_callback(
-        on_words, shapes, *(x.view(np.uint32) for x in arrays), vmap_method="expand_dims"
-    )
-    return [x.view(dtype) for x, (_, dtype) in zip(words, types, strict=True)]
+_DIRECT = ("lu", "cholesky")
 
 
 @staged
@@ -55,7 +38,7 @@ def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, *, given: np.dtype) -> tuple
     def solve(transposed: bool, _: Any, side: jax.Array) -> tuple[jax.Array, jax.Array]:
         options: dict[str, Any] = {"format": A.format, "given": given, "transposed": transposed}
         types = [(side.shape, side.dtype), (side.shape[1:], side.real.dtype)]
-        found = _call_on_host(
+        found = call_on_host(
             functools.partial(_host.solve, **options), types, *A._leaves, A.values, side
         )
         x, error = vary_like(found, [side])
@@ -76,6 +59,12 @@ def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, *, given: np.dtype) -> tuple
         return b, length(b)
     x, error = failing_with(A._ok(), compute, A, b)
     return x, jax.lax.stop_gradient(error)
+
+
+def _by_plan(plan: Plan, given: np.dtype, A: SparseArray, b: jax.Array) -> tuple[jax.Array, Any]:
+    method = _planned_lu if plan.kind == "lu" else _cholesky
+    factors = method.factor(A._replace(values=jax.lax.stop_gradient(A.values)), plan, given=given)
+    return method.solve(A, plan, factors, Batched(b, 2), transposed=False), factors.fault
 
 
 def _product(A: Any, x: jax.Array) -> jax.Array:
@@ -130,6 +119,7 @@ def solve(
     b: Any,
     *,
     method: str = "lu",
+    plan: Plan | None = None,
     rtol: Any = 1e-5,
     atol: Any = 0,
     maxiter: int | None = None,
@@ -140,13 +130,15 @@ def solve(
     """Solve `A x = b`, and check the solution that is returned.
 
     An iterative method meets `norm(b - A @ x) <= max(rtol * norm(b), atol)` for each column.
-    For `"lu"`, `rtol` bounds the backward error.
+    For `"lu"` with no plan, `rtol` bounds the backward error.
 
     Args:
       A: A square matrix, or a batch of them. The iterative methods also take a `ShardedCSR`.
       b: A vector, or a matrix with a right-hand side in each column.
-      method: `"lu"` runs SuperLU on the host, and so cannot be exported. `"cg"`, for Hermitian
-        positive definite `A`, `"bicgstab"` and `"gmres"` iterate on the device.
+      method: `"lu"` or, for Hermitian positive definite `A`, `"cholesky"` factorise. `"cg"`, for
+        such an `A` too, `"bicgstab"` and `"gmres"` iterate. With no plan, `"lu"` runs SuperLU on the
+        host and so cannot be exported, and `"cholesky"` needs a concrete pattern.
+      plan: From `analyze`, for the method of its kind.
       rtol: The relative tolerance, which the solves for derivatives meet too.
       atol: The absolute tolerance of the iterative methods.
       maxiter: The most iterations, or for GMRES cycles. By default, 40 for each unknown.
@@ -155,22 +147,26 @@ def solve(
       preconditioner: `"jacobi"`, or a linear JAX function of a vector that is close to `A`'s inverse.
 
     Raises:
-      numpy.linalg.LinAlgError: The arguments are concrete, and `A` is singular, a solve missed the
-        tolerance or the solution does not fit its dtype. If they are traced, that solution or
-        derivative is NaN.
+      numpy.linalg.LinAlgError: The arguments are concrete, and `factorize` would refuse `A`, a solve
+        missed the tolerance or the solution does not fit its dtype. If they are traced, that solution
+        or derivative is NaN.
 
     Examples:
       >>> js.linalg.solve(js.diags([2., 4.]), jnp.array([6., 8.]))
       Array([3., 2.], dtype=float32)
     """
     op = "solve"
-    if method not in ("lu", *METHODS):
-        raise ValueError(f"{op}: method must be 'lu', 'cg', 'bicgstab' or 'gmres', got {method!r}.")
+    if method not in (known := (*_DIRECT, *METHODS)):
+        raise ValueError(
+            f"{op}: method must be one of {', '.join(map(repr, known))}, got {method!r}."
+        )
+    if plan is not None and method not in _DIRECT:
+        raise ValueError(f"{op}: plan is for the methods 'lu' and 'cholesky', not {method!r}.")
     if not (preconditioner is None or callable(preconditioner) or preconditioner == "jacobi"):
         raise ValueError(
             f"{op}: preconditioner must be 'jacobi' or a function, got {preconditioner!r}."
         )
-    if method == "lu" and any(option is not None for option in (maxiter, x0, preconditioner)):
+    if method in _DIRECT and any(option is not None for option in (maxiter, x0, preconditioner)):
         raise ValueError(
             f"{op}: maxiter, x0 and preconditioner are for the iterative methods. Pass method= too."
         )
@@ -184,11 +180,16 @@ def solve(
         A = as_square(op, A)
     elif A.shape[0] != A.shape[1]:
         raise np.linalg.LinAlgError(f"{op}: A must be square, got shape {A.shape}.")
-    elif method == "lu":
+    elif method in _DIRECT:
         raise TypeError(
-            f"{op}: method='lu' needs the whole matrix on one host. Use an iterative method, or A.gather()."
+            f"{op}: method={method!r} needs the whole matrix on one host. Use an iterative method, or A.gather()."
         )
     start = None if x0 is None else Batched(as_columns(op, "x0", x0, A.shape), 2)
+    if method == "cholesky" or plan is not None:
+        A = as_rows(op, A)
+        return run_solver(
+            op, functools.partial(_by_plan, plan_for(op, A, method, plan), A.dtype), A, b, cause_of
+        )
     if method == "lu":
         by_lu = functools.partial(_by_lu, given=A.dtype)
         return run_solver(op, lambda A, b: by_lu(A, Batched(b, 2), rtol), A, b, _cause_of_lu)

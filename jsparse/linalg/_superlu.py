@@ -1,147 +1,123 @@
-"""SciPy's SuperLU on the host, in double precision, with answers that do not depend on units."""
+"""The factors that SuperLU finds for a concrete matrix, as a pytree."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jsparse.linalg._singular import backward_error, is_singular, probe
-
-# The minimum-degree order takes time quadratic in a column's length.
-_LONGEST_COLUMN = 128
-# Backward errors of a factorisation: one that no scaling could better, one that needs no search for
-# a better, and one that refining can mend.
-_STABLE, _FAIR, _USABLE = 2e-14, 1e-10, 1e-4
-_MOST_SWEEPS, _MOST_REFINEMENTS = 1000, 4
-
-
-@dataclasses.dataclass(frozen=True)
-class Factors:
-    """SuperLU's factors of a matrix whose rows were multiplied by `scales`, which are powers of 2."""
-
-    lu: Any
-    scales: np.ndarray
-
-    def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
-        scales = self.scales.reshape(-1, *[1] * (b.ndim - 1))
-        return self.lu.solve(b, "T") * scales if transposed else self.lu.solve(b * scales)
-
-    def refined(self, matrix: Any, b: np.ndarray, transposed: bool) -> np.ndarray:
-        """The solution, improved until each equation holds to rounding."""
-        matrix = matrix.T if transposed else matrix
-        x, before = self.solve(b, transposed), np.inf
-        for _ in range(_MOST_REFINEMENTS):
-            if not (_STABLE < (error := backward_error(matrix, x, b)) < before / 2):
-                break
-            x, before = x + self.solve(b - matrix @ x, transposed), error
-        return x
-
-    def triangles(self) -> tuple[Any, Any]:
-        """The factors of the matrix as it was given. The lower has ones on its diagonal."""
-        lower, upper = self.lu.L.tocoo(), self.lu.U.tocoo()
-        scales = self.scales[np.argsort(self.lu.perm_r)]
-        lower.data = lower.data * (scales[lower.col] / scales[lower.row])
-        upper.data = upper.data / scales[upper.row]
-        return lower.tocsr(), upper.tocsr()
+from jsparse._core.array import SparseArray, on_device
+from jsparse._core.convert import swap_matrix_axes
+from jsparse._core.create import asarray
+from jsparse._core.staging import Batched, staged
+from jsparse._core.values import failing_with
+from jsparse._kernels import superlu
+from jsparse._kernels.segments import accumulator, take
+from jsparse._ops.slicing import diagonal
+from jsparse.linalg._system import SINGULAR, as_square, check_finite, run_solver
+from jsparse.linalg._triangular import solve_member
 
 
-def to_scipy(format: str, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> Any:
-    """A matrix in double precision, or None if its leaves are invalid or not finite."""
-    import scipy.sparse
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Factorization:
+    """`A[rows] = (lower @ upper)[:, columns]`, for permutations `rows` and `columns`."""
 
-    n, wide = len(indptr) - 1, np.result_type(values, np.float64)
-    try:
-        matrix = getattr(scipy.sparse, f"{format}_array")(
-            (values.astype(wide), indices, indptr), (n, n), copy=True
+    __module__ = "jsparse.linalg._factorize"
+
+    lower: SparseArray
+    upper: SparseArray
+    rows: jax.Array
+    columns: jax.Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.lower.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.lower.dtype
+
+    def solve(self, b: Any, *, transpose: bool = False) -> jax.Array:
+        """Solve `A x = b`, or `A.T x = b`, for a vector or a matrix. It is differentiable in `b`."""
+        solver = _solve_transposed if transpose else _solve
+        return run_solver(
+            "solve",
+            lambda lu, b: solver(lu, Batched(b, 2)),
+            self,
+            b,
+            lambda _: "the solution overflows",
         )
-        matrix.check_format(full_check=True)
-    except ValueError:
-        return None
-    return matrix if np.isfinite(matrix.data).all() else None
+
+    def slogdet(self) -> tuple[jax.Array, jax.Array]:
+        """The sign of the determinant, and the logarithm of its size."""
+        return _slogdet(self)
 
 
-def _suits_symmetric_order(matrix: Any) -> bool:
-    """Whether pivots stay on the diagonal of a symmetric pattern, which then fills in about half as much."""
-    rows, sizes = matrix.tocsr(), abs(matrix)
-    return bool(
-        np.diff(matrix.indptr).max(initial=0) <= _LONGEST_COLUMN
-        and (2.001 * sizes.diagonal() >= sizes.sum(0)).all()
-        and np.array_equal(rows.indptr, matrix.indptr)
-        and np.array_equal(rows.indices, matrix.indices)
+jax.export.register_pytree_node_serialization(
+    Factorization,
+    serialized_name="jsparse.Factorization",
+    serialize_auxdata=lambda _: b"",
+    deserialize_auxdata=lambda _: (),
+)
+
+
+@staged
+def _solve(lu: Factorization, b: jax.Array) -> tuple[jax.Array, None]:
+    def compute(b: jax.Array) -> jax.Array:
+        y = solve_member(
+            lu.lower._member(), b.at[lu.rows].get(unique_indices=True), lower=True, unit=True
+        )
+        return (
+            solve_member(lu.upper._member(), y, lower=False, unit=False)
+            .at[lu.columns]
+            .get(unique_indices=True)
+        )
+
+    return failing_with(lu.lower._ok() & lu.upper._ok(), compute, b), None
+
+
+@staged
+def _solve_transposed(lu: Factorization, b: jax.Array) -> tuple[jax.Array, None]:
+    lower, upper = (swap_matrix_axes(x._member()) for x in (lu.upper, lu.lower))
+
+    def compute(b: jax.Array) -> jax.Array:
+        b = jnp.zeros_like(b).at[lu.columns].add(b)
+        y = solve_member(lower, b, lower=True, unit=False)
+        return jnp.zeros_like(y).at[lu.rows].add(solve_member(upper, y, lower=False, unit=True))
+
+    return failing_with(lu.lower._ok() & lu.upper._ok(), compute, b), None
+
+
+def _parity(permutation: jax.Array) -> jax.Array:
+    """1 or -1, from the number of cycles, whose smallest members are found by doubling the steps."""
+    own = jnp.arange(len(permutation), dtype=permutation.dtype)
+
+    def double(_: Any, state: Any) -> Any:
+        smallest, ahead = state
+        return jnp.minimum(smallest, take(smallest, ahead)), take(ahead, ahead)
+
+    smallest, _ = jax.lax.fori_loop(0, len(own).bit_length(), double, (own, permutation))
+    return 1 - 2 * ((smallest != own).sum() % 2)
+
+
+@staged
+def _slogdet(lu: Factorization) -> tuple[jax.Array, jax.Array]:
+    pivots = diagonal(lu.upper)
+    sign = (_parity(lu.rows) * _parity(lu.columns)).astype(pivots.dtype)
+    return jnp.sign(sign * jnp.sign(pivots).prod()), jnp.log(abs(pivots)).sum()
+
+
+def by_superlu(op: str, A: SparseArray) -> Factorization:
+    A = as_square(op, A)
+    check_finite(op, A)
+    dtype = accumulator(jnp.result_type(A.dtype, 1.0))
+    indptr, indices, values = map(np.asarray, (*A._leaves, A.values))
+    matrix = superlu.to_scipy(A.format, indptr, indices, values.astype(dtype))
+    if (factors := superlu.factor(matrix, A.dtype)) is None:
+        raise np.linalg.LinAlgError(f"{op}: {SINGULAR}.")
+    lu, (lower, upper) = factors.lu, (asarray(x, dtype=dtype) for x in factors.triangles())
+    return Factorization(
+        lower, upper, *on_device((np.argsort(lu.perm_r).astype(lu.perm_r.dtype), lu.perm_c))
     )
-
-
-def _splu(matrix: Any) -> Any:
-    """SuperLU's factorisation, or None if it meets a pivot of 0."""
-    import scipy.sparse.linalg
-
-    options = {}
-    if _suits_symmetric_order(matrix):
-        options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
-    try:
-        return scipy.sparse.linalg.splu(matrix, **options)
-    except (RuntimeError, MemoryError) as error:
-        if "singular" in str(error):
-            return None
-        if isinstance(error, RuntimeError) and "alloc" not in str(error).lower():
-            raise
-        raise MemoryError(
-            f"SuperLU ran out of memory on a matrix with {matrix.shape[0]} rows and {matrix.nnz} "
-            "entries. Use an iterative method."
-        ) from error
-
-
-def _row_exponents(entries: Any) -> Iterator[np.ndarray]:
-    """Ever costlier ways to equilibrate the rows. The columns' scales do not affect pivoting."""
-    import scipy.sparse.linalg
-
-    n, (rows, columns), logs = entries.shape[0], entries.coords, np.log2(abs(entries.data))
-
-    def by_largest(logs: np.ndarray) -> np.ndarray:
-        np.maximum.at(largest := np.full(n, -np.inf), rows, logs)
-        return -largest
-
-    yield np.full(n, -(logs.max() + logs.min()) / 2)
-    yield by_largest(logs)
-    # With rows and columns both in odd units, fit a factor to each, as Curtis and Reid do.
-    pairs, starts = np.stack([rows, n + columns], 1).ravel(), np.arange(0, 2 * len(logs) + 1, 2)
-    both = scipy.sparse.csr_array((np.ones(len(pairs)), pairs, starts), (len(logs), 2 * n))
-    fitted = scipy.sparse.linalg.lsqr(both, logs, atol=1e-8, btol=1e-8, iter_lim=_MOST_SWEEPS)[0]
-    yield by_largest(logs - fitted[n + columns])
-
-
-def _lacks_a_full_diagonal(entries: Any) -> bool:
-    """Whether no order of the rows puts non-zeros all along the diagonal. SuperLU may then crash."""
-    import scipy.sparse.csgraph
-
-    if entries.diagonal().all():
-        return False
-    rows = entries.tocsr()
-    rows.indices, rows.indptr = scipy.sparse.safely_cast_index_arrays(rows, np.int32)
-    return scipy.sparse.csgraph.structural_rank(rows) < rows.shape[0]
-
-
-def factor(matrix: Any, given: np.dtype) -> Factors | None:
-    """The factors, or None if the matrix is singular as far as entries of dtype `given` can tell."""
-    matrix, entries = matrix.tocsc(), matrix.tocoo(copy=True)
-    entries.eliminate_zeros()
-    if not matrix.shape[0]:
-        return Factors(_splu(matrix), np.ones(0))
-    if _lacks_a_full_diagonal(entries):
-        return None
-    best, least = None, _USABLE
-    with np.errstate(all="ignore"):
-        for exponents in _row_exponents(entries):
-            # Rows that are alike in size leave nothing to gain.
-            if least <= _FAIR and np.ptp(exponents) < 4:
-                break
-            scales, scaled = np.exp2(exponents.round().clip(-1000, 1000)), matrix.copy()
-            scaled.data *= scales[scaled.indices]
-            if not np.isfinite(scaled.data).all() or (lu := _splu(scaled)) is None:
-                continue
-            if (found := probe(scaled, lu)).error < least:
-                best, least = (Factors(lu, scales), found), found.error
-            if least <= _STABLE:
-                break
-        return None if best is None or is_singular(entries, *best, given) else best[0]

@@ -5,6 +5,7 @@ from typing import Any
 
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import fold_batches
+from jsparse._core.extras import from_extra
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._kernels import rows
 from jsparse.optim._updates import clean_gradients, like
@@ -37,7 +38,8 @@ def _write(gradient: Any, moment: Any, new: Any) -> Any:
 
 def _lazily(tx: Any, moments: Sequence[str], learning_rate: Any) -> Any:
     """`tx`, run on the part of each of its state's `moments` that the gradients store."""
-    import optax
+    with from_extra("optim"):
+        import optax
 
     def change(state: Any, f: Any, tree: Any, *others: Any) -> Any:
         return state._replace(
@@ -91,7 +93,8 @@ def lazy_adam(
       >>> js.optim.apply_updates(table, updates).round(3).tolist()
       [[0.0], [-0.5], [0.0]]
     """
-    import optax
+    with from_extra("optim"):
+        import optax
 
     return _lazily(
         optax.scale_by_adam(b1, b2, eps, eps_root, mu_dtype, nesterov=nesterov),
@@ -108,7 +111,8 @@ def lazy_adagrad(learning_rate: Any, initial_accumulator_value: Any = 0.1, eps: 
       >>> opt.update(js.COO([[1]], [[4.]], table.shape), opt.init(table))[0]
       COO(float32[3,1], sparse_ndim=1, nnz=1, capacity=1)
     """
-    import optax
+    with from_extra("optim"):
+        import optax
 
     return _lazily(
         optax.scale_by_rss(initial_accumulator_value, eps), ["sum_of_squares"], learning_rate

@@ -10,6 +10,7 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import fold_batches
+from jsparse._core.extras import from_extra
 from jsparse._core.staging import settled, staged
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._core.values import astype, cleaned, status_of_match, with_values
@@ -112,7 +113,8 @@ def on_values(tx: Any) -> Any:
       >>> js.optim.apply_updates(w, updates).todense()
       Array([1.5, 0. ], dtype=float32)
     """
-    import optax
+    with from_extra("optim"):
+        import optax
 
     inner = optax.with_extra_args_support(tx)
     verdicts: dict[Any, list[bool]] = {}

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import jsparse as js
+from benchmarks.solvers import poisson
 from tests.gpu import h100
 
 ROWS, ENTRIES, WIDTH = 10**6, 10**7, 64
@@ -70,3 +71,16 @@ def test_the_inspection_sees_loops_and_sorts():
         return jax.lax.fori_loop(0, a[0], lambda _, b: jnp.sin(b), b), jnp.lexsort([a, a // 3])
 
     assert h100.inspect(f, IDS, x)[:2] == (1, 1)
+
+
+def test_cholesky_has_loops_by_size_of_front_and_none_by_row():
+    A = js.asarray(poisson(100, 2), dtype="float32")
+    plan = js.linalg.analyze(A)
+    f = js.grad(lambda A, plan: js.linalg.slogdet(A, method="cholesky", plan=plan)[1])
+    program = h100.inspect(f, *jax.eval_shape(lambda: (A, plan)))
+    print(
+        f"slogdet: {program.loops} loops, {program.temporary_bytes / plan.nnz:.0f} bytes per entry"
+    )
+    assert program.comparison_sorts == 0
+    # Three walks, each over the levels, and within a level over each bucket and its row search.
+    assert program.loops <= 3 * (1 + 2 * len(plan.tree.buckets))

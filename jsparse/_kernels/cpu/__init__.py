@@ -62,19 +62,28 @@ def _describe() -> list[int]:
         return np.asarray(jax.jit(lambda ok: call("describe", [pair], ok=ok)[0])(ok)).tolist()
 
 
+def _path() -> pathlib.Path | None:
+    # An editable install keeps the library in a second folder of this package.
+    paths = [pathlib.Path(folder, "libkernels.so") for folder in __path__]
+    return next((path for path in paths if path.exists()), None)
+
+
+@functools.cache
+def shared_library() -> ctypes.CDLL:
+    """For the functions that are not kernels. Ask `in_use` first."""
+    return ctypes.CDLL(str(_path()))
+
+
 @functools.cache
 def load() -> Library | str:
     """The library's description, or why it cannot be used."""
-    # An editable install keeps the library in a second folder of this package.
-    paths = [pathlib.Path(folder, "libkernels.so") for folder in __path__]
-    path = next((path for path in paths if path.exists()), None)
-    if path is None:
+    if (path := _path()) is None:
         return (
             "jsparse was installed without a C++20 compiler such as GCC 11 or Clang 16, "
             "or is imported from its source tree"
         )
     try:
-        handler = jax.ffi.pycapsule(ctypes.CDLL(str(path)).jsparse_handler)
+        handler = jax.ffi.pycapsule(shared_library().jsparse_handler)
         jax.ffi.register_ffi_target("jsparse", handler, platform="cpu")
         # A handler that does not suit this jaxlib may register, and fail only when called.
         # A new thread has none of the caller's tracing, mesh or other settings.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "csr.h"
+#include "memory.h"
 
 namespace jsparse {
 namespace {
@@ -75,6 +76,20 @@ Register runs("sum_runs", [](Call& call) {
   });
 });
 
+// Adds the terms that belong to the groups `own`, whose sums start at `to`.
+template <class I, class T>
+void add_terms(const I* ids, const T* values, Range terms, Range own, Sum<T>* to) {
+  constexpr int64_t kAhead = 32;
+  auto add = [=](int64_t p) {
+    if (int64_t group = ids[p] - own.begin; within(group, own.size())) to[group].add(values[p]);
+  };
+  int64_t p = terms.begin;
+  if (own.size() * int64_t(sizeof *to) > kCacheBytes / 2)
+    for (; p + kAhead < terms.end; ++p) prefetch(to, ids[p + kAhead] - own.begin, 1, 1), add(p);
+#pragma GCC unroll 4
+  for (; p < terms.end; ++p) add(p);
+}
+
 // The terms are cut into parts by their number alone, each with sums of its own. Further threads split a
 // part's groups between them, so the thread count never changes a result.
 Register groups("sum_groups", [](Call& call) {
@@ -86,28 +101,26 @@ Register groups("sum_groups", [](Call& call) {
     int64_t parts = std::bit_floor(uint64_t(tasks_for(slots, std::max(4 * count, 4 * kGrain))));
     int64_t owners = std::min<int64_t>(call.pool.threads, tasks_for(slots * k)) / parts;
     if (owners < (k == 1 ? 4 : 2)) owners = 1;  // Choosing a term costs more than adding one.
-    std::vector<std::vector<Sum<T>>> sums(parts * owners);
+    Scratch<Sum<T>> sums(parts * count * k);
     call.pool.run(parts * owners, [&](int64_t task, int) {
-      Range own = piece(count, task % owners, owners);
-      sums[task].resize(own.size() * k);
-      Sum<T>* to = sums[task].data();
-      for (auto [p, end] = piece(slots, task / owners, parts); p < end; ++p) {
-        int64_t group = ids[p] - own.begin;
-        if (!within(group, own.size())) continue;
-        if (k == 1)
-          to[group].add(values[p]);
-        else
+      Range own = piece(count, task % owners, owners), terms = piece(slots, task / owners, parts);
+      Sum<T>* to = &sums[(task / owners * count + own.begin) * k];
+      std::fill_n(to, own.size() * k, Sum<T>{});
+      if (k == 1) return add_terms(ids, values, terms, own, to);
+      for (int64_t p = terms.begin; p < terms.end; ++p)
+        if (int64_t group = ids[p] - own.begin; within(group, own.size()))
           for (int64_t c = 0; c < k; ++c) to[group * k + c].add(values[p * k + c]);
-      }
     });
-    for (int64_t owner = 0; owner < owners; ++owner)
-      call.pool.ranges(sums[owner].size(), [&, first = piece(count, owner, owners).begin * k](Range r) {
-        for (int64_t i = r.begin; i < r.end; ++i) {
-          Sum<T> sum = sums[owner][i];
-          for (int64_t part = 1; part < parts; ++part) sum.add(sums[part * owners + owner][i]);
-          out[first + i] = sum.rounded();
-        }
-      });
+    call.pool.ranges(
+        count * k,
+        [&](Range r) {
+          for (int64_t i = r.begin; i < r.end; ++i) {
+            Sum<T> sum = sums[i];
+            for (int64_t part = 1; part < parts; ++part) sum.add(sums[part * count * k + i]);
+            out[i] = sum.rounded();
+          }
+        },
+        2 * kGrain);
   });
 });
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 # From this condition number on, the factorisation's own rounding decides the answer.
-_SINGULAR_CONDITION = 0.1 / np.finfo(np.float64).eps
+SINGULAR_CONDITION = 0.1 / np.finfo(np.float64).eps
 # An entry may have been rounded several times, as a sum is.
 _ROUNDINGS = 4
 
@@ -38,7 +38,7 @@ def probe(matrix: Any, lu: Any) -> Probe:
 
 def is_singular(entries: Any, factors: Any, found: Probe, given: np.dtype) -> bool:
     """Whether rounding the COO `entries` to dtype `given` could account for all of a solution."""
-    if not found.condition < _SINGULAR_CONDITION:
+    if not found.condition < SINGULAR_CONDITION:
         return True
     if not jnp.issubdtype(given, jnp.inexact):
         return False

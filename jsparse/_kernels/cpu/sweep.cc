@@ -1,0 +1,161 @@
+// Substitution with a supernodal factor.
+//
+// Arguments: the tree's, the panels, and the right-hand sides. Options: the side of the panels, and
+// whether to solve with its transpose.
+#include "fronts.h"
+#include "simd.h"
+
+namespace jsparse {
+namespace {
+
+// Up to this many right-hand sides, a call of the BLAS for each supernode costs more than it saves.
+constexpr int64_t kFew = 4;
+
+// Takes kCount columns of `lower`, from column j, out of x.
+template <int kCount, class T>
+void forward_columns(Matrix<T> lower, int64_t j, int64_t height, T* __restrict x) {
+  T solved[kCount];
+  for (int k = 0; k < kCount; ++k) {
+    solved[k] = x[j + k] = times(x[j + k], T(1) / lower(j + k, j + k));
+    for (int i = k + 1; i < kCount; ++i) x[j + i] -= times(lower(j + i, j + k), solved[k]);
+  }
+  for (int64_t i = j + kCount; i < height; ++i) {
+    T sum = x[i];
+    for (int k = 0; k < kCount; ++k) sum -= times(lower(i, j + k), solved[k]);
+    x[i] = sum;
+  }
+}
+
+// Solves for the kCount unknowns from j on, given the later ones.
+template <int kCount, int kBytes, class T>
+void backward_columns(Matrix<T> lower, int64_t j, int64_t height, T* x) {
+  T sums[kCount] = {};
+  int64_t i = j + kCount;
+  if constexpr (!kIsComplex<T>) {
+    constexpr int kLanes = std::max<int>(4, kBytes / sizeof(T));
+    using V = Vector<T, kLanes>;
+    V lanes[4] = {};
+    for (; i + kLanes <= height; i += kLanes)
+      for (int k = 0; k < kCount; ++k) lanes[k] += load<V>(&lower(i, j + k)) * load<V>(x + i);
+    auto totals = sum_each<T, kLanes>(lanes[0], lanes[1], lanes[2], lanes[3]);
+    for (int k = 0; k < kCount; ++k) sums[k] = totals[k];
+  }
+  for (; i < height; ++i)
+    for (int k = 0; k < kCount; ++k) sums[k] += times(lower(i, j + k), x[i]);
+  for (int k = kCount; k-- > 0;) {
+    for (int m = k + 1; m < kCount; ++m) sums[k] += times(lower(j + m, j + k), x[j + m]);
+    x[j + k] = times(x[j + k] - sums[k], T(1) / lower(j + k, j + k));
+  }
+}
+
+template <class T>
+void forward(const Supernode& s, Matrix<T> lower, Matrix<T> x, Range sides) {
+  if (sides.size() > kFew) {
+    x = x.from(0, sides.begin);
+    trsm('L', s.width, sides.size(), lower, 'N', x);
+    return gemm<T>(s.height - s.width, sides.size(), s.width, -1, lower.from(s.width, 0), 'N', x, 'N',
+                   x.from(s.width, 0));
+  }
+  vectorised([=]<int>() {
+    int64_t j = 0;
+    for (; j + 4 <= s.width; j += 4)
+      for (int64_t k = sides.begin; k < sides.end; ++k) forward_columns<4>(lower, j, s.height, &x(0, k));
+    for (; j < s.width; ++j)
+      for (int64_t k = sides.begin; k < sides.end; ++k) forward_columns<1>(lower, j, s.height, &x(0, k));
+  });
+}
+
+template <class T>
+void backward(const Supernode& s, Matrix<T> lower, Matrix<T> x, Range sides) {
+  if (sides.size() > kFew) {
+    x = x.from(0, sides.begin);
+    gemm<T>(s.width, sides.size(), s.height - s.width, -1, lower.from(s.width, 0), 'T', x.from(s.width, 0),
+            'N', x);
+    return trsm('L', s.width, sides.size(), lower, 'T', x);
+  }
+  vectorised([=]<int kBytes>() {
+    int64_t j = s.width;
+    for (; j % 4; --j)
+      for (int64_t k = sides.begin; k < sides.end; ++k)
+        backward_columns<1, kBytes>(lower, j - 1, s.height, &x(0, k));
+    for (; j > 0; j -= 4)
+      for (int64_t k = sides.begin; k < sides.end; ++k)
+        backward_columns<4, kBytes>(lower, j - 4, s.height, &x(0, k));
+  });
+}
+
+template <class T>
+struct Sweep {
+  static constexpr int64_t kSidesInTask = 64;
+  const Tree& tree;
+  Panels<T> factor;
+  int side;
+  const T* b;
+  T* x;
+  int64_t n, count;
+
+  void store(const Supernode& s, Matrix<T> block) const {
+    for (int64_t k = 0; k < count; ++k)
+      for (int64_t i = 0; i < s.width; ++i) x[(s.first + i) * count + k] = block(i, k);
+  }
+
+  // Each supernode hands its parent what it takes from the later rows, so no two threads share one.
+  void upward() const {
+    std::vector<Front<T>> blocks(tree.count);
+    auto open = [&](const Supernode& s) {
+      if (blocks[s.number]) return blocks[s.number][0];
+      Matrix<T> block = (blocks[s.number] = Front<T>(s.height, count))[0];
+      std::fill_n(block.data, block.stride * count, T{});
+      for (int64_t k = 0; k < count; ++k)
+        for (int64_t i = 0; i < s.width; ++i) block(i, k) = b[(s.first + i) * count + k];
+      return block;
+    };
+    auto add_to_parent = [&](const Supernode& child) {
+      check_indices(child.in_parent, {child.width, child.height}, tree[child.parent].height);
+      Matrix<T> from = blocks[child.number][0], to = open(tree[child.parent]);
+      for (int64_t k = 0; k < count; ++k)
+        for (int64_t i = child.width; i < child.height; ++i) to(child.in_parent[i], k) += from(i, k);
+      blocks[child.number] = {};
+    };
+    tree.upward([&](const Supernode& s, const Pool& pool) {
+      Matrix<T> block = open(s);
+      for (int64_t child = tree.first_child[s.number]; child >= 0; child = tree.next_sibling[child])
+        if (blocks[child]) add_to_parent(tree[child]);
+      in_parts(pool, {0, count}, kSidesInTask,
+               [&](Range sides) { forward(s, factor.of(s, side), block, sides); });
+      store(s, block);
+      if (tree.stays_on_thread(s)) add_to_parent(s);
+      if (s.parent < 0) blocks[s.number] = {};
+    });
+  }
+
+  void downward() const {
+    tree.downward([&](const Supernode& s, const Pool& pool) {
+      check_indices(s.rows, {s.width, s.height}, n);
+      Front<T> memory(s.height, count);
+      Matrix<T> block = memory[0];
+      for (int64_t k = 0; k < count; ++k) {
+        for (int64_t i = 0; i < s.width; ++i) block(i, k) = b[(s.first + i) * count + k];
+        for (int64_t i = s.width; i < s.height; ++i) block(i, k) = x[s.rows[i] * count + k];
+      }
+      in_parts(pool, {0, count}, kSidesInTask,
+               [&](Range sides) { backward(s, factor.of(s, side), block, sides); });
+      store(s, block);
+    });
+  }
+};
+
+Register sweep("sweep", [](Call& call) {
+  const Array &panels = call.in[Tree::kArrays], &b = call.in[Tree::kArrays + 1];
+  if (!b.size) return;
+  SerialBlas serial;
+  Tree tree(call, b.dims[0], panels.dims[1], b.dims[1]);
+  with_type<float, double, c64, c128>(b, [&]<class T>() {
+    Sweep<T> sweep{tree,      Panels<T>(panels), int(call.options[0]), b.as<T>(), call.out[0].as<T>(),
+                   b.dims[0], b.dims[1]};
+    call.options[1] ? sweep.downward() : sweep.upward();
+  });
+});
+
+}  // namespace
+}  // namespace jsparse

@@ -1,0 +1,110 @@
+"""Where the entries of a sparse Cholesky or LU factor are.
+
+A supernode is a run of columns with the same rows below them. Its values are a dense *panel*, stored
+by columns, whose first rows are those columns. The panels lie end to end, in an array of shape
+`(sides, size)`. Cholesky has one side, `L`. LU has two on one pattern, `L` and `U.T`.
+"""
+
+import dataclasses
+import json
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._kernels.index import expand
+from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.segments import take
+from jsparse._kernels.table import expect
+
+T = TypeVar("T", bound=type)
+
+
+def static() -> Any:
+    """A field of an `exportable` dataclass that is part of the tree's structure."""
+    return dataclasses.field(metadata={"static": True})
+
+
+def _tuples(x: Any) -> Any:
+    return tuple(map(_tuples, x)) if isinstance(x, list) else x
+
+
+def exportable(cls: T) -> T:
+    """Make a dataclass a pytree that `jax.export` can store. Its static fields must suit JSON."""
+    jax.tree_util.register_dataclass(cls)
+    jax.export.register_pytree_node_serialization(
+        cls,
+        serialized_name=f"jsparse.{cls.__name__}",
+        serialize_auxdata=lambda fields: json.dumps(fields).encode(),
+        deserialize_auxdata=lambda data: _tuples(json.loads(data or b"[]")),
+    )
+    return cls
+
+
+class Bucket(NamedTuple):
+    """Supernodes of a like size, which the forms in plain JAX pad to one shape and take together."""
+
+    at_once: int
+    width: int
+    below: int
+
+
+@exportable
+@dataclasses.dataclass(frozen=True, eq=False)
+class Supernodes:
+    """The supernodes, children before parents. The `*_starts` and `columns` end with the total."""
+
+    columns: jax.Array  # Each one's first.
+    row_starts: jax.Array
+    panel_starts: jax.Array
+    entry_starts: jax.Array
+    parents: jax.Array  # -1 for a root.
+    rows: jax.Array
+    in_parent: jax.Array  # Where each of `rows` is among the parent's.
+    places: jax.Array  # In the panels, of the matrix's own entries on and below the diagonal.
+    entry_rows: jax.Array
+    entry_columns: jax.Array
+    diagonal: jax.Array  # Its places in the panels.
+    queue: jax.Array  # The supernodes by their level in the tree, and then by bucket.
+    queue_starts: jax.Array  # For each level and bucket.
+    size: int = static()
+    buckets: tuple[tuple[int, int, int], ...] = static()
+
+    @property
+    def n(self) -> int:
+        return self.diagonal.shape[-1]
+
+    def check(self) -> None:
+        shapes: dict[str, Any] = {"parents": None, "rows": None, "places": None, "diagonal": None}
+        shapes |= {"in_parent": self.rows.size, "queue": self.parents.size, "queue_starts": None}
+        shapes |= {"entry_rows": self.places.size, "entry_columns": self.places.size}
+        for name in ("columns", "row_starts", "panel_starts", "entry_starts"):
+            shapes[name] = self.parents.size + 1
+        for name, size in shapes.items():
+            expect(f"the plan's {name}", getattr(self, name), [size], np.int32)
+
+    def for_cpu(self) -> list[jax.Array]:
+        return jax.tree.leaves(self)[:8]
+
+    def on_diagonal(self, values: jax.Array) -> jax.Array:
+        """Panels that hold `values`, of shape `(sides, n)`, on the diagonal."""
+        return _placed(values, self.diagonal, self.size)
+
+    def on_entries(self, values: jax.Array) -> jax.Array:
+        """Panels that hold `values` at the matrix's own entries."""
+        return _placed(values, self.places, self.size)
+
+    def transposed_pattern(self) -> Pattern:
+        """One side of the panels as a compressed matrix, whose rows are the factor's columns."""
+        owners = expand(self.columns, self.n)
+        within = jnp.arange(self.n, dtype=np.int32) - take(self.columns, owners)
+        indptr = jnp.append(self.diagonal - within, np.int32(self.size))
+        shifts = take(self.row_starts, owners) - indptr[:-1]
+        places = jnp.arange(self.size, dtype=np.int32) + take(shifts, expand(indptr, self.size))
+        return Pattern((indptr, take(self.rows, places)), (self.n, self.n))
+
+
+def _placed(values: jax.Array, places: jax.Array, size: int) -> jax.Array:
+    zeros = jnp.zeros(size, values.dtype)
+    return jnp.stack([zeros.at[places].add(side, unique_indices=True) for side in values])

@@ -1,0 +1,192 @@
+"""LU on the pivots of a plan, which is checked, and pivots afresh where those are unsound."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core.array import SparseArray
+from jsparse._core.staging import staged
+from jsparse._core.values import failing_with
+from jsparse._kernels.fronts import read
+from jsparse._kernels.multifrontal import Factor, Takahashi
+from jsparse._kernels.poison import poison
+from jsparse._kernels.repivot import Repivot, Wanted
+from jsparse._kernels.segments import masked, take
+from jsparse._kernels.singular import SINGULAR_CONDITION
+from jsparse._kernels.supernodes import exportable
+from jsparse._ops.dense_products import times_dense
+from jsparse.linalg._plan import Plan, working_dtype
+from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, scrambled, substitute
+from jsparse.linalg._system import nan_unless_finite, vary_together
+
+# A backward error of this many `eps` is rounding alone. Above it a solution is refined.
+_ROUNDINGS = 16
+
+
+def _sound_error(dtype: Any) -> float:
+    """The largest backward error for which a plan's pivots are kept."""
+    return float(jnp.finfo(dtype).eps) ** (2 / 3)
+
+
+def _repivot(wanted: Wanted, needed: Any, A: SparseArray, plan: Plan, b: Any = None) -> jax.Array:
+    b = jnp.zeros((plan.tree.n, 0), working_dtype(A.dtype)) if b is None else b
+    orders = plan.row_order, plan.column_order
+    return Repivot(wanted)(needed, A._stored, A.values.astype(b.dtype), *orders, b)
+
+
+def _backward_error(A: SparseArray, x: jax.Array, b: jax.Array, transposed: bool) -> jax.Array:
+    """The worst residual relative to the terms of its row, with NaN as infinite."""
+    residual = abs(b - times_dense(A, x, transposed=transposed))
+    terms = times_dense(A, abs(x), transposed=transposed, values=abs(A.values)) + abs(b)
+    # Terms near underflow have lost their precision already.
+    floor = jnp.finfo(x.dtype).tiny / jnp.finfo(x.dtype).eps ** 2
+    return jnp.where(jnp.isnan(residual), jnp.inf, residual / (terms + floor)).max(initial=0)
+
+
+def _probe(A: SparseArray, plan: Plan, panels: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The backward error of the factors and an estimate of the condition, as in `singular.probe`."""
+    sizes = abs(A.values)
+    weights = (1 + scrambled(plan.tree.n, 1, dtype=sizes.dtype)) / 2
+    terms = times_dense(A, jnp.ones_like(weights), values=sizes)
+    for _ in range(2):
+        b = (terms * weights).astype(A.dtype)
+        x = substitute(plan, panels, b, transposed=False)
+        terms = times_dense(A, abs(x), values=sizes)
+    return _backward_error(A, x, b, False), (terms / abs(b)).max(initial=0)
+
+
+def _singular_condition(A: SparseArray, given: Any) -> jax.Array:
+    """The condition from which `A` counts as singular. Entries with short mantissas were not rounded."""
+    limits = jnp.finfo(jnp.result_type(given, 1.0))
+    parts = masked(A._mask(), jnp.stack([A.values.real, A.values.imag], 1))
+    short = jax.lax.reduce_precision(parts, jnp.finfo(parts.dtype).nexp, limits.nmant // 2)
+    is_exact = (short == parts).all() | (not jnp.issubdtype(given, jnp.inexact))
+    return jnp.where(
+        is_exact, SINGULAR_CONDITION, min(0.25 / float(limits.eps), SINGULAR_CONDITION)
+    )
+
+
+@staged
+def factor(A: SparseArray, plan: Plan, *, given: Any) -> Factors:
+    """`given` is the dtype that the entries were rounded to."""
+    A, plan = vary_together(jax.lax.stop_gradient(A), plan)
+    A = A._replace(values=A.values.astype(working_dtype(A.dtype)))
+    panels = Factor()(plan.tree, plan._entries(A))
+    pivots = take(panels[1], plan.tree.diagonal)
+    sign = jnp.sign(plan.sign.astype(A.dtype) * jnp.sign(pivots).prod())
+    error, condition = _probe(A, plan, panels)
+    is_sound = (error <= _sound_error(A.dtype)) & (condition * jnp.finfo(A.dtype).eps < 0.1)
+    is_sound |= plan.tree.n == 0
+    usable = first_fault(A, plan, {}) == Fault.NONE
+    sign, logabsdet, condition = jnp.where(
+        is_sound,
+        jnp.stack([sign, *(x.astype(A.dtype) for x in (jnp.log(abs(pivots)).sum(), condition))]),
+        _repivot(Wanted.SUMMARY, usable & ~is_sound, A, plan),
+    )
+    checks = {
+        Fault.FAILED_ARRAY: A._ok() & jnp.isfinite(A._clean_values()).all(),
+        Fault.SINGULAR: condition.real < _singular_condition(A, given),
+    }
+    error = jnp.where(is_sound, error, jnp.inf)
+    return Factors(panels, first_fault(A, plan, checks), error, sign, logabsdet.real)
+
+
+def _solve_checked(
+    A: SparseArray, plan: Plan, factors: Factors, transposed: bool, _: Any, b: jax.Array
+) -> jax.Array:
+    by_panels = functools.partial(substitute, plan, factors.panels, transposed=transposed)
+    is_sound, eps = jnp.isfinite(factors.error), jnp.finfo(factors.panels.dtype).eps
+
+    def refined(x: jax.Array) -> jax.Array:
+        return x + by_panels(b - times_dense(A, x, transposed=transposed))
+
+    x = by_panels(b)
+    x = jax.lax.cond(is_sound & (factors.error > _ROUNDINGS * eps), refined, lambda x: x, x)
+    wanted = Wanted.TRANSPOSED_SOLUTION if transposed else Wanted.SOLUTION
+    x = jnp.where(is_sound, x, _repivot(wanted, factors.ok & ~is_sound, A, plan, b))
+    # Each row's residual against that row's size times the solution's, as without a plan.
+    sizes = times_dense(
+        A, jnp.ones_like(abs(x[:, :1])), transposed=transposed, values=abs(A.values)
+    )
+    largest = abs(x).max(0, keepdims=True, initial=0)
+    residual = abs(b - times_dense(A, x, transposed=transposed))
+    holds = residual <= _sound_error(factors.panels.dtype) * (sizes * largest + abs(b))
+    # A derivative may underflow. `run_solver` refuses a solution that does.
+    return nan_unless_finite(jnp.where(holds | (largest < jnp.finfo(x.dtype).tiny), x, jnp.nan))
+
+
+@staged
+def solve(
+    A: SparseArray, plan: Plan, factors: Factors, b: jax.Array, *, transposed: bool
+) -> jax.Array:
+    A, plan, factors, b = vary_together(A, plan, jax.lax.stop_gradient(factors), b)
+    solver = functools.partial(_solve_checked, jax.lax.stop_gradient(A), plan, factors)
+
+    def compute(A: SparseArray, b: jax.Array) -> jax.Array:
+        product = functools.partial(times_dense, A, transposed=transposed)
+        solvers = (functools.partial(solver, flag) for flag in (transposed, not transposed))
+        return jax.lax.custom_linear_solve(product, b, *solvers)
+
+    return failing_with(factors.ok, compute, A, b)
+
+
+@jax.custom_jvp
+def _transposed_inverse(A: SparseArray, plan: Plan, factors: Factors) -> jax.Array:
+    """The derivative of the determinant's logarithm with respect to each slot."""
+    tree, panels, is_sound = plan.tree, factors.panels, jnp.isfinite(factors.error)
+    seeds = tree.on_diagonal(1 / read(panels, tree.diagonal)[::-1])
+    entries = read(Takahashi()(tree, seeds, panels), tree.places)
+    afresh = _repivot(Wanted.GRADIENT, factors.ok & ~is_sound, A, plan)
+    return poison(
+        jnp.where(is_sound, plan._at_slots(entries[::-1], A.capacity), afresh), factors.ok
+    )
+
+
+@_transposed_inverse.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "slogdet has only a first derivative with method='lu'. Use method='cholesky'."
+    )
+
+
+@jax.custom_jvp
+def _determinant(A: SparseArray, plan: Plan, factors: Factors) -> tuple[jax.Array, jax.Array]:
+    return factors.sign, factors.logabsdet
+
+
+@_determinant.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    A, sign = primals[0], primals[2].sign
+    change = (_transposed_inverse(*primals) * masked(A._mask(), tangents[0].values)).sum()
+    turn = sign * (change - change.real.astype(sign.dtype))
+    return _determinant(*primals), (
+        turn if jnp.iscomplexobj(sign) else jnp.zeros_like(sign),
+        change.real,
+    )
+
+
+@staged
+def _slogdet(A: SparseArray, plan: Plan, factors: Factors) -> tuple[jax.Array, jax.Array]:
+    dtype = jnp.result_type(A.dtype, 1.0)
+    A = A._replace(values=A.values.astype(factors.panels.dtype))
+    A, plan, factors = vary_together(A, plan, jax.lax.stop_gradient(factors))
+    ok = factors.ok | (factors.fault == Fault.SINGULAR)
+    sign, logabsdet = failing_with(ok, lambda A: _determinant(A, plan, factors), A)
+    return sign.astype(dtype), logabsdet.astype(jnp.finfo(dtype).dtype)
+
+
+@exportable
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PlannedLU(Planned):
+    """`A = L U`, up to the orders of the rows and columns."""
+
+    def solve(self, b: Any, *, transpose: bool = False) -> jax.Array:
+        """Solve `A x = b`, or `A.T x = b`, for a vector or for each column of a matrix."""
+        return self._solve_with(solve, b, transpose)
+
+    def slogdet(self) -> tuple[jax.Array, jax.Array]:
+        """The sign of the determinant and the logarithm of its size, with a first derivative."""
+        return _slogdet(self.matrix, self.plan, self.factors)

@@ -1,0 +1,458 @@
+"""Cholesky and LU with a plan, against dense LAPACK."""
+
+import functools
+import pickle
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.linalg import LinAlgError
+
+import jsparse as js
+from jsparse._kernels import choice
+from jsparse.linalg import analyze, factorize, slogdet, solve
+from tests.helpers import assert_same, each_format, failed, replace, with_nan_padding
+
+pytestmark = pytest.mark.usefixtures("x64")
+each_method = pytest.mark.parametrize("method", ["cholesky", "lu"])
+
+
+def grid(side, dtype=float, seed=0):
+    """A positive definite matrix on a 5-point stencil."""
+    rng = np.random.default_rng(seed)
+    line = sp.diags_array([1.0], offsets=[1], shape=(side, side))
+    edges = sp.kronsum(line, line, format="csr").astype(dtype)
+    edges.data *= rng.uniform(-1, -0.5, edges.nnz)
+    if edges.dtype.kind == "c":
+        edges.data *= np.exp(1j * rng.uniform(0, 6, edges.nnz))
+    return (edges + edges.conj().T + 4 * sp.eye_array(side**2)).tocsr().astype(dtype)
+
+
+def skewed(a):
+    """`a` with other values above the diagonal than below, and a negative determinant."""
+    signs = sp.diags_array(np.append(-1, np.ones(a.shape[0] - 1)))
+    return (signs @ (a + 0.3 * sp.triu(a, 1))).tocsr().astype(a.dtype)
+
+
+def matrix_for(method, *args):
+    return grid(*args) if method == "cholesky" else skewed(grid(*args))
+
+
+def normal(*shape, dtype=float, seed=1):
+    real, imaginary = np.random.default_rng(seed).standard_normal((2, *shape))
+    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+def assert_close(actual, expected, tolerance=1e-10):
+    """Relative to the largest entry of each array."""
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(
+            ours, theirs, rtol=0, atol=tolerance * abs(theirs).max(initial=0)
+        )
+
+
+def both_ways(a, method, dtype=None):
+    """A matrix's values, and functions from them to all results: jsparse's, and dense ones."""
+    A = js.asarray(a.astype(dtype or a.dtype), format="csr")
+    plan, b = analyze(A, kind=method), normal(len(A), 2, dtype=A.dtype)
+
+    def sparse(values):
+        F = factorize(A.with_values(values), method=method, plan=plan)
+        results = F.solve(b), F.solve(b, transpose=True), *F.slogdet()
+        return (*results, F.selected_inverse().values) if method == "cholesky" else results
+
+    def dense(values):
+        M = jnp.zeros(A.shape, values.dtype).at[A.coords].add(values)
+        M = (M + M.conj().T) / 2 if method == "cholesky" else M
+        inverse = jnp.linalg.inv(M)
+        results = inverse @ b, inverse.T @ b, *jnp.linalg.slogdet(M)
+        return (*results, inverse[A.coords]) if method == "cholesky" else results
+
+    return A.values, sparse, dense
+
+
+def with_derivatives(f, values):
+    """The results, their tangents, and a gradient. A sign's tangent is 0 or nearly, so it is shifted."""
+
+    def run(values):
+        change = values * normal(len(values), dtype=values.dtype)
+        results, tangents = jax.jvp(f, (values,), (change,))
+        weights = tuple(jnp.asarray(normal(*x.shape, dtype=x.dtype)) for x in results)
+        gradient = jax.vjp(f, values)[1](weights)
+        return results, (*tangents[:2], tangents[2] + 1, *tangents[3:]), gradient
+
+    return jax.jit(run)(values)
+
+
+@pytest.mark.parametrize(
+    "name, size, tolerance",
+    [("bcsstk16", 700, 1e-9), ("jnlbrng1", 700, 1e-10), ("mhd1280b", 400, 1e-8)],
+)
+@each_method
+def test_real_matrices_and_their_derivatives(data, name, size, tolerance, method):
+    a = js.io.to_scipy(js.io.read(data / "matrices" / f"{name}.mtx.gz"))[:size, :size]
+    values, sparse, dense = both_ways(a, method)
+    assert_close(with_derivatives(sparse, values), with_derivatives(dense, values), tolerance)
+
+
+@each_method
+@pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-5), ("complex64", 1e-5)])
+def test_single_precision(method, dtype, tolerance):
+    values, sparse, dense = both_ways(matrix_for(method, 6, dtype), method)
+    assert_close(jax.jit(sparse)(values), jax.jit(dense)(values), tolerance)
+
+
+@each_method
+@pytest.mark.parametrize("kind", ["native", "portable"])
+def test_complex_derivatives_with_and_without_cpp(method, kind):
+    with choice.override(kind):
+        values, sparse, dense = both_ways(matrix_for(method, 5, complex), method)
+        assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
+
+
+@each_method
+def test_fronts_larger_than_a_tile(method):
+    """Two cliques that share a third give wide supernodes with many rows below them."""
+    blocks = np.kron([[1, 0, 1], [0, 1, 1], [1, 1, 1]], np.ones((270, 270)))
+    half = normal(810, 810) * blocks
+    a = half + (half.T if method == "cholesky" else 0) + 120 * np.eye(810)
+    values, sparse, dense = both_ways(sp.csr_array(a), method)
+    assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
+
+
+@pytest.mark.parametrize("kind, side", [("native", 12), ("portable", 3)])
+def test_second_derivatives(kind, side):
+    def second(f, values):
+        def loss(values):
+            x, _, _, logabsdet, inverse = f(values)
+            return logabsdet + abs(x).sum() + jnp.square(abs(inverse)).sum()
+
+        change = normal(len(values), dtype=complex)
+        forward = jax.jvp(jax.grad(loss), (values,), (change,))[1]
+        return forward, jax.grad(lambda v: (jax.grad(loss)(v) * change).real.sum())(values)
+
+    with choice.override(kind):
+        values, sparse, dense = both_ways(grid(side, complex), "cholesky")
+        ours, theirs = (jax.jit(functools.partial(second, f))(values) for f in (sparse, dense))
+    assert_close(ours, theirs)
+
+
+def test_lu_has_a_second_derivative_of_solve_and_refuses_one_of_slogdet():
+    values, sparse, dense = both_ways(skewed(grid(3)), "lu")
+    A = js.asarray(skewed(grid(3)))
+    plan, b = analyze(A, kind="lu"), normal(9, 2)
+    ours = jax.hessian(lambda v: solve(A.with_values(v), b, plan=plan).sum())
+    assert_close(jax.jit(ours)(values), jax.jit(jax.hessian(lambda v: dense(v)[0].sum()))(values))
+    with pytest.raises(NotImplementedError, match="only a first derivative"):
+        jax.jit(jax.hessian(lambda v: sparse(v)[3]))(values)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_samples_have_the_inverse_as_covariance_and_derivatives(dtype):
+    a, key = grid(3, dtype), jax.random.key(0)
+    A = js.asarray(a)
+    F = factorize(A, method="cholesky")
+    x = np.asarray(F.sample(key, (200, 200))).reshape(-1, 9)
+    assert_close(x.T @ x.conj() / len(x), np.linalg.inv(a.toarray()), 0.03)
+    assert F.sample(key).shape == (9,)
+    p, noise = F.plan.permutation, jax.random.normal(key, (2, 9), dtype)
+
+    def dense(values):
+        lower = jnp.linalg.cholesky(jnp.zeros((9, 9), dtype).at[A.coords].add(values)[p][:, p])
+        return jnp.linalg.solve(lower.T, noise.T[p]).conj()[jnp.argsort(p)].T
+
+    def sparse(values):
+        return factorize(A.with_values(values), method="cholesky").sample(key, 2)
+
+    def derivatives(f):
+        out, tangent = jax.jvp(f, (A.values,), (normal(A.capacity, dtype=dtype),))
+        return out, tangent, jax.grad(lambda v: abs(f(v)).sum())(A.values)
+
+    assert_close(*(jax.jit(functools.partial(derivatives, f))() for f in (sparse, dense)))
+
+
+@each_format
+def test_any_format_and_capacity_takes_the_plan_as_an_argument(format):
+    a, b = grid(4, complex), normal(16)
+    A = with_nan_padding(js.asarray(a, format=format, capacity=70))
+
+    @jax.jit
+    def run(A, plan):
+        F = factorize(A, method="cholesky", plan=plan)
+        gradient = js.grad(lambda A: slogdet(A, method="cholesky", plan=plan)[1])(A)
+        return F.solve(b), F.selected_inverse(), gradient
+
+    x, inverse, gradient = run(A, analyze(js.asarray(a)))
+    expected = np.linalg.inv(a.toarray())
+    assert (inverse.format, inverse.capacity) == (format, 70)
+    on_pattern = expected * (a.toarray() != 0)
+    assert_same([x, inverse, gradient], [expected @ b, on_pattern, on_pattern.T])
+
+
+@each_method
+def test_vmap_scan_and_batch_axes(method):
+    a = matrix_for(method, 4)
+    A, b, scales = js.asarray(a), normal(3, 16), np.array([1.0, 2.0, 4.0])
+    plan, x = analyze(A, kind=method), np.linalg.solve(a.toarray(), b.T).T
+
+    def one(scale, b):
+        return solve(A * scale, b, method=method, plan=plan)
+
+    @jax.jit
+    def run(scales, b):
+        F = jax.vmap(lambda scale: factorize(A * scale, method=method, plan=plan))(scales)
+        return [
+            jax.vmap(one)(scales, b),
+            jax.vmap(one, (0, None))(scales, b[0]),
+            jax.vmap(one, (None, 0))(1.0, b),
+            jax.lax.scan(lambda _, pair: (None, one(*pair)), None, (scales, b))[1],
+            F.solve(b[..., None])[..., 0],
+            slogdet(js.batch([A, A * 2, A * 4]), method=method, plan=plan)[1],
+        ]
+
+    scaled, logs = x / scales[:, None], np.linalg.slogdet(a.toarray())[1] + 16 * np.log(scales)
+    assert_close(run(scales, b), [scaled, x[0] / scales[:, None], x, scaled, scaled, logs])
+
+
+@each_method
+def test_under_shard_map(method):
+    a, mesh = matrix_for(method, 3), jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
+    A, b = js.asarray(a), normal(2, 9)
+    plan = analyze(A, kind=method)
+
+    def loss(A, b):
+        F = factorize(A, method=method, plan=plan)
+        return F.solve(b.T).sum() + len(b) * F.slogdet()[1]
+
+    def sharded(A, b):
+        total = jax.shard_map(
+            lambda A, b: jax.lax.psum(loss(A, b), "i"),
+            mesh=mesh,
+            in_specs=(jax.P(), jax.P("i")),
+            out_specs=jax.P(),
+        )
+        return total(A, b)
+
+    assert_same(*(jax.jit(js.grad(f))(A, b) for f in (sharded, loss)))
+
+
+@pytest.mark.parametrize("kind", ["native", "portable"])
+@pytest.mark.parametrize("ordering", ["auto", "natural", "nested_dissection", "given"])
+def test_a_plan_counts_the_factor_of_its_permutation(kind, ordering):
+    if ordering == "nested_dissection":
+        pytest.importorskip("pymetis")
+    a, given = (
+        sp.block_diag([grid(9), grid(2), sp.eye_array(2)]),
+        np.random.default_rng(0).permutation(87),
+    )
+    with choice.override(kind):
+        plan = analyze(js.asarray(a), ordering=given if ordering == "given" else ordering)
+    p = np.asarray(plan.permutation)
+    assert plan.nnz == np.count_nonzero(np.linalg.cholesky(a.toarray()[p][:, p]))
+    if ordering in ("natural", "given"):
+        np.testing.assert_array_equal(p, given if ordering == "given" else np.arange(87))
+    else:
+        assert plan.nnz < 0.9 * analyze(js.asarray(a), ordering="natural").nnz
+    assert_close(solve(js.asarray(a), a @ np.ones(87), method="cholesky", plan=plan), np.ones(87))
+
+
+def test_what_cholesky_refuses():
+    a = grid(3)
+    A, plan = js.asarray(a, capacity=40), analyze(js.asarray(a))
+    cases = [
+        ("not positive definite", a - 3 * sp.eye_array(9)),
+        ("not positive definite", a - sp.diags_array(a.sum(1))),
+        ("not symmetric", a + 1e-9 * sp.triu(a, 1)),
+        ("not on the plan's pattern", a + sp.eye_array(9, k=8) + sp.eye_array(9, k=-8)),
+        ("not on the plan's pattern", sp.eye_array(9)),
+        ("NaN or infinity", a * np.nan),
+    ]
+
+    @jax.jit
+    def everything(A):
+        def results(A):
+            F = factorize(A, method="cholesky", plan=plan)
+            return (
+                F.solve(jnp.ones(9)),
+                *F.slogdet(),
+                F.sample(jax.random.key(0)),
+                F.selected_inverse().values[:9],
+            )
+
+        gradients = (
+            js.grad(lambda A, i=i: results(A)[i].sum())(A).values[:9] for i in (0, 2, 3, 4)
+        )
+        return jnp.hstack([*results(A), *gradients])
+
+    for message, bad in cases:
+        B = js.asarray(bad.tocsr(), capacity=40)
+        for f in (factorize, slogdet, functools.partial(solve, b=np.ones(9))):
+            with pytest.raises(LinAlgError, match=message):
+                f(B, method="cholesky", plan=plan)
+        assert np.isnan(everything(B)).all()
+    assert np.isnan(everything(failed(A))).all() and np.isfinite(everything(A)).all()
+    with pytest.raises(LinAlgError, match="not one triangle"):
+        factorize(js.tril(A), method="cholesky")
+    rounded = js.asarray((a + 4e-16 * sp.triu(a, 1)).tocsr(), capacity=40)
+    assert np.isfinite(everything(rounded)).all()
+
+
+@each_method
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_no_laplacian_is_solved_whatever_its_rounding(method, dtype):
+    edges, rng = sp.triu(grid(8), 1).tocsr(), np.random.default_rng(0)
+    A = js.asarray(grid(8, dtype))
+    plan, values = analyze(A, kind=method), []
+    for spread in np.linspace(0.1, 3, 200):
+        edges.data = 10 ** rng.uniform(0, spread, edges.nnz)
+        weights = (edges + edges.T).astype(dtype)
+        values.append((sp.diags_array(weights.sum(1)) - weights).tocsr().sorted_indices().data)
+    is_ok = jax.vmap(lambda v: factorize(A.with_values(v), method=method, plan=plan).ok)
+    assert not jax.jit(is_ok)(np.array(values)).any()
+
+
+@each_method
+def test_units_do_not_matter(method):
+    a, rng = matrix_for(method, 5), np.random.default_rng(0)
+    plan, x = analyze(js.asarray(a), kind=method), normal(25)
+    for rows, columns in [(1e100, 1e100), (1e-100, 1e-100), 10 ** rng.uniform(-12, 12, (2, 25))]:
+        rows, columns = (
+            np.broadcast_to(rows, 25),
+            np.broadcast_to(columns if method == "lu" else rows, 25),
+        )
+        A = js.asarray((sp.diags_array(rows) @ a @ sp.diags_array(columns)).tocsr())
+        assert_close(solve(A, rows * (a @ x), method=method, plan=plan) * columns, x)
+
+
+@pytest.mark.parametrize(
+    "kind, dtype", [("native", float), ("native", complex), ("portable", complex)]
+)
+def test_lu_pivots_afresh_when_the_plans_pivots_fail(kind, dtype):
+    a = skewed(grid(4, dtype))
+    is_diagonal = np.equal(*a.tocoo().coords)
+    with choice.override(kind):
+        values, sparse, dense = both_ways(a, "lu")
+        batch = jnp.stack([jnp.where(is_diagonal, pivot, values) for pivot in (0, 1e-13, 1e-3, 4)])
+        batch *= np.random.default_rng(0).uniform(0.5, 2, batch.shape)
+        ours, theirs = (
+            jax.vmap(functools.partial(with_derivatives, f))(batch) for f in (sparse, dense)
+        )
+    assert_close(ours, theirs, 1e-9)
+
+
+def test_lu_takes_its_pivots_from_off_the_diagonal_and_has_no_callback():
+    a = skewed(grid(6))[np.random.default_rng(0).permutation(36)]
+    A, b = js.asarray(a), normal(36)
+    plan = analyze(A, kind="lu")
+    F = factorize(A, plan=plan)
+    assert F.factors.error < 1e-15, "the plan's own pivots should do"
+    assert_close(
+        [F.solve(b), *F.slogdet()],
+        [np.linalg.solve(a.toarray(), b), *np.linalg.slogdet(a.toarray())],
+    )
+    assert "callback" not in jax.jit(lambda A: solve(A, b, plan=plan)).lower(A).as_text()
+
+
+def test_shuffled_rows_do_not_stall_the_search_for_pivots():
+    a = grid(150)
+    shuffled = a[np.random.default_rng(0).permutation(150**2)]
+    A, x = js.asarray(shuffled), normal(150**2)
+    plan = analyze(A, kind="lu")
+    assert plan.nnz == analyze(js.asarray(a), kind="lu").nnz
+    assert_close([solve(A, shuffled @ x), solve(A, shuffled @ x, plan=plan)], [x, x])
+
+
+@pytest.mark.parametrize("rows", [[[1.0, 2], [2, 4]], [[1.0, 2], [0, 0]], [[0.0, 0], [0, 0]]])
+def test_singular_lu(rows):
+    A = js.asarray(np.array(rows), capacity=4)
+    assert tuple(map(float, slogdet(A))) == (0, -np.inf)
+    with pytest.raises(LinAlgError, match="singular"):
+        factorize(A, plan=analyze(A, kind="lu"))
+
+
+@each_method
+@pytest.mark.parametrize("kind", ["native", "portable"])
+def test_no_rows_one_row_and_integers(method, kind):
+    with choice.override(kind):
+        for n in (0, 1):
+            A = js.asarray(4 * np.eye(n, dtype=int))
+            F = factorize(A, method=method, plan=analyze(A, kind=method))
+            assert_close(
+                [F.solve(np.ones(n)), *F.slogdet()],
+                [np.full(n, 0.25), np.float64(1), n * np.log(4)],
+            )
+
+
+def test_superlus_factors_transpose_and_have_a_determinant():
+    for seed in range(3):
+        a = skewed(grid(4, complex))[np.random.default_rng(seed).permutation(16)]
+        F, b = factorize(js.asarray(a)), normal(16)
+        expected = [np.linalg.solve(a.toarray().T, b), *np.linalg.slogdet(a.toarray())]
+        assert_close([F.solve(b, transpose=True), *F.slogdet()], expected)
+
+
+@each_method
+def test_factorisations_are_pickled_and_exported(method):
+    a, b = matrix_for(method, 2), normal(4)
+    A, expected = js.asarray(a), np.linalg.solve(a.toarray(), b)
+    plan = pickle.loads(pickle.dumps(analyze(A, kind=method)))
+    F = pickle.loads(pickle.dumps(factorize(A, method=method, plan=plan)))
+    f = jax.jit(lambda A, plan, F: (solve(A, b, method=method, plan=plan), F.solve(b)))
+    exported = jax.export.export(f, platforms=["cpu", "cuda", "tpu"])(A, plan, F)
+    assert_close(jax.export.deserialize(exported.serialize()).call(A, plan, F), [expected] * 2)
+
+
+def test_a_damaged_plan_cannot_crash_the_process():
+    A, rng = js.asarray(grid(30)), np.random.default_rng(0)
+    leaves, tree = jax.tree.flatten(analyze(A))
+
+    @jax.jit
+    def run(plan):
+        F = factorize(A, method="cholesky", plan=plan)
+        return F.solve(jnp.ones((900, 5))), F.selected_inverse()
+
+    for i, leaf in enumerate(map(np.asarray, leaves)):
+        for junk in (-1, 2**31 - 1, 1):
+            spoilt = np.where(rng.random(leaf.shape) < 0.05, junk, leaf).astype(leaf.dtype)
+            jax.block_until_ready(run(tree.unflatten([*leaves[:i], spoilt, *leaves[i + 1 :]])))
+    assert np.isfinite(run(tree.unflatten(leaves))[0]).all()
+    with pytest.raises(ValueError, match="the plan's in_parent has shape"):
+        plan = tree.unflatten(leaves)
+        run(jax.tree.map(lambda x: x[:-1] if x is plan.tree.in_parent else x, plan))
+
+
+def test_bad_arguments(monkeypatch):
+    A = js.asarray(grid(3))
+    plan = analyze(A)
+    n = 200_000
+    arrow = sp.coo_array((np.ones(n), (np.zeros(n, int), np.arange(n))), (n, n))
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+    for error, message, call in [
+        (
+            MemoryError,
+            "20,000,100,000 entries",
+            lambda: analyze(js.asarray(arrow), ordering="natural"),
+        ),
+        (ImportError, r"jsparse\[metis\]", lambda: analyze(A, ordering="nested_dissection")),
+        (ValueError, "ordering must be", lambda: analyze(A, ordering="best")),
+        (ValueError, "permutation of range", lambda: analyze(A, ordering=[0] * 9)),
+        (ValueError, "kind must be", lambda: analyze(A, kind="qr")),
+        (ValueError, "method must be", lambda: slogdet(A, method="cg")),
+        (ValueError, "the plan is for 'cholesky'", lambda: factorize(A, plan=plan)),
+        (
+            ValueError,
+            "plan is for the methods",
+            lambda: solve(A, np.ones(9), method="cg", plan=plan),
+        ),
+        (LinAlgError, "4 rows, not 9", lambda: slogdet(js.eye(4), method="cholesky", plan=plan)),
+        (LinAlgError, "square", lambda: analyze(A[:2])),
+        (TypeError, "js.linalg.analyze outside jit", lambda: jax.jit(slogdet)(A)),
+        (TypeError, "plan must come from", lambda: slogdet(A, plan=np.arange(9))),
+        (ValueError, "indices", lambda: analyze(replace(A, indices=A.indices + 100))),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
