@@ -18,6 +18,7 @@ SECTIONS = [
     "learning",
     "solvers",
     "factorizations",
+    "iterative",
 ]
 
 

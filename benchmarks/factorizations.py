@@ -56,7 +56,7 @@ def _peers():
     return {name: f for name, (module, f) in known.items() if importlib.util.find_spec(module)}
 
 
-def _read(matrices, *names):
+def read(matrices, *names):
     paths = {name: matrices and matrices / f"{name}.mtx.gz" for name in names}
     return {name: js.io.to_scipy(js.io.read(p)) for name, p in paths.items() if p and p.exists()}
 
@@ -88,7 +88,7 @@ def refactoring():
 def solving_once(matrices):
     systems = {name: poisson(side, ndim) for name, (side, ndim, _) in GRIDS.items()}
     rows = []
-    for name, a in (systems | _read(matrices, "bcsstk16")).items():
+    for name, a in (systems | read(matrices, "bcsstk16")).items():
         A, b = js.asarray(a), np.ones(a.shape[0])
         what = f"analyse, factor and solve, {name}, speed-up over `splu`"
         ours = functools.partial(lambda A, b: cholesky_solve(A, b).block_until_ready(), A, b)
@@ -99,7 +99,7 @@ def solving_once(matrices):
 @jax.enable_x64(True)
 def planned_lu(matrices):
     rows = []
-    for name, a in _read(matrices, "add32", "sherman3").items():
+    for name, a in read(matrices, "add32", "sherman3").items():
         A, b = js.asarray(a), np.ones(a.shape[0])
         plan = js.linalg.analyze(A, kind="lu")
         ours = Call(lambda A, b, plan: js.linalg.solve(A, b, plan=plan), A, b, plan)

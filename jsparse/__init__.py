@@ -62,7 +62,7 @@ from jsparse._ops.unary import (
 )
 from jsparse._transforms.auto_jit import auto_jit
 from jsparse._transforms.derivatives import grad, jvp, value_and_grad, vjp
-from jsparse._transforms.jacobian import hessian, jacobian
+from jsparse._transforms.jacobian import hessian, jacobian, jacobian_pattern
 
 __all__ = [
     "COO",
@@ -109,6 +109,7 @@ __all__ = [
     "isinf",
     "isnan",
     "jacobian",
+    "jacobian_pattern",
     "jvp",
     "kron",
     "linalg",

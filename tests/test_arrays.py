@@ -35,11 +35,12 @@ def test_public_names():
             split array_split transpose reshape squeeze expand_dims broadcast_to pad block
             block_diag kron tril triu diagonal trace take matmul tensordot sampled_matmul einsum
             grad value_and_grad jvp vjp auto_jit show_config nn io compat optim linalg sharding
-            jacobian hessian spy""",
+            jacobian jacobian_pattern hessian spy""",
         js.nn: """relu relu6 leaky_relu dropout softmax log_softmax attention aggregate embedding
             embedding_bag active_rows""",
         js.optim: "on_values lazy_adam lazy_adagrad apply_updates",
-        js.linalg: "solve solve_triangular analyze factorize slogdet norm as_operator",
+        js.linalg: """solve solve_triangular analyze factorize slogdet preconditioner lstsq eigsh
+            svds pca expm_multiply norm as_operator""",
         js.sharding: "shard_rows from_local_rows ShardedCSR",
         js.io: "read write to_scipy to_bcoo",
         js.compat: "sparse_concat sparse_split sparse_matrix_add lookup_table_v2",

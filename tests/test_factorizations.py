@@ -336,7 +336,9 @@ def test_lu_pivots_afresh_when_the_plans_pivots_fail(kind, dtype):
     is_diagonal = np.equal(*a.tocoo().coords)
     with choice.override(kind):
         values, sparse, dense = both_ways(a, "lu")
-        batch = jnp.stack([jnp.where(is_diagonal, pivot, values) for pivot in (0, 1e-13, 1e-3, 4)])
+        batch = jnp.stack(
+            [jnp.where(is_diagonal, pivot, values) for pivot in (0, 1e-13, 1e-7, 1e-3, 4)]
+        )
         batch *= np.random.default_rng(0).uniform(0.5, 2, batch.shape)
         ours, theirs = (
             jax.vmap(functools.partial(with_derivatives, f))(batch) for f in (sparse, dense)

@@ -192,6 +192,18 @@ def _lower(*arrays: Any, target: unstable.Target, kernel: Kernel, tree: Any, ran
     return _each_member(member, rank, *arrays)
 
 
+def reference_of(eqn: Any) -> Any:
+    """The program of the reference form, for an equation that binds a kernel. None for any other."""
+    if not isinstance(kernel := eqn.params.get("kernel"), Kernel):
+        return None
+
+    def member(*arrays: Any) -> list[Any]:
+        return jax.tree.leaves(kernel.reference(*eqn.params["tree"].unflatten(arrays)))
+
+    types = [Type(x.aval.shape, x.aval.dtype) for x in eqn.invars]
+    return jax.make_jaxpr(functools.partial(_each_member, member, eqn.params["rank"]))(*types)
+
+
 def _jvp(
     primals: Sequence[Any], tangents: Sequence[Any], *, kernel: Kernel, tree: Any, rank: int
 ) -> Any:

@@ -87,6 +87,17 @@ def result_type(
     return model.update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)
 
 
+def bind(eqn: Any, operands: Sequence[Any], **changes: Any) -> Sequence[Any]:
+    """The results of one equation of a jaxpr, on other operands and with some parameters changed."""
+    results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params | changes))
+    return results if eqn.primitive.multiple_results else [results]
+
+
+def scan_sizes(eqn: Any) -> tuple[int, int]:
+    """How many operands of a `scan` all steps share, and how many they carry."""
+    return eqn.params["num_consts"], eqn.params["num_carry"]
+
+
 def zero_tangent(x: Any) -> Any:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 

@@ -1,5 +1,6 @@
-"""Jacobians and Hessians with a known pattern, from one derivative per colour of columns."""
+"""Jacobians and Hessians from one derivative per colour of columns."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,14 +11,19 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray, expect_sparse, on_device
 from jsparse._core.convert import to_format
+from jsparse._core.create import asarray
 from jsparse._core.staging import staged
 from jsparse._core.values import with_values
 from jsparse._kernels.colouring import colour_columns
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.unstable import is_concrete, run_now, without_tangent
 from jsparse._ops.dense_products import times_dense
+from jsparse._transforms.sparsity import find_pattern
 
 Function = Callable[..., Any]
+
+# Patterns that a function keeps, for arguments of different shapes or indices.
+_MOST_KEPT = 16
 
 
 @staged
@@ -37,7 +43,8 @@ def _spread(
     values = take(sums, places)
     # A missing entry shows in a colour that its row lacks, or else spoils the product with the probe.
     sizes = abs(sums)
-    stray = scatter(sizes, places, 0) > eps**0.5 * sizes.max(0, keepdims=True, initial=0)
+    is_stored = scatter(jnp.zeros(sums.shape, bool), places, True)
+    stray = ~is_stored & (sizes > eps**0.5 * sizes.max(0, keepdims=True, initial=0))
     expected = times_dense(pattern, probe.astype(values.dtype), values=values)
     # Terms that cancel leave noise, for which the other rows are the only measure.
     totals = sizes.sum(0)
@@ -84,29 +91,106 @@ def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
     return derivative
 
 
-def jacobian(f: Function, pattern: SparseArray) -> Function:
-    """A function of `f`'s arguments that gives its Jacobian by the first, in the slots of `pattern`.
+def _is_float_array(x: Any) -> bool:
+    return isinstance(x, jax.Array | np.ndarray | np.generic | float | complex) and jnp.issubdtype(
+        jnp.result_type(x), jnp.inexact
+    )
+
+
+def _identity_of(leaf: Any) -> Any:
+    """What a pattern may depend on: a float's type, and anything else's value if that is known."""
+    if _is_float_array(leaf) or not is_concrete(leaf):
+        return jnp.shape(leaf), jnp.result_type(leaf)
+    if isinstance(leaf, jax.Array | np.ndarray):
+        is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return leaf.shape, leaf.dtype, is_key or hashlib.sha256(np.ascontiguousarray(leaf)).digest()
+    return leaf
+
+
+def _pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> SparseArray:
+    leaves, tree = jax.tree.flatten((args, kwargs))
+    floats = {i: leaf for i, leaf in enumerate(leaves) if _is_float_array(leaf)}
+
+    def of_floats(x: jax.Array, *values: Any) -> Any:
+        new = dict(zip(floats, values, strict=True))
+        args, kwargs = jax.tree.unflatten(tree, [new.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return f(x, *args, **kwargs)
+
+    found = find_pattern(of_floats, jax.ShapeDtypeStruct(x.shape, x.dtype), *floats.values())
+    with run_now():
+        return asarray(found)
+
+
+def _with_found_pattern(op: str, f: Function) -> Function:
+    known: dict[Any, Function] = {}
+
+    def derivative(x: Any, *args: Any, **kwargs: Any) -> SparseArray:
+        leaves, tree = jax.tree.flatten((x := jnp.asarray(x), args, kwargs))
+        if (key := (tree, *map(_identity_of, leaves))) not in known:
+            if len(known) == _MOST_KEPT:
+                del known[next(iter(known))]
+            known[key] = _differentiated(op, f, _pattern_at(f, x, *args, **kwargs))
+        return known[key](x, *args, **kwargs)
+
+    return derivative
+
+
+def jacobian_pattern(f: Function, x: Any) -> SparseArray:
+    """The derivatives of `f` that can be non-zero at any input of the shape of `x`.
+
+    It reads the program and runs none of it on `x`. So both sides of a `where` count, and an index that
+    is not concrete may be any. After a solve, an FFT or the like, everything depends on everything.
+
+    Args:
+      f: A function from an array to an array. Both count as flat.
+      x: An array of floats, or a `jax.ShapeDtypeStruct`.
+
+    Returns:
+      A concrete boolean CSR matrix, with a row for each output and a column for each input.
+
+    Raises:
+      MemoryError: More than 2^27 derivatives could be non-zero.
+
+    Examples:
+      >>> js.jacobian_pattern(lambda x: x * jnp.roll(x, 1), jnp.zeros(3)).todense().astype(int)
+      Array([[1, 0, 1],
+             [1, 1, 0],
+             [0, 1, 1]], dtype=int32)
+    """
+    return _pattern_at(f, x if hasattr(x, "dtype") else jnp.asarray(x))
+
+
+def jacobian(f: Function, pattern: SparseArray | None = None) -> Function:
+    """A function of `f`'s arguments that gives its Jacobian by the first, as a sparse matrix.
 
     The columns are coloured once, and each call makes one batched JVP with a tangent per colour,
     and a random one that checks the result.
 
     Args:
       f: A function from an array to an array. Both count as flat.
-      pattern: A concrete matrix that stores every derivative that can be non-zero. One that it
-        misses is an error, or a failed array if traced, unless it is lost in its row's rounding.
+      pattern: A concrete matrix that stores every derivative that can be non-zero. By default it is found
+        as by `jacobian_pattern`, once for all values of the arguments that are floats.
+
+    Returns:
+      A function whose results have the format and slots of `pattern`. It raises a `ValueError`, or if
+      traced gives a failed array, when that misses a derivative which is not lost in its row's rounding.
 
     Examples:
-      >>> js.jacobian(lambda x: x**2, js.eye(2))(jnp.array([1., 3.])).values
+      >>> js.jacobian(lambda x: x**2)(jnp.array([1., 3.])).values
       Array([2., 6.], dtype=float32)
     """
-    return _differentiated("jacobian", f, pattern)
+    op = "jacobian"
+    return _with_found_pattern(op, f) if pattern is None else _differentiated(op, f, pattern)
 
 
-def hessian(f: Function, pattern: SparseArray) -> Function:
+def hessian(f: Function, pattern: SparseArray | None = None) -> Function:
     """As `jacobian`, for the second derivatives of a scalar `f`. `pattern` has both triangles.
 
     Examples:
-      >>> js.hessian(lambda x: (x**3).sum(), js.eye(2))(jnp.array([1., 3.])).values
+      >>> js.hessian(lambda x: (x**3).sum())(jnp.array([1., 3.])).values
       Array([ 6., 18.], dtype=float32)
     """
-    return _differentiated("hessian", jax.grad(f), pattern)
+    op, slope = "hessian", jax.grad(f)
+    return (
+        _with_found_pattern(op, slope) if pattern is None else _differentiated(op, slope, pattern)
+    )

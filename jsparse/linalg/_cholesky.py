@@ -20,8 +20,9 @@ from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.supernodes import Supernodes, exportable
 from jsparse._ops.dense_products import times_dense
+from jsparse.linalg._linear import scrambled
 from jsparse.linalg._plan import Plan
-from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, scrambled, substitute
+from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, substitute
 from jsparse.linalg._system import nan_unless_finite, vary_together
 
 _PROBES = 4
@@ -34,7 +35,7 @@ def _is_definite(tree: Supernodes, panels: jax.Array, scales: jax.Array) -> jax.
     the forward substitution estimates how many times the entries' rounding its pivot takes in.
     """
     eps, pivots = jnp.finfo(scales.dtype).eps, take(panels[0], tree.diagonal).real
-    probes = (2 * scrambled(tree.n, _PROBES, dtype=scales.dtype) - 1) * scales[:, None]
+    probes = scrambled(tree.n, _PROBES, dtype=scales.dtype) * scales[:, None]
     growth = jnp.square(abs(Sweep(0, False)(tree, panels, probes.astype(panels.dtype)))).mean(1)
     return ((pivots > 2 * eps**0.5 * scales) & (growth * eps < 0.02)).all()
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +13,9 @@ from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.unstable import vary_like
 from jsparse.linalg import _krylov
 from jsparse.linalg._krylov import Linear
+from jsparse.linalg._linear import length, over, times
 
-METHODS = ("cg", "bicgstab", "gmres")
+METHODS = ("cg", "minres", "bicgstab", "gmres")
 
 # Rounding makes a method's own residual drift from the true one, and a new run corrects that.
 # A solve gives up once this many runs have not improved on the best.
@@ -33,7 +33,9 @@ class Method:
     def run(self, run: _krylov.Run) -> _krylov.Outcome:
         if self.name == "gmres":
             return _krylov.gmres(run, self.restart)
-        return _krylov.cg(run) if self.name == "cg" else _krylov.bicgstab(run)
+        return {"cg": _krylov.cg, "minres": _krylov.minres, "bicgstab": _krylov.bicgstab}[
+            self.name
+        ](run)
 
 
 class _Progress(NamedTuple):
@@ -46,10 +48,15 @@ class _Progress(NamedTuple):
     stalls: jax.Array
 
 
-def length(x: jax.Array) -> jax.Array:
-    """The 2-norm along the first axis, which neither overflows nor underflows."""
-    scale = abs(x).max(0, keepdims=True, initial=0)
-    return scale[0] * jnp.linalg.norm(x / jnp.where(scale > 0, scale, 1).astype(x.dtype), axis=0)
+class Info(NamedTuple):
+    """How a solve went, for each right-hand side."""
+
+    converged: jax.Array
+    iterations: jax.Array
+    residual: jax.Array  # Its norm, over that of the right-hand side.
+
+
+jax.export.register_namedtuple_serialization(Info, serialized_name="jsparse.Info")
 
 
 def _normalised(f: Linear, unit: jax.Array) -> tuple[Linear, jax.Array]:
@@ -59,10 +66,10 @@ def _normalised(f: Linear, unit: jax.Array) -> tuple[Linear, jax.Array]:
     return lambda x: f(x) / gain, gain
 
 
-def _iterate(
+def iterate(
     product: Linear, b: jax.Array, x0: Any, M: Any, target: jax.Array, method: Method
-) -> tuple[jax.Array, jax.Array]:
-    """A solution, NaN unless its residual is within `target`, and the residual's norm."""
+) -> _Progress:
+    """Iterate until the true residual's norm is within `target`, or there is no more progress."""
     eps, side, per_run = jnp.finfo(b.dtype).eps, length(b), min(10 * len(b), INT32_MAX // 8)
     most = _MOST_STALLS * per_run if method.maxiter is None else min(method.maxiter, INT32_MAX)
     x, residual = jnp.zeros_like(b), b
@@ -73,7 +80,7 @@ def _iterate(
     # With every size near 1, no inner product overflows or underflows, whatever the units.
     size = length(residual)
     unit = residual / jnp.where(size > 0, size, 1).astype(b.dtype)
-    M = _normalised(M, unit)[0] if M else lambda x: x
+    M = _normalised(functools.partial(times, M), unit)[0] if M else lambda x: x
     A, gain = _normalised(product, M(unit))
 
     def improve(old: _Progress) -> _Progress:
@@ -97,45 +104,43 @@ def _iterate(
         return (now.size > target) & (now.iterations < most) & (now.stalls < _MOST_STALLS)
 
     start = [x, residual, size, size, *[jnp.int32(0)] * 3]
-    end = jax.lax.while_loop(goes_on, improve, _Progress(*vary_like(start, [b])))
-    solved = (end.size <= target) & jnp.isfinite(end.size)
-    return jnp.where(solved, end.x, nan_holding(end.size / side).astype(b.dtype)), end.size
+    return jax.lax.while_loop(goes_on, improve, _Progress(*vary_like(start, [b])))
+
+
+def _is_solved(end: _Progress, target: jax.Array) -> jax.Array:
+    return (end.size <= target) & jnp.isfinite(end.size)
 
 
 def solve_vector(
-    product: Callable[[Any, jax.Array], jax.Array],
-    A: Any,
-    b: jax.Array,
-    x0: Any,
-    M: Any,
-    rtol: Any,
-    atol: Any,
-    *,
-    method: Method,
-) -> tuple[jax.Array, jax.Array]:
-    """The solution, with derivatives, and the norm of its residual."""
+    A: Any, b: jax.Array, x0: Any, M: Any, rtol: Any, atol: Any, *, method: Method, strict: bool
+) -> tuple[jax.Array, Info]:
+    """The solution with its derivatives, and the record. If `strict`, it is NaN unless it converged."""
     fixed, start, side = jax.lax.stop_gradient((A, x0, b))
     target = jnp.maximum(rtol * length(side), atol)
-    x, size = jax.lax.stop_gradient(
-        _iterate(functools.partial(product, fixed), side, start, M, target, method)
+    end = jax.lax.stop_gradient(
+        iterate(functools.partial(times, fixed), side, start, M, target, method)
     )
-    ok = ~jnp.isnan(x).any()
+    info = Info(_is_solved(end, target), end.iterations, over(end.size, length(side)))
+    x, ok = end.x, info.converged if strict else jnp.isfinite(end.size)
     A, b = guard((A, b), ok)
+    M = functools.partial(times, M) if M else None
 
     # Linearised here, `M` closes over nothing that varies over fewer `shard_map` axes than `b` does.
     forward, backward = (jax.linearize(M, side)[1], jax.vjp(M, side)[1]) if M else (None, None)
 
     def solve(transposed: bool, product: Linear, r: jax.Array) -> jax.Array:
         preconditioner = (lambda x: backward(x)[0]) if backward and transposed else forward
-        return _iterate(product, r, None, preconditioner, rtol * length(r), method)[0]
+        end = iterate(product, r, None, preconditioner, target := rtol * length(r), method)
+        failure = nan_holding(end.size / length(r)).astype(r.dtype)
+        return jnp.where(_is_solved(end, target), end.x, failure)
 
     # This correction is zero and takes no iterations, but has the solution's derivatives. Their
     # solves thus use neither `x0` nor `atol`, which suit `b` alone.
-    residual = b - product(A, x)
+    residual = b - times(A, x)
     correction = jax.lax.custom_linear_solve(
-        functools.partial(product, A),
+        functools.partial(times, A),
         residual - jax.lax.stop_gradient(residual),
         functools.partial(solve, False),
         functools.partial(solve, True),
     )
-    return poison(x + correction, ok), size
+    return poison(x + correction, ok), info

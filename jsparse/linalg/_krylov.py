@@ -67,6 +67,37 @@ def cg(run: Run) -> Outcome:
     return x, count
 
 
+def minres(run: Run) -> Outcome:
+    """Paige and Saunders's method. It goes by the residual's norm in `M`, and ends at a least one."""
+    b, eps = run.b, jnp.finfo(run.b.dtype).eps
+
+    def normalised(r: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        beta = jnp.sqrt(_dot(r, z := run.M(r)).real).astype(b.dtype)
+        return _over(r, beta), _over(z, beta), beta
+
+    def step(_: Any, x: Any, *state: Any) -> Any:
+        old_r, r, v, old_d, d, beta, cos, sin, delta_bar, epsilon, phi, _ = state
+        alpha = _dot(v, w := run.A(v) - beta * old_r).real.astype(b.dtype)
+        new_r, new_v, beta = normalised(w - alpha * r)
+        delta, gamma_bar = cos * delta_bar + sin * alpha, sin * delta_bar - cos * alpha
+        # The product with the residual, relative to it, vanishes if the system has no solution.
+        is_least = jnp.hypot(gamma_bar.real, (cos * beta).real) <= 10 * eps
+        gamma = jnp.where(is_least, 0, jnp.hypot(gamma_bar.real, beta.real)).astype(b.dtype)
+        new_d, new_cos, new_sin = (
+            _over(y, gamma) for y in (v - epsilon * old_d - delta * d, gamma_bar, beta)
+        )
+        scalars = beta, new_cos, new_sin, -cos * beta, sin * beta, new_sin * phi
+        return x + new_cos * phi * new_d, r, new_r, new_v, d, new_d, *scalars, is_least
+
+    def goes_on(count: jax.Array, *state: jax.Array) -> jax.Array:
+        return (count < run.budget) & (abs(state[-2]) > run.tolerance * abs(first)) & ~state[-1]
+
+    (r, v, first), zeros, zero = normalised(b), jnp.zeros_like(b), jnp.zeros((), b.dtype)
+    scalars = zero, zero - 1, zero, zero, zero, first, jnp.bool_(False)
+    count, x, *_ = run.loop(goes_on, step, zeros, zeros, r, v, zeros, zeros, *scalars)
+    return x, count
+
+
 def bicgstab(run: Run) -> Outcome:
     """It ends early if it breaks down, and each later run has another shadow vector."""
     b, eps = run.b, jnp.finfo(run.b.dtype).eps

@@ -13,12 +13,12 @@ from jsparse._core.array import SparseArray
 from jsparse._core.convert import to_format
 from jsparse._core.staging import Batchable
 from jsparse._kernels import analysis
-from jsparse._kernels.segments import accumulator, scatter, take
+from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.superlu import parity
 from jsparse._kernels.supernodes import Supernodes, exportable, static
 from jsparse._kernels.unstable import is_concrete, run_now, without_tangent
 from jsparse.linalg._ordering import analyze_in_order, match_rows
-from jsparse.linalg._system import as_square
+from jsparse.linalg._system import as_square, working_dtype
 
 SIDES = {"cholesky": 1, "lu": 2}
 
@@ -72,10 +72,6 @@ class Plan(Batchable):
         return scatter(values, off_diagonal, entries[1], "add")
 
 
-def working_dtype(dtype: Any) -> np.dtype:
-    return accumulator(jnp.result_type(dtype, 1.0))
-
-
 def as_rows(op: str, A: Any) -> SparseArray:
     return to_format(as_square(op, A), "csr")
 
@@ -87,7 +83,7 @@ def _sizes_on_host(op: str, A: SparseArray) -> Any:
     A = jax.tree.map(without_tangent, A)
     if not is_concrete(A._pattern()):
         raise TypeError(
-            f"{op}: the pattern of A is traced. Make a plan with js.linalg.analyze outside jit, "
+            f"{op}: the pattern of A must be concrete. Make a plan with js.linalg.analyze outside jit, "
             "and pass it as plan=."
         )
     first = (0,) * len(A.batch_shape)

@@ -115,14 +115,6 @@ class Planned:
         return run_solver("solve", solve, self.matrix, b, cause_of)
 
 
-def scrambled(*shape: int, dtype: Any) -> jax.Array:
-    """Fixed numbers that are as good as uniform on [0, 1), with no generator to compile."""
-    bits = jnp.arange(1, np.prod(shape, dtype=int) + 1, dtype=jnp.uint32).reshape(shape)
-    for _ in range(2):
-        bits = (bits ^ bits >> 15) * jnp.uint32(0x9E3779B1)
-    return (bits >> 8).astype(dtype) / 2**24
-
-
 def substitute(plan: Plan, panels: jax.Array, b: jax.Array, *, transposed: bool) -> jax.Array:
     """The solution for columns `b`, with no derivative."""
     if b.dtype != panels.dtype:

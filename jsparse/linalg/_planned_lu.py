@@ -18,16 +18,17 @@ from jsparse._kernels.segments import masked, take
 from jsparse._kernels.singular import SINGULAR_CONDITION
 from jsparse._kernels.supernodes import exportable
 from jsparse._ops.dense_products import times_dense
-from jsparse.linalg._plan import Plan, working_dtype
-from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, scrambled, substitute
-from jsparse.linalg._system import nan_unless_finite, vary_together
+from jsparse.linalg._linear import scrambled
+from jsparse.linalg._plan import Plan
+from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, substitute
+from jsparse.linalg._system import nan_unless_finite, vary_together, working_dtype
 
 # A backward error of this many `eps` is rounding alone. Above it a solution is refined.
 _ROUNDINGS = 16
 
 
 def _sound_error(dtype: Any) -> float:
-    """The largest backward error for which a plan's pivots are kept."""
+    """The largest backward error of a result. Factors with the root of it give that when refined."""
     return float(jnp.finfo(dtype).eps) ** (2 / 3)
 
 
@@ -49,7 +50,7 @@ def _backward_error(A: SparseArray, x: jax.Array, b: jax.Array, transposed: bool
 def _probe(A: SparseArray, plan: Plan, panels: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The backward error of the factors and an estimate of the condition, as in `singular.probe`."""
     sizes = abs(A.values)
-    weights = (1 + scrambled(plan.tree.n, 1, dtype=sizes.dtype)) / 2
+    weights = (3 + scrambled(plan.tree.n, 1, dtype=sizes.dtype)) / 4
     terms = times_dense(A, jnp.ones_like(weights), values=sizes)
     for _ in range(2):
         b = (terms * weights).astype(A.dtype)
@@ -78,7 +79,7 @@ def factor(A: SparseArray, plan: Plan, *, given: Any) -> Factors:
     pivots = take(panels[1], plan.tree.diagonal)
     sign = jnp.sign(plan.sign.astype(A.dtype) * jnp.sign(pivots).prod())
     error, condition = _probe(A, plan, panels)
-    is_sound = (error <= _sound_error(A.dtype)) & (condition * jnp.finfo(A.dtype).eps < 0.1)
+    is_sound = (error**2 <= _sound_error(A.dtype)) & (condition * jnp.finfo(A.dtype).eps < 0.1)
     is_sound |= plan.tree.n == 0
     usable = first_fault(A, plan, {}) == Fault.NONE
     sign, logabsdet, condition = jnp.where(
@@ -100,11 +101,14 @@ def _solve_checked(
     by_panels = functools.partial(substitute, plan, factors.panels, transposed=transposed)
     is_sound, eps = jnp.isfinite(factors.error), jnp.finfo(factors.panels.dtype).eps
 
-    def refined(x: jax.Array) -> jax.Array:
-        return x + by_panels(b - times_dense(A, x, transposed=transposed))
+    def refine(state: Any) -> Any:
+        error, x = state
+        return error * factors.error, x + by_panels(b - times_dense(A, x, transposed=transposed))
 
-    x = by_panels(b)
-    x = jax.lax.cond(is_sound & (factors.error > _ROUNDINGS * eps), refined, lambda x: x, x)
+    def goes_on(state: Any) -> jax.Array:
+        return is_sound & (state[0] > _ROUNDINGS * eps)
+
+    _, x = jax.lax.while_loop(goes_on, refine, (factors.error, by_panels(b)))
     wanted = Wanted.TRANSPOSED_SOLUTION if transposed else Wanted.SOLUTION
     x = jnp.where(is_sound, x, _repivot(wanted, factors.ok & ~is_sound, A, plan, b))
     # Each row's residual against that row's size times the solution's, as without a plan.
@@ -136,7 +140,8 @@ def solve(
 @jax.custom_jvp
 def _transposed_inverse(A: SparseArray, plan: Plan, factors: Factors) -> jax.Array:
     """The derivative of the determinant's logarithm with respect to each slot."""
-    tree, panels, is_sound = plan.tree, factors.panels, jnp.isfinite(factors.error)
+    tree, panels = plan.tree, factors.panels
+    is_sound = factors.error <= _sound_error(panels.dtype)
     seeds = tree.on_diagonal(1 / read(panels, tree.diagonal)[::-1])
     entries = read(Takahashi()(tree, seeds, panels), tree.places)
     afresh = _repivot(Wanted.GRADIENT, factors.ok & ~is_sound, A, plan)
@@ -154,15 +159,20 @@ def _(primals: Any, tangents: Any) -> Any:
 
 @jax.custom_jvp
 def _determinant(A: SparseArray, plan: Plan, factors: Factors) -> tuple[jax.Array, jax.Array]:
-    return factors.sign, factors.logabsdet
+    # Pivots that refinement makes up for in a solve would spoil a determinant.
+    is_rough = jnp.isfinite(factors.error) & (factors.error > _sound_error(A.dtype))
+    sign, logabsdet, _ = _repivot(Wanted.SUMMARY, factors.ok & is_rough, A, plan)
+    return jnp.where(is_rough, sign, factors.sign), jnp.where(
+        is_rough, logabsdet.real, factors.logabsdet
+    )
 
 
 @_determinant.defjvp
 def _(primals: Any, tangents: Any) -> Any:
-    A, sign = primals[0], primals[2].sign
+    A, (sign, logabsdet) = primals[0], _determinant(*primals)
     change = (_transposed_inverse(*primals) * masked(A._mask(), tangents[0].values)).sum()
     turn = sign * (change - change.real.astype(sign.dtype))
-    return _determinant(*primals), (
+    return (sign, logabsdet), (
         turn if jnp.iscomplexobj(sign) else jnp.zeros_like(sign),
         change.real,
     )

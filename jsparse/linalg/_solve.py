@@ -1,5 +1,6 @@
 """`solve`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,22 +9,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.arguments import as_int, as_size
+from jsparse._core.arguments import as_dense, as_int, as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.staging import Batched, over_batches, staged
 from jsparse._core.values import failing_with
 from jsparse._kernels.host import call_on_host
-from jsparse._kernels.unstable import is_concrete, vary_like
+from jsparse._kernels.unstable import vary_like
 from jsparse._ops.dense_products import times_dense
-from jsparse._ops.slicing import diagonal
 from jsparse.linalg import _cholesky, _host, _planned_lu
-from jsparse.linalg._iterative import METHODS, Method, length, solve_vector
+from jsparse.linalg._iterative import METHODS, Info, Method, solve_vector
+from jsparse.linalg._linear import as_matrix, length, over, times, trace_function, whole
 from jsparse.linalg._plan import Plan, as_rows, plan_for
 from jsparse.linalg._planned import cause_of
+from jsparse.linalg._preconditioners import Preconditioner, as_preconditioner
 from jsparse.linalg._system import (
     SINGULAR,
     as_columns,
     as_square,
+    as_tolerance,
     nan_unless_finite,
     run_solver,
     vary_together,
@@ -31,10 +34,13 @@ from jsparse.linalg._system import (
 from jsparse.sharding import ShardedCSR
 
 _DIRECT = ("lu", "cholesky")
+_NEEDS = {"cg": "positive definite", "minres": "Hermitian, with a positive definite preconditioner"}
 
 
 @staged
-def _by_lu(A: SparseArray, b: jax.Array, rtol: Any, *, given: np.dtype) -> tuple[jax.Array, Any]:
+def solve_on_host(
+    A: SparseArray, b: jax.Array, rtol: Any, *, given: np.dtype
+) -> tuple[jax.Array, Any]:
     def solve(transposed: bool, _: Any, side: jax.Array) -> tuple[jax.Array, jax.Array]:
         options: dict[str, Any] = {"format": A.format, "given": given, "transposed": transposed}
         types = [(side.shape, side.dtype), (side.shape[1:], side.real.dtype)]
@@ -67,29 +73,31 @@ def _by_plan(plan: Plan, given: np.dtype, A: SparseArray, b: jax.Array) -> tuple
     return method.solve(A, plan, factors, Batched(b, 2), transposed=False), factors.fault
 
 
-def _product(A: Any, x: jax.Array) -> jax.Array:
-    return A._times_like(x) if isinstance(A, ShardedCSR) else times_dense(A, x)
-
-
 def _by_iterating(
-    A: Any, b: jax.Array, x0: Any, rtol: Any, atol: Any, *, preconditioner: Any, method: Method
-) -> Any:
-    A, b, x0, rtol, atol = vary_together(A, b, x0, rtol, atol)
-    if isinstance(preconditioner, str):
-        pivots = jax.lax.stop_gradient(A._diagonal() if isinstance(A, ShardedCSR) else diagonal(A))
-        preconditioner = functools.partial(jnp.multiply, 1 / jnp.where(pivots == 0, 1, pivots))
+    A: Any, b: jax.Array, x0: Any, rtol: Any, atol: Any, M: Any, **options: Any
+) -> tuple[jax.Array, Info]:
+    A, b, x0, rtol, atol = vary_together(A, whole(A, b), x0, rtol, atol)
+    if options["method"].name == "minres" and getattr(M, "kind", None) == "jacobi":
+        M = dataclasses.replace(M, parts=abs(M.parts))  # It must be positive definite.
 
-    def solve(b: jax.Array, x0: Any) -> tuple[jax.Array, jax.Array]:
-        return solve_vector(_product, A, b, x0, preconditioner, rtol, atol, method=method)
+    def solve(b: jax.Array, x0: Any) -> tuple[jax.Array, Info]:
+        return solve_vector(A, b, x0, M, rtol, atol, **options)
 
     if b.size == 0:
-        return b, (length(b), length(b))
+        return b, _record(A, b, b)
     x0 = None if x0 is None else jnp.broadcast_to(x0, b.shape).astype(b.dtype)
     if b.shape[1] == 1:  # A loop under `vmap` pays for a select on every vector.
-        x, size = (out[..., None] for out in solve(b[:, 0], None if x0 is None else x0[:, 0]))
-    else:
-        x, size = jax.vmap(solve, 1, (1, 0))(b, x0)
-    return x, (size, jax.lax.stop_gradient(length(b)))
+        found = solve(b[:, 0], None if x0 is None else x0[:, 0])
+        return jax.tree.map(lambda out: out[..., None], found)
+    return jax.vmap(solve, 1, (1, 0))(b, x0)
+
+
+@staged
+def _record(A: Any, x: jax.Array, b: jax.Array) -> Info:
+    """For a solution that took no iterations."""
+    A, x, b = jax.lax.stop_gradient((A, x.astype(b.dtype), b))
+    residual = over(length(b - times(A, x)), length(b))
+    return Info(jnp.isfinite(x).all(0), jnp.zeros(residual.shape, jnp.int32), residual)
 
 
 _staged_iterating = staged(_by_iterating)
@@ -101,21 +109,29 @@ def _cause_of_lu(errors: Any) -> str:
     return f"the factorisation is unstable: the solution's backward error is {worst:.3g}"
 
 
-def _cause(method: str, rtol: Any, atol: Any, report: Any) -> str:
-    residuals, sides = np.broadcast_arrays(*report)
-    targets = np.maximum(np.asarray(rtol) * sides, np.asarray(atol))
-    worst = np.argmax(np.where(np.isnan(residuals), np.inf, residuals - targets))
-    residual, target = residuals.flat[worst], targets.flat[worst]
-    figures = f"the residual is {residual:.3g}, and should be at most {target:.3g}"
-    precision = "" if residuals.dtype == np.float64 else "use float64, "
+def _cause(method: str, rtol: Any, info: Info) -> str:
+    residual = np.max(np.asarray(info.residual)[~np.asarray(info.converged)], initial=0)
+    precision = "" if info.residual.dtype == np.float64 else "use float64, "
     return (
-        f"{method} did not converge: {figures}. Raise maxiter or rtol, use a preconditioner, "
-        f"{precision}or check that A is {'positive definite' if method == 'cg' else 'not singular'}"
+        f"{method} did not converge: the residual is {residual:.3g} times the norm of b, and rtol "
+        f"is {rtol:.3g}. Raise maxiter or rtol, use a preconditioner, {precision}or check that A is "
+        f"{_NEEDS.get(method, 'not singular')}"
     )
 
 
+def _solve_directly(
+    op: str, A: Any, b: Any, method: str, plan: Plan | None, rtol: Any
+) -> jax.Array:
+    if method == "lu" and plan is None:
+        by_lu = functools.partial(solve_on_host, given=A.dtype)
+        return run_solver(op, lambda A, b: by_lu(A, Batched(b, 2), rtol), A, b, _cause_of_lu)
+    A = as_rows(op, A)
+    by_plan = functools.partial(_by_plan, plan_for(op, A, method, plan), A.dtype)
+    return run_solver(op, by_plan, A, b, cause_of)
+
+
 def solve(
-    A: SparseArray | ShardedCSR,
+    A: SparseArray | ShardedCSR | Callable[[jax.Array], jax.Array],
     b: Any,
     *,
     method: str = "lu",
@@ -126,25 +142,33 @@ def solve(
     restart: int | None = None,
     x0: Any = None,
     preconditioner: str | Callable[[jax.Array], jax.Array] | None = None,
-) -> jax.Array:
+    full_output: bool = False,
+) -> Any:
     """Solve `A x = b`, and check the solution that is returned.
 
     An iterative method meets `norm(b - A @ x) <= max(rtol * norm(b), atol)` for each column.
     For `"lu"` with no plan, `rtol` bounds the backward error.
 
     Args:
-      A: A square matrix, or a batch of them. The iterative methods also take a `ShardedCSR`.
+      A: A square matrix, or a batch of them. The iterative methods also take a `ShardedCSR`, or a
+        linear function of a vector, with derivatives in what it closes over.
       b: A vector, or a matrix with a right-hand side in each column.
       method: `"lu"` or, for Hermitian positive definite `A`, `"cholesky"` factorise. `"cg"`, for
-        such an `A` too, `"bicgstab"` and `"gmres"` iterate. With no plan, `"lu"` runs SuperLU on the
-        host and so cannot be exported, and `"cholesky"` needs a concrete pattern.
+        such an `A` too, `"minres"`, for Hermitian `A`, `"bicgstab"` and `"gmres"` iterate. With no plan,
+        `"lu"` runs SuperLU on the host and so cannot be exported, and `"cholesky"` needs a concrete pattern.
       plan: From `analyze`, for the method of its kind.
       rtol: The relative tolerance, which the solves for derivatives meet too.
       atol: The absolute tolerance of the iterative methods.
       maxiter: The most iterations, or for GMRES cycles. By default, 40 for each unknown.
       restart: The steps in a cycle of GMRES, 20 by default. It keeps a vector for each.
       x0: Where to start iterating.
-      preconditioner: `"jacobi"`, or a linear JAX function of a vector that is close to `A`'s inverse.
+      preconditioner: A kind or a result of `js.linalg.preconditioner`, or a linear JAX function of a
+        vector that is close to `A`'s inverse.
+      full_output: Return the last iterate whether or not it converged, and a record.
+
+    Returns:
+      `x`, of the shape of `b`. With `full_output`, `(x, info)`, where `info` has `converged`,
+      `iterations` and the `residual` relative to `b`, for each right-hand side.
 
     Raises:
       numpy.linalg.LinAlgError: The arguments are concrete, and `factorize` would refuse `A`, a solve
@@ -162,54 +186,44 @@ def solve(
         )
     if plan is not None and method not in _DIRECT:
         raise ValueError(f"{op}: plan is for the methods 'lu' and 'cholesky', not {method!r}.")
-    if not (preconditioner is None or callable(preconditioner) or preconditioner == "jacobi"):
-        raise ValueError(
-            f"{op}: preconditioner must be 'jacobi' or a function, got {preconditioner!r}."
-        )
     if method in _DIRECT and any(option is not None for option in (maxiter, x0, preconditioner)):
         raise ValueError(
             f"{op}: maxiter, x0 and preconditioner are for the iterative methods. Pass method= too."
         )
     if restart is not None and (method != "gmres" or as_int(op, "restart", restart) < 1):
         raise ValueError(f"{op}: restart must be 1 or more, and is for method='gmres' alone.")
-    if any(jnp.ndim(t) or (is_concrete(t) and not np.asarray(t) >= 0) for t in (rtol, atol)):
-        raise ValueError(
-            f"{op}: rtol and atol must be scalars of 0 or more, got {rtol} and {atol}."
+    rtol, atol = as_tolerance(op, "rtol", rtol), as_tolerance(op, "atol", atol)
+    b = as_dense(op, "b", b)
+    if method in _DIRECT:
+        if callable(A) or isinstance(A, ShardedCSR):
+            fix = "" if callable(A) else ", or A.gather()"
+            raise TypeError(
+                f"{op}: method={method!r} needs the whole matrix on one host. Use an iterative method{fix}."
+            )
+        x = _solve_directly(op, A := as_square(op, A), b, method, plan, rtol)
+        return (
+            (x, _record(A, Batched(x, min(b.ndim, 2)), Batched(b.astype(x.dtype), 2)))
+            if full_output
+            else x
         )
-    if not isinstance(A, ShardedCSR):
-        A = as_square(op, A)
-    elif A.shape[0] != A.shape[1]:
-        raise np.linalg.LinAlgError(f"{op}: A must be square, got shape {A.shape}.")
-    elif method in _DIRECT:
-        raise TypeError(
-            f"{op}: method={method!r} needs the whole matrix on one host. Use an iterative method, or A.gather()."
-        )
+    if callable(A):
+        A = trace_function(op, A, b.shape[-min(2, b.ndim)] if b.ndim else 1, b.dtype)
+    else:
+        A = as_matrix(op, A, square=True)
+    M = as_preconditioner(op, A, preconditioner)
     start = None if x0 is None else Batched(as_columns(op, "x0", x0, A.shape), 2)
-    if method == "cholesky" or plan is not None:
-        A = as_rows(op, A)
-        return run_solver(
-            op, functools.partial(_by_plan, plan_for(op, A, method, plan), A.dtype), A, b, cause_of
-        )
-    if method == "lu":
-        by_lu = functools.partial(_by_lu, given=A.dtype)
-        return run_solver(op, lambda A, b: by_lu(A, Batched(b, 2), rtol), A, b, _cause_of_lu)
     maxiter = None if maxiter is None else as_size(op, "maxiter", maxiter)
-    options: dict[str, Any] = {
+    options: Any = {
         "method": Method(method, maxiter, int(restart or 20)),
-        "preconditioner": preconditioner,
+        "strict": not full_output,
     }
 
     def solver(A: Any, b: jax.Array) -> Any:
-        args = (
-            A,
-            Batched(A._for_solver(b) if isinstance(A, ShardedCSR) else b, 2),
-            start,
-            rtol,
-            atol,
-        )
+        args = A, Batched(whole(A, b), 2), start, rtol, atol
+        if M is None or isinstance(M, Preconditioner):
+            return _staged_iterating(*args, M, **options)
         # A function may close over traced arrays, so it cannot be a static argument.
-        if callable(preconditioner):
-            return over_batches(functools.partial(_by_iterating, **options), *args)
-        return _staged_iterating(*args, **options)
+        return over_batches(functools.partial(_by_iterating, M=M, **options), *args)
 
-    return run_solver(op, solver, A, b, functools.partial(_cause, method, rtol, atol), direct=False)
+    cause = functools.partial(_cause, method, rtol)
+    return run_solver(op, solver, A, b, cause, direct=False, full_output=full_output)

@@ -22,6 +22,16 @@ from jsparse._ops.pattern import with_members_of
 SINGULAR = "the matrix is singular to the precision of its entries"
 
 
+def working_dtype(dtype: Any) -> np.dtype:
+    return accumulator(jnp.result_type(dtype, 1.0))
+
+
+def as_tolerance(op: str, name: str, value: Any) -> Any:
+    if jnp.ndim(value) or (is_concrete(value) and not np.asarray(value) >= 0):
+        raise ValueError(f"{op}: {name} must be a scalar of 0 or more, got {value}.")
+    return value
+
+
 def as_square(op: str, A: Any) -> SparseArray:
     """A compressed square matrix, or a batch of them."""
     if expect_sparse(op, A, "A").ndim < 2 or A.shape[-1] != A.shape[-2]:
@@ -33,9 +43,9 @@ def as_square(op: str, A: Any) -> SparseArray:
 def as_columns(op: str, name: str, b: Any, shape: tuple[int, ...]) -> Any:
     """A right-hand side for a matrix of `shape`, with an axis for its columns."""
     b = as_dense(op, name, b)
-    if b.ndim == 0 or b.shape[-min(2, b.ndim)] != shape[-1]:
+    if b.ndim == 0 or b.shape[-min(2, b.ndim)] != shape[-2]:
         raise ValueError(
-            f"{op}: {name} must be a vector or matrix with {shape[-1]} rows, got shape {b.shape}."
+            f"{op}: {name} must be a vector or matrix with {shape[-2]} rows, got shape {b.shape}."
         )
     broadcast_shapes(op, shape[:-2], b.shape[:-2])
     return b[:, None] if b.ndim == 1 else b
@@ -71,9 +81,21 @@ def _narrowed(x: jax.Array, b: jax.Array, *, dtype: np.dtype, direct: bool) -> j
 
     # Below the smallest normal number, rounding changes a solution by more than its precision.
     size, limits = largest(x), jnp.finfo(dtype)
-    none_needed = (size == 0) & ((largest(jnp.broadcast_to(b, x.shape)) == 0) | (not direct))
+    none_needed = (size == 0) & (largest(jnp.broadcast_to(b, x.shape)) == 0 if direct else True)
     fits = none_needed | ((size >= float(limits.tiny)) & (size <= float(limits.max)))
     return (x * jnp.where(fits, 1, jnp.nan).astype(x.dtype)).astype(dtype)
+
+
+def with_alarm(op: str, tree: Any) -> Any:
+    """`tree`, but a concrete gradient with NaN for one of its arrays is an error."""
+
+    def armed(x: Any) -> Any:
+        if isinstance(x, SparseArray):
+            return x._replace(values=armed(x.values))
+        is_inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
+        return alarm(x, _FailedDerivative(op), forward=False) if is_inexact else x
+
+    return map_arrays(armed, tree)
 
 
 def run_solver(
@@ -84,30 +106,39 @@ def run_solver(
     cause: Callable[[Any], str],
     *,
     direct: bool = True,
-) -> jax.Array:
+    full_output: bool = False,
+) -> Any:
     """`solver(A, b)`, which gives a solution that is NaN where it failed, and a report for `cause`.
 
-    A `direct` solver has no tolerance that 0 could meet.
+    A `direct` solver has no tolerance that 0 could meet. With `full_output` the report, which has
+    an item for each column, is returned too, and a derivative that fails is only NaN.
     """
     b = as_dense(op, "b", b)
     columns = as_columns(op, "b", b, A.shape)
     dtype = jnp.result_type(A.dtype, columns, 1.0)
-    wide, error = accumulator(dtype), _FailedDerivative(op)
-
-    def prepare(x: Any) -> Any:
-        if not isinstance(x, SparseArray):
-            return x
-        return x._replace(values=alarm(astype(x, wide).values, error, forward=False))
-
-    A = map_arrays(prepare, A)
-    x, report = solver(A, alarm(columns.astype(wide), error, forward=False))
-    result = _narrowed(alarm(x, error, forward=True), columns, dtype=dtype, direct=direct)
+    wide = accumulator(dtype)
+    A = map_arrays(lambda x: astype(x, wide) if isinstance(x, SparseArray) else x, A)
+    if full_output:
+        x, report = solver(A, columns.astype(wide))
+    else:
+        x, report = solver(*with_alarm(op, (A, columns.astype(wide))))
+        x = alarm(x, _FailedDerivative(op), forward=True)
+    result = _narrowed(x, columns, dtype=dtype, direct=direct)
     if is_concrete(known := jax.tree.map(without_tangent, (result, x, report, A, columns))):
         returned, x, report, A, columns = known
         if _has_nan(returned):
             unfit = f"the solution is too large or small for {dtype}. Scale b, or use a wider dtype"
             _raise(op, A, columns, cause(report) if _has_nan(x) else unfit)
-    return result[..., 0] if b.ndim == 1 else result
+    outputs = (result, report) if full_output else result
+    return jax.tree.map(lambda x: x[..., 0], outputs) if b.ndim == 1 else outputs
+
+
+def raise_unless(op: str, ok: Any, A: Any, cause: Callable[..., str], *report: Any) -> None:
+    """Raise if `ok` is concrete and false anywhere: for a fault in `A`, or else `cause(*report)`."""
+    if is_concrete(known := jax.tree.map(without_tangent, (ok, A, report))) and not np.all(
+        np.asarray(known[0])
+    ):
+        _raise(op, known[1], 0, cause(*map(np.asarray, known[2])))
 
 
 @settled

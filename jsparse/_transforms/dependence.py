@@ -1,0 +1,228 @@
+"""How the elements of a primitive's results depend on those of its operands.
+
+Only primitives that a derivative applies to tangents matter, and those are linear. Most of them
+move elements about, which is followed by running them on the elements' numbers.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparse._kernels.unstable import bind
+
+MOST_ENTRIES = 2**27
+
+
+@dataclasses.dataclass(frozen=True)
+class Tangent:
+    """An array that depends on the input's tangent. `rows` has a sparse row of booleans for each element.
+
+    Any other value is an array if it is the same for every input, and otherwise None.
+    """
+
+    rows: Any
+
+
+def numbered(shape: Sequence[int]) -> np.ndarray:
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def _linked(x: Tangent, targets: Any, sources: Any, size: int) -> Any:
+    """Rows for `size` elements, of which each target depends on its source. -1 is none."""
+    import scipy.sparse
+
+    targets, sources = (y.ravel() for y in np.broadcast_arrays(targets, sources))
+    real = (targets >= 0) & (sources >= 0)
+    targets, sources = targets[real], sources[real]
+    longest = np.zeros(size, int)
+    np.maximum.at(longest, targets, np.diff(x.rows.indptr)[sources])
+    if longest.sum() > MOST_ENTRIES:
+        raise MemoryError
+    links = (np.ones(len(targets), bool), (targets, sources))
+    return scipy.sparse.csr_array(links, (size, x.rows.shape[0])) @ x.rows
+
+
+def _copied(x: Tangent, sources: np.ndarray) -> Any:
+    return _linked(x, numbered(sources.shape), sources, sources.size)
+
+
+def union(rows: Sequence[Any]) -> Tangent | None:
+    return Tangent(sum(rows[1:], rows[0])) if rows else None
+
+
+def _pooled(x: Tangent, shape: Sequence[int], axes: Sequence[int]) -> tuple[Tangent, np.ndarray]:
+    """The unions along `axes`, and their numbers in an array that has size 1 there."""
+    pools = numbered([1 if axis in axes else n for axis, n in enumerate(shape)])
+    return Tangent(_linked(x, pools, numbered(shape), pools.size)), pools
+
+
+def _shapes(variables: Sequence[Any]) -> list[tuple[int, ...]]:
+    return [x.aval.shape for x in variables]
+
+
+def _on_numbers(eqn: Any, *operands: Any, **params: Any) -> list[np.ndarray]:
+    with jax.enable_x64(True):
+        return [np.asarray(x) for x in bind(eqn, operands, **params)]
+
+
+def _everything(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    pairs = [
+        (x, shape)
+        for x, shape in zip(operands, _shapes(eqn.invars), strict=True)
+        if isinstance(x, Tangent)
+    ]
+    pool: Any = union([_pooled(x, shape, range(len(shape)))[0].rows for x, shape in pairs])
+    return [Tangent(_copied(pool, np.zeros(shape, int))) for shape in _shapes(eqn.outvars)]
+
+
+def _elementwise(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    (shape,), name, rows = _shapes(eqn.outvars), eqn.primitive.name, []
+    for i, (x, own) in enumerate(zip(operands, _shapes(eqn.invars), strict=True)):
+        if isinstance(x, Tangent):
+            sources = np.broadcast_to(numbered(own), shape)
+            if name == "select_n" and isinstance(operands[0], np.ndarray):
+                sources = np.where(operands[0] == i - 1, sources, -1)
+            if name == "mul" and isinstance(operands[1 - i], np.ndarray):
+                sources = np.where(operands[1 - i] != 0, sources, -1)
+            rows.append(_copied(x, sources))
+    return [union(rows)]
+
+
+def _moved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    """The operands after the first `count` are indices."""
+    name, shapes = eqn.primitive.name, _shapes(eqn.invars)
+    count = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}.get(name, len(operands))
+    indices, params = operands[count:], {"fill_value": -1} if name == "gather" else {}
+    is_known = all(x is not None for x in indices)
+    if not is_known and count == 2:
+        return _written_anywhere(eqn, operands[0], operands[1])
+    results: list[list[Any]] = [[] for _ in eqn.outvars]
+    for i, x in enumerate(operands[:count]):
+        if not isinstance(x, Tangent):
+            continue
+        data = [
+            numbered(shape) if j == i else np.full(shape, -1)
+            for j, shape in enumerate(shapes[:count])
+        ]
+        if not is_known:  # Any place along the indexed axes may be read.
+            x, pools = _pooled(x, shapes[0], _indexed_axes(eqn))
+            data = [np.broadcast_to(pools, shapes[0])]
+            indices = [np.zeros(y.aval.shape, y.aval.dtype) for y in eqn.invars[1:]]
+        for rows, sources in zip(results, _on_numbers(eqn, *data, *indices, **params), strict=True):
+            rows.append(_copied(x, sources))
+    return [union(rows) for rows in results]
+
+
+def _indexed_axes(eqn: Any) -> Sequence[int]:
+    if eqn.primitive.name == "gather":
+        return eqn.params["dimension_numbers"].start_index_map
+    sizes = zip(eqn.invars[0].aval.shape, eqn.params["slice_sizes"], strict=True)
+    return [axis for axis, (whole, part) in enumerate(sizes) if part < whole]
+
+
+def _written_anywhere(eqn: Any, target: Any, updates: Any) -> list[Any]:
+    rows = [target.rows] if isinstance(target, Tangent) else []
+    if isinstance(updates, Tangent):
+        pool = Tangent(_linked(updates, 0, np.arange(updates.rows.shape[0]), 1))
+        rows.append(_copied(pool, np.zeros(eqn.outvars[0].aval.shape, int)))
+    return [union(rows)]
+
+
+def _scattered(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    (target, indices, updates), (shape, _, given) = operands, _shapes(eqn.invars)
+    if indices is None:
+        return _written_anywhere(eqn, target, updates)
+
+    def add(updates: jax.Array) -> jax.Array:
+        options = eqn.params["dimension_numbers"], eqn.params["mode"]
+        return jax.lax.scatter_add(np.zeros(shape), indices, updates, options[0], mode=options[1])
+
+    with jax.enable_x64(True):
+        (counted,) = jax.linear_transpose(add, np.zeros(given))(numbered(shape) + 1.0)
+    places, kept, rows = np.asarray(counted).astype(int) - 1, numbered(shape).ravel(), []
+    if eqn.primitive.name == "scatter":
+        kept[places[places >= 0]] = -1
+    if isinstance(target, Tangent):
+        rows.append(_copied(target, kept))
+    if isinstance(updates, Tangent):
+        rows.append(_linked(updates, places, numbered(given), kept.size))
+    return [union(rows)]
+
+
+def _summed(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    return [_pooled(operands[0], eqn.invars[0].aval.shape, eqn.params["axes"])[0]]
+
+
+def _cumulative(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    numbers = np.moveaxis(numbered(eqn.invars[0].aval.shape), eqn.params["axis"], 0)
+    if numbers.size * len(numbers) > 2 * MOST_ENTRIES:
+        raise MemoryError
+    targets, sources = (np.triu_indices if eqn.params["reverse"] else np.tril_indices)(len(numbers))
+    return [Tangent(_linked(operands[0], numbers[targets], numbers[sources], numbers.size))]
+
+
+def _contracted(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    (summed, batch), shapes, rows = eqn.params["dimension_numbers"], _shapes(eqn.invars), []
+
+    def grouped(i: int, x: np.ndarray) -> np.ndarray:
+        """An operand with one batch axis, one free axis and one summed axis."""
+        free = [axis for axis in range(x.ndim) if axis not in (*batch[i], *summed[i])]
+        groups = batch[i], free, summed[i]
+        sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
+        return x.transpose(*(axis for group in groups for axis in group)).reshape(sizes)
+
+    numbers = [grouped(i, numbered(shape)) for i, shape in enumerate(shapes)]
+    results = numbered([*numbers[0].shape[:2], numbers[1].shape[1]])
+    for i, (x, other) in enumerate([operands, operands[::-1]]):
+        if not isinstance(x, Tangent):
+            continue
+        targets = results.swapaxes(1, 2) if i else results
+        if isinstance(other, np.ndarray) and not other.all():
+            members, free, inner = grouped(1 - i, other).nonzero()
+            rows.append(
+                _linked(x, targets[members, :, free], numbers[i][members, :, inner], results.size)
+            )
+        else:
+            pools = numbered([*numbers[i].shape[:2], 1])
+            pooled = Tangent(_linked(x, pools, numbers[i], pools.size))
+            rows.append(_linked(pooled, targets, pools, results.size))
+    return [union(rows)]
+
+
+def _convolved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    """A filter with a single 1 for each output channel moves elements."""
+    (x, weights), (shape, window) = operands, _shapes(eqn.invars)
+    if isinstance(weights, Tangent):
+        return _everything(eqn, operands)
+    channels = eqn.params["dimension_numbers"].rhs_spec[0]
+    taps, rows = numbered([1 if axis == channels else n for axis, n in enumerate(window)]), []
+    for tap in range(taps.size):
+        picking = (taps == tap) * (np.ones(window) if weights is None else weights != 0)
+        numbers = numbered(shape) + 1.0, picking.astype(float)
+        (sources,) = _on_numbers(eqn, *numbers, preferred_element_type=None)
+        rows.append(_copied(x, sources.round().astype(int) - 1))
+    return [union(rows)]
+
+
+_ELEMENTWISE = """add add_any sub neg mul div select_n convert_element_type real imag conj complex copy
+    reduce_precision sharding_constraint reshard device_put pvary name jsparse_alarm"""
+_MOVES = """reshape squeeze broadcast_in_dim transpose rev slice pad concatenate split stack unstack tile
+    gather dynamic_slice dynamic_update_slice"""
+_RULES: dict[str, Callable[..., list[Any]]] = {
+    **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
+    **dict.fromkeys(_MOVES.split(), _moved),
+    **dict.fromkeys(["scatter", "scatter-add", "scatter-sub"], _scattered),
+    "reduce_sum": _summed,
+    "cumsum": _cumulative,
+    "dot_general": _contracted,
+    "conv_general_dilated": _convolved,
+}
+
+
+def propagate(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    """The results of an equation that has a `Tangent`. With no rule, all depend on everything."""
+    return _RULES.get(eqn.primitive.name, _everything)(eqn, operands)

@@ -1,0 +1,100 @@
+"""The derivatives of a few eigenpairs, from the equations that they satisfy."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jsparse.linalg._iterative import Method, iterate
+from jsparse.linalg._linear import adjoint_times, dot, length, over, times
+
+
+class Aids(NamedTuple):
+    """What the solves for derivatives can use. It has no derivative itself."""
+
+    scale: jax.Array  # Of the whole spectrum.
+    tol: Any
+    preconditioner: Any = None
+    inverse: Any = None  # Of `A - shift * M`.
+    shift: Any = None
+
+
+@jax.custom_jvp
+def eigenpairs(
+    A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids
+) -> tuple[jax.Array, jax.Array]:
+    """`w` and `V`, which solve `A V = M V w` and `V^H M V = I`, as functions of `A` and `M`."""
+    return w, V
+
+
+def _change(A: Any, dA: Any, V: jax.Array) -> jax.Array:
+    """The change in the product of `V` with a matrix's Hermitian part."""
+
+    def product(A: Any) -> jax.Array:
+        return times(A, V) if callable(A) else (times(A, V) + adjoint_times(A, V)) / 2
+
+    return jax.jvp(product, (A,), (dA,))[1]
+
+
+def _solve_outside(A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids, R: jax.Array) -> Any:
+    """For each `j`, the `x` that is orthogonal to `V` and solves `(A - w[j] M) x = R[:, j]` there."""
+    MV, eps, scale = times(M, V), jnp.finfo(w.dtype).eps, aids.scale.astype(V.dtype)
+
+    def outside(x: jax.Array) -> jax.Array:
+        return x - dot(V, dot(MV.conj().T, x))
+
+    def balanced(r: jax.Array) -> jax.Array:
+        return r - dot(MV, dot(V.conj().T, r))
+
+    # Along `V`, where the shifted matrix is singular, this is a multiple of `M`.
+    def product(value: jax.Array, x: jax.Array) -> jax.Array:
+        y = outside(x)
+        return balanced(times(A, y) - value * times(M, y)) + scale * times(M, x - y)
+
+    def iterated(f: Any, r: jax.Array, method: Method, preconditioner: Any = None) -> jax.Array:
+        side = length(r)
+        end = iterate(f, r, None, preconditioner, eps ** (2 / 3) * side, method)
+        return jnp.where(end.size <= eps ** (1 / 3) * side, end.x, jnp.nan)
+
+    def solve(value: jax.Array, r: jax.Array) -> jax.Array:
+        if aids.inverse is None:
+            minres = Method("minres", None, 0)
+            return iterated(lambda x: product(value, x), r, minres, aids.preconditioner)
+
+        # Multiplied by the inverse, the system is well conditioned however stiff `A` is.
+        def near_identity(x: jax.Array) -> jax.Array:
+            return x - (value - aids.shift) * outside(times(aids.inverse, times(M, outside(x))))
+
+        side = outside(times(aids.inverse, balanced(r)))
+        return (
+            iterated(near_identity, side, Method("gmres", 50, 40))
+            + dot(V, dot(V.conj().T, r)) / scale
+        )
+
+    def solve_all(_: Any, R: jax.Array) -> jax.Array:
+        return jax.vmap(solve, (0, 1), 1)(w.astype(V.dtype), R)
+
+    return jax.lax.custom_linear_solve(
+        lambda X: product(w[None].astype(V.dtype), X),
+        balanced(R),
+        solve_all,
+        lambda _, R: solve_all(_, R.conj()).conj(),
+    )
+
+
+@eigenpairs.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    (A, M, _, _, aids), (dA, dM, *_) = primals, tangents
+    w, V = eigenpairs(*primals)
+    R = _change(A, dA, V)
+    if M is not None:
+        dMV = _change(M, dM, V)
+        R = R - dMV * w[None].astype(V.dtype)
+    coupling, gaps = dot(V.conj().T, R), w[None] - w[:, None]
+    # Within one eigenspace the basis is arbitrary, so it is taken not to turn.
+    is_tie = abs(gaps) <= 32 * jnp.finfo(w.dtype).eps * aids.scale + 2 * aids.tol * abs(w[None])
+    turning = over(coupling, jnp.where(is_tie, 0, gaps))
+    if M is not None:
+        turning = turning - jnp.where(is_tie, dot(V.conj().T, dMV) / 2, 0)
+    dV = dot(V, turning) - _solve_outside(A, M, w, V, aids, R)
+    return (w, V), (jnp.diagonal(coupling).real, dV)

@@ -1,0 +1,216 @@
+"""The thick-restart Lanczos method, which finds repeated eigenvalues as often as they occur.
+
+One start vector meets each eigenspace in one direction. So once `k` pairs have converged, they are
+kept and a new round starts from a random vector. A further copy of a kept eigenvalue would be
+amplified by the Lanczos polynomial there, and the round ends when that is too large to have missed one.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._kernels.orthogonalise import Orthogonalise
+from jsparse._kernels.unstable import vary_like
+from jsparse.linalg._linear import dot, over, scrambled
+
+# A copy is missed if the start vector's part along it is this many times below the typical one.
+_UNLIKELY = 1e4
+_STEPS_PER_TEST, _MOST_PASSES = 4, 4
+
+
+def basis_size(k: int) -> int:
+    return max(2 * k + 10, 24)
+
+
+def merit(values: jax.Array, which: str) -> jax.Array:
+    """Larger for the eigenvalues that are wanted more. For `"BE"` it only tells them apart."""
+    return {"LM": abs(values), "SM": -abs(values), "SA": -values}.get(which, values)
+
+
+def by_merit(ascending: jax.Array, count: Any, which: str) -> jax.Array:
+    """The order in which the first `count` eigenvalues are wanted."""
+    places = jnp.arange(len(ascending), dtype=jnp.int32)
+    from_ends = jnp.minimum(2 * places + 1, 2 * (count - 1 - places)).astype(ascending.dtype)
+    ranks = from_ends if which == "BE" else -merit(ascending, which)
+    return jnp.argsort(jnp.where(places < count, ranks, jnp.inf))
+
+
+class _Krylov(NamedTuple):
+    basis: jax.Array  # By rows. The one after `size` is the next to multiply.
+    projection: jax.Array  # Its lower triangle.
+    size: jax.Array
+    coupling: jax.Array  # Of the last row to the next.
+    needs_vector: jax.Array  # Whether the next row is yet to be drawn.
+    draws: jax.Array
+    kept: jax.Array  # The eigenvalues that the round began with.
+    copies: jax.Array  # The part of each row along a further copy of each of those.
+    ruled_out: jax.Array
+
+
+class _Ritz(NamedTuple):
+    values: jax.Array  # The most wanted first.
+    vectors: jax.Array
+    converged: jax.Array
+    changed: jax.Array
+    harmless: jax.Array  # The eigenvalues whose copies would displace none.
+
+
+def _while(goes_on: Callable[..., Any], step: Callable[..., Any], state: Any, like: Any) -> Any:
+    def varying(tree: Any) -> Any:
+        return jax.tree.map(lambda x: vary_like([x], [like])[0], tree)
+
+    return jax.lax.while_loop(goes_on, lambda state: varying(step(state)), varying(state))
+
+
+@dataclasses.dataclass(frozen=True)
+class Lanczos:
+    """For an `operator` of size near 1 that is self-adjoint in the inner product of `mass`."""
+
+    operator: Callable[[jax.Array], jax.Array]
+    mass: Callable[[jax.Array], jax.Array]
+    start: jax.Array  # Of length 1 or 0.
+    k: int
+    which: str
+    tol: Any
+
+    def _orthonormalise(self, basis: jax.Array, count: jax.Array, w: jax.Array) -> Any:
+        """`w` as a unit vector, its shares of the rows, and what length was left, or 0 for noise."""
+
+        def subtract(first: Any, w: jax.Array, z: jax.Array, shares: Any, passes: Any) -> Any:
+            w, more = Orthogonalise()(basis, first, count, w, z)
+            z = self.mass(w)
+            left = jnp.sqrt(jnp.vdot(w, z, precision="highest").real)
+            return w, z, shares + more, passes + 1, left, jnp.linalg.norm(more) > left
+
+        # The last two rows take nearly all, after which one pass over the rest is mostly enough.
+        *state, _ = subtract(count - 2, w, self.mass(w), 0, jnp.int32(0))
+        w, _, shares, _, left, cancels = _while(
+            lambda state: state[-1] & (state[3] < _MOST_PASSES),
+            lambda state: subtract(jnp.int32(0), *state[:4]),
+            (*state, jnp.bool_(True)),
+            w,
+        )
+        is_noise = cancels | (left <= jnp.finfo(w.dtype).eps * jnp.linalg.norm(shares))
+        left = jnp.where(is_noise, 0, left)
+        return over(w, left), shares.real, left
+
+    def _step(self, now: _Krylov) -> _Krylov:
+        """Add a row: the product of the last one, or a random one."""
+        n, drawing = len(self.start), now.needs_vector
+
+        def draw(row: jax.Array) -> jax.Array:
+            noise = scrambled(n, dtype=row.dtype, seed=now.draws + 2) / n**0.5
+            return vary_like([noise + jnp.where(now.draws == 0, 4 * self.start, 0)], [row])[0]
+
+        w = jax.lax.cond(drawing, draw, self.operator, now.basis[now.size])
+        size = now.size + (~drawing).astype(jnp.int32)
+        unit, shares, left = self._orthonormalise(now.basis, size, w)
+        copies = (now.kept * now.copies[now.size] - dot(shares, now.copies)) / left
+        return now._replace(
+            basis=now.basis.at[size].set(unit),
+            projection=now.projection.at[now.size].set(shares[:-1]),
+            size=size,
+            coupling=jnp.where(drawing, 0, left),
+            needs_vector=left == 0,
+            draws=now.draws + drawing.astype(jnp.int32),
+            copies=now.copies.at[size].set(jnp.where(drawing, 1, copies)),
+            ruled_out=now.ruled_out | (~drawing & ~(abs(copies) < _UNLIKELY * n**0.5)),
+        )
+
+    def _ritz(self, now: _Krylov) -> _Ritz:
+        used = jnp.arange(len(now.projection)) < now.size
+        projection = jnp.where(used[:, None], jnp.tril(now.projection), 0)
+        # The rows that are not in use get eigenvalues above all others.
+        spare = jnp.diag(jnp.where(used, 0, 2 * jnp.linalg.norm(projection) + 1))
+        vectors, values = jax.lax.linalg.eigh(projection + spare, symmetrize_input=False)
+        rounding = 4 * jnp.finfo(values.dtype).eps * jnp.where(used, abs(values), 0).max()
+        order = by_merit(values, now.size, self.which)
+        values, vectors = values[order], vectors[:, order]
+        wanted, residuals = values[: self.k], abs(now.coupling * vectors[now.size - 1, : self.k])
+        tolerances = jnp.maximum(self.tol * abs(wanted), rounding)
+        ties, merits = 2 * tolerances + 32 * rounding, merit(wanted, self.which)
+        return _Ritz(
+            values,
+            vectors,
+            converged=(residuals <= tolerances).all() & (now.size >= self.k),
+            changed=~(abs(merits - merit(now.kept, self.which)) <= ties).all(),
+            harmless=(merits - merits[-1] <= ties) & (self.which != "BE"),
+        )
+
+    def _expand(self, now: _Krylov, ritz: _Ritz) -> tuple[_Krylov, _Ritz]:
+        """Add rows until the basis is full, or the round is over."""
+        most = len(now.projection)
+
+        def is_sound(now: _Krylov) -> jax.Array:
+            return (now.size < most) & ~jnp.isnan(now.coupling)
+
+        def advance(state: Any) -> Any:
+            _, now = _while(
+                lambda pair: (pair[0] < _STEPS_PER_TEST) & is_sound(pair[1]),
+                lambda pair: (pair[0] + 1, self._step(pair[1])),
+                (jnp.int32(0), state[0]),
+                self.start,
+            )
+            return now, self._ritz(now)
+
+        def goes_on(state: Any) -> jax.Array:
+            now, ritz = state
+            return is_sound(now) & ~(ritz.converged & (ritz.changed | now.ruled_out.all()))
+
+        return _while(
+            goes_on, advance, (now, ritz._replace(converged=jnp.bool_(False))), self.start
+        )
+
+    def _restart(self, now: _Krylov, ritz: _Ritz) -> _Krylov:
+        """Keep the best Ritz vectors as the first rows."""
+        most, new_round = len(now.projection), ritz.converged & ritz.changed
+        thick = self.k + (most - self.k) // 3
+        size = jnp.where(new_round, self.k, thick).astype(jnp.int32)
+        mixing = jnp.pad(ritz.vectors[:, :thick].T, [(0, 0), (0, 1)])
+
+        def rotated(rows: jax.Array) -> jax.Array:
+            mixed = jnp.vstack([dot(mixing.astype(rows.dtype), rows), rows[now.size]])
+            return rows.at[: thick + 1].set(mixed)
+
+        return now._replace(
+            basis=rotated(now.basis),
+            projection=jnp.diag(ritz.values),
+            size=size,
+            needs_vector=now.needs_vector | new_round,
+            kept=jnp.where(new_round, ritz.values[: self.k], now.kept),
+            copies=jnp.where(new_round, 0, rotated(now.copies)),
+            ruled_out=jnp.where(new_round, ritz.harmless, now.ruled_out),
+        )
+
+    def run(self, restarts: Any) -> tuple[jax.Array, jax.Array]:
+        """The eigenvectors as columns, and whether they were found within so many `restarts`."""
+        most, real, no = basis_size(self.k), self.start.real.dtype, jnp.bool_(False)
+        square, none = jnp.zeros((most, most), real), jnp.zeros(self.k, bool)
+        start = _Krylov(
+            basis=jnp.zeros((most + 1, len(self.start)), self.start.dtype),
+            projection=square,
+            size=jnp.int32(0),
+            coupling=square[0, 0],
+            needs_vector=~no,
+            draws=jnp.int32(0),
+            kept=jnp.full(self.k, jnp.nan, real),
+            copies=jnp.zeros((most + 1, self.k), real),
+            ruled_out=none,
+        )
+
+        def is_done(now: _Krylov, ritz: _Ritz) -> jax.Array:
+            return ritz.converged & now.ruled_out.all()
+
+        def cycle(state: Any) -> Any:
+            now, ritz = self._expand(*state[1:])
+            return state[0] + 1, self._restart(now, ritz), ritz
+
+        def goes_on(state: Any) -> jax.Array:
+            return (state[0] < restarts) & ~is_done(*state[1:]) & ~jnp.isnan(state[1].coupling)
+
+        state = jnp.int32(0), start, _Ritz(square[0], square, no, no, none)
+        _, end, ritz = _while(goes_on, cycle, state, self.start)
+        return end.basis[: self.k].T, is_done(end, ritz)

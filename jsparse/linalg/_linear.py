@@ -1,0 +1,137 @@
+"""What iterative methods multiply by: a sparse or sharded matrix, or a pytree that can be called."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.convert import sparsify, to_format
+from jsparse._core.trees import map_arrays
+from jsparse._core.values import astype
+from jsparse._kernels.supernodes import static
+from jsparse._ops.dense_products import times_dense
+from jsparse._ops.pattern import with_members_of
+from jsparse._ops.slicing import diagonal
+from jsparse.linalg._system import working_dtype
+from jsparse.sharding import ShardedCSR
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class LinearFunction:
+    """A user's function of a vector. What it closed over is its leaves, and so has derivatives."""
+
+    constants: list[Any]
+    jaxpr: Any = static()
+    shape: tuple[int, int] = static()
+    dtype: np.dtype = static()
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if x.ndim == 2:
+            return jax.vmap(self, 1, 1)(x)
+        return jax.core.eval_jaxpr(self.jaxpr, self.constants, x)[0]
+
+
+def trace_function(op: str, f: Callable[..., Any], n: int, dtype: Any) -> LinearFunction:
+    """`f` for vectors of size `n`, of `dtype` or of a wider one if `f` promotes them."""
+    dtype = working_dtype(dtype)
+    for _ in range(2):
+        # A new function each time, since JAX would not trace the old one again for a new closure.
+        closed = jax.make_jaxpr(lambda x: f(x))(jax.ShapeDtypeStruct((n,), dtype))
+        if [x.shape for x in closed.out_avals] != [(n,)]:
+            raise ValueError(
+                f"{op}: a function must map {n} values to {n}, got {closed.out_avals}."
+            )
+        if (wider := jnp.result_type(dtype, closed.out_avals[0].dtype)) == dtype:
+            break
+        dtype = wider
+    return LinearFunction(list(closed.consts), closed.jaxpr, (n, n), dtype)
+
+
+def as_matrix(op: str, A: Any, name: str = "A", *, square: bool = False) -> Any:
+    """A compressed or sharded matrix, or a batch of compressed ones."""
+    if not isinstance(A, ShardedCSR):
+        if expect_sparse(op, A, name).ndim < 2:
+            raise np.linalg.LinAlgError(f"{op}: {name} must be a matrix, got shape {A.shape}.")
+        A = sparsify(with_members_of(A, 2), 2)
+        A = to_format(A, "csr") if A.format == "coo" else A
+    if square and A.shape[-1] != A.shape[-2]:
+        raise np.linalg.LinAlgError(f"{op}: {name} must be square, got shape {A.shape}.")
+    return A
+
+
+def in_dtype(tree: Any, dtype: Any) -> Any:
+    """`tree` with its sparse arrays in `dtype`."""
+    return map_arrays(lambda x: astype(x, dtype) if isinstance(x, SparseArray) else x, tree)
+
+
+def times(A: Any, x: jax.Array) -> jax.Array:
+    """In a staged function, the product with a vector or with columns. None is the identity."""
+    if A is None:
+        return x
+    if isinstance(A, SparseArray):
+        return times_dense(A, x)
+    return (A._times_like(x) if isinstance(A, ShardedCSR) else A(x)).astype(x.dtype)
+
+
+def adjoint_times(A: Any, x: jax.Array) -> jax.Array:
+    if isinstance(A, ShardedCSR):
+        return A.T._times_like(x.conj()).conj()
+    return times_dense(A, x.conj(), transposed=True).conj()
+
+
+def diagonal_of(A: Any) -> jax.Array:
+    return A._diagonal() if isinstance(A, ShardedCSR) else diagonal(A)
+
+
+def row_sizes(A: Any) -> jax.Array:
+    """The sum of the magnitudes in each row of a matrix."""
+    sizes = A.with_values(abs(A.values))
+    return times(sizes, jnp.ones(A.shape[1], sizes.dtype))
+
+
+def whole(A: Any, x: jax.Array) -> jax.Array:
+    """A user's vectors, laid out as a solver for `A` needs them."""
+    return A._for_solver(x) if isinstance(A, ShardedCSR) else x
+
+
+def dot(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.matmul(x, y, precision="highest")
+
+
+def length(x: jax.Array) -> jax.Array:
+    """The 2-norm along the first axis, which neither overflows nor underflows."""
+    scale = abs(jax.lax.stop_gradient(x)).max(0, keepdims=True, initial=0)
+    return scale[0] * jnp.linalg.norm(x / jnp.where(scale > 0, scale, 1).astype(x.dtype), axis=0)
+
+
+def over(x: jax.Array, y: jax.Array) -> jax.Array:
+    """`x / y`, or 0 where `y` is, with a derivative that is finite too."""
+    return jnp.where(y == 0, 0, x / jnp.where(y == 0, 1, y).astype(x.dtype))
+
+
+def scrambled(*shape: int, dtype: Any, seed: Any = 0) -> jax.Array:
+    """Fixed numbers that are as good as uniform on [-1, 1), with no generator to compile."""
+    bits = jnp.arange(1, np.prod(shape, dtype=int) + 1, dtype=jnp.uint32).reshape(shape)
+    for _ in range(3):
+        bits = (bits ^ bits >> 15) * jnp.uint32(0x9E3779B1) + jnp.asarray(seed).astype(jnp.uint32)
+    return (bits >> 8).astype(dtype) / 2**23 - 1
+
+
+def gain_of(A: Any, n: int, dtype: Any) -> jax.Array:
+    """How much `A` lengthens a typical vector, or 1 if it is zero. It has no derivative."""
+    x = scrambled(n, dtype=dtype)
+    gain = length(times(jax.lax.stop_gradient(A), x)) / length(x)
+    return jnp.where(gain == 0, 1, gain)
+
+
+def is_hermitian(A: Any, n: int, dtype: Any) -> jax.Array:
+    """Whether a pair of typical vectors finds no asymmetry beyond rounding. NaN is asymmetric."""
+    pair = scrambled(n, 2, dtype=dtype, seed=1)
+    images = times(jax.lax.stop_gradient(A), pair)
+    products = dot(pair.T, over(images, length(images).max()))
+    return abs(products[0, 1] - products[1, 0].conj()) <= jnp.finfo(dtype).eps ** 0.5

@@ -1,0 +1,110 @@
+"""Chebyshev smoothing, and the multigrid cycle on a hierarchy that PyAMG builds."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.array import SparseArray, on_device
+from jsparse._core.create import asarray
+from jsparse._core.extras import from_extra
+from jsparse._core.staging import settled
+from jsparse._kernels.segments import rowwise
+from jsparse._kernels.supernodes import exportable
+from jsparse._kernels.unstable import is_concrete, without_tangent
+from jsparse.io import to_scipy
+from jsparse.linalg._linear import diagonal_of, dot, row_sizes, times
+from jsparse.linalg._system import check_finite
+
+# The smoother's degree, and the ratio of the largest eigenvalue to the least one that it damps.
+_DEGREE, _SPAN = 2, 5
+# A level this small is inverted densely.
+_COARSEST = 300
+
+
+@exportable
+@dataclasses.dataclass(frozen=True, eq=False)
+class Smoother:
+    """`scales * matrix` has its eigenvalues within 1."""
+
+    matrix: Any
+    scales: jax.Array
+
+    def smooth(self, r: jax.Array, degree: int, span: float) -> jax.Array:
+        """Chebyshev's iteration from zero, for the eigenvalues from `1 / span` to 1."""
+        centre, radius = (1 + 1 / span) / 2, (1 - 1 / span) / 2
+        scales, rho = rowwise(self.scales, r), radius / centre
+        x = step = scales * r / centre
+        for _ in range(degree - 1):
+            before, rho = rho, 1 / (2 * centre / radius - rho)
+            step = rho * before * step + 2 * rho / radius * scales * (r - times(self.matrix, x))
+            x = x + step
+        return x
+
+
+def inverse_diagonal(A: Any) -> jax.Array:
+    pivots = diagonal_of(A)
+    return 1 / jnp.where(pivots == 0, 1, pivots)
+
+
+def smoother(A: Any) -> Smoother:
+    """Each row is divided by the sum of its magnitudes, with the sign of its diagonal."""
+    sizes = row_sizes(A)
+    return Smoother(
+        A, jnp.sign(inverse_diagonal(A)) / jnp.where(sizes == 0, 1, sizes).astype(A.dtype)
+    )
+
+
+_settled_smoother = settled(smoother)
+
+
+def hierarchy(op: str, A: SparseArray) -> tuple[list[Any], Any]:
+    """For each level its smoother, restriction and prolongation, and then the coarsest one's solver."""
+    with from_extra("amg"):
+        import pyamg
+    import scipy.sparse
+
+    A = jax.tree.map(without_tangent, A)
+    if not is_concrete(A) or A.batch_shape:
+        raise TypeError(
+            f"{op}: 'amg' needs one concrete matrix, got {A!r}. Call js.linalg.preconditioner "
+            "outside jit, on typical values, and pass its result."
+        )
+    check_finite(op, A)
+    matrix = to_scipy(A).tocsr().astype(np.result_type(A.dtype, float))
+    matrix.indices, matrix.indptr = scipy.sparse.safely_cast_index_arrays(matrix, np.int32)
+    unit = abs(matrix.data).max(initial=0) or 1
+    is_hermitian = abs((matrix - matrix.conj().T).data).max(initial=0) <= 1e-6 * unit
+    *finer, last = pyamg.smoothed_aggregation_solver(
+        matrix / unit,
+        symmetry="hermitian" if is_hermitian else "nonsymmetric",
+        # The default weights come from NumPy's global random numbers.
+        smooth=("jacobi", {"weighting": "local"}),
+        presmoother=None,
+        postsmoother=None,
+        max_coarse=_COARSEST,
+    ).levels
+
+    def ours(x: Any) -> SparseArray:
+        return asarray(x.tocsr(), dtype=A.dtype)
+
+    levels = [(_settled_smoother(ours(x.A * unit)), ours(x.R), ours(x.P)) for x in finer]
+    if last.A.shape[0] > _COARSEST:  # Its unknowns are hardly coupled.
+        return levels, _settled_smoother(ours(last.A * unit))
+    inverse = np.linalg.pinv(last.A.toarray(), rtol=10 * np.finfo(A.dtype).eps) / unit
+    return levels, on_device(inverse.astype(A.dtype))
+
+
+def cycle(parts: tuple[list[Any], Any], r: jax.Array) -> jax.Array:
+    """One V-cycle from zero. It is Hermitian positive definite if the matrix is."""
+    levels, coarsest = parts
+    if not levels:
+        is_smoother = isinstance(coarsest, Smoother)
+        return coarsest.smooth(r, _DEGREE, _SPAN) if is_smoother else dot(coarsest, r)
+    own, restriction, prolongation = levels[0]
+    x = own.smooth(r, _DEGREE, _SPAN)
+    coarse = cycle((levels[1:], coarsest), times(restriction, r - times(own.matrix, x)))
+    x = x + times(prolongation, coarse)
+    return x + own.smooth(r - times(own.matrix, x), _DEGREE, _SPAN)

@@ -1,0 +1,194 @@
+"""`preconditioner`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.arguments import as_dense
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import to_format
+from jsparse._core.create import eye
+from jsparse._core.staging import Batchable, Batched, staged
+from jsparse._kernels.incomplete import IncompleteLU
+from jsparse._kernels.segments import rowwise
+from jsparse._kernels.supernodes import exportable, static
+from jsparse._ops.binary import add
+from jsparse.linalg import _multigrid
+from jsparse.linalg._linear import (
+    as_matrix,
+    diagonal_of,
+    dot,
+    in_dtype,
+    is_hermitian,
+    over,
+    scrambled,
+    times,
+    whole,
+)
+from jsparse.linalg._system import raise_unless, working_dtype
+from jsparse.linalg._triangular import solve_member
+
+KINDS = ("jacobi", "chebyshev", "ichol", "ilu", "amg")
+
+# The polynomial's degree, and the ratio of the largest eigenvalue to the least one that it inverts.
+_DEGREE, _SPAN = 4, 30
+# How much of the dropped fill goes to the diagonal, in each attempt at an incomplete factor.
+_COMPENSATIONS = (0, 1 / 16, 1 / 4, 1)
+_CURVATURE_STEPS = 50
+_CAUSES = {
+    "ichol": "A is not Hermitian positive definite. Use 'ilu'",
+    "ilu": "a pivot of A is zero. Reorder its rows, or use js.linalg.factorize",
+}
+
+
+@exportable
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Preconditioner(Batchable):
+    """A linear map from a residual to a correction, for a vector or for each column of a matrix."""
+
+    parts: Any
+    ok: jax.Array
+    kind: str = static()
+    size: int = static()
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.ok.shape
+
+    def __repr__(self) -> str:
+        return f"Preconditioner({self.kind!r}, size={self.size})"
+
+    def __call__(self, residual: Any) -> jax.Array:
+        residual = as_dense("preconditioner", "the residual", residual)
+        if residual.ndim == 0 or residual.shape[-min(2, residual.ndim)] != self.size:
+            raise ValueError(
+                f"The preconditioner is for {self.size} rows, but got shape {residual.shape}."
+            )
+        return _apply(self, Batched(residual, 2))
+
+
+@staged
+def _apply(P: Preconditioner, r: jax.Array) -> jax.Array:
+    dtype = jnp.result_type(r, *(x for x in jax.tree.leaves(P.parts) if x.dtype.kind in "fc"))
+    parts, r = in_dtype(P.parts, dtype), r.astype(dtype)
+    if P.kind == "jacobi":
+        return rowwise(parts, r) * r
+    if P.kind == "chebyshev":
+        return parts.smooth(whole(parts.matrix, r), _DEGREE, _SPAN)
+    if P.kind == "amg":
+        return _multigrid.cycle(parts, r)
+    return _substitute(parts, r)
+
+
+def _substitute(factors: SparseArray, r: jax.Array) -> jax.Array:
+    y = solve_member(factors, r[:, None] if r.ndim == 1 else r, lower=True, unit=True)
+    return solve_member(factors, y, lower=False, unit=False).reshape(r.shape)
+
+
+def _curves_up(A: SparseArray, factors: SparseArray, steps: jax.Array) -> jax.Array:
+    """Whether so many steps of conjugate gradients meet no direction in which `A` is negative."""
+
+    def step(_: Any, state: Any) -> Any:
+        r, p, rho, ok = state
+        new = dot(r.conj(), z := _substitute(factors, r))
+        p = z + over(new, rho) * p
+        curvature = dot(p.conj(), q := times(A, p))
+        is_noise = abs(new) < jnp.finfo(A.dtype).eps ** 0.5
+        return r - over(new, curvature) * q, p, new, ok & (is_noise | (curvature.real > 0))
+
+    r = scrambled(len(A), dtype=A.dtype) * jnp.sqrt(diagonal_of(A))
+    return jax.lax.fori_loop(0, steps, step, (r, 0 * r, 0 * r.sum(), jnp.bool_(True)))[-1]
+
+
+def _incomplete(A: SparseArray, *, definite: bool) -> tuple[SparseArray, jax.Array]:
+    """The factors as one matrix. For a Hermitian one they are Cholesky's, but for a scaling."""
+    given, eps = abs(diagonal_of(A)), jnp.finfo(A.dtype).eps
+
+    def attempt(state: Any) -> Any:
+        weight = jnp.asarray(_COMPENSATIONS, A.dtype)[state[0]]
+        factors = A._replace(values=IncompleteLU()(A._stored, A.values, weight))
+        pivots = diagonal_of(factors)
+        is_sound = (pivots.real if definite else abs(pivots)) > 8 * eps * given
+        return state[0] + 1, factors.values, is_sound.all() & jnp.isfinite(factors.values).all()
+
+    def goes_on(state: Any) -> jax.Array:
+        return ~state[2] & (state[0] < len(_COMPENSATIONS))
+
+    attempts, values, ok = jax.lax.while_loop(goes_on, attempt, attempt([jnp.int32(0)]))
+    if definite:
+        # Compensation can hide that the matrix is indefinite.
+        steps = jnp.where(attempts > 1, _CURVATURE_STEPS, 0)
+        ok &= is_hermitian(A, len(A), A.dtype) & _curves_up(A, A._replace(values=values), steps)
+    return A._replace(values=jnp.where(ok, values, jnp.nan)), ok
+
+
+@staged
+def _prepare(A: Any, *, kind: str) -> Preconditioner:
+    A = jax.lax.stop_gradient(A)
+    if kind in ("ichol", "ilu"):
+        parts, ok = _incomplete(A, definite=kind == "ichol")
+    else:
+        parts = _multigrid.inverse_diagonal(A) if kind == "jacobi" else _multigrid.smoother(A)
+        ok = jnp.isfinite(diagonal_of(A) if kind == "jacobi" else parts.scales).all()
+    return Preconditioner(parts, ok, kind, A.shape[0])
+
+
+def make_preconditioner(op: str, A: Any, kind: str) -> Preconditioner:
+    if kind not in KINDS:
+        raise ValueError(
+            f"{op}: a preconditioner's kind must be one of {', '.join(map(repr, KINDS))}, got {kind!r}."
+        )
+    A = as_matrix(op, A, square=True)
+    A = in_dtype(A, working_dtype(A.dtype))
+    if kind not in ("jacobi", "chebyshev") and not isinstance(A, SparseArray):
+        raise TypeError(f"{op}: {kind!r} needs the whole matrix. Use 'jacobi' or 'chebyshev'.")
+    if kind == "amg":
+        return Preconditioner(_multigrid.hierarchy(op, A), jnp.asarray(np.True_), kind, len(A))
+    filled = A
+    if kind in ("ichol", "ilu"):
+        identity = eye(A.shape[-1], dtype=A.dtype, format="csr")
+        filled = add(to_format(A, "csr"), identity, beta=0)
+    result = _prepare(filled, kind=kind)
+    raise_unless(op, result.ok, A, lambda: _CAUSES.get(kind, "the entries of A overflow"))
+    return result
+
+
+def as_preconditioner(op: str, A: Any, given: Any) -> Any:
+    """A user's argument `preconditioner`, as None or something to call."""
+    if isinstance(given, str):
+        if callable(A):
+            raise TypeError(f"{op}: preconditioner={given!r} needs a matrix, but A is a function.")
+        return make_preconditioner(op, A, given)
+    if given is not None and not callable(given):
+        raise ValueError(
+            f"{op}: preconditioner must be a kind such as 'jacobi', or a function, got {given!r}."
+        )
+    return given
+
+
+def preconditioner(A: Any, kind: str) -> Preconditioner:
+    """An approximate inverse of `A`, for `solve` and `eigsh`. It still serves as the values drift.
+
+    Args:
+      A: A square matrix, or a batch of them. The first two kinds also take a `ShardedCSR`.
+      kind: `"jacobi"` divides by the diagonal, and `"chebyshev"` is a polynomial for a positive
+        definite matrix. `"ichol"` and `"ilu"` are Cholesky and LU with no fill. `"amg"` is a cycle of
+        smoothed-aggregation multigrid. It needs the extra `amg`, and one concrete matrix.
+
+    Returns:
+      A pytree that maps a residual to a correction when called. It has no derivative in `A`.
+
+    Raises:
+      numpy.linalg.LinAlgError: `A` is concrete, and not finite, or found not to be positive definite by
+        `"ichol"`, or gives `"ilu"` a pivot of zero. If it is traced, `ok` is false and corrections are NaN.
+
+    Examples:
+      >>> A = js.diags([-1., 2., -1.], [-1, 0, 1], shape=(3, 3))
+      >>> P = js.linalg.preconditioner(A, "ichol")
+      >>> js.linalg.solve(A, jnp.ones(3), method="cg", preconditioner=P).round(4)
+      Array([1.5, 2. , 1.5], dtype=float32)
+    """
+    return make_preconditioner("preconditioner", A, kind)

@@ -1,0 +1,85 @@
+"""Jacobians and Hessians whose pattern is found."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jsparse as js
+from tests.helpers import assert_same, random_dense
+
+N = 12
+DENSE = random_dense((N, N), density=0.2)
+A, PICKS = js.asarray(DENSE, format="csr", capacity=40), np.array([3, 3, 0, 7])
+
+
+@jax.custom_jvp
+def straight_through(x):
+    return jnp.round(x)
+
+
+straight_through.defjvp(lambda x, dx: (straight_through(*x), jnp.roll(dx[0], 1)))
+
+
+def smooth(x):
+    return x + jnp.pad(x[1:], (0, 1))
+
+
+FUNCTIONS = {
+    "stencil": lambda x: (
+        jnp.diff(jnp.pad(x.reshape(3, 4), 1), 2, 0)[:, 1:-1] * jnp.exp(x).reshape(3, 4)
+    ),
+    "roll": lambda x: jnp.roll(x, 1) * jnp.roll(x[::-1], -2),
+    "gather": lambda x: x[PICKS] * x[(jnp.arange(4) * 5) % N],
+    "scatter": lambda x: jnp.sin(x).at[PICKS].add(x[:4] ** 2).at[5:7].set(x[0]),
+    "segment_sum": lambda x: jax.ops.segment_sum(x**2, np.arange(N) % 5, 4),
+    "where": lambda x: jnp.where(x > 0, x, jnp.where(np.arange(N) < 4, jnp.roll(x, 1), 0)),
+    "cond": lambda x: jax.lax.cond(x[0] > 0, jnp.sin, lambda x: x[::-1], x),
+    "scan": lambda x: jax.lax.scan(lambda c, i: (smooth(c), c[i]), x, np.arange(3), reverse=True)[
+        1
+    ],
+    "fori_loop": lambda x: jax.lax.fori_loop(0, 2, lambda i, x: smooth(x).at[i].set(0), x),
+    "while": lambda x: jax.lax.while_loop(lambda x: x.sum() < 0.1, lambda x: abs(x[::-1]), x),
+    "reductions": lambda x: jnp.hstack(
+        [x.reshape(3, 4).max(1), x.reshape(3, 4).prod(0), x[:4].cumsum()]
+    ),
+    "sort": lambda x: jnp.sort(x.reshape(4, 3), 1),
+    "dense products": lambda x: jnp.hstack(
+        [DENSE @ x, (x.reshape(3, 4) @ x[:8].reshape(4, 2)).ravel()]
+    ),
+    "convolve": lambda x: jnp.convolve(x**2, jnp.array([1.0, 0, 2]), "same"),
+    "custom_jvp": jax.checkpoint(jax.jit(straight_through)),
+    "sparse products": lambda x: A @ jnp.sin(x) + x @ A.tocoo(),
+    "sparse columns": lambda x: A @ jnp.stack([x, x[::-1]], 1),
+    "sparse values": lambda x: ((A * x[:, None] + js.diags(x)) @ A).sum(1),
+    "constant": lambda x: jnp.ones(2) + jax.lax.stop_gradient(x[0]),
+}
+POINTS = np.random.default_rng(0).standard_normal((60, N), np.float32)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_pattern_is_the_union_over_inputs(name):
+    f = FUNCTIONS[name]
+    dense = jax.jit(jax.vmap(jax.jacfwd(lambda x: f(x).ravel())))(POINTS)
+    assert_same(js.jacobian_pattern(f, jnp.zeros(N)), np.asarray(dense != 0).any(0))
+    assert_same(jax.jit(js.jacobian(f))(POINTS[0]), dense[0])
+
+
+def test_hessian_with_further_arguments():
+    def energy(x, stiffness, pairs, *, power):
+        return (stiffness * (x[pairs[0]] - x[pairs[1]]) ** power).sum() + x @ (A @ x)
+
+    hessian, x = js.hessian(energy), POINTS[0]
+    for stiffness, shift in [(0.0, 1), (2.0, 1), (2.0, 5)]:
+        pairs = np.stack([np.arange(N), np.roll(np.arange(N), shift)])
+        found = hessian(x, stiffness, pairs, power=4)
+        assert found.nnz < N * N * 0.6
+        assert_same(found, jax.hessian(energy)(x, stiffness, pairs, power=4), tolerance=1e-4)
+
+
+def test_what_cannot_be_followed_is_dense_and_refused_if_large():
+    assert js.jacobian_pattern(lambda x: jnp.fft.fft(x).real, jnp.zeros(4)).nnz == 16
+    traced = jax.jit(lambda x, ids: js.jacobian(lambda x: x[ids])(x))(POINTS[0], PICKS)
+    assert_same(traced, np.eye(N, dtype=np.float32)[PICKS])
+    with pytest.raises(MemoryError, match="not sparse"):
+        js.jacobian_pattern(lambda x: x / x.sum(), jax.ShapeDtypeStruct((10**5,), np.float32))
