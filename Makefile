@@ -17,8 +17,9 @@ demo: $(VENV)/.installed
 
 # With worksteal a worker keeps neighbouring tests, which share compiled programs.
 test-full: export JSPARSE_TEST_ALL := 1
+test: SAMPLE := --quick
 test test-full: $(VENV)/.test
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(SAMPLE)
 
 sanitize: $(VENV)/.test
 	.ci/packaging sanitizers

@@ -1,8 +1,10 @@
 """Settings for the tests, and for the examples in docstrings and docs."""
 
+import collections
 import gc
 import os
 import pathlib
+import random
 import subprocess
 
 import jax
@@ -18,6 +20,17 @@ from jsparse._kernels import choice
 _KINDS = os.environ.get("JSPARSE_KERNELS") or "native portable accelerator"
 _KINDS = os.environ.setdefault("JSPARSE_TEST_KERNELS", _KINDS)
 os.environ.setdefault("JSPARSE_KERNELS", "native")
+_VARIANTS = {
+    "kernels",
+    "cpu_kernels",
+    "forms",
+    "format",
+    "wrap",
+    "dtype",
+    "method",
+    "mesh",
+    "dataset",
+}
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 pytest.register_assert_rewrite("tests.helpers")
@@ -52,11 +65,30 @@ os.environ["JSPARSE_TEST_SEED"] = os.environ.get("JSPARSE_TEST_SEED") or _commit
 def pytest_terminal_summary(terminalreporter):
     if not os.environ.get("JSPARSE_TEST_ALL"):
         seed = os.environ["JSPARSE_TEST_SEED"]
-        terminalreporter.write_line(f"Contract sample: JSPARSE_TEST_SEED={seed}")
+        terminalreporter.write_line(f"The sample of cases: JSPARSE_TEST_SEED={seed}")
 
 
-def pytest_collection_modifyitems(items):
-    """Put the cases of each contract row together, since they share traces and programs."""
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run each case in one of its variants")
+
+
+def _one_variant_of_each(items):
+    """Cases that differ only in `_VARIANTS` make the same assertions, so the seed picks one."""
+    variants = collections.defaultdict(list)
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        case = [repr(value) for name, value in params.items() if name not in _VARIANTS]
+        variants[item.nodeid.partition("[")[0], *case].append(item)
+    seed = os.environ["JSPARSE_TEST_SEED"]
+    return {random.Random(seed + same[0].nodeid).choice(same) for same in variants.values()}
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.quick:
+        chosen = _one_variant_of_each(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = [item for item in items if item in chosen]
+    # Put the cases of each contract row together, since they share traces and programs.
     places = [i for i, item in enumerate(items) if item.path.name == "test_contract.py"]
     cases = sorted((items[i] for i in places), key=lambda item: item.callspec.params["row"])
     for place, item in zip(places, cases, strict=True):

@@ -16,6 +16,7 @@ nav:
   - learning.md
   - linalg.md
   - factorizations.md
+  - eigenvalues.md
   - gpu.md
   - sharding.md
   - files.md

@@ -8,8 +8,9 @@ from examples import bratu, gcn, graph_attention, inverse_problem
 from tests.helpers import compilations
 
 
-@pytest.mark.parametrize(("name", "published"), [("cora", 81.5), ("citeseer", 70.3)])
-def test_gcn_reaches_the_published_accuracy(name, published, data, monkeypatch):
+@pytest.mark.parametrize("dataset", [("cora", 81.5), ("citeseer", 70.3)], ids=lambda x: x[0])
+def test_gcn_reaches_the_published_accuracy(dataset, data, monkeypatch):
+    name, published = dataset
     # Thousands of steps repay the optimisation that the other tests turn off.
     options = {"xla_backend_optimization_level": 3}
     monkeypatch.setattr(gcn, "step", jax.jit(gcn.step.__wrapped__, compiler_options=options))

@@ -107,9 +107,9 @@ def test_single_precision(method, dtype, tolerance):
 
 
 @each_method
-@pytest.mark.parametrize("kind", ["native", "portable"])
-def test_complex_derivatives_with_and_without_cpp(method, kind):
-    with choice.override(kind):
+@pytest.mark.parametrize("forms", ["native", "portable"])
+def test_complex_derivatives_with_and_without_cpp(method, forms):
+    with choice.override(forms):
         values, sparse, dense = both_ways(matrix_for(method, 5, complex), method)
         assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
 
@@ -124,8 +124,10 @@ def test_fronts_larger_than_a_tile(method):
     assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
 
 
-@pytest.mark.parametrize("kind, side", [("native", 12), ("portable", 3)])
-def test_second_derivatives(kind, side):
+@pytest.mark.parametrize("forms", ["native", "portable"])
+def test_second_derivatives(forms):
+    side = 12 if forms == "native" else 3
+
     def second(f, values):
         def loss(values):
             x, _, _, logabsdet, inverse = f(values)
@@ -135,7 +137,7 @@ def test_second_derivatives(kind, side):
         forward = jax.jvp(jax.grad(loss), (values,), (change,))[1]
         return forward, jax.grad(lambda v: (jax.grad(loss)(v) * change).real.sum())(values)
 
-    with choice.override(kind):
+    with choice.override(forms):
         values, sparse, dense = both_ways(grid(side, complex), "cholesky")
         ours, theirs = (jax.jit(functools.partial(second, f))(values) for f in (sparse, dense))
     assert_close(ours, theirs)
@@ -240,16 +242,16 @@ def test_under_shard_map(method):
     assert_same(*(jax.jit(js.grad(f))(A, b) for f in (sharded, loss)))
 
 
-@pytest.mark.parametrize("kind", ["native", "portable"])
+@pytest.mark.parametrize("forms", ["native", "portable"])
 @pytest.mark.parametrize("ordering", ["auto", "natural", "nested_dissection", "given"])
-def test_a_plan_counts_the_factor_of_its_permutation(kind, ordering):
+def test_a_plan_counts_the_factor_of_its_permutation(forms, ordering):
     if ordering == "nested_dissection":
         pytest.importorskip("pymetis")
     a, given = (
         sp.block_diag([grid(9), grid(2), sp.eye_array(2)]),
         np.random.default_rng(0).permutation(87),
     )
-    with choice.override(kind):
+    with choice.override(forms):
         plan = analyze(js.asarray(a), ordering=given if ordering == "given" else ordering)
     p = np.asarray(plan.permutation)
     assert plan.nnz == np.count_nonzero(np.linalg.cholesky(a.toarray()[p][:, p]))
@@ -329,12 +331,12 @@ def test_units_do_not_matter(method):
 
 
 @pytest.mark.parametrize(
-    "kind, dtype", [("native", float), ("native", complex), ("portable", complex)]
+    "forms, dtype", [("native", float), ("native", complex), ("portable", complex)]
 )
-def test_lu_pivots_afresh_when_the_plans_pivots_fail(kind, dtype):
+def test_lu_pivots_afresh_when_the_plans_pivots_fail(forms, dtype):
     a = skewed(grid(4, dtype))
     is_diagonal = np.equal(*a.tocoo().coords)
-    with choice.override(kind):
+    with choice.override(forms):
         values, sparse, dense = both_ways(a, "lu")
         batch = jnp.stack(
             [jnp.where(is_diagonal, pivot, values) for pivot in (0, 1e-13, 1e-7, 1e-3, 4)]
@@ -377,9 +379,9 @@ def test_singular_lu(rows):
 
 
 @each_method
-@pytest.mark.parametrize("kind", ["native", "portable"])
-def test_no_rows_one_row_and_integers(method, kind):
-    with choice.override(kind):
+@pytest.mark.parametrize("forms", ["native", "portable"])
+def test_no_rows_one_row_and_integers(method, forms):
+    with choice.override(forms):
         for n in (0, 1):
             A = js.asarray(4 * np.eye(n, dtype=int))
             F = factorize(A, method=method, plan=analyze(A, kind=method))

@@ -84,12 +84,12 @@ def test_preconditioners_save_iterations_as_values_drift(kind, share):
         assert info.converged and info.iterations <= share * plain
 
 
-@pytest.mark.parametrize("kind", ["native", "portable"])
-def test_incomplete_factors_agree_with_the_matrix_on_its_pattern(kind):
+@pytest.mark.parametrize("forms", ["native", "portable"])
+def test_incomplete_factors_agree_with_the_matrix_on_its_pattern(forms):
     a = skewed(grid(4, complex)).toarray()
     # Kershaw's matrix is positive definite, but its plain incomplete factor is not.
     kershaw = np.array([[3, -2, 0, 2], [-2, 3, -2, 0], [0, -2, 3, -2], [2, 0, -2, 3.0]])
-    with choice.override(kind):
+    with choice.override(forms):
         product = np.linalg.inv(preconditioner(js.asarray(a, capacity=70), "ilu")(np.eye(16)))
         mended = np.linalg.inv(preconditioner(js.asarray(kershaw), "ichol")(np.eye(4)))
     assert_close(product * (a != 0), a)

@@ -12,6 +12,9 @@ import scipy.sparse as sp
 
 import jsparse as js
 from jsparse._kernels import choice, sparse_product, table
+from jsparse._kernels.gram import Gram
+from jsparse._kernels.incomplete import IncompleteLU
+from jsparse._kernels.orthogonalise import Orthogonalise
 from tests.helpers import FORMATS, assert_same, each_format, random_dense, replace
 from tests.test_factorizations import grid
 
@@ -336,6 +339,9 @@ def everything(x, y, dense):
         js.asarray(dense[:500], format="csr", **room),
         x.astype(jnp.bfloat16) @ dense[:, :8].astype(jnp.bfloat16),
         js.tanh(x),
+        Gram()(x.tocsr()._stored, x.tocsr().values, dense[:, 0], dense[0, 0]),
+        Orthogonalise()(dense.T / 64, np.int32(1), np.int32(7), dense[:, 0], dense[:, 1]),
+        IncompleteLU()(x.tocsr()._stored, x.tocsr().values, np.float32(0.5)),
         js.optim.apply_updates(dense, js.nn.active_rows(dense, x.indices.ravel()[:500])),
         js.grad(lambda x, y: (js.concatenate([x + y, y], 1)[::2, 5:] ** 2).sum(), (0, 1))(x, y),
         js.grad(lambda x: (js.take(x, np.arange(900) % 700, 0, **room) ** 2).sum())(x),

@@ -86,7 +86,9 @@ def draw_step(draw, shape):
 
 
 @settings(
-    max_examples=int(os.environ.get("JSPARSE_TEST_EXAMPLES", 25)),
+    max_examples=int(
+        os.environ.get("JSPARSE_TEST_EXAMPLES", 25 if os.environ.get("JSPARSE_TEST_ALL") else 10)
+    ),
     derandomize=True,
     deadline=None,
     database=None,

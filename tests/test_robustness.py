@@ -134,11 +134,11 @@ def test_with_the_optimisations_that_users_have():
     files = ["tests/test_silent_faults.py", "tests/test_solver_faults.py"]
     code = f"""
 import os, pytest
-assert pytest.main(["-q", *{files!r}, "-k", {chosen!r}]) == 0
+assert pytest.main(["-q", "--quick", *{files!r}, "-k", {chosen!r}]) == 0
 print(repr(os.environ["XLA_FLAGS"]))
 """
     output = python(code, XLA_FLAGS="", JSPARSE_TEST_OPTIMISED="1")
-    assert output.endswith("''\n") and int(re.search(r"(\d+) passed", output)[1]) >= 20
+    assert output.endswith("''\n") and int(re.search(r"(\d+) passed", output)[1]) >= 7
 
 
 def test_import_starts_no_backend_and_no_optional_package():

@@ -65,6 +65,8 @@ class _Leg(NamedTuple):
 
     def quickly(self, x: jax.Array) -> jax.Array:
         """Each series ends once its terms are negligible."""
+        if x.shape[1:] == (1,):  # XLA reduces a vector far faster than one column.
+            return self.quickly(x[:, 0])[:, None]
         limits = jnp.finfo(x.dtype)
 
         def add_two(state: Any) -> Any:

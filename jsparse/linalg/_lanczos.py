@@ -18,7 +18,7 @@ from jsparse.linalg._linear import dot, over, scrambled
 
 # A copy is missed if the start vector's part along it is this many times below the typical one.
 _UNLIKELY = 1e4
-_STEPS_PER_TEST, _MOST_PASSES = 4, 4
+_STEPS_PER_TEST, _UNTHREADED, _MOST_PASSES = 4, 60, 4
 
 
 def basis_size(k: int) -> int:
@@ -143,13 +143,15 @@ class Lanczos:
     def _expand(self, now: _Krylov, ritz: _Ritz) -> tuple[_Krylov, _Ritz]:
         """Add rows until the basis is full, or the round is over."""
         most = len(now.projection)
+        # LAPACK starts threads for a large basis, which spin for long afterwards.
+        steps_per_test = _STEPS_PER_TEST if most <= _UNTHREADED else most
 
         def is_sound(now: _Krylov) -> jax.Array:
             return (now.size < most) & ~jnp.isnan(now.coupling)
 
         def advance(state: Any) -> Any:
             _, now = _while(
-                lambda pair: (pair[0] < _STEPS_PER_TEST) & is_sound(pair[1]),
+                lambda pair: (pair[0] < steps_per_test) & is_sound(pair[1]),
                 lambda pair: (pair[0] + 1, self._step(pair[1])),
                 (jnp.int32(0), state[0]),
                 self.start,

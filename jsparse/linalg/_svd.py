@@ -7,11 +7,23 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from jsparse._core.arguments import as_size
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import to_format
 from jsparse._core.staging import staged
-from jsparse._kernels.poison import guard
+from jsparse._kernels.gram import Gram
+from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.segments import with_derivative_of
 from jsparse.linalg._eigsh import Outcome, as_count, find_eigenpairs
-from jsparse.linalg._linear import adjoint_times, as_matrix, gain_of, in_dtype, length, over, times
+from jsparse.linalg._linear import (
+    adjoint_times,
+    as_matrix,
+    dot,
+    gain_of,
+    in_dtype,
+    length,
+    over,
+    times,
+)
 from jsparse.linalg._system import as_tolerance, raise_unless, with_alarm, working_dtype
 
 
@@ -28,21 +40,45 @@ def _backward(A: Any, center: bool, y: jax.Array) -> jax.Array:
     return adjoint_times(A, _centred(y) if center else y)
 
 
+def _column_means(A: Any) -> jax.Array:
+    return adjoint_times(A, jnp.ones(A.shape[0], A.dtype)).conj() / A.shape[0]
+
+
+def _gram(A: Any, gain: jax.Array, center: bool) -> Any:
+    """The smaller Gram matrix of `A / gain`, as an operator."""
+    is_tall, mean = A.shape[0] >= A.shape[1], _column_means(A) if center else None
+    there, back = (_forward, _backward) if is_tall else (_backward, _forward)
+
+    def by_products(A: Any, gain: jax.Array, x: jax.Array) -> jax.Array:
+        return back(A, center, there(A, center, x / gain)) / gain
+
+    if not isinstance(A, SparseArray):
+        return Partial(by_products, A, gain)
+
+    def in_one_pass(A: Any, gain: jax.Array, mean: Any, x: jax.Array) -> jax.Array:
+        if x.ndim == 2:
+            return by_products(A, gain, x)
+        x, zero = poison(x / gain, A._ok()), jnp.zeros((), x.dtype)
+        if not is_tall:
+            x = _centred(x) if center else x
+            z = Gram()(A._stored, A.values, x.conj(), zero)[1].conj()
+            return (_centred(z) if center else z) / gain
+        y, z = Gram()(A._stored, A.values, x, dot(mean, x) if center else zero)
+        return (z - mean.conj() * y.sum() if center else z) / gain
+
+    return Partial(in_one_pass, to_format(A, "csr" if is_tall else "csc"), gain, mean)
+
+
 def _triplets(A: Any, key: Any, tol: Any, *, k: int, center: bool, maxiter: int | None) -> Any:
     """In a staged function, `U`, `s`, `V` and an `Outcome`."""
     is_tall, size = A.shape[0] >= A.shape[1], min(A.shape)
-    there, back = (_forward, _backward) if is_tall else (_backward, _forward)
-
-    def gram(A: Any, gain: jax.Array, x: jax.Array) -> jax.Array:
-        return back(A, center, there(A, center, x) / gain) / gain
-
     gain = gain_of(A, A.shape[1], A.dtype)
-    operator = Partial(gram, A, gain.astype(A.dtype))
+    operator = _gram(A, gain.astype(A.dtype), center)
     start = jnp.zeros(size, A.dtype) if key is None else jax.random.normal(key, (size,), A.dtype)
     w, V, outcome = find_eigenpairs(
         operator, None, start, tol=tol, k=k, which="LA", maxiter=maxiter
     )
-    images = there(guard(A, outcome == Outcome.FOUND), center, V)
+    images = (_forward if is_tall else _backward)(guard(A, outcome == Outcome.FOUND), center, V)
     sizes = length(jax.lax.stop_gradient(images))
     order = jnp.argsort(-sizes)
     images, V = images[:, order], V[:, order]
@@ -125,7 +161,7 @@ def _pca(A: Any, key: Any, *, k: int, center: bool, dtype: Any) -> tuple[Any, ja
     U, s, V, outcome = _triplets(A, key, tol, k=k, center=center, maxiter=None)
     largest = jnp.take_along_axis(V, abs(V).argmax(0)[None], 0)
     turns = largest.conj() / abs(largest).astype(A.dtype)
-    mean = adjoint_times(A, jnp.ones(m, A.dtype)).conj() / m if center else jnp.zeros(n, A.dtype)
+    mean = _column_means(A) if center else jnp.zeros(n, A.dtype)
     result = PrincipalComponents(
         (U * turns * s[None].astype(A.dtype)).astype(dtype),
         (V * turns).conj().T.astype(dtype),

@@ -52,7 +52,8 @@ Register orthogonalise("orthogonalise", [](Call& call) {
     pool.run(parts, [&](int64_t task, int) {
       vectorised([&]<int kBytes>() {
         in_fours(rows, [&]<int kCount>(int64_t row) {
-          inner_products<kCount, kBytes>(basis + row * n, n, z, piece(n, task, parts), &partial[task * size + row]);
+          inner_products<kCount, kBytes>(basis + row * n, n, z, piece(n, task, parts),
+                                         &partial[task * size + row]);
         });
       });
     });
@@ -63,7 +64,9 @@ Register orthogonalise("orthogonalise", [](Call& call) {
       Range part = piece(n, task, parts);
       std::copy(w + part.begin, w + part.end, out + part.begin);
       vectorised([&]<int>() {
-        in_fours(rows, [&]<int kCount>(int64_t row) { subtract<kCount>(basis + row * n, n, shares + row, part, out); });
+        in_fours(rows, [&]<int kCount>(int64_t row) {
+          subtract<kCount>(basis + row * n, n, shares + row, part, out);
+        });
       });
     });
   });
