@@ -20,17 +20,8 @@ from jsparse._kernels import choice
 _KINDS = os.environ.get("JSPARSE_KERNELS") or "native portable accelerator"
 _KINDS = os.environ.setdefault("JSPARSE_TEST_KERNELS", _KINDS)
 os.environ.setdefault("JSPARSE_KERNELS", "native")
-_VARIANTS = {
-    "kernels",
-    "cpu_kernels",
-    "forms",
-    "format",
-    "wrap",
-    "dtype",
-    "method",
-    "mesh",
-    "dataset",
-}
+_VARIANTS = "kernels cpu_kernels forms format layout wrap dtype method mesh shape dataset"
+_TURNS = 4
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 pytest.register_assert_rewrite("tests.helpers")
@@ -69,23 +60,30 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="run each case in one of its variants")
+    parser.addoption(
+        "--quick", action="store_true", help="run one variant of each case, and some slow ones"
+    )
 
 
-def _one_variant_of_each(items):
-    """Cases that differ only in `_VARIANTS` make the same assertions, so the seed picks one."""
+def _quick_selection(items):
+    """Cases that differ only in `_VARIANTS` make the same assertions, so the seed picks one.
+
+    It also picks which of the slow cases have their turn.
+    """
     variants = collections.defaultdict(list)
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        case = [repr(value) for name, value in params.items() if name not in _VARIANTS]
+        case = [repr(value) for name, value in params.items() if name not in _VARIANTS.split()]
         variants[item.nodeid.partition("[")[0], *case].append(item)
     seed = os.environ["JSPARSE_TEST_SEED"]
-    return {random.Random(seed + same[0].nodeid).choice(same) for same in variants.values()}
+    chosen = [random.Random(seed + same[0].nodeid).choice(same) for same in variants.values()]
+    slow = [item for item in chosen if item.get_closest_marker("slow")]
+    return {*chosen} - {*slow} | {*slow[random.Random(seed).randrange(_TURNS) :: _TURNS]}
 
 
 def pytest_collection_modifyitems(config, items):
     if config.option.quick:
-        chosen = _one_variant_of_each(items)
+        chosen = _quick_selection(items)
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = [item for item in items if item in chosen]
     # Put the cases of each contract row together, since they share traces and programs.

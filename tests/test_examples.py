@@ -8,6 +8,7 @@ from examples import bratu, gcn, graph_attention, inverse_problem
 from tests.helpers import compilations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", [("cora", 81.5), ("citeseer", 70.3)], ids=lambda x: x[0])
 def test_gcn_reaches_the_published_accuracy(dataset, data, monkeypatch):
     name, published = dataset
@@ -17,6 +18,7 @@ def test_gcn_reaches_the_published_accuracy(dataset, data, monkeypatch):
     assert abs(gcn.evaluate(name, gcn.load(data / "graphs" / name), 10) - published) < 1
 
 
+@pytest.mark.slow
 def test_gcn_on_a_generated_graph():
     assert gcn.evaluate("generated", gcn.generate(), 1) > 80
 
@@ -37,11 +39,13 @@ def test_recommender_continues_identically():
     assert after == again and after[-1] < before[0] / 2
 
 
+@pytest.mark.slow
 def test_inverse_problem(x64):
     gradient_error, parameter_error = inverse_problem.main()
     assert gradient_error < 1e-6 and parameter_error < 1e-3
 
 
+@pytest.mark.slow
 def test_bratu(x64):
     u, steps = bratu.main()
     assert steps < 9 and abs(u.max() - 0.7971) < 1e-4  # The peak of the continuous solution.

@@ -106,6 +106,7 @@ def test_single_precision(method, dtype, tolerance):
     assert_close(jax.jit(sparse)(values), jax.jit(dense)(values), tolerance)
 
 
+@pytest.mark.slow
 @each_method
 @pytest.mark.parametrize("forms", ["native", "portable"])
 def test_complex_derivatives_with_and_without_cpp(method, forms):
@@ -114,6 +115,7 @@ def test_complex_derivatives_with_and_without_cpp(method, forms):
         assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
 
 
+@pytest.mark.slow
 @each_method
 def test_fronts_larger_than_a_tile(method):
     """Two cliques that share a third give wide supernodes with many rows below them."""
@@ -124,6 +126,7 @@ def test_fronts_larger_than_a_tile(method):
     assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forms", ["native", "portable"])
 def test_second_derivatives(forms):
     side = 12 if forms == "native" else 3
@@ -143,6 +146,7 @@ def test_second_derivatives(forms):
     assert_close(ours, theirs)
 
 
+@pytest.mark.slow
 def test_lu_has_a_second_derivative_of_solve_and_refuses_one_of_slogdet():
     values, sparse, dense = both_ways(skewed(grid(3)), "lu")
     A = js.asarray(skewed(grid(3)))

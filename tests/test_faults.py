@@ -241,6 +241,7 @@ KEYS = np.s_[
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["coo3d", "batched", "blocks"])
 def test_indexing(layout):
     x, dense = make(layout)

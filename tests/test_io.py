@@ -260,6 +260,7 @@ def test_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     assert [p.read_text() for p in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.slow
 def test_from_jax_sparse():
     dense = random_dense((3, 4, 5))
     for source in (

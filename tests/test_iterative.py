@@ -151,6 +151,7 @@ def test_lstsq_on_a_real_matrix(data):
     assert_close(lstsq(A, b, rtol=1e-12), np.linalg.lstsq(A.todense(), b)[0], 1e-8)
 
 
+@pytest.mark.slow
 def test_derivatives_of_a_damped_complex_lstsq():
     a, b = rectangle((12, 8), complex), normal(12, dtype=complex)
     A, stacked = js.asarray(a), np.vstack([a.toarray(), 0.5 * np.eye(8)])
@@ -159,6 +160,7 @@ def test_derivatives_of_a_damped_complex_lstsq():
     check_grads(f, (A.values, b, 0.5), 1, modes=["rev"])
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_lstsq_at_a_deficient_rank():
     full = js.asarray(np.ones((6, 5)))
     f = jax.jit(lambda u, v: lstsq(full.with_values((u @ v).ravel()), normal(6), rtol=1e-13))
@@ -201,6 +203,7 @@ def test_expm_multiply_at_the_edges():
             expm_multiply(A * scale, b)
 
 
+@pytest.mark.slow
 def test_a_sharded_matrix():
     a, b = POISSON.toarray(), normal(64)
     S = js.sharding.shard_rows(js.asarray(POISSON), jax.make_mesh((4,), ("rows",)), "rows")
@@ -209,3 +212,33 @@ def test_a_sharded_matrix():
     assert_close(lstsq(S, b, rtol=1e-13), x)
     assert_close(expm_multiply(S, b, -1.0), scipy.linalg.expm(-a) @ b)
     assert_close(js.linalg.svds(S, 2)[1], np.linalg.svd(a)[1][:2])
+
+
+SOLVERS = {
+    "cholesky": lambda A, b: solve(A, b, method="cholesky"),
+    "lu": lambda A, b: solve(A, b, plan=js.linalg.analyze(A, kind="lu")),
+    "slogdet": lambda A, b: js.linalg.slogdet(A)[0],
+    "selected_inverse": lambda A, b: (
+        js.linalg.factorize(A, method="cholesky").selected_inverse().values
+    ),
+    "sample": lambda A, b: js.linalg.factorize(A, method="cholesky").sample(jax.random.key(0)),
+    "minres": lambda A, b: solve(A, b, method="minres", preconditioner="jacobi"),
+    "ichol": lambda A, b: solve(A, b, method="cg", preconditioner="ichol"),
+    "chebyshev": lambda A, b: solve(A, b, method="cg", preconditioner="chebyshev"),
+    "lstsq": lambda A, b: lstsq(A, b, damp=0.1),
+    "expm_multiply": expm_multiply,
+    "eigsh": lambda A, b: js.linalg.eigsh(A, 2, M=A)[1],
+    "sigma": lambda A, b: js.linalg.eigsh(A, 2, sigma=0.5)[1],
+    "lobpcg": lambda A, b: js.linalg.eigsh(A, 2, which="SA", preconditioner="jacobi")[1],
+    "pca": lambda A, b: js.linalg.pca(A, 2).scores,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SOLVERS)
+def test_solvers_export_for_accelerators_under_strict_promotion(name):
+    A, b = js.asarray(grid(6, "complex64")), normal(36, dtype="complex64")
+    f = jax.value_and_grad(lambda v: SOLVERS[name](A.with_values(v), b).sum().real)
+    with jax.numpy_dtype_promotion("strict"):
+        exported = jax.export.export(jax.jit(f), platforms=["cuda", "tpu"])(A.values)
+    assert [x.dtype for x in exported.out_avals] == [np.float32, np.complex64]

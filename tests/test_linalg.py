@@ -49,6 +49,7 @@ def test_complex_gradients(method, x64):
     assert_same([value, *gradients], [expected, np.where(dense != 0, dA, 0), db], tolerance=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["lu", "bicgstab"])
 def test_second_derivatives(method, x64):
     A, _, b = system()
@@ -241,6 +242,7 @@ def test_norm():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver",
     [

@@ -4,6 +4,7 @@ import os
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -85,10 +86,9 @@ def draw_step(draw, shape):
     return steps[draw(st.sampled_from(sorted(steps)))]
 
 
+@pytest.mark.slow
 @settings(
-    max_examples=int(
-        os.environ.get("JSPARSE_TEST_EXAMPLES", 25 if os.environ.get("JSPARSE_TEST_ALL") else 10)
-    ),
+    max_examples=int(os.environ.get("JSPARSE_TEST_EXAMPLES", 25)),
     derandomize=True,
     deadline=None,
     database=None,

@@ -64,6 +64,7 @@ def test_threads_and_devices_agree_bit_for_bit():
         assert len(set(pool.map(digest, placed * 16, timeout=120))) == 1
 
 
+@pytest.mark.slow
 def test_the_thread_count_changes_no_bit():
     code = """
 import jsparse as js
@@ -78,6 +79,7 @@ print(*digests())
         )
 
 
+@pytest.mark.slow
 @linux_only
 def test_many_calls_leak_nothing():
     code = """
@@ -113,6 +115,7 @@ print(f(row, 10_000))
     assert "jsparse: out of memory" in output and output.endswith("\n10000\n")
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(("most", "name"), [("baseline", "baseline"), ("avx2", "AVX2")])
 def test_other_instruction_sets(most, name):
@@ -129,16 +132,17 @@ jsparse.show_config()
     assert int(re.search(r"(\d+) passed", output)[1]) >= 15
 
 
+@pytest.mark.slow
 def test_with_the_optimisations_that_users_have():
     chosen = "(long_sums and not accelerator) or infinities or overflow or gives_its or far_from"
     files = ["tests/test_silent_faults.py", "tests/test_solver_faults.py"]
     code = f"""
 import os, pytest
-assert pytest.main(["-q", "--quick", *{files!r}, "-k", {chosen!r}]) == 0
+assert pytest.main(["-q", *{files!r}, "-k", {chosen!r}]) == 0
 print(repr(os.environ["XLA_FLAGS"]))
 """
     output = python(code, XLA_FLAGS="", JSPARSE_TEST_OPTIMISED="1")
-    assert output.endswith("''\n") and int(re.search(r"(\d+) passed", output)[1]) >= 7
+    assert output.endswith("''\n") and int(re.search(r"(\d+) passed", output)[1]) >= 20
 
 
 def test_import_starts_no_backend_and_no_optional_package():
@@ -170,6 +174,7 @@ def traced_memory():
     tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["x.mtx", "x.tns", "x.mtx.gz", "x.npz"])
 def test_mutated_files_are_read_rightly_or_refused(name, tmp_path, traced_memory):
     (x, dense), path, rng = make("coo"), tmp_path / name, np.random.default_rng(0)

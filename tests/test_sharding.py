@@ -198,6 +198,7 @@ def test_two_processes(two_processes, tmp_path):
         )  # The condition number times rtol.
 
 
+@pytest.mark.slow
 def test_the_survivor_ends_with_an_error(two_processes):
     survivor, victim = two_processes
     assert any("holds rows" in line for line in victim.stdout)

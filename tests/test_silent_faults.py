@@ -323,6 +323,7 @@ def products(A, X):
     ]
 
 
+@pytest.mark.slow
 def test_export_with_a_symbolic_width_runs_in_a_new_process(tmp_path):
     A, X = make("csr")[0], random_dense((4, 5), 1, 1)
     any_width = jax.ShapeDtypeStruct(jax.export.symbolic_shape("4, k"), X.dtype)

@@ -223,6 +223,7 @@ def test_a_failed_derivative_gives_its_residual():
             derivative(A, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sharded", ["b", "A"])
 @pytest.mark.parametrize("name", [*SOLVERS, "factorization", "preconditioned"])
 def test_under_shard_map(name, sharded):
@@ -272,6 +273,7 @@ def test_no_memory_is_not_singular(error, monkeypatch):
     assert_same(js.linalg.solve(A, A.values), np.ones(2))
 
 
+@pytest.mark.slow
 @linux_only
 def test_kept_factors_are_freed():
     code = """

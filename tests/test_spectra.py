@@ -66,6 +66,7 @@ def test_a_complex_pencil(options):
     assert_eigenpairs(a, found, w[np.argsort(abs(w - options.get("sigma", 0)))[:3]], MASS)
 
 
+@pytest.mark.slow
 def test_real_matrices(data):
     a = js.io.to_scipy(js.io.read(data / "matrices" / "bcsstk16.mtx.gz"))[:900, :900]
     w = np.linalg.eigvalsh(a.toarray())
@@ -76,6 +77,7 @@ def test_real_matrices(data):
     assert_eigenpairs(a, found, w[:k], tolerance=np.finfo(float).eps * w[k] / w[0])
 
 
+@pytest.mark.slow
 def test_functions_sharding_traced_patterns_and_vmap():
     A, w = js.asarray(POISSON), np.linalg.eigvalsh(POISSON.toarray())
     S = js.sharding.shard_rows(A, jax.make_mesh((4,), ("rows",)), "rows")
@@ -120,6 +122,7 @@ def hermitian(pattern, values):
     return (half + half.conj().T) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype, sigma, order", [(float, None, 2), (complex, 0.5, 1)])
 def test_derivatives_of_eigenpairs(dtype, sigma, order):
     A, M = js.asarray(grid(6, dtype)), js.asarray(MASS[:36, :36])

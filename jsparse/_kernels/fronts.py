@@ -38,7 +38,8 @@ class Fronts:
     def factor(self, panels: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The triangular diagonal blocks of a factor, and the blocks below them."""
         blocks = read(panels, self.places)
-        return blocks[..., : self.width, :] + self.identity()[None], blocks[..., self.width :, :]
+        top, below = jnp.split(blocks, [self.width], -2)
+        return jnp.where(self.identity()[None], 1, top), below
 
     def later_places(self) -> jax.Array:
         """The places in the ancestors' panels of the lower triangle on the `later` rows."""

@@ -40,13 +40,13 @@ def _diagonal_of(blocks: jax.Array) -> jax.Array:
 
 def _completed(blocks: jax.Array) -> jax.Array:
     """Whole matrices, from the lower triangles of their sides."""
-    diagonal = _diagonal_of(blocks.real if len(blocks) == 1 else blocks)
+    diagonal = _diagonal_of(blocks.real if len(blocks) == 1 else blocks).astype(blocks.dtype)
     return jnp.tril(blocks, -1) + diagonal + _partner(jnp.tril(blocks, -1)).mT
 
 
 def _halved(blocks: jax.Array) -> jax.Array:
     """The lower triangular `B` for which `B + B^H` is a Hermitian matrix."""
-    return jnp.tril(blocks, -1) + _diagonal_of(blocks.real) / 2
+    return jnp.tril(blocks, -1) + _diagonal_of(blocks.real).astype(blocks.dtype) / 2
 
 
 def _divide(x: jax.Array, lower: jax.Array, *, left: bool, transposed: bool) -> jax.Array:

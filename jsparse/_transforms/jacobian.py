@@ -103,7 +103,7 @@ def _identity_of(leaf: Any) -> Any:
         return jnp.shape(leaf), jnp.result_type(leaf)
     if isinstance(leaf, jax.Array | np.ndarray):
         is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return leaf.shape, leaf.dtype, is_key or hashlib.sha256(np.ascontiguousarray(leaf)).digest()
+        return leaf.shape, leaf.dtype, is_key or hashlib.sha256(np.asarray(leaf).tobytes()).digest()
     return leaf
 
 

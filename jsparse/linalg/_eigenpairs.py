@@ -63,8 +63,9 @@ def _solve_outside(A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids, R: ja
 
         # Multiplied by the inverse, the system is well conditioned however stiff `A` is.
         def near_identity(x: jax.Array) -> jax.Array:
-            return x - (value - aids.shift) * outside(times(aids.inverse, times(M, outside(x))))
+            return x - distance * outside(times(aids.inverse, times(M, outside(x))))
 
+        distance = value - aids.shift.astype(V.dtype)
         side = outside(times(aids.inverse, balanced(r)))
         return (
             iterated(near_identity, side, Method("gmres", 50, 40))

@@ -92,7 +92,7 @@ def find_eigenpairs(
         return (lambda x: x) if A is None else lambda x: times(A, x) / gain.astype(dtype)
 
     if n <= max(basis_size(k) + 1, 3 * block_size(k) * (preconditioner is not None)):
-        V, converged = _densely(A, M, sigma, start, k, which), True
+        V, converged = _densely(A, M, sigma, start, k, which), jnp.bool_(True)
     elif sigma is None and preconditioner is not None:
         operators = scaled(A, size), scaled(M, weight), functools.partial(times, preconditioner)
         V, converged = lobpcg(*operators, start, k, tol, most)
@@ -112,7 +112,7 @@ def find_eigenpairs(
     # The methods judge by estimates, which a wrong input could mislead.
     is_true = (errors <= 10 * tol + 30 * eps**0.5).all()
     outcome = jnp.select(
-        [~is_symmetric, jnp.isnan(errors).any() | (converged & ~is_true), ~jnp.asarray(converged)],
+        [~is_symmetric, jnp.isnan(errors).any() | (converged & ~is_true), ~converged],
         [Outcome.NOT_HERMITIAN, Outcome.BROKE_DOWN, Outcome.NOT_CONVERGED],
     )
     w, V = failing_with(outcome == Outcome.FOUND, lambda pair: eigenpairs(*pair, w, V, aids), given)

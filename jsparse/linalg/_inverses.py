@@ -27,7 +27,7 @@ def prepare(op: str, A: Any, M: Any, shift: Any, plan: Plan | None, kind: str) -
     A = to_format(A, "csr")
     M = eye(A.shape[-1], dtype=A.dtype, format="csr") if M is None else M
     A, M = (x._replace(values=without_tangent(x.values)) for x in (A, M))
-    shifted = add(A, M, beta=-shift)
+    shifted = add(A, M, beta=-jnp.asarray(shift).astype(A.dtype))
     if plan is not None or (is_concrete(shifted._pattern()) and not shifted.batch_shape):
         plan = plan_for(op, shifted, getattr(plan, "kind", kind), plan)
     return shifted, sample(M, shifted), plan

@@ -121,7 +121,7 @@ class Lanczos:
         )
 
     def _ritz(self, now: _Krylov) -> _Ritz:
-        used = jnp.arange(len(now.projection)) < now.size
+        used = jnp.arange(len(now.projection), dtype=jnp.int32) < now.size
         projection = jnp.where(used[:, None], jnp.tril(now.projection), 0)
         # The rows that are not in use get eigenvalues above all others.
         spare = jnp.diag(jnp.where(used, 0, 2 * jnp.linalg.norm(projection) + 1))

@@ -117,9 +117,9 @@ def _lsmr(A: Linear, adjoint: Linear, b: jax.Array, rtol: Any, most: int) -> tup
 
     residual = length(r := b - A(x) / unit)
     allowed = 100 * eps * (1 + end.norm * length(x))
-    is_optimal = length(adjoint(r)) / gain <= end.norm * (
-        2 * rtol * residual + allowed * (count < most)
-    )
+    # Rounding excuses only an iteration that ended by itself.
+    slack = 2 * rtol * residual + jnp.where(count < most, allowed, 0)
+    is_optimal = length(adjoint(r)) / gain <= end.norm * slack
     converged = ((residual <= 2 * rtol + allowed) | is_optimal) & jnp.isfinite(residual)
     return x * (side / gain).astype(b.dtype), Info(converged, count, residual)
 

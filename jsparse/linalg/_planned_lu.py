@@ -65,9 +65,8 @@ def _singular_condition(A: SparseArray, given: Any) -> jax.Array:
     parts = masked(A._mask(), jnp.stack([A.values.real, A.values.imag], 1))
     short = jax.lax.reduce_precision(parts, jnp.finfo(parts.dtype).nexp, limits.nmant // 2)
     is_exact = (short == parts).all() | (not jnp.issubdtype(given, jnp.inexact))
-    return jnp.where(
-        is_exact, SINGULAR_CONDITION, min(0.25 / float(limits.eps), SINGULAR_CONDITION)
-    )
+    most = float(SINGULAR_CONDITION)
+    return jnp.where(is_exact, most, min(0.25 / float(limits.eps), most))
 
 
 @staged

@@ -128,6 +128,7 @@ def _incomplete(A: SparseArray, *, definite: bool) -> tuple[SparseArray, jax.Arr
 @staged
 def _prepare(A: Any, *, kind: str) -> Preconditioner:
     A = jax.lax.stop_gradient(A)
+    parts: Any
     if kind in ("ichol", "ilu"):
         parts, ok = _incomplete(A, definite=kind == "ichol")
     else:

@@ -78,7 +78,9 @@ def _by_iterating(
 ) -> tuple[jax.Array, Info]:
     A, b, x0, rtol, atol = vary_together(A, whole(A, b), x0, rtol, atol)
     if options["method"].name == "minres" and getattr(M, "kind", None) == "jacobi":
-        M = dataclasses.replace(M, parts=abs(M.parts))  # It must be positive definite.
+        M = dataclasses.replace(
+            M, parts=abs(M.parts).astype(M.parts.dtype)
+        )  # It must be positive definite.
 
     def solve(b: jax.Array, x0: Any) -> tuple[jax.Array, Info]:
         return solve_vector(A, b, x0, M, rtol, atol, **options)

@@ -86,7 +86,7 @@ def _triplets(A: Any, key: Any, tol: Any, *, k: int, center: bool, maxiter: int 
     Q, R = jnp.linalg.qr(jax.lax.stop_gradient(images))
     signs = jnp.where(R.diagonal() == 0, 1, jnp.sign(R.diagonal()))
     # The lengths are the more accurate, but the eigenvalues have derivatives that need no solve.
-    roots = jnp.sqrt(jnp.where(w > 0, w, 1)) * (w > 0)
+    roots = jnp.where(w > 0, jnp.sqrt(jnp.where(w > 0, w, 1)), 0)
     s = with_derivative_of(sizes[order], gain * roots[order])
     U = with_derivative_of(Q * signs[None], over(images, s[None]))
     return (U, s, V, outcome) if is_tall else (V, s, U, outcome)
