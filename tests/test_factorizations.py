@@ -1,6 +1,7 @@
 """Cholesky and LU with a plan, against dense LAPACK."""
 
 import functools
+import pathlib
 import pickle
 import sys
 
@@ -412,6 +413,19 @@ def test_factorisations_are_pickled_and_exported(method):
     f = jax.jit(lambda A, plan, F: (solve(A, b, method=method, plan=plan), F.solve(b)))
     exported = jax.export.export(f, platforms=["cpu", "cuda", "tpu"])(A, plan, F)
     assert_close(jax.export.deserialize(exported.serialize()).call(A, plan, F), [expected] * 2)
+
+
+def test_stored_plans_factorisations_and_preconditioners_still_load():
+    stored = pickle.loads(
+        (pathlib.Path(__file__).parent / "fixtures" / "plans.pickle").read_bytes()
+    )
+    a, b = grid(3), normal(9)
+    x = np.linalg.solve(a.toarray(), b)
+    for method in ("cholesky", "lu"):
+        assert_close(stored[method].solve(b), x)
+    assert_close(solve(js.asarray(a), b, method="cholesky", plan=stored["cholesky"].plan), x)
+    for kind in ("chebyshev", "ichol"):
+        assert_close(stored[kind](b), js.linalg.preconditioner(js.asarray(a), kind)(b))
 
 
 def test_a_damaged_plan_cannot_crash_the_process():

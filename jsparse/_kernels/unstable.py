@@ -95,6 +95,9 @@ def bind(eqn: Any, operands: Sequence[Any], **changes: Any) -> Sequence[Any]:
 
 def scan_sizes(eqn: Any) -> tuple[int, int]:
     """How many operands of a `scan` all steps share, and how many they carry."""
+    if "ft_in" in eqn.params:  # Later releases keep the operands' groups as a tree.
+        shared, carried, _ = map(len, eqn.params["ft_in"].unpack())
+        return shared, carried
     return eqn.params["num_consts"], eqn.params["num_carry"]
 
 
