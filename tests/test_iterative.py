@@ -242,3 +242,13 @@ def test_solvers_export_for_accelerators_under_strict_promotion(name):
     with jax.numpy_dtype_promotion("strict"):
         exported = jax.export.export(jax.jit(f), platforms=["cuda", "tpu"])(A.values)
     assert [x.dtype for x in exported.out_avals] == [np.float32, np.complex64]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SOLVERS)
+def test_solvers_and_their_gradients_trace_under_shard_map(name):
+    A, b = js.asarray(grid(6, complex)), normal(36, dtype=complex)
+    mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
+    f = jax.grad(lambda scale: SOLVERS[name](A * scale[0], b).sum().real)
+    mapped = jax.shard_map(f, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"))
+    assert jax.eval_shape(mapped, np.ones(2)).shape == (2,)

@@ -1,7 +1,7 @@
 """Jacobians and Hessians from one derivative per colour of columns."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -104,7 +104,7 @@ def _identity_of(leaf: Any) -> Any:
     if isinstance(leaf, jax.Array | np.ndarray):
         is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
         return leaf.shape, leaf.dtype, is_key or hashlib.sha256(np.asarray(leaf).tobytes()).digest()
-    return leaf
+    return leaf if isinstance(leaf, Hashable) else id(leaf)
 
 
 def _pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> SparseArray:

@@ -31,7 +31,13 @@ from jsparse.linalg._linear import (
 from jsparse.linalg._lobpcg import block_size, lobpcg
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._preconditioners import Preconditioner, as_preconditioner
-from jsparse.linalg._system import as_tolerance, raise_unless, with_alarm, working_dtype
+from jsparse.linalg._system import (
+    as_tolerance,
+    raise_unless,
+    vary_together,
+    with_alarm,
+    working_dtype,
+)
 
 _WHICH = ("LM", "SM", "LA", "SA", "BE")
 
@@ -78,6 +84,7 @@ def find_eigenpairs(
     maxiter: int | None,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """In a staged function, `w`, `V` and an `Outcome`. The last three arrays are `_inverses.prepare`'s."""
+    A, M, start, sigma, preconditioner = vary_together(A, M, start, sigma, preconditioner)
     given, n, dtype, eps = (A, M), len(start), start.dtype, jnp.finfo(start.dtype).eps
     A, M, start, sigma, tol, preconditioner, *prepared = jax.lax.stop_gradient(
         (A, M, whole(A, start), sigma, tol, preconditioner, shifted, mass, plan)

@@ -12,8 +12,14 @@ from jsparse._core.arguments import as_dense
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import failing_with
 from jsparse._kernels.segments import with_derivative_of
-from jsparse.linalg._linear import as_matrix, diagonal_of, in_dtype, row_sizes, times, whole
-from jsparse.linalg._system import as_columns, raise_unless, with_alarm, working_dtype
+from jsparse.linalg._linear import as_matrix, diagonal_of, in_dtype, loop, row_sizes, times, whole
+from jsparse.linalg._system import (
+    as_columns,
+    raise_unless,
+    vary_together,
+    with_alarm,
+    working_dtype,
+)
 
 
 class _Series(NamedTuple):
@@ -79,7 +85,7 @@ class _Leg(NamedTuple):
             return state[3] & (state[0] < _SERIES[limits.bits].degree)
 
         def step(_: Any, x: jax.Array) -> jax.Array:
-            total = jax.lax.while_loop(goes_on, add_two, (jnp.int32(1), x, x, jnp.bool_(True)))[1]
+            total = loop(goes_on, add_two, (jnp.int32(1), x, x, jnp.bool_(True)), x)[1]
             return jnp.exp(self.shift) * total
 
         return jax.lax.fori_loop(jnp.int32(0), self.steps, step, x)
@@ -101,7 +107,8 @@ class _Leg(NamedTuple):
 @staged
 def _evolve(A: Any, b: jax.Array, moments: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The result for each time, and the steps that the longest takes."""
-    fixed, b = jax.lax.stop_gradient(A), whole(A, b)
+    A, b, moments = vary_together(A, whole(A, b), moments)
+    fixed = jax.lax.stop_gradient(A)
     pivots = diagonal_of(fixed)
     shift = pivots.mean()
     norm = (row_sizes(fixed) - abs(pivots) + abs(pivots - shift)).max()

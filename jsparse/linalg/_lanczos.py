@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from jsparse._kernels.orthogonalise import Orthogonalise
 from jsparse._kernels.unstable import vary_like
-from jsparse.linalg._linear import dot, over, scrambled
+from jsparse.linalg._linear import dot, loop, over, scrambled
 
 # A copy is missed if the start vector's part along it is this many times below the typical one.
 _UNLIKELY = 1e4
@@ -58,13 +58,6 @@ class _Ritz(NamedTuple):
     harmless: jax.Array  # The eigenvalues whose copies would displace none.
 
 
-def _while(goes_on: Callable[..., Any], step: Callable[..., Any], state: Any, like: Any) -> Any:
-    def varying(tree: Any) -> Any:
-        return jax.tree.map(lambda x: vary_like([x], [like])[0], tree)
-
-    return jax.lax.while_loop(goes_on, lambda state: varying(step(state)), varying(state))
-
-
 @dataclasses.dataclass(frozen=True)
 class Lanczos:
     """For an `operator` of size near 1 that is self-adjoint in the inner product of `mass`."""
@@ -87,7 +80,7 @@ class Lanczos:
 
         # The last two rows take nearly all, after which one pass over the rest is mostly enough.
         *state, _ = subtract(count - 2, w, self.mass(w), 0, jnp.int32(0))
-        w, _, shares, _, left, cancels = _while(
+        w, _, shares, _, left, cancels = loop(
             lambda state: state[-1] & (state[3] < _MOST_PASSES),
             lambda state: subtract(jnp.int32(0), *state[:4]),
             (*state, jnp.bool_(True)),
@@ -150,7 +143,7 @@ class Lanczos:
             return (now.size < most) & ~jnp.isnan(now.coupling)
 
         def advance(state: Any) -> Any:
-            _, now = _while(
+            _, now = loop(
                 lambda pair: (pair[0] < steps_per_test) & is_sound(pair[1]),
                 lambda pair: (pair[0] + 1, self._step(pair[1])),
                 (jnp.int32(0), state[0]),
@@ -162,9 +155,7 @@ class Lanczos:
             now, ritz = state
             return is_sound(now) & ~(ritz.converged & (ritz.changed | now.ruled_out.all()))
 
-        return _while(
-            goes_on, advance, (now, ritz._replace(converged=jnp.bool_(False))), self.start
-        )
+        return loop(goes_on, advance, (now, ritz._replace(converged=jnp.bool_(False))), self.start)
 
     def _restart(self, now: _Krylov, ritz: _Ritz) -> _Krylov:
         """Keep the best Ritz vectors as the first rows."""
@@ -214,5 +205,5 @@ class Lanczos:
             return (state[0] < restarts) & ~is_done(*state[1:]) & ~jnp.isnan(state[1].coupling)
 
         state = jnp.int32(0), start, _Ritz(square[0], square, no, no, none)
-        _, end, ritz = _while(goes_on, cycle, state, self.start)
+        _, end, ritz = loop(goes_on, cycle, state, self.start)
         return end.basis[: self.k].T, is_done(end, ritz)

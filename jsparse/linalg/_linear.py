@@ -13,6 +13,7 @@ from jsparse._core.convert import sparsify, to_format
 from jsparse._core.trees import map_arrays
 from jsparse._core.values import astype
 from jsparse._kernels.supernodes import static
+from jsparse._kernels.unstable import vary_like
 from jsparse._ops.dense_products import times_dense
 from jsparse._ops.pattern import with_members_of
 from jsparse._ops.slicing import diagonal
@@ -97,6 +98,15 @@ def row_sizes(A: Any) -> jax.Array:
 def whole(A: Any, x: jax.Array) -> jax.Array:
     """A user's vectors, laid out as a solver for `A` needs them."""
     return A._for_solver(x) if isinstance(A, ShardedCSR) else x
+
+
+def loop(goes_on: Callable[..., Any], step: Callable[..., Any], state: Any, like: jax.Array) -> Any:
+    """`jax.lax.while_loop`, with a state that varies over the `shard_map` axes that `like` does."""
+
+    def varying(tree: Any) -> Any:
+        return jax.tree.map(lambda x: vary_like([x], [like])[0], tree)
+
+    return jax.lax.while_loop(goes_on, lambda state: varying(step(state)), varying(state))
 
 
 def dot(x: jax.Array, y: jax.Array) -> jax.Array:

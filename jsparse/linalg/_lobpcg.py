@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jsparse.linalg._linear import dot, length, over, scrambled
+from jsparse.linalg._linear import dot, length, loop, over, scrambled
 
 Linear = Callable[[jax.Array], jax.Array]
 
@@ -52,5 +52,5 @@ def lobpcg(
     X = scrambled(len(start), size, dtype=start.dtype, seed=2) / len(start) ** 0.5
     X = _orthonormal(_orthonormal(X.at[:, 0].add(4 * start), mass), mass)
     first = jnp.int32(0), X, A(X), jnp.zeros_like(X), jnp.full((), jnp.inf, X.real.dtype)
-    _, X, *_, excess = jax.lax.while_loop(lambda s: (s[0] < most) & (s[-1] > 1), step, first)
+    _, X, *_, excess = loop(lambda s: (s[0] < most) & (s[-1] > 1), step, first, start)
     return X[:, :k], excess <= 1

@@ -12,9 +12,9 @@ from jsparse._core.arguments import INT32_MAX, as_dense, as_size
 from jsparse._core.staging import Batched, staged
 from jsparse._kernels.poison import guard
 from jsparse._kernels.segments import with_derivative_of
-from jsparse._kernels.unstable import is_concrete, vary_like
+from jsparse._kernels.unstable import is_concrete
 from jsparse.linalg._iterative import Info
-from jsparse.linalg._linear import adjoint_times, as_matrix, length, over, times, whole
+from jsparse.linalg._linear import adjoint_times, as_matrix, length, loop, over, times, whole
 from jsparse.linalg._system import as_tolerance, run_solver, vary_together
 
 Linear = Callable[[jax.Array], jax.Array]
@@ -112,8 +112,7 @@ def _lsmr(A: Linear, adjoint: Linear, b: jax.Array, rtol: Any, most: int) -> tup
     scalars = jax.tree.map(lambda x: jnp.asarray(x, side.dtype), _Rotations(alpha, alpha))
     zeros = jnp.zeros_like(v)
     start = jnp.int32(0), _Bidiagonal(b, v, alpha, jnp.ones_like(alpha)), scalars, zeros, v, zeros
-    start = jax.tree.map(lambda x: vary_like([x], [b])[0], start)
-    count, end, _, x, *_ = jax.lax.while_loop(goes_on, step, start)
+    count, end, _, x, *_ = loop(goes_on, step, start, b)
 
     residual = length(r := b - A(x) / unit)
     allowed = 100 * eps * (1 + end.norm * length(x))

@@ -23,6 +23,7 @@ from jsparse.linalg._linear import (
     dot,
     in_dtype,
     is_hermitian,
+    loop,
     over,
     scrambled,
     times,
@@ -91,16 +92,17 @@ def _substitute(factors: SparseArray, r: jax.Array) -> jax.Array:
 def _curves_up(A: SparseArray, factors: SparseArray, steps: jax.Array) -> jax.Array:
     """Whether so many steps of conjugate gradients meet no direction in which `A` is negative."""
 
-    def step(_: Any, state: Any) -> Any:
-        r, p, rho, ok = state
+    def step(state: Any) -> Any:
+        count, r, p, rho, _ = state
         new = dot(r.conj(), z := _substitute(factors, r))
         p = z + over(new, rho) * p
         curvature = dot(p.conj(), q := times(A, p))
         is_noise = abs(new) < jnp.finfo(A.dtype).eps ** 0.5
-        return r - over(new, curvature) * q, p, new, ok & (is_noise | (curvature.real > 0))
+        return count + 1, r - over(new, curvature) * q, p, new, is_noise | (curvature.real > 0)
 
     r = scrambled(len(A), dtype=A.dtype) * jnp.sqrt(diagonal_of(A))
-    return jax.lax.fori_loop(0, steps, step, (r, 0 * r, 0 * r.sum(), jnp.bool_(True)))[-1]
+    start = jnp.int32(0), r, 0 * r, 0 * r.sum(), jnp.bool_(True)
+    return loop(lambda state: state[-1] & (state[0] < steps), step, start, r)[-1]
 
 
 def _incomplete(A: SparseArray, *, definite: bool) -> tuple[SparseArray, jax.Array]:
@@ -120,7 +122,7 @@ def _incomplete(A: SparseArray, *, definite: bool) -> tuple[SparseArray, jax.Arr
     attempts, values, ok = jax.lax.while_loop(goes_on, attempt, attempt([jnp.int32(0)]))
     if definite:
         # Compensation can hide that the matrix is indefinite.
-        steps = jnp.where(attempts > 1, _CURVATURE_STEPS, 0)
+        steps = jnp.where(attempts > 1, jnp.int32(_CURVATURE_STEPS), 0)
         ok &= is_hermitian(A, len(A), A.dtype) & _curves_up(A, A._replace(values=values), steps)
     return A._replace(values=jnp.where(ok, values, jnp.nan)), ok
 
