@@ -11,15 +11,10 @@ from scipy.sparse.linalg import splu, spsolve
 import jsparse as js
 from benchmarks.libraries.jitting import Call
 from benchmarks.solvers import poisson
-from benchmarks.timing import at_least, at_most, check, ratio
+from benchmarks.timing import at_most, check, ratio, speed_up
 
 GRIDS = {"300 x 300 grid": (300, 2, 6), "30^3 grid": (30, 3, 15)}
 cholesky_solve = functools.partial(js.linalg.solve, method="cholesky")
-
-
-def _speed_up(what, theirs, ours, target):
-    check(ours(), theirs(), 1e-7)
-    return at_least(what, ratio(theirs, ours, pause=0.3, budget=0.1), target)
 
 
 def _superlu(a, b):
@@ -70,8 +65,8 @@ def refactoring():
         plan = js.linalg.analyze(A)
         ours = Call(lambda A, b, plan: cholesky_solve(A, b, plan=plan), A, b, plan)
         what = f"refactor and solve, {name}, speed-up over `splu`"
-        rows.append(_speed_up(what, _superlu(a, b), ours, target))
-        rows += [_speed_up(f"the same, over {k}", f(a, b), ours, 1) for k, f in _peers().items()]
+        rows.append(speed_up(what, _superlu(a, b), ours, target))
+        rows += [speed_up(f"the same, over {k}", f(a, b), ours, 1) for k, f in _peers().items()]
 
         def factorized(A, plan):
             return js.linalg.factorize(A, method="cholesky", plan=plan)
@@ -92,7 +87,7 @@ def solving_once(matrices):
         A, b = js.asarray(a), np.ones(a.shape[0])
         what = f"analyse, factor and solve, {name}, speed-up over `splu`"
         ours = functools.partial(lambda A, b: cholesky_solve(A, b).block_until_ready(), A, b)
-        rows.append(_speed_up(what, _superlu(a, b), ours, 2.5))
+        rows.append(speed_up(what, _superlu(a, b), ours, 2.5))
     return rows
 
 
@@ -104,7 +99,7 @@ def planned_lu(matrices):
         plan = js.linalg.analyze(A, kind="lu")
         ours = Call(lambda A, b, plan: js.linalg.solve(A, b, plan=plan), A, b, plan)
         rows.append(
-            _speed_up(f"LU with a plan, {name}, speed-up over `splu`", _superlu(a, b), ours, 2)
+            speed_up(f"LU with a plan, {name}, speed-up over `splu`", _superlu(a, b), ours, 2)
         )
     return rows
 
@@ -116,7 +111,7 @@ def small_systems():
     batched = jax.vmap(lambda values, b: cholesky_solve(A.with_values(values), b))
     ours = Call(batched, scales[:, None] * a.data, b)
     what = "1,000 systems of 256 unknowns under `vmap`, speed-up over a loop of `spsolve`"
-    return [_speed_up(what, lambda: list(map(spsolve, each, b)), ours, 5)]
+    return [speed_up(what, lambda: list(map(spsolve, each, b)), ours, 5)]
 
 
 PARTS = [refactoring, solving_once, planned_lu, small_systems]

@@ -12,14 +12,9 @@ import jsparse as js
 from benchmarks.factorizations import read
 from benchmarks.libraries.jitting import Call
 from benchmarks.solvers import poisson
-from benchmarks.timing import at_least, at_most, check, ratio
+from benchmarks.timing import at_most, check, speed_up
 
 TOL = 1e-10
-
-
-def _speed_up(what, peer, ours, target, tolerance=1e-7):
-    check(ours(), peer(), tolerance)
-    return at_least(what, ratio(peer, ours, pause=0.3, budget=0.1), target)
 
 
 @jax.enable_x64(True)
@@ -36,7 +31,7 @@ def eigenvalues(matrices):
         # ARPACK may miss copies of a repeated eigenvalue, so only the first is compared.
         first = 0 if options else -1
         what = f"{what}, speed-up over SciPy's `eigsh`"
-        return _speed_up(what, lambda: peer()[first], lambda: np.asarray(ours())[first], 1.5)
+        return speed_up(what, lambda: peer()[first], lambda: np.asarray(ours())[first], 1.5)
 
     graphs, stiff = read(matrices, "email-Enron"), read(matrices, "bcsstk16")
     stiff["300 x 300 grid"] = poisson(300, 2)
@@ -58,7 +53,7 @@ def principal_components():
     peer = PCA(50, svd_solver="arpack", tol=np.finfo(float).eps ** 0.25, random_state=0)
     ours = Call(lambda A: js.linalg.pca(A, 50).explained_variance, js.asarray(a))
     what = "50 principal components of 20,000 x 5,000, 8M entries, speed-up over scikit-learn"
-    return [_speed_up(what, lambda: peer.fit(a).explained_variance_, ours, 2, 1e-10)]
+    return [speed_up(what, lambda: peer.fit(a).explained_variance_, ours, 2, 1e-10)]
 
 
 @jax.enable_x64(True)
@@ -67,7 +62,7 @@ def least_squares(matrices):
         b = np.random.default_rng(0).standard_normal(a.shape[0])
         ours = Call(functools.partial(js.linalg.lstsq, rtol=TOL), js.asarray(a), b)
         peer = functools.partial(theirs.lsmr, a, b, atol=TOL, btol=TOL, maxiter=10**5)
-        return _speed_up(
+        return speed_up(
             f"`lstsq`, {name}, speed-up over SciPy's `lsmr`", lambda: peer()[0], ours, 1.5, 1e-5
         )
 
@@ -79,7 +74,7 @@ def exponential():
     a, b = -10 * poisson(500, 2), np.random.default_rng(0).standard_normal(500**2)
     ours = Call(js.linalg.expm_multiply, js.asarray(a), b)
     what = "`expm_multiply`, heat on a 500 x 500 grid to time 10, speed-up over SciPy"
-    return [_speed_up(what, lambda: theirs.expm_multiply(a, b), ours, 1.5, 1e-12)]
+    return [speed_up(what, lambda: theirs.expm_multiply(a, b), ours, 1.5, 1e-12)]
 
 
 def _cg(a, b, kind):
@@ -108,7 +103,7 @@ def preconditioners():
     return [
         *rows,
         at_most("CG with `amg` on a 1000 x 1000 grid to 1e-8, iterations", iterations, 20, ""),
-        _speed_up("its speed-up over PyAMG's own, set-up apart", peer, lambda: ours()[0], 1.5),
+        speed_up("its speed-up over PyAMG's own, set-up apart", peer, lambda: ours()[0], 1.5),
     ]
 
 

@@ -56,6 +56,12 @@ def at_least(what, measured, limit):
     return row(what, measured, "x", f"at least {limit:g}x", measured >= limit)
 
 
+def speed_up(what, peer, ours, target, tolerance=1e-7):
+    """A row for two solvers whose results must agree."""
+    check(ours(), peer(), tolerance)
+    return at_least(what, ratio(peer, ours, pause=0.3, budget=0.1), target)
+
+
 def row(what, measured, unit, target="", met=True):
     """A row of a table of targets."""
     print(f"{what}: {measured:.3g}{unit}", file=sys.stderr, flush=True)

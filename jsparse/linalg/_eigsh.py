@@ -19,7 +19,6 @@ from jsparse.linalg._linear import (
     as_matrix,
     dot,
     gain_of,
-    in_dtype,
     is_hermitian,
     length,
     over,
@@ -33,6 +32,7 @@ from jsparse.linalg._plan import Plan
 from jsparse.linalg._preconditioners import Preconditioner, as_preconditioner
 from jsparse.linalg._system import (
     as_tolerance,
+    in_dtype,
     raise_unless,
     vary_together,
     with_alarm,

@@ -12,9 +12,10 @@ from jsparse._core.arguments import as_dense
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import failing_with
 from jsparse._kernels.segments import with_derivative_of
-from jsparse.linalg._linear import as_matrix, diagonal_of, in_dtype, loop, row_sizes, times, whole
+from jsparse.linalg._linear import as_matrix, diagonal_of, loop, row_sizes, times, whole
 from jsparse.linalg._system import (
     as_columns,
+    in_dtype,
     raise_unless,
     vary_together,
     with_alarm,
@@ -109,12 +110,11 @@ def _evolve(A: Any, b: jax.Array, moments: jax.Array) -> tuple[jax.Array, jax.Ar
     """The result for each time, and the steps that the longest takes."""
     A, b, moments = vary_together(A, whole(A, b), moments)
     fixed = jax.lax.stop_gradient(A)
-    pivots = diagonal_of(fixed)
+    pivots, rows = diagonal_of(fixed), row_sizes(fixed)
     shift = pivots.mean()
-    norm = (row_sizes(fixed) - abs(pivots) + abs(pivots - shift)).max()
+    norm = (rows - abs(pivots) + abs(pivots - shift)).max()
     rate = (
-        jnp.where(jnp.isfinite(row_sizes(fixed)).all(), norm, jnp.nan)
-        / _SERIES[jnp.finfo(b.dtype).bits].norm
+        jnp.where(jnp.isfinite(rows).all(), norm, jnp.nan) / _SERIES[jnp.finfo(b.dtype).bits].norm
     )
     # A time goes on from the one before it in its direction, and so never backwards.
     directions, sizes = (

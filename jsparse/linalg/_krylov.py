@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jsparse._kernels.unstable import vary_like
+from jsparse.linalg._linear import dot, loop, over
 
 Linear = Callable[[jax.Array], jax.Array]
 # A solution, and how much of the budget it took.
@@ -29,11 +29,11 @@ class Run:
 
     def loop(self, goes_on: Callable[..., Any], step: Callable[..., Any], *state: Any) -> Any:
         """`(iterations, *state)` once `goes_on(iterations, *state)` is false."""
-        start = vary_like([jnp.int32(0), *state], [self.b])
-        return jax.lax.while_loop(
+        return loop(
             lambda carry: goes_on(*carry),
-            lambda carry: vary_like([carry[0] + 1, *step(*carry)], [self.b]),
-            start,
+            lambda carry: [carry[0] + 1, *step(*carry)],
+            [jnp.int32(0), *state],
+            self.b,
         )
 
 
@@ -43,11 +43,6 @@ def _dot(x: jax.Array, y: jax.Array) -> jax.Array:
 
 def _square(x: jax.Array) -> jax.Array:
     return _dot(x, x).real
-
-
-def _over(x: jax.Array, y: jax.Array) -> jax.Array:
-    """`x / y`, or 0 where `y` is."""
-    return jnp.where(y == 0, 0, x / y.astype(x.dtype))
 
 
 def cg(run: Run) -> Outcome:
@@ -73,7 +68,7 @@ def minres(run: Run) -> Outcome:
 
     def normalised(r: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         beta = jnp.sqrt(_dot(r, z := run.M(r)).real).astype(b.dtype)
-        return _over(r, beta), _over(z, beta), beta
+        return over(r, beta), over(z, beta), beta
 
     def step(_: Any, x: Any, *state: Any) -> Any:
         old_r, r, v, old_d, d, beta, cos, sin, delta_bar, epsilon, phi, _ = state
@@ -84,7 +79,7 @@ def minres(run: Run) -> Outcome:
         is_least = jnp.hypot(gamma_bar.real, (cos * beta).real) <= 10 * eps
         gamma = jnp.where(is_least, 0, jnp.hypot(gamma_bar.real, beta.real)).astype(b.dtype)
         new_d, new_cos, new_sin = (
-            _over(y, gamma) for y in (v - epsilon * old_d - delta * d, gamma_bar, beta)
+            over(y, gamma) for y in (v - epsilon * old_d - delta * d, gamma_bar, beta)
         )
         scalars = beta, new_cos, new_sin, -cos * beta, sin * beta, new_sin * phi
         return x + new_cos * phi * new_d, r, new_r, new_v, d, new_d, *scalars, is_least
@@ -108,16 +103,16 @@ def bicgstab(run: Run) -> Outcome:
 
     def step(_: Any, x: Any, r: Any, p: Any, rho: Any, __: Any) -> Any:
         v = run.A(y := run.M(p))
-        alpha = _over(rho, _dot(shadow, v))
+        alpha = over(rho, _dot(shadow, v))
         s = r - alpha * v
         t = run.A(z := run.M(s))
-        along, ratio = _dot(t, s), jnp.sqrt(_over(_square(s), _square(t)))
+        along, ratio = _dot(t, s), jnp.sqrt(over(_square(s), _square(t)))
         # The best step is 0 if `t` is at right angles to `s`, which would stall the method.
         stalls = abs(along) * ratio < 1e-3 * _square(s)
-        omega = jnp.where(stalls, ratio.astype(b.dtype), _over(along, _square(t)))
+        omega = jnp.where(stalls, ratio.astype(b.dtype), over(along, _square(t)))
         x, r = x + alpha * y + omega * z, s - omega * t
         new = jnp.where(alpha == 0, 0, _dot(shadow, r))
-        return x, r, r + new / rho * _over(alpha, omega) * (p - omega * v), new, _square(r)
+        return x, r, r + new / rho * over(alpha, omega) * (p - omega * v), new, _square(r)
 
     def goes_on(count: jax.Array, *state: jax.Array) -> jax.Array:
         rho, square = state[-2:]
@@ -132,22 +127,19 @@ def gmres(run: Run, restart: int) -> Outcome:
     """One cycle, which counts as one iteration. `M` acts on the right, so the residual is the true one."""
     b, size = run.b, min(restart, len(run.b))
 
-    def times(x: jax.Array, y: jax.Array) -> jax.Array:
-        return jnp.matmul(x, y, precision=_HIGHEST)
-
     def step(k: jax.Array, basis: Any, rotations: Any, triangle: Any) -> Any:
         w, column = run.A(run.M(basis[k])), jnp.zeros(size + 1, b.dtype)
         for _ in range(2):  # One pass of Gram-Schmidt loses orthogonality.
-            shares = times(basis, w.conj()).conj()
-            w, column = w - times(shares, basis), column + shares
-        below, column = jnp.sqrt(_square(w)), times(rotations, column)
+            shares = dot(basis, w.conj()).conj()
+            w, column = w - dot(shares, basis), column + shares
+        below, column = jnp.sqrt(_square(w)), dot(rotations, column)
         pivot = jnp.hypot(abs(column[k]), below).astype(b.dtype)
         cos, sin = column[k] / pivot, below.astype(b.dtype) / pivot
         upper, lower = rotations[k], rotations[k + 1]
         rotations = rotations.at[k].set(cos.conj() * upper + sin * lower)
         rotations = rotations.at[k + 1].set(cos * lower - sin * upper)
         triangle = triangle.at[:, k].set(column.at[k].set(pivot)[:size])
-        return basis.at[k + 1].set(_over(w, below)), rotations, triangle
+        return basis.at[k + 1].set(over(w, below)), rotations, triangle
 
     def goes_on(k: jax.Array, _: Any, rotations: jax.Array, __: Any) -> jax.Array:
         return (k < size) & (abs(rotations[k, 0]) > run.tolerance)
@@ -158,7 +150,7 @@ def gmres(run: Run, restart: int) -> Outcome:
 
     def substitute(done: jax.Array, y: jax.Array) -> Any:
         i = count - 1 - done
-        return [y.at[i].set((rotations[i, 0] - times(triangle[i], y)) / triangle[i, i])]
+        return [y.at[i].set((rotations[i, 0] - dot(triangle[i], y)) / triangle[i, i])]
 
     _, y = run.loop(lambda done, _: done < count, substitute, jnp.zeros(size, b.dtype))
-    return run.M(times(y, basis[:size])), jnp.int32(1)
+    return run.M(dot(y, basis[:size])), jnp.int32(1)

@@ -9,15 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray, expect_sparse
-from jsparse._core.convert import sparsify, to_format
-from jsparse._core.trees import map_arrays
-from jsparse._core.values import astype
 from jsparse._kernels.supernodes import static
 from jsparse._kernels.unstable import vary_like
 from jsparse._ops.dense_products import times_dense
-from jsparse._ops.pattern import with_members_of
 from jsparse._ops.slicing import diagonal
-from jsparse.linalg._system import working_dtype
+from jsparse.linalg._system import compressed, working_dtype
 from jsparse.sharding import ShardedCSR
 
 
@@ -58,16 +54,10 @@ def as_matrix(op: str, A: Any, name: str = "A", *, square: bool = False) -> Any:
     if not isinstance(A, ShardedCSR):
         if expect_sparse(op, A, name).ndim < 2:
             raise np.linalg.LinAlgError(f"{op}: {name} must be a matrix, got shape {A.shape}.")
-        A = sparsify(with_members_of(A, 2), 2)
-        A = to_format(A, "csr") if A.format == "coo" else A
+        A = compressed(A)
     if square and A.shape[-1] != A.shape[-2]:
         raise np.linalg.LinAlgError(f"{op}: {name} must be square, got shape {A.shape}.")
     return A
-
-
-def in_dtype(tree: Any, dtype: Any) -> Any:
-    """`tree` with its sparse arrays in `dtype`."""
-    return map_arrays(lambda x: astype(x, dtype) if isinstance(x, SparseArray) else x, tree)
 
 
 def times(A: Any, x: jax.Array) -> jax.Array:

@@ -21,7 +21,6 @@ from jsparse.linalg._linear import (
     as_matrix,
     diagonal_of,
     dot,
-    in_dtype,
     is_hermitian,
     loop,
     over,
@@ -29,7 +28,7 @@ from jsparse.linalg._linear import (
     times,
     whole,
 )
-from jsparse.linalg._system import raise_unless, working_dtype
+from jsparse.linalg._system import in_dtype, raise_unless, working_dtype
 from jsparse.linalg._triangular import solve_member
 
 KINDS = ("jacobi", "chebyshev", "ichol", "ilu", "amg")

@@ -76,7 +76,7 @@ def _by_plan(plan: Plan, given: np.dtype, A: SparseArray, b: jax.Array) -> tuple
 def _by_iterating(
     A: Any, b: jax.Array, x0: Any, rtol: Any, atol: Any, M: Any, **options: Any
 ) -> tuple[jax.Array, Info]:
-    A, b, x0, rtol, atol = vary_together(A, whole(A, b), x0, rtol, atol)
+    A, b, x0, rtol, atol = vary_together(A, b, x0, rtol, atol)
     if options["method"].name == "minres" and getattr(M, "kind", None) == "jacobi":
         M = dataclasses.replace(
             M, parts=abs(M.parts).astype(M.parts.dtype)

@@ -19,12 +19,11 @@ from jsparse.linalg._linear import (
     as_matrix,
     dot,
     gain_of,
-    in_dtype,
     length,
     over,
     times,
 )
-from jsparse.linalg._system import as_tolerance, raise_unless, with_alarm, working_dtype
+from jsparse.linalg._system import as_tolerance, in_dtype, raise_unless, with_alarm, working_dtype
 
 
 def _centred(x: jax.Array) -> jax.Array:

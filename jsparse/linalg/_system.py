@@ -36,8 +36,18 @@ def as_square(op: str, A: Any) -> SparseArray:
     """A compressed square matrix, or a batch of them."""
     if expect_sparse(op, A, "A").ndim < 2 or A.shape[-1] != A.shape[-2]:
         raise np.linalg.LinAlgError(f"{op}: A must be square, got shape {A.shape}.")
+    return compressed(A)
+
+
+def compressed(A: SparseArray) -> SparseArray:
+    """An array of two or more axes as a CSR or CSC matrix, or a batch of them."""
     A = sparsify(with_members_of(A, 2), 2)
     return to_format(A, "csr") if A.format == "coo" else A
+
+
+def in_dtype(tree: Any, dtype: Any) -> Any:
+    """`tree` with its sparse arrays in `dtype`."""
+    return map_arrays(lambda x: astype(x, dtype) if isinstance(x, SparseArray) else x, tree)
 
 
 def as_columns(op: str, name: str, b: Any, shape: tuple[int, ...]) -> Any:
@@ -117,7 +127,7 @@ def run_solver(
     columns = as_columns(op, "b", b, A.shape)
     dtype = jnp.result_type(A.dtype, columns, 1.0)
     wide = accumulator(dtype)
-    A = map_arrays(lambda x: astype(x, wide) if isinstance(x, SparseArray) else x, A)
+    A = in_dtype(A, wide)
     if full_output:
         x, report = solver(A, columns.astype(wide))
     else:
