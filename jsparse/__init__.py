@@ -2,7 +2,7 @@
 
 from jsparse import _methods as _methods
 from jsparse import compat, io, linalg, nn, optim, sharding
-from jsparse._core.array import COO, CSC, CSR, SparseArray
+from jsparse._core.array import BSR, COO, CSC, CSR, SparseArray
 from jsparse._core.batches import batch, unbatch
 from jsparse._core.create import asarray, diags, eye, random, zeros
 from jsparse._core.status import CapacityError
@@ -31,6 +31,7 @@ from jsparse._ops.reductions import (
     var,
 )
 from jsparse._ops.slicing import array_split, diagonal, split, trace, tril, triu
+from jsparse._ops.top_k import top_k
 from jsparse._ops.unary import (
     abs,
     arcsin,
@@ -65,6 +66,7 @@ from jsparse._transforms.derivatives import grad, jvp, value_and_grad, vjp
 from jsparse._transforms.jacobian import hessian, jacobian, jacobian_pattern
 
 __all__ = [
+    "BSR",
     "COO",
     "CSC",
     "CSR",
@@ -155,6 +157,7 @@ __all__ = [
     "tan",
     "tanh",
     "tensordot",
+    "top_k",
     "trace",
     "transpose",
     "tril",

@@ -101,6 +101,7 @@ _METHODS: dict[str, Any] = {
     "real": property(unary.real, doc="The real parts, in the same pattern."),
     "imag": property(unary.imag, doc="The imaginary parts, in the same pattern."),
     "at": property(At, doc=At.__doc__),
+    "tobsr": convert.tobsr,
     "todense": values.todense,
     "astype": values.astype,
     "with_values": values.with_values,

@@ -15,7 +15,7 @@ import numpy as np
 from tests.helpers import LAYOUTS, random_dense
 
 ROOM = {"capacity": 200}
-MATRICES = ("coo", "csr", "csc")
+MATRICES = ("coo", "csr", "csc", "bsr")
 
 
 class Dense:
@@ -55,6 +55,11 @@ def stored(x, values):
 
 def same(x, y):
     return x
+
+
+def largest(x, k):
+    ranks = jnp.argsort(jnp.argsort(-abs(x)))
+    return jnp.where(ranks < k, x, 0)
 
 
 def unary(name, prepare=lambda xp, x: x, **options):
@@ -103,6 +108,11 @@ def dense_attention(x, y):
     return jnp.einsum("hqk,khw->qhw", weights * (x != 0)[None], heads(y))
 
 
+def along_middle_axis(x, y):
+    padded = jnp.pad(x, [(0, 0), (1, 1), (0, 0)])
+    return stored(x, sum(padded[:, k : k + 4] @ dense(y)[k] for k in range(3)))
+
+
 def dominant(xp, x):
     """`x` with a strong diagonal."""
     return x + 5 * xp.eye(4, dtype=x.dtype).reshape(*[1] * (x.ndim - 2), 4, 4)
@@ -127,13 +137,21 @@ BAGS = np.int32([[2, 0, 2], [1, 3, 0]])
 _PLAIN = "abs negative sign square sin tan arcsin arctan sinh tanh arcsinh arctanh log1p expm1"
 _ROUNDING = "floor ceil round trunc deg2rad rad2deg conj real imag"
 _SAMPLE_ROW = (lambda xp, x, y: xp.sample(x[1], y), lambda x, y: stored(y, x[1][None]))
-_ALL_SPARSE = (*MATRICES, "coo3d")
+_ALL_SPARSE = ("coo", "csr", "csc", "coo3d")
 
 CASES = {
     "todense": Case(lambda xp, x, y: x.todense(), same),
     "tocoo": Case(lambda xp, x, y: x.tocoo(), same),
     "tocsr": Case(lambda xp, x, y: x.tocsr(), same),
     "tocsc": Case(lambda xp, x, y: x.tocsc(), same),
+    "tobsr": Case(lambda xp, x, y: x.tobsr((2, 2)), same),
+    "top_k": Case(
+        lambda xp, x, y: xp.top_k(x, 3), lambda x, y: largest(x.ravel(), 3).reshape(x.shape)
+    ),
+    "top_k_along": Case(lambda xp, x, y: xp.top_k(x, 2, axis=-2), lambda x, y: largest(x.mT, 2).mT),
+    "top_k_dense": Case(
+        lambda xp, x, y: xp.top_k(x.todense(), 2, axis=-2), lambda x, y: largest(x.mT, 2).mT
+    ),
     "with_capacity": Case(lambda xp, x, y: x.with_capacity(41), same),
     "with_values": Case(lambda xp, x, y: x.with_values(2 * x.values), lambda x, y: 2 * x),
     "asarray_blocks": Case(lambda xp, x, y: xp.asarray(x.tocoo(), sparse_ndim=1), same),
@@ -154,7 +172,7 @@ CASES = {
     "from_compressed": Case(
         lambda xp, x, y: type(x)(x.indptr, x.indices, x.values, x.shape),
         same,
-        ("csr", "csc", "batched", "blocks"),
+        ("csr", "csc", "batched", "blocks", "bsr"),
     ),
     "diags": Case(
         lambda xp, x, y: xp.diags(dense(x)[0], 1), lambda x, y: jnp.diag(dense(x)[0], 1), MATRICES
@@ -247,7 +265,7 @@ CASES = {
         lambda x, y: jax.scipy.linalg.block_diag(*x),
         ("coo3d", "batched", "blocks"),
     ),
-    "kron": Case(lambda xp, x, y: xp.kron(x, y), layouts=(*_ALL_SPARSE, "rows", "blocks")),
+    "kron": Case(lambda xp, x, y: xp.kron(x, y), layouts=(*_ALL_SPARSE, "rows", "blocks", "bsr")),
     "tril": Case(lambda xp, x, y: xp.tril(x)),
     "triu": Case(lambda xp, x, y: xp.triu(x, 1), brief=True),
     "diagonal": Case(lambda xp, x, y: xp.diagonal(x, 1)),
@@ -258,8 +276,8 @@ CASES = {
     "index_slices": index(slice(None, None, -2), None, slice(1, 3)),
     "index_column": index(..., -1),
     "index_points": Case(lambda xp, x, y: x[ids(x)]),
-    "at_add": Case(lambda xp, x, y: x.at[ids(x)].add(y.sum()), layouts=_ALL_SPARSE),
-    "at_set": Case(lambda xp, x, y: x.at[ids(x)].set(y.sum()), layouts=_ALL_SPARSE),
+    "at_add": Case(lambda xp, x, y: x.at[ids(x)].add(y.sum()), layouts=(*_ALL_SPARSE, "bsr")),
+    "at_set": Case(lambda xp, x, y: x.at[ids(x)].set(y.sum()), layouts=(*_ALL_SPARSE, "bsr")),
     "matvec": Case(lambda xp, x, y: x @ dense(y).ravel()[:4]),
     "matmul": Case(lambda xp, x, y: x @ dense(y)[..., :3]),
     "matmul_transposed": Case(lambda xp, x, y: x.mT @ dense(y)),
@@ -315,6 +333,9 @@ CASES = {
     **{f"aggregate_{reduce}": neighbours(reduce) for reduce in ("sum", "mean", "max")},
     "attention": Case(
         lambda xp, x, y: xp.nn.attention(heads(x), heads(y), heads(y), x), dense_attention, MATRICES
+    ),
+    "submanifold_conv": Case(
+        lambda xp, x, y: xp.nn.submanifold_conv(x, dense(y)), along_middle_axis, ("blocks",)
     ),
     "solve_lu": solver("lu", exports=False),
     "solve_cg": solver("cg", lambda x: x + x.mT),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jsparse as js
+from jsparse._core.bsr import blocks_of
 
 FORMATS = ["coo", "csr", "csc"]
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -22,6 +23,7 @@ LAYOUTS = {
     "batched": ((3, 4, 4), {"format": "csr"}),
     "rows": ((4, 4), {"sparse_ndim": 1}),
     "blocks": ((3, 4, 4), {"format": "csc", "sparse_ndim": 2}),
+    "bsr": ((4, 4), {}),
 }
 
 
@@ -55,6 +57,11 @@ def replace(x, **leaves):
 def make(layout, seed=0, density=0.5, dtype=np.float32, spare=True):
     """A sparse array in a layout, and the same array dense."""
     shape, options = LAYOUTS[layout]
+    if layout == "bsr":
+        dense = random_dense((4, 2, 1, 2), seed, density, dtype, 2).reshape(shape)
+        return with_nan_padding(
+            js.asarray(dense).tobsr((1, 2), capacity=9 if spare else None)
+        ), dense
     dense = random_dense(shape, seed, density, dtype, options.get("sparse_ndim"))
     if not spare:
         return js.asarray(dense, **options), dense
@@ -80,6 +87,8 @@ def host_dense(x):
     if not isinstance(x, js.SparseArray):
         return np.asarray(x)
     x = jax.tree.map(np.asarray, x.check())
+    if x.format == "bsr":
+        return host_dense(blocks_of(x)).swapaxes(-2, -3).reshape(x.shape)
     assert x.status.dtype == np.int32
     assert x.indices.dtype in (np.int32, np.int64)
     dense = np.zeros(x.shape, x.dtype)

@@ -27,7 +27,7 @@ DIAGONAL, CORNER = np.float32([[1, 0], [0, 2]]), np.float32([[0, 3], [0, 0]])
 
 def test_public_names():
     names = {
-        js: """COO CSR CSC SparseArray CapacityError asarray zeros eye diags random batch unbatch
+        js: """COO CSR CSC BSR top_k SparseArray CapacityError asarray zeros eye diags random batch unbatch
             sample locate retain eliminate_zeros map_values abs negative sign sqrt square sin tan
             arcsin arctan sinh tanh arcsinh arctanh log1p expm1 floor ceil round trunc deg2rad
             rad2deg isnan isinf conj real imag add subtract multiply divide power maximum minimum
@@ -37,8 +37,9 @@ def test_public_names():
             grad value_and_grad jvp vjp auto_jit show_config nn io compat optim linalg sharding
             jacobian jacobian_pattern hessian spy""",
         js.nn: """relu relu6 leaky_relu dropout softmax log_softmax attention aggregate embedding
-            embedding_bag active_rows""",
-        js.optim: "on_values lazy_adam lazy_adagrad apply_updates",
+            embedding_bag active_rows attention_mask conv submanifold_conv conv_transpose max_pool
+            avg_pool batch_norm neighbors voxelize""",
+        js.optim: "on_values lazy_adam lazy_adagrad apply_updates prune_and_regrow",
         js.linalg: """solve solve_triangular analyze factorize slogdet preconditioner lstsq eigsh
             svds pca expm_multiply norm as_operator""",
         js.sharding: "shard_rows from_local_rows ShardedCSR",

@@ -182,6 +182,7 @@ def takes_raw_arrays(op):
 RAW = [
     "from_dense",
     "from_dense_csc",
+    "top_k_dense",
     "from_triplets",
     "from_compressed",
     "diags",

@@ -298,6 +298,15 @@ def test_overflow_is_counted_exactly(kernels):
         assert raised.value.needed == needed
 
 
+def block_layers(x, dense):
+    return ((x @ dense) ** 2).sum() + js.nn.softmax(x * 0).values[:, 0, 0].sum() * 0
+
+
+def convolution(x, dense):
+    weight = dense[:6, :4].reshape(3, 2, 4) // 2
+    return js.nn.submanifold_conv(js.map_values(lambda v: v % 4, x), weight).values.sum()
+
+
 def everything(x, y, dense):
     room = {"capacity": 50_000}
     return [
@@ -339,6 +348,14 @@ def everything(x, y, dense):
         js.asarray(dense[:500], format="csr", **room),
         x.astype(jnp.bfloat16) @ dense[:, :8].astype(jnp.bfloat16),
         js.tanh(x),
+        js.top_k(x, 3, axis=1),
+        js.top_k(x, 1000),
+        js.value_and_grad(block_layers, (0, 1))(
+            x[:200, :200].tobsr((2, 4), capacity=5000), dense[:200]
+        ),
+        js.value_and_grad(convolution, (0, 1))(
+            x.with_values(x.values[:, None] * dense[:1, :2]), dense
+        ),
         Gram()(x.tocsr()._stored, x.tocsr().values, dense[:, 0], dense[0, 0]),
         Orthogonalise()(dense.T / 64, np.int32(1), np.int32(7), dense[:, 0], dense[:, 1]),
         IncompleteLU()(x.tocsr()._stored, x.tocsr().values, np.float32(0.5)),

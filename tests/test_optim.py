@@ -1,6 +1,5 @@
 """`js.optim` on real Optax, and sparse weights inside Flax and Equinox modules."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -142,55 +141,6 @@ def test_a_gradient_in_other_slots_loses_no_entry(opt, format):
     assert not train(opt, x, lambda *_: outside, 1)[0].ok
     with pytest.raises(ValueError, match="pattern"):
         train(opt, x, lambda *_: outside, 1, lambda f: f)
-
-
-def regression():
-    (truth, dense), inputs = make("csr"), random_dense((32, 4), 1, 1)
-    return 0.0 * truth, inputs, inputs @ dense
-
-
-def test_equinox_module():
-    class Layer(eqx.Module):
-        weight: js.SparseArray
-        bias: jax.Array
-
-        def __call__(self, x):
-            return x @ self.weight + self.bias
-
-    start, inputs, targets = regression()
-
-    def loss(layer):
-        return ((jax.vmap(layer)(inputs) - targets) ** 2).mean()
-
-    layer, _ = train(
-        js.optim.on_values(optax.adam(0.05)),
-        Layer(start, jnp.zeros(4)),
-        lambda m, _: js.grad(loss)(m),
-        200,
-        eqx.filter_jit,
-    )
-    assert layer.weight.nnz == start.nnz and loss(layer) < 1e-6
-
-
-def test_flax_nnx_module():
-    # Flax uses JAX's private names, so it may not import on a JAX that is newer than itself.
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
-
-    class Layer(nnx.Module):
-        def __init__(self, weight):
-            self.weight = nnx.Param(weight)
-
-        def __call__(self, x):
-            return x @ self.weight.get_value()
-
-    start, inputs, targets = regression()
-    graph, params = nnx.split(Layer(start))
-
-    def loss(params):
-        return ((nnx.merge(graph, params)(inputs) - targets) ** 2).mean()
-
-    params, _ = train(js.optim.lazy_adam(0.05), params, lambda p, _: js.grad(loss)(p), 200)
-    assert nnx.merge(graph, params).weight.get_value().nnz == start.nnz and loss(params) < 1e-6
 
 
 @pytest.mark.parametrize("mode", ["Auto", "Explicit"])

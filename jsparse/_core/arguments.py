@@ -63,6 +63,8 @@ def as_axes(op: str, axes: Axes, ndim: int) -> Shape:
 
 
 def as_format(op: str, format: Any) -> str:
+    if format == "bsr":
+        raise ValueError(f"{op}: BSR needs a block size. Call tobsr(blocksize) on the result.")
     if format not in FORMATS:
         raise ValueError(f"{op}: format must be 'coo', 'csr' or 'csc', got {format!r}.")
     return format

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from jsparse._core.leaves import check_leaves
 from jsparse._core.staging import Batchable, settled
 from jsparse._kernels.pattern import Leaves, Pattern
 from jsparse._kernels.segments import masked, masked_for_derivatives
-from jsparse._kernels.unstable import Tracer, run_now
+from jsparse._kernels.unstable import Tracer, is_concrete, run_now
 
 _CLASSES: dict[str, type[SparseArray]] = {}
 _PICKLE_VERSION = 1
@@ -26,8 +27,8 @@ _PICKLE_VERSION = 1
 T = TypeVar("T")
 
 
-class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC"], Batchable):
-    """An immutable sparse array: a `COO`, `CSR` or `CSC`.
+class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable):
+    """An immutable sparse array: a `COO`, `CSR`, `CSC` or `BSR`.
 
     Its shape reads batch axes, sparse axes, dense axes. Stored entries fill the first `nnz` of
     `capacity` slots, in order and each position once. The other slots are padding.
@@ -36,7 +37,7 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC"], Batchable):
       indices: Where each slot is. Padding holds the axis size.
       values: What each slot holds, of shape `(*batch_shape, capacity, *dense_shape)`.
       status: Whether the array has failed, and why. Read it through `ok` and `check`.
-      format: `"coo"`, `"csr"` or `"csc"`.
+      format: `"coo"`, `"csr"`, `"csc"` or `"bsr"`.
 
     Examples:
       >>> x = js.asarray([[0., 2.], [3., 0.]], capacity=3)
@@ -153,6 +154,11 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC"], Batchable):
     @property
     def nnz(self) -> jax.Array:
         """The number of stored entries, stored zeros included."""
+        return self._filled
+
+    @property
+    def _filled(self) -> jax.Array:
+        """The number of slots in use."""
         return _ask(self._pattern(), what=SparseArray._nnz)
 
     @property
@@ -199,8 +205,7 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC"], Batchable):
         facts = [f"{self.dtype}[{','.join(map(str, self.shape))}]"]
         if self.batch_shape:
             facts.append(f"batch_shape={self.batch_shape}")
-        if self._dense_shape:
-            facts.append(f"sparse_ndim={self.sparse_ndim}")
+        facts += self._layout_facts()
         known = not any(
             isinstance(x, Tracer | jax.ShapeDtypeStruct) for x in (*self._leaves, self.status)
         )
@@ -211,6 +216,13 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC"], Batchable):
         if error:
             facts.append(f"failed with {type(error).__name__}: {error}")
         return f"{name}({', '.join(facts)})".replace("\n", "")
+
+    def _layout_facts(self) -> list[str]:
+        return [f"sparse_ndim={self.sparse_ndim}"] if self._dense_shape else []
+
+    def _untiled(self, dense: Any) -> Any:
+        """A dense array whose last axes are `_shape`, with those of `shape` instead."""
+        return dense
 
     # NumPy must defer to our operators, and never densify.
     __array_ufunc__ = None
@@ -351,7 +363,7 @@ class COO(SparseArray):
 
 
 class Compressed(SparseArray):
-    """What `CSR` and `CSC` share."""
+    """What `CSR`, `CSC` and `BSR` share."""
 
     _fields = ("indptr", "indices", "values", "status")
     indptr: jax.Array
@@ -408,6 +420,76 @@ class CSC(Compressed):
 
     __module__ = "jsparse"
     format = "csc"
+
+
+class BSR(Compressed):
+    """A sparse matrix of dense blocks, stored by rows of blocks: the format for accelerators.
+
+    Every cell of a stored block is an entry. A slot holds a block, so `capacity`, `mask` and `coords`
+    count blocks, while `nnz` counts entries. Products with dense arrays, `sampled_matmul`, `softmax`,
+    `attention`, transposes and elementwise ops work on whole blocks. Other ops convert it to CSR.
+
+    Args:
+      indptr: As for `CSR`, over the rows of blocks.
+      indices: Each block's column, counted in blocks.
+      values: Of shape `(*batch, n, block height, block width)`.
+      shape: The matrix's shape in cells, with or without the batch axes.
+      capacity: As for `COO`, in blocks.
+
+    Raises:
+      ValueError: The blocks do not tile `shape`, or as for `CSR`.
+      IndexError: As for `COO`.
+      CapacityError: As for `COO`.
+
+    Examples:
+      >>> js.BSR([0, 1], [1], [[[1, 2], [3, 4]]], (2, 4)).todense()
+      Array([[0, 0, 1, 2],
+             [0, 0, 3, 4]], dtype=int32)
+    """
+
+    # Privately it is a CSR with two dense axes: `_shape` is the grid of blocks, then a block's shape.
+    __module__ = "jsparse"
+    format = "bsr"
+
+    @property
+    def blocksize(self) -> Shape:
+        """The rows and columns of a block."""
+        return self._dense_shape
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes of the batch axes, then the rows and columns in cells."""
+        block_rows, block_columns, height, width = self._shape
+        return (*self.batch_shape, block_rows * height, block_columns * width)
+
+    @property
+    def nnz(self) -> jax.Array:
+        """The number of cells in the stored blocks."""
+        return _ask(self._pattern(), what=BSR._cells)
+
+    def _cells(self) -> jax.Array:
+        return self._nnz() * math.prod(self.blocksize)
+
+    def _layout_facts(self) -> list[str]:
+        return [f"blocksize={self.blocksize}"]
+
+    def _holding(self, values: Any) -> Self:
+        if self.blocksize and values.shape[len(self.batch_shape) + 1 :] != self.blocksize:
+            raise ValueError(
+                f"The values of this BSR must be blocks of {self.blocksize}, got shape {values.shape}."
+            )
+        return super()._holding(values)
+
+    def _untiled(self, dense: Any) -> Any:
+        return dense.swapaxes(-2, -3).reshape(dense.shape[:-4] + self.shape[-2:])
+
+    def _tiled(self, dense: Any) -> Any:
+        """The reverse of `_untiled`, for an array that broadcasts to `shape`."""
+        *leading, m, n = (1,) * (2 - dense.ndim) + dense.shape
+        rows = (1, 1) if m == 1 else self._shape[0::2]
+        columns = (1, 1) if n == 1 else self._shape[1::2]
+        with run_now() if is_concrete(dense) else contextlib.nullcontext():
+            return dense.reshape(*leading, *rows, *columns).swapaxes(-2, -3)
 
 
 @settled

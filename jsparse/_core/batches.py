@@ -9,7 +9,8 @@ import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_shape, as_size, index_dtype
-from jsparse._core.array import SparseArray, expect_sparse, on_device, wrap
+from jsparse._core.array import BSR, SparseArray, expect_sparse, on_device, wrap
+from jsparse._core.bsr import as_blocksize, blocks_of, from_blocks, without_blocks
 from jsparse._core.convert import in_format, map_leaves, resize
 from jsparse._core.values import S, astype
 from jsparse._kernels.unstable import is_concrete, without_explicit_sharding
@@ -73,6 +74,14 @@ def batch(
       Array([2., 3.], dtype=float32)
     """
     members = [expect_sparse("batch", x, "each of arrays") for x in arrays]
+    blocksizes = {x.blocksize if isinstance(x, BSR) else None for x in members}
+    if len(blocksizes) == 1 and (blocksize := blocksizes.pop()):
+        if shape is not None:
+            m, n = as_shape("batch", shape)
+            height, width = as_blocksize("batch", blocksize, (m, n))
+            shape = (m // height, n // width, height, width)
+        return from_blocks(batch(map(blocks_of, members), shape=shape, capacity=capacity))
+    members = [without_blocks(x) for x in members]
     layouts = {(x.batch_shape, x.sparse_ndim, x._dense_shape) for x in members}
     if len(layouts) != 1:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""The constructors of `COO`, `CSR` and `CSC`."""
+"""The constructors of `COO`, `CSR`, `CSC` and `BSR`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +19,7 @@ from jsparse._core.arguments import (
     is_valid_indptr,
 )
 from jsparse._core.array import SparseArray, order_of
+from jsparse._core.bsr import as_blocksize, from_blocks
 from jsparse._core.casting import Cast, sum_then_cast
 from jsparse._core.coordinates import in_range
 from jsparse._core.draft import Draft, entries
@@ -179,6 +180,15 @@ def _describe_compressed(
     return entries(coords, values, shape, format, status, keep=inside, repeats=True)
 
 
+def _shape_in_blocks(op: str, shape: Shape, slots: Shape, values: Any) -> Shape:
+    if values.ndim != len(slots) + 2:
+        raise ValueError(
+            f"{op}: values must be a block for each of {slots}, got shape {values.shape}."
+        )
+    height, width = as_blocksize(op, values.shape[-2:], shape)
+    return (*shape[:-2], shape[-2] // height, shape[-1] // width, height, width)
+
+
 def from_compressed(
     op: str,
     format: str,
@@ -193,6 +203,11 @@ def from_compressed(
     values, on_host = _as_values(op, values, cast, (indptr, indices))
     if indices.ndim == 0:
         raise ValueError(f"{op}: indices must have shape (entries,), got a scalar.")
+    if format == "bsr":
+        shape = _shape_in_blocks(op, as_shape(op, shape), indices.shape, values)
+        return from_blocks(
+            from_compressed(op, "csr", indptr, indices, values, shape, capacity, cast)
+        )
     slots = indices.shape
     shape = _sparse_shape(op, as_shape(op, shape), slots, 2, values)
     major, minor = (shape[axis] for axis in order_of(format, 2))

@@ -11,7 +11,8 @@ import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_size, check_indptr_length, index_dtype
-from jsparse._core.array import SparseArray, wrap
+from jsparse._core.array import BSR, SparseArray, wrap
+from jsparse._core.bsr import as_blocksize, without_blocks
 from jsparse._core.coordinates import is_modest, padded, ravel, unravel
 from jsparse._core.draft import Draft, by_kernel, entries, moved
 from jsparse._core.restructure import at_most, restructure
@@ -56,6 +57,8 @@ def to_format(x: SparseArray, format: str) -> SparseArray:
     """`x` in `format`, at its capacity. Sparse axes before the last two become batch axes."""
     if x.format == format:
         return x
+    if isinstance(x, BSR):
+        return to_format(without_blocks(x), format)
     if format != "coo" and x.sparse_ndim > 2:
         x = split_batches(x, x.sparse_ndim - 2)
     elif format != "coo" and x.sparse_ndim < 2:
@@ -72,6 +75,47 @@ def to_format(x: SparseArray, format: str) -> SparseArray:
     if format == "csr":
         check_indptr_length(x._shape[0], x.capacity)
     return wrap(format, _relabel(x._pattern()), x.values, x.status, x._shape)
+
+
+def _describe_tiled(x: SparseArray, *, blocksize: Shape) -> Draft:
+    blocks, within = zip(*map(jnp.divmod, x._coords(), blocksize), strict=True)
+
+    def fill_blocks(values: jax.Array, slots: jax.Array, capacity: int) -> jax.Array:
+        return segment_sum(values, (slots, *within), capacity, *blocksize)
+
+    grid = (x._shape[0] // blocksize[0], x._shape[1] // blocksize[1])
+    return entries(blocks, x.values, grid, "bsr", x.status, keep=x._mask(), combine=fill_blocks)
+
+
+def tobsr(x: SparseArray, blocksize: Any, *, capacity: int | None = None) -> SparseArray:
+    """The same matrix as a `BSR`, which stores each block that has an entry.
+
+    Args:
+      x: A matrix. Axes before its last two become batch axes.
+      blocksize: A block's rows and columns, or one size for both.
+      capacity: Blocks in the result. By default, those it stores if the pattern is concrete. If it
+        is traced, one for each slot of `x`, up to the whole matrix.
+
+    Raises:
+      ValueError: The blocks do not tile the matrix.
+      CapacityError: The pattern is concrete and does not fit. A traced result has `ok` false.
+
+    Examples:
+      >>> js.eye(4).tobsr(2)
+      BSR(float32[4,4], blocksize=(2, 2), nnz=8, capacity=2)
+    """
+    sizes = as_blocksize("tobsr", blocksize, x.shape)
+    if isinstance(x, BSR) and x.blocksize == sizes:
+        return resize("tobsr", x, capacity)
+    x = without_blocks(x)
+    x = sparsify(x, len(x._shape))
+    x = x if x.sparse_ndim == 2 else to_format(x, "csr")
+    # Counting first spares a concrete pattern the bound's worth of blocks.
+    cells = math.prod(x._shape) // math.prod(sizes)
+    bound = None if is_concrete(x._pattern()) else min(x.capacity, cells)
+    return restructure(
+        "tobsr", _describe_tiled, [x], capacity=capacity, bound=bound, blocksize=sizes
+    )
 
 
 def in_format(x: SparseArray, format: str) -> SparseArray:
@@ -126,7 +170,7 @@ def with_capacity(x: S, capacity: int) -> S:
 
 def trim(x: S) -> S:
     """The same array with no more slots than it needs. The pattern must be concrete."""
-    return resize("trim", x, int(np.asarray(x.check().nnz).max(initial=0)))
+    return resize("trim", x, int(np.asarray(x.check()._filled).max(initial=0)))
 
 
 def _describe_sparsified(x: SparseArray, *, ndim: int) -> Draft:

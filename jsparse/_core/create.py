@@ -19,12 +19,13 @@ from jsparse._core.arguments import (
     as_size,
     index_dtype,
 )
-from jsparse._core.array import SparseArray, on_device
+from jsparse._core.array import BSR, SparseArray, on_device
+from jsparse._core.bsr import without_blocks
 from jsparse._core.construct import from_triplets
 from jsparse._core.convert import resize, to_format, with_sparse_ndim
 from jsparse._core.coordinates import unravel
 from jsparse._core.draft import Draft, entries
-from jsparse._core.foreign import from_foreign
+from jsparse._core.foreign import from_foreign, from_foreign_blocks
 from jsparse._core.from_dense import from_dense
 from jsparse._core.restructure import restructure
 from jsparse._core.staging import settled
@@ -66,6 +67,7 @@ def asarray(
         pydata/sparse or PyTorch. A sparse source keeps its stored zeros.
       format: `"coo"`, `"csr"` or `"csc"`. By default a CSR or CSC source's own, else COO. For CSR
         and CSC, axes before the last two become batch axes unless `sparse_ndim=2` is given.
+        `"bsr"` takes a source that has blocks, such as SciPy's `bsr_array`, with its block size.
       sparse_ndim: How many leading axes are sparse. A slice along the rest is stored whole if any
         of its elements is non-zero.
       dtype: The values' dtype. A source's repeated entries are summed before they are cast.
@@ -80,11 +82,15 @@ def asarray(
       >>> x.indptr, x.values
       (Array([0, 1, 2], dtype=int32), Array([2, 3], dtype=int32))
     """
+    if format == "bsr" and (blocks := from_foreign_blocks(x, dtype, capacity)) is not None:
+        return blocks
+    if isinstance(x, BSR) and format in (None, "bsr") and sparse_ndim is None:
+        return resize("asarray", x if dtype is None else astype(x, dtype), capacity)
     if format is not None:
         as_format("asarray", format)
     # Changing the axes changes the slots needed, so then the capacity applies at the end.
     regrouped = sparse_ndim is not None or (format in ("csr", "csc") and getattr(x, "ndim", 2) != 2)
-    x = from_foreign(x, dtype, None if regrouped else capacity)
+    x = from_foreign(without_blocks(x), dtype, None if regrouped else capacity)
     if isinstance(x, SparseArray):
         _check_sparse_ndim(sparse_ndim, x.shape if sparse_ndim is None else x._shape, format)
         y = x if dtype is None else astype(x, dtype)

@@ -9,9 +9,10 @@ Sparse = TypeVar("Sparse")
 Coo = TypeVar("Coo")
 Csr = TypeVar("Csr")
 Csc = TypeVar("Csc")
+Bsr = TypeVar("Bsr")
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
 
     import jax
     from jax.typing import ArrayLike, DTypeLike
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
         def __getitem__(self, index: Any) -> Update[Updated]: ...
 
 
-class Declared(Generic[Sparse, Coo, Csr, Csc]):
+class Declared(Generic[Sparse, Coo, Csr, Csc, Bsr]):
     # `Any` marks a result that is sparse or dense according to the arguments' values or shapes.
     if TYPE_CHECKING:
 
@@ -46,6 +47,7 @@ class Declared(Generic[Sparse, Coo, Csr, Csc]):
         def tocoo(self) -> Coo: ...
         def tocsr(self) -> Csr: ...
         def tocsc(self) -> Csc: ...
+        def tobsr(self, blocksize: int | Sequence[int], *, capacity: int | None = None) -> Bsr: ...
         def astype(self, dtype: DTypeLike) -> Self: ...
         def with_values(self, values: Any) -> Self: ...
         def with_capacity(self, capacity: int) -> Self: ...

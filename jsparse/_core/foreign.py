@@ -132,6 +132,17 @@ _READERS = [
 ]
 
 
+def from_foreign_blocks(x: Any, dtype: Any, capacity: int | None) -> SparseArray | None:
+    """A `BSR` if `x` is SciPy's or PyTorch's."""
+    if _is(x, "torch", "Tensor") and str(x.layout) == "torch.sparse_bsr":
+        x = x.detach()
+        indptr, indices, values = map(_numpy, (x.crow_indices(), x.col_indices(), x.values()))
+        return _compressed("bsr", indptr, indices, values, x.shape, dtype, capacity)
+    if _is(x, "scipy.sparse", "bsr_array") or _is(x, "scipy.sparse", "bsr_matrix"):
+        return _compressed("bsr", x.indptr, x.indices, x.data, x.shape, dtype, capacity)
+    return None
+
+
 def from_foreign(x: Any, dtype: Any, capacity: int | None) -> Any:
     """A sparse array if `x` is another library's. Otherwise `x`, or its dense data."""
     reader = next((reader for package, name, reader in _READERS if _is(x, package, name)), None)

@@ -13,6 +13,8 @@ BAD_INDEX = 0x5EED_1D35
 MISMATCH = 0x5EED_1D37
 FROM_FAILED = 0x5EED_1D39
 COUNTS_PADDING = 0x5EED_1D3B
+OTHER_NEIGHBORS = 0x5EED_1D3D
+BAD_FRACTION = 0x5EED_1D3F
 DAMAGED = 0  # As is any value with no other meaning.
 # An overflow is `OVERFLOW - needed`. The range excludes `HEALTHY` times any power of two.
 OVERFLOW = -(2**30)
@@ -102,6 +104,15 @@ def error_of(status: Any) -> Exception | None:
         return ValueError(
             f"{subject} is the derivative of a result that was computed from a failed array. "
             "Run the function outside jit, or check() the arrays that it uses, to see which."
+        )
+    if code == OTHER_NEIGHBORS:
+        return ValueError(
+            f"{subject} comes from a convolution whose neighbors were made for another pattern. "
+            "Make them from the layer's own input."
+        )
+    if code == BAD_FRACTION:
+        return ValueError(
+            f"{subject} comes from prune_and_regrow, whose fraction must be from 0 to 1."
         )
     if code == COUNTS_PADDING:
         return ValueError(

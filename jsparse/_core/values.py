@@ -107,7 +107,7 @@ def dense_member(x: SparseArray) -> jax.Array:
 
 @staged
 def _todense(x: SparseArray) -> jax.Array:
-    return failing_with(x._ok(), dense_member, x)
+    return x._untiled(failing_with(x._ok(), dense_member, x))
 
 
 def todense(x: SparseArray) -> jax.Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jsparse._core.array import SparseArray
+from jsparse._core.array import BSR, SparseArray
 
 _CHUNK = 1 << 22
 
@@ -21,7 +21,7 @@ def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
     first = (0,) * len(x.batch_shape)
     shape = (1, *x._shape[:1]) if x.sparse_ndim == 1 else (x._shape[0], x._shape[1])
     counts = np.zeros([max(1, min(side, size)) for size in shape], np.int64)
-    nnz = 0 if 0 in x.batch_shape else int(np.asarray(x.nnz)[first])
+    nnz = 0 if 0 in x.batch_shape else int(np.asarray(x._filled)[first])
     step = 1 if most is None else max(1, -(-nnz // most))
     leaves = [np.asarray(leaf)[first] for leaf in jax.device_get(x._leaves)] if nnz else []
     for start in range(0, nnz, step * _CHUNK):
@@ -32,7 +32,7 @@ def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
             pair = [
                 np.searchsorted(leaves[0], slots.astype(leaves[0].dtype), "right") - 1,
                 leaves[1][slots],
-            ][:: 1 if x.format == "csr" else -1]
+            ][:: -1 if x.format == "csc" else 1]
         rows, columns = (
             ((c + 0.5) * (bins / size)).astype(np.int64).clip(0, bins - 1)
             for c, bins, size in zip(pair, counts.shape, shape, strict=False)
@@ -45,4 +45,5 @@ def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
         + ["first two sparse axes"] * (x.sparse_ndim > 2)
         + [f"one entry in {step:,}"] * (step > 1)
     )
-    return Picture(counts, (shape[0], shape[1]), ", ".join(notes))
+    m, n = x.shape[-2:] if isinstance(x, BSR) else shape
+    return Picture(counts, (m, n), ", ".join(notes))

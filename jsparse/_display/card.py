@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jsparse._core import status as statuses
-from jsparse._core.array import SparseArray
+from jsparse._core.array import BSR, SparseArray
 from jsparse._display.bins import picture
 from jsparse._kernels.unstable import is_concrete
 
@@ -48,7 +48,9 @@ def card(x: SparseArray) -> str:
         "shape": " &times; ".join(f"{size:,}" for size in x.shape),
         "dtype": html.escape(str(x.dtype)),
     }
-    if x.ndim != x.sparse_ndim:
+    if isinstance(x, BSR):
+        facts["blocks"] = " &times; ".join(map(str, x.blocksize))
+    elif x.ndim != x.sparse_ndim:
         facts["axes"] = (
             f"{len(x.batch_shape)} batch, {x.sparse_ndim} sparse, {len(x._dense_shape)} dense"
         )
@@ -59,9 +61,11 @@ def card(x: SparseArray) -> str:
             f'<b style="color:#e5484d">{type(error).__name__}</b>: {html.escape(str(error))}'
         )
     else:
-        nnz = np.asarray(x.nnz)
+        nnz = np.asarray(x._filled)
         extremes = sorted({int(nnz.min()), int(nnz.max())}) if nnz.size else [0]
-        facts["nnz"] = f"{' to '.join(f'{n:,}' for n in extremes)} of {x.capacity:,} slots"
+        facts["stored" if isinstance(x, BSR) else "nnz"] = (
+            f"{' to '.join(f'{n:,}' for n in extremes)} of {x.capacity:,} slots"
+        )
         counts, _, caption = picture(x, _BINS, _MOST_ENTRIES)
         note = f'<div style="opacity:.7;font-size:85%">{caption}</div>'
         drawing = f'<div style="max-width:{_PIXELS + 2}px">{_svg(counts)}{note}</div>'

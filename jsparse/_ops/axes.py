@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import Axes, Shape, as_axes, as_ints
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.bsr import as_sparse, blocks_of, from_blocks, without_blocks
 from jsparse._core.convert import (
     fold_batches,
     in_format,
@@ -47,6 +48,19 @@ def _moves(axes: Shape) -> bool:
     return axes != tuple(sorted(axes))
 
 
+def _noting_source(transposed: SparseArray, x: SparseArray) -> SparseArray:
+    """A product can read traced `x` in place of its transpose, and XLA then drops the sort."""
+    if not is_concrete(x._pattern()):
+        vars(transposed)["_transposed"] = x
+    return transposed
+
+
+def _transpose_blocks(x: BSR, order: Shape) -> SparseArray:
+    within = [axis + 2 for axis in order[-2:]]
+    result = from_blocks(in_format(transpose(blocks_of(x), (*order, *within)), "csr"))
+    return _noting_source(result, x) if _moves(order[-2:]) and not _moves(order[:-2]) else result
+
+
 def transpose(x: SparseArray, axes: Sequence[int] | None = None) -> SparseArray:
     """Reorder the axes; by default, reverse them. CSR and CSC swap, over the same leaves.
 
@@ -60,6 +74,9 @@ def transpose(x: SparseArray, axes: Sequence[int] | None = None) -> SparseArray:
     order = tuple(reversed(range(ndim))) if axes is None else as_axes("transpose", axes, ndim)
     if len(order) != ndim:
         raise ValueError(f"transpose: axes must name each of {ndim} axes once, got {axes}.")
+    if isinstance(x, BSR) and _is_closed(order, len(x.batch_shape)):
+        return _transpose_blocks(x, order)
+    x = without_blocks(x)
     if not _is_closed(order, len(x.batch_shape)):
         x = fold_batches(x)
     rank = len(x.batch_shape)
@@ -77,10 +94,7 @@ def transpose(x: SparseArray, axes: Sequence[int] | None = None) -> SparseArray:
     result = restructure(
         "transpose", _describe_transposed, [x], capacity=x.capacity, bound=None, axes=sparse
     )
-    if len(x._shape) == 2 and not is_concrete(x._pattern()):
-        # A product can read `x` instead, and XLA then drops the sort.
-        vars(result)["_transposed"] = x
-    return result
+    return _noting_source(result, x) if len(x._shape) == 2 else result
 
 
 def matrix_transpose(x: SparseArray) -> SparseArray:
@@ -126,7 +140,8 @@ def reshape(x: SparseArray, shape: int | Sequence[int]) -> Any:
       >>> js.reshape(js.eye(2), -1).todense()
       Array([1., 0., 0., 1.], dtype=float32)
     """
-    shape = _complete(as_ints("reshape", "shape", shape), expect_sparse("reshape", x).shape)
+    x = as_sparse("reshape", x)
+    shape = _complete(as_ints("reshape", "shape", shape), x.shape)
     if shape == x.shape:
         return x
     if not shape:

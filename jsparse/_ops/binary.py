@@ -1,12 +1,15 @@
 """Elementwise functions of two operands, and the rule on when their result is sparse."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import as_operand, broadcast_shapes
-from jsparse._core.array import SparseArray, would_densify
+from jsparse._core.array import BSR, SparseArray, would_densify
+from jsparse._core.bsr import blocks_of, from_blocks, without_blocks
 from jsparse._core.convert import resize
 from jsparse._core.staging import Batched, settled
 from jsparse._core.values import revalue, todense_with
@@ -51,8 +54,29 @@ def _keeps_zero(dense: Any, *, dtype: Any, **options: Any) -> jax.Array:
     return ~jnp.any(_call(jnp.zeros((), dtype), dense, **options))
 
 
+def _with_blocks(op: str, f: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """`f(a, b)` where one is a BSR: on whole blocks if the other lines up with them."""
+    x = a if isinstance(a, BSR) else b
+
+    def tiled(y: Any) -> Any:
+        if isinstance(y, SparseArray):
+            return blocks_of(y) if isinstance(y, BSR) and y._shape == x._shape else None
+        y = as_operand(op, "the dense operand", y)
+        if broadcast_shapes(op, x.shape, jnp.shape(y)) != x.shape:
+            return None
+        return x._tiled(y) if jnp.ndim(y) else y
+
+    left, right = tiled(a), tiled(b)
+    if left is None or right is None:
+        return f(without_blocks(a), without_blocks(b))
+    result = f(left, right)
+    return from_blocks(result) if isinstance(result, SparseArray) else x._untiled(result)
+
+
 def binary(op: str, a: Any, b: Any, capacity: int | None = None) -> Any:
     """`jax.numpy`'s `op`: sparse if zero stays zero, dense beside a full dense operand, or an error."""
+    if isinstance(a, BSR) or isinstance(b, BSR):
+        return _with_blocks(op, functools.partial(binary, op, capacity=capacity), a, b)
     if isinstance(a, SparseArray) and isinstance(b, SparseArray):
         if op not in _UNIONS + _INTERSECTIONS:
             raise would_densify(f"{op} of two sparse arrays")
@@ -110,6 +134,9 @@ def add(a: Any, b: Any, *, alpha: Any = 1, beta: Any = 1, capacity: int | None =
       >>> js.add(js.asarray([1, 0, 2]), js.asarray([0, 0, 3]), beta=10).todense()
       Array([ 1,  0, 32], dtype=int32)
     """
+    if isinstance(a, BSR) or isinstance(b, BSR):
+        scaled_sum = functools.partial(add, alpha=alpha, beta=beta, capacity=capacity)
+        return _with_blocks("add", scaled_sum, a, b)
     scales = (_scale("alpha", alpha), _scale("beta", beta))
     if isinstance(a, SparseArray) and isinstance(b, SparseArray):
         return union("add", a, b, capacity, *scales)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jsparse._core.arguments import Shape, as_dense, as_shape, index_dtype
 from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import (
     fold_batches,
     in_format,
@@ -119,6 +120,7 @@ def block_diag(
       Array([[1., 0., 0.],
              [0., 2., 0.]], dtype=float32)
     """
+    arrays = without_blocks(arrays)
     if isinstance(arrays, SparseArray):
         x = sparsify(fold_batches(arrays), min(3, arrays.ndim))
         if x.sparse_ndim != 3:
@@ -169,6 +171,7 @@ def kron(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
       >>> js.kron(js.asarray([1, 0]), js.asarray([2, 3])).todense()
       Array([2, 3, 0, 0], dtype=int32)
     """
+    a, b = without_blocks(a), without_blocks(b)
     format = expect_sparse("kron", a if isinstance(a, SparseArray) else b, "a or b").format
     operands = []
     for x in (a, b):

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import Shape, as_shape, broadcast_shapes, index_dtype
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import fold_batches, resize, sparsify, with_batch_shape
 from jsparse._core.coordinates import unravel
 from jsparse._core.draft import Draft, entries
@@ -111,7 +112,7 @@ def broadcast_to(
       Array([[0, 5],
              [0, 5]], dtype=int32)
     """
-    shape = as_shape("broadcast_to", shape)
-    if broadcast_shapes("broadcast_to", expect_sparse("broadcast_to", x).shape, shape) != shape:
+    x, shape = as_sparse("broadcast_to", x), as_shape("broadcast_to", shape)
+    if broadcast_shapes("broadcast_to", x.shape, shape) != shape:
         raise ValueError(f"broadcast_to: shape {x.shape} does not broadcast to {shape}.")
     return broadcast("broadcast_to", x, shape, capacity)

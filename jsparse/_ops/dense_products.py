@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 
-from jsparse._core.array import SparseArray
+from jsparse._core.array import BSR, SparseArray
 from jsparse._core.coordinates import padded, ravel
 from jsparse._core.staging import Batched, staged
+from jsparse._kernels.block_product import BlockProduct
 from jsparse._kernels.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
 from jsparse._kernels.pattern import Pattern
 from jsparse._ops.pattern import facing
@@ -33,16 +34,32 @@ def times_dense(
     return kernel.promoting(x._stored, x.values if values is None else values, dense, x._ok())
 
 
+def block_product(x: BSR, wanted: int, u: jax.Array, v: jax.Array, precision: Any) -> jax.Array:
+    """In a staged function, `BlockProduct` on the pattern of `x`."""
+    return BlockProduct(wanted, x.blocksize, precision).promoting(x._stored, u, v, x._ok())
+
+
 @staged
-def _product(x: SparseArray, dense: jax.Array, *, on_left: bool, transposed: bool) -> jax.Array:
-    return times_dense(x, dense, transposed=transposed, across=on_left and dense.ndim > 1)
+def _product(
+    x: SparseArray, dense: jax.Array, *, on_left: bool, transposed: bool, precision: Any
+) -> jax.Array:
+    across = on_left and dense.ndim > 1
+    if not isinstance(x, BSR):
+        return times_dense(x, dense, transposed=transposed, across=across)
+    columns = dense.T if across else dense if dense.ndim > 1 else dense[:, None]
+    out = block_product(x, BY_COLUMN if transposed else BY_ROW, x.values, columns, precision)
+    return out.T if across else out if dense.ndim > 1 else out[:, 0]
 
 
-def matrix_product(x: SparseArray, dense: Any, *, on_left: bool) -> jax.Array:
+def matrix_product(x: SparseArray, dense: Any, *, on_left: bool, precision: Any) -> jax.Array:
     """`x @ dense`, or `dense @ x` if `on_left`, for a batch of matrices `x`."""
     source = vars(x).get("_transposed", x)
     return _product(
-        source, Batched(dense, 2), on_left=on_left, transposed=on_left != (source is not x)
+        source,
+        Batched(dense, 2),
+        on_left=on_left,
+        transposed=on_left != (source is not x),
+        precision=precision,
     )
 
 

@@ -16,7 +16,8 @@ from jsparse._core.arguments import (
     check_range,
     index_dtype,
 )
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import expose, in_format, resize, row_major, suits_compression
 from jsparse._core.coordinates import Numbering, in_range, padded, unravel
 from jsparse._core.draft import Draft, by_kernel
@@ -154,7 +155,8 @@ def take(
       Array([[0, 2],
              [0, 2]], dtype=int32)
     """
-    format = expect_sparse("take", x).format
+    x = as_sparse("take", x)
+    format = x.format
     if axis is None:
         x, axis = reshape(x, -1), 0
     axis = as_axis("take", axis, x.ndim)

@@ -8,6 +8,7 @@ import numpy as np
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
 from jsparse._core.batches import member
+from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import fold_batches, in_format, sparsify, trim
 from jsparse._kernels.unstable import is_concrete
 from jsparse._ops.axes import move_axes, reshape_any
@@ -31,7 +32,7 @@ def _true_positions(mask: Any, shape: tuple[int, ...]) -> list[Any]:
         )
     if not isinstance(mask, SparseArray):
         return list(np.nonzero(np.asarray(mask)))
-    flat = sparsify(in_format(fold_batches(mask.check()), "coo"), mask.ndim)
+    flat = sparsify(in_format(fold_batches(without_blocks(mask.check())), "coo"), mask.ndim)
     return list(np.asarray(trim(eliminate_zeros(flat)).indices).T)
 
 
@@ -79,6 +80,7 @@ def getitem(x: SparseArray, key: Any) -> Any:
 
     The result is sparse, unless it picks single entries, as `x[1, 2]` and `x[rows, columns]` do.
     """
+    x = without_blocks(x)
     format = x.format
     items, adjoin = _parse(key, x.shape)
     if all(isinstance(item, slice) for item in items):

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import Shape, as_axis, check_indptr_length
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import (
     expose,
     in_format,
@@ -60,7 +61,7 @@ def place(
 
 
 def listed(op: str, arrays: Iterable[Any]) -> list[SparseArray]:
-    given = [expect_sparse(op, x, "each of arrays") for x in arrays]
+    given = [as_sparse(op, x, "each of arrays") for x in arrays]
     if not given:
         raise ValueError(f"{op} needs at least one array.")
     return given
@@ -136,7 +137,8 @@ def pad(x: SparseArray, pad_width: Any, *, capacity: int | None = None) -> Spars
       >>> js.pad(js.asarray([7]), (1, 2)).todense()
       Array([0, 7, 0, 0], dtype=int32)
     """
-    format, widths = expect_sparse("pad", x).format, np.asarray(pad_width)
+    x = as_sparse("pad", x)
+    format, widths = x.format, np.asarray(pad_width)
     if widths.dtype.kind not in "iu":
         raise TypeError(f"pad: pad_width must be integers, got {pad_width!r}.")
     if (

@@ -15,7 +15,8 @@ from jsparse._core.arguments import (
     check_range,
     index_dtype,
 )
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.bsr import by_entries, without_blocks
 from jsparse._core.convert import fold_batches, sparsify, split_batches, with_sparse_ndim
 from jsparse._core.coordinates import in_range
 from jsparse._core.draft import Draft, selected
@@ -88,8 +89,10 @@ def sample(x: Any, pattern: S) -> S:
       >>> js.sample(jnp.array([9, 8, 7]), js.asarray([0, 4, 0])).todense()
       Array([0, 8, 0], dtype=int32)
     """
+    if isinstance(pattern, BSR):
+        return by_entries(lambda entries: sample(x, entries), pattern)
     shape, ndim = expect_sparse("sample", pattern, "pattern").shape, len(pattern._shape)
-    x = x if isinstance(x, SparseArray) else as_dense("sample", "x", x)
+    x = without_blocks(x) if isinstance(x, SparseArray) else as_dense("sample", "x", x)
     if broadcast_shapes("sample", x.shape, shape) != shape:
         raise ValueError(
             f"sample: x has shape {x.shape}, which does not broadcast to the pattern's {shape}."
@@ -104,7 +107,10 @@ def sample(x: Any, pattern: S) -> S:
 
 @settled
 def _locate(x: SparseArray, indices: Any) -> jax.Array:
-    return slots_of(x, indices if isinstance(indices, list) else list(jnp.moveaxis(indices, -1, 0)))
+    coords = indices if isinstance(indices, list) else list(jnp.moveaxis(indices, -1, 0))
+    if isinstance(x, BSR):
+        coords = [index // size for index, size in zip(coords, x.blocksize, strict=True)]
+    return slots_of(x, coords)
 
 
 def locate(x: SparseArray, indices: Any) -> jax.Array:
@@ -121,7 +127,7 @@ def locate(x: SparseArray, indices: Any) -> jax.Array:
       >>> js.locate(js.eye(3), [[1, 1], [0, 2]])
       Array([1, 3], dtype=int32)
     """
-    shape = expect_sparse("locate", x)._sparse_shape
+    shape = expect_sparse("locate", x).shape[len(x.batch_shape) :][: x.sparse_ndim]
     if isinstance(indices, tuple):
         indices = columns = [as_indices("locate", "indices", index) for index in indices]
     else:

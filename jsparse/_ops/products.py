@@ -9,17 +9,19 @@ import jax
 import numpy as np
 
 from jsparse._core.arguments import as_axes, as_dense, as_size, broadcast_shapes
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.bsr import by_entries, without_blocks
 from jsparse._core.convert import fold_batches, row_major, sparsify
 from jsparse._core.from_dense import storing_all
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import S, also_failing, revalue
+from jsparse._kernels.dense_product import VALUES
 from jsparse._ops import reductions
 from jsparse._ops.axes import matrix_transpose, transpose
 from jsparse._ops.binary import multiply
 from jsparse._ops.broadcasting import broadcast_member, line_up_batches
 from jsparse._ops.contraction import Labels, contract, label_sizes, without_broadcasts
-from jsparse._ops.dense_products import is_matrix, matrix_product, sampled_dense
+from jsparse._ops.dense_products import block_product, is_matrix, matrix_product, sampled_dense
 from jsparse._ops.pattern import sample, with_members_of
 from jsparse._ops.sparse_products import contract_sparse, masked_product
 
@@ -37,7 +39,7 @@ def _operands(op: str, a: Any, b: Any, capacity: int | None) -> tuple[Any, Any]:
     return _operand(op, "a", a), _operand(op, "b", b)
 
 
-def _as_precision(precision: Any) -> Any:
+def as_precision(precision: Any) -> Any:
     """Unlike JAX's, the default loses no bits on a GPU or TPU."""
     if precision is None:
         return jax.config.values["jax_default_matmul_precision"] or jax.lax.Precision.HIGHEST
@@ -78,7 +80,7 @@ def matmul(a: Any, b: Any, *, capacity: int | None = None, precision: Any = None
       capacity: Slots in a sparse result. By default, its `nnz`. Traced patterns need it, or
         `auto_jit`. Memory follows the operands and the result, never the terms that are summed.
       precision: As in `jax.numpy`, but the highest unless `jax.default_matmul_precision` is set.
-        A lower one may speed up products over dense axes on a GPU or TPU. Others ignore it.
+        A lower one may speed up products over blocks or dense axes on a GPU or TPU. Others ignore it.
 
     Examples:
       >>> A = js.asarray([[0, 2], [3, 0]], format="csr")
@@ -87,14 +89,15 @@ def matmul(a: Any, b: Any, *, capacity: int | None = None, precision: Any = None
     """
     a, b = _operands("matmul", a, b, capacity)
     _check_inner("matmul", a, b, 1)
-    precision = _as_precision(precision)
+    precision = as_precision(precision)
     if a.ndim > 2 and b.ndim > 2:
         broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
         x, dense = (a, b) if isinstance(a, SparseArray) else (b, a)
-        if is_matrix(x):
-            return matrix_product(x, dense, on_left=x is b)
+        if is_matrix(x) or isinstance(x, BSR):
+            return matrix_product(x, dense, on_left=x is b, precision=precision)
         return _with_dense("matmul", a, b, _matmul_labels(a.ndim, b.ndim), precision)
+    a, b = without_blocks(a), without_blocks(b)
     if a.ndim == b.ndim == 1:
         return reductions.sum(product := multiply(a, b), dtype=product.dtype)
     a, b = line_up_batches(*(fold_batches(x) if len(x._shape) < 2 else x for x in (a, b)))
@@ -113,8 +116,8 @@ def tensordot(
       >>> js.tensordot(js.eye(2), jnp.array([[1., 2.], [3., 4.]]))
       Array(5., dtype=float32)
     """
-    a, b = _operands("tensordot", a, b, capacity)
-    precision = _as_precision(precision)
+    a, b = map(without_blocks, _operands("tensordot", a, b, capacity))
+    precision = as_precision(precision)
     if not isinstance(axes, Sequence) and np.ndim(axes) == 0:
         count = as_size("tensordot", "axes", axes)
         axes = (range(-count, 0), range(count))
@@ -185,7 +188,7 @@ def einsum(subscripts: str, *operands: Any, precision: Any = None) -> jax.Array:
       >>> js.einsum("ij,i,j->", js.eye(2), jnp.array([1., 2.]), jnp.array([3., 4.]))
       Array(11., dtype=float32)
     """
-    arrays = [_operand("einsum", "each operand", x) for x in operands]
+    arrays = [without_blocks(_operand("einsum", "each operand", x)) for x in operands]
     sparse = [i for i, x in enumerate(arrays) if isinstance(x, SparseArray)]
     if len(sparse) != 1:
         raise TypeError(
@@ -193,12 +196,17 @@ def einsum(subscripts: str, *operands: Any, precision: Any = None) -> jax.Array:
         )
     labels, out = _parse(subscripts, [x.ndim for x in arrays])
     x, names = arrays.pop(sparse[0]), labels.pop(sparse[0])
-    return contract("einsum", x, arrays, [names, *labels], out, _as_precision(precision))
+    return contract("einsum", x, arrays, [names, *labels], out, as_precision(precision))
 
 
 @staged
 def _sampled_dense(pattern: SparseArray, a: jax.Array, b: jax.Array) -> jax.Array:
     return sampled_dense(pattern, a, b.mT)
+
+
+@staged
+def _sampled_blocks(pattern: BSR, a: jax.Array, b: jax.Array, *, precision: Any) -> jax.Array:
+    return block_product(pattern, VALUES, a, b.T, precision)
 
 
 def _sampled_sparse(
@@ -241,7 +249,7 @@ def sampled_matmul(a: Any, b: Any, pattern: S, *, precision: Any = None) -> S:
       a: A sparse or dense matrix, or a stack of them.
       b: Likewise.
       pattern: It has the product's shape. The result has its format, slots and capacity.
-      precision: As for `matmul`. Every product here is at full precision.
+      precision: As for `matmul`.
 
     Examples:
       >>> x = jnp.array([[1., 2.], [3., 4.]])
@@ -250,12 +258,12 @@ def sampled_matmul(a: Any, b: Any, pattern: S, *, precision: Any = None) -> S:
     """
     op = "sampled_matmul"
     a, b, shape = (
-        _operand(op, "a", a),
-        _operand(op, "b", b),
+        without_blocks(_operand(op, "a", a)),
+        without_blocks(_operand(op, "b", b)),
         expect_sparse(op, pattern, "pattern").shape,
     )
     _check_inner(op, a, b, 2)
-    _as_precision(precision)
+    precision = as_precision(precision)
     if (
         *broadcast_shapes(op, a.shape[:-2], b.shape[:-2], shape[:-2]),
         a.shape[-2],
@@ -264,6 +272,11 @@ def sampled_matmul(a: Any, b: Any, pattern: S, *, precision: Any = None) -> S:
         raise ValueError(
             f"{op}: the product of shapes {a.shape} and {b.shape} does not have the pattern's shape {shape}."
         )
+    if isinstance(pattern, BSR):
+        if isinstance(a, SparseArray) or isinstance(b, SparseArray):
+            return by_entries(lambda entries: sampled_matmul(a, b, entries), pattern)
+        factors = Batched(a, 2), Batched(b, 2)
+        return pattern._holding(_sampled_blocks(pattern._pattern(), *factors, precision=precision))
     if len(pattern._shape) < 2:
         return sample(sampled_matmul(a, b, fold_batches(pattern)), pattern)
     if pattern._dense_shape:

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import Axes, Shape, as_axes, as_int
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import expose, fold_batches, sparsify
 from jsparse._core.coordinates import ravel
 from jsparse._core.draft import Draft, entries
@@ -112,7 +113,8 @@ def _reduce(
     capacity: int | None,
     **options: Any,
 ) -> Any:
-    format, axes = expect_sparse(op, x).format, tuple(sorted(as_axes(op, axis, x.ndim)))
+    x = as_sparse(op, x)
+    format, axes = x.format, tuple(sorted(as_axes(op, axis, x.ndim)))
     if builtins.any(x.shape[i] == 0 for i in axes) and (
         "how" in options or (sparse and op not in ("sum", "any", "count_nonzero"))
     ):

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import Shape, as_axis, as_int, as_ints
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import expose, fold_batches, resize
 from jsparse._core.draft import Draft, moved, selected
 from jsparse._core.restructure import at_most, restructure
@@ -70,7 +71,8 @@ def window(
 def _split(
     op: str, x: SparseArray, cuts: Any, axis: int, capacity: int | None
 ) -> list[SparseArray]:
-    axis = as_axis(op, axis, expect_sparse(op, x).ndim)
+    x = as_sparse(op, x)
+    axis = as_axis(op, axis, x.ndim)
     size = x.shape[axis]
     if np.ndim(cuts) == 0:
         if (count := as_int(op, "the number of pieces", cuts)) < 1:
@@ -138,7 +140,8 @@ def _describe_triangle(x: SparseArray, *, k: int, lower: bool) -> Draft:
 
 
 def _triangle(op: str, x: SparseArray, k: int, capacity: int | None) -> SparseArray:
-    if expect_sparse(op, x).ndim < 2:
+    x = as_sparse(op, x)
+    if x.ndim < 2:
         raise ValueError(f"{op} needs 2 or more axes, got shape {x.shape}.")
     k = _clip_offset(op, k, *x.shape[-2:])
     x, _ = expose(x, [x.ndim - 2, x.ndim - 1])
@@ -181,7 +184,8 @@ def _describe_diagonal(x: SparseArray, *, k: int, axes: Shape, length: int) -> D
 
 def _on_diagonal(op: str, x: SparseArray, offset: int, axis1: int, axis2: int) -> tuple[Any, int]:
     """A diagonal, sparse or dense, and the axis along which it runs."""
-    axes = [as_axis(op, axis, expect_sparse(op, x).ndim) for axis in (axis1, axis2)]
+    x = as_sparse(op, x)
+    axes = [as_axis(op, axis, x.ndim) for axis in (axis1, axis2)]
     if axes[0] == axes[1]:
         raise ValueError(f"{op}: axis1 and axis2 must differ, but both are {axes[0]}.")
     rows, columns = (x.shape[axis] for axis in axes)

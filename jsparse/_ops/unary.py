@@ -1,13 +1,14 @@
 """Functions of one operand, which change the stored values and keep the pattern."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import as_int
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.bsr import blocks_of, from_blocks
 from jsparse._core.staging import over_batches
 from jsparse._core.values import S, failing_with, revalue, with_values
 from jsparse._kernels.segments import rowwise
@@ -23,6 +24,8 @@ def map_values(f: Callable[[jax.Array], Any], x: S) -> S:
       >>> js.map_values(lambda v: v + 10, js.asarray([0, 1, 2])).todense()
       Array([ 0, 11, 12], dtype=int32)
     """
+    if isinstance(x, BSR):
+        return cast(S, from_blocks(map_values(jax.vmap(jax.vmap(f)), blocks_of(x))))
 
     def apply(x: SparseArray) -> jax.Array:
         # Padding repeats a real value, so it is safe wherever `f` and its derivative are.

@@ -11,6 +11,7 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.arguments import as_operand, broadcast_shapes, index_dtype
 from jsparse._core.array import SparseArray
+from jsparse._core.bsr import without_blocks
 from jsparse._core.coordinates import in_range
 from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import at_most, restructure
@@ -102,7 +103,7 @@ class At:
         return self._update("at[].add", values, capacity, None)
 
     def _update(self, op: str, values: Any, capacity: int | None, combine: Any) -> SparseArray:
-        x = self.array
+        x = without_blocks(self.array)
         indices = _index_arrays(op, self.key, x)
         shape = broadcast_shapes(op, *(index.shape for index in indices))
         values, wanted = as_operand(op, "values", values), shape + x._dense_shape

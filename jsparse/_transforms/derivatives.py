@@ -87,7 +87,7 @@ def _as_derivative(
 
 
 def _layout(x: Any) -> Any:
-    return isinstance(x, SparseArray) and (x.format, x.shape, x.batch_shape, x.sparse_ndim)
+    return isinstance(x, SparseArray) and (x.format, x._shape, x.batch_shape, x.sparse_ndim)
 
 
 @settled

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core import status as statuses
-from jsparse._core.array import SparseArray, expect_sparse, on_device
+from jsparse._core.array import SparseArray, on_device
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
 from jsparse._core.create import asarray
 from jsparse._core.staging import staged
@@ -54,7 +55,8 @@ def _spread(
 
 
 def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
-    if expect_sparse(op, pattern, "pattern").ndim != 2 or pattern.sparse_ndim != 2:
+    pattern = as_sparse(op, pattern, "pattern")
+    if pattern.ndim != 2 or pattern.sparse_ndim != 2:
         raise ValueError(f"{op}: pattern must be a matrix, got {pattern!r}.")
     if not is_concrete(pattern._pattern()):
         raise TypeError(

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import fold_batches, in_format, sparsify
 from jsparse._core.values import cleaned
 from jsparse._kernels.segments import accumulator
@@ -13,7 +14,7 @@ from jsparse._kernels.unstable import is_concrete
 
 def all_sparse(x: SparseArray) -> SparseArray:
     """Healthy, concrete `x` with no batch or dense axes."""
-    return sparsify(fold_batches(x.check()), x.ndim)
+    return sparsify(fold_batches(without_blocks(x.check())), x.ndim)
 
 
 def host_entries(x: SparseArray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +24,7 @@ def host_entries(x: SparseArray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def to_scipy(x: SparseArray) -> Any:
-    """A copy as a SciPy `csr_array`, `csc_array` or `coo_array`, without the padding.
+    """A copy as a SciPy `csr_array`, `csc_array`, `bsr_array` or `coo_array`, without the padding.
 
     An array with batch or dense axes gives a `coo_array`. Half precision becomes float32.
 
@@ -34,9 +35,10 @@ def to_scipy(x: SparseArray) -> Any:
     """
     import scipy.sparse
 
-    x = all_sparse(expect_sparse("to_scipy", x))
+    keeps_blocks = isinstance(expect_sparse("to_scipy", x), BSR) and not x.batch_shape
+    x = x.check() if keeps_blocks else all_sparse(x)
     options = {"shape": x.shape, "copy": True}
-    indices, values = (np.asarray(leaf)[: int(x.nnz)] for leaf in (x.indices, x.values))
+    indices, values = (np.asarray(leaf)[: int(x._filled)] for leaf in (x.indices, x.values))
     values = values.astype(accumulator(x.dtype), copy=False)
     if x.format == "coo":
         return scipy.sparse.coo_array((values, tuple(indices.T)), **options)

@@ -62,7 +62,7 @@ def read(
     """
     path = pathlib.Path(path)
     module = _module("read", path)
-    if format is not None:
+    if format is not None and (format != "bsr" or module is not _npz):
         as_format("read", format)
     with (gzip.open if _is_gzipped(path) else open)(path, "rb") as file, run_now():
         try:

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jsparse._core.arguments import FORMATS, as_shape, check_indptr_length
+from jsparse._core.arguments import FORMATS, as_format, as_shape, check_indptr_length
 from jsparse._core.array import SparseArray
 from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
@@ -86,7 +86,7 @@ def _format(archive: _Archive) -> str:
     return "csc" if archive["compressed_axes"].item() else "csr"
 
 
-def _read(archive: _Archive, dtype: Any) -> SparseArray:
+def _read(archive: _Archive, dtype: Any, wants_blocks: bool) -> SparseArray:
     if "fill_value" in archive:
         check_fill_value("read", archive["fill_value"].item())
     format, data, shape = _format(archive), archive["data"], as_shape("read", archive["shape"])
@@ -109,7 +109,9 @@ def _read(archive: _Archive, dtype: Any) -> SparseArray:
             data.view(named_dtype(archive.text("dtype"))),
             data.shape[rank] + padding.shape[rank],
         )
-    if format in ("csr", "csc") and len(shape) > 1:
+    if (format in ("csr", "csc") and len(shape) > 1) or (
+        format == "bsr" and (ours or wants_blocks)
+    ):
         return from_compressed(
             "read",
             format,
@@ -140,7 +142,7 @@ def _read(archive: _Archive, dtype: Any) -> SparseArray:
 def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:
     try:
         archive = _Archive(file)
-        x = _read(archive, dtype)
+        x = _read(archive, dtype, format == "bsr")
     # Damage to an archive or its headers shows as any of these.
     except (
         TypeError,
@@ -152,12 +154,14 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
         RuntimeError,
     ) as error:
         raise ValueError(f"it is corrupt: {error}") from None
+    if format == "bsr" and x.format != "bsr":
+        as_format("read", format)
     default = "csr" if x.ndim == 2 and "jsparse_version" not in archive else x.format
     return resize("read", to_format(x, format or default), capacity)
 
 
 def write(file: IO[bytes], x: SparseArray) -> None:
-    rank, most = len(x.batch_shape), int(np.asarray(x.nnz).max(initial=0))
+    rank, most = len(x.batch_shape), int(np.asarray(x._filled).max(initial=0))
     indices, values = (
         np.asarray(leaf)[(slice(None),) * rank + (slice(most),)] for leaf in (x.indices, x.values)
     )

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._kernels.supernodes import static
 from jsparse._kernels.unstable import vary_like
 from jsparse._ops.dense_products import times_dense
@@ -52,7 +53,8 @@ def trace_function(op: str, f: Callable[..., Any], n: int, dtype: Any) -> Linear
 def as_matrix(op: str, A: Any, name: str = "A", *, square: bool = False) -> Any:
     """A compressed or sharded matrix, or a batch of compressed ones."""
     if not isinstance(A, ShardedCSR):
-        if expect_sparse(op, A, name).ndim < 2:
+        A = as_sparse(op, A, name)
+        if A.ndim < 2:
             raise np.linalg.LinAlgError(f"{op}: {name} must be a matrix, got shape {A.shape}.")
         A = compressed(A)
     if square and A.shape[-1] != A.shape[-2]:

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import Axes, as_axes
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.values import astype
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import accumulator
@@ -26,7 +27,8 @@ def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
       >>> js.linalg.norm(js.asarray([[3., 0.], [0., -4.]]))
       Array(5., dtype=float32)
     """
-    axes = as_axes("norm", axis, expect_sparse("norm", x).ndim)
+    x = as_sparse("norm", x)
+    axes = as_axes("norm", axis, x.ndim)
     dtype = jnp.finfo(jnp.result_type(x.dtype, 1.0)).dtype
     sizes = unary.abs(astype(x, accumulator(jnp.result_type(x.dtype, 1.0))))
     if ord is None or (ord in ("fro", "f") and len(axes) == 2):

@@ -5,7 +5,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import in_format, sparsify
 from jsparse._core.extras import from_extra
 from jsparse._core.values import astype
@@ -27,7 +28,8 @@ def as_operator(A: SparseArray, *, tags: Any = ()) -> Any:
     with from_extra("lineax"):
         from jsparse.linalg._lineax import SparseOperator
 
-    if expect_sparse("as_operator", A, "A").ndim != 2 or A.batch_shape:
+    A = as_sparse("as_operator", A, "A")
+    if A.ndim != 2 or A.batch_shape:
         raise ValueError(
             f"as_operator: A must be one matrix, got {A!r}. For a batch, use jax.vmap."
         )

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import as_dense, broadcast_shapes
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import sparsify, to_format
 from jsparse._core.staging import settled
 from jsparse._core.trees import map_arrays
@@ -34,7 +35,8 @@ def as_tolerance(op: str, name: str, value: Any) -> Any:
 
 def as_square(op: str, A: Any) -> SparseArray:
     """A compressed square matrix, or a batch of them."""
-    if expect_sparse(op, A, "A").ndim < 2 or A.shape[-1] != A.shape[-2]:
+    A = as_sparse(op, A, "A")
+    if A.ndim < 2 or A.shape[-1] != A.shape[-2]:
         raise np.linalg.LinAlgError(f"{op}: A must be square, got shape {A.shape}.")
     return compressed(A)
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import as_dense
-from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import row_major
 from jsparse._core.staging import Batched, staged
 from jsparse._kernels.extremes import Extremes
@@ -52,7 +53,8 @@ def aggregate(A: SparseArray, x: Any, *, reduce: str = "sum") -> jax.Array:
     op = "aggregate"
     if reduce not in ("sum", "mean", "max", "min"):
         raise ValueError(f"{op}: reduce must be 'sum', 'mean', 'max' or 'min', got {reduce!r}.")
-    if expect_sparse(op, A, "A").sparse_ndim != 2:
+    A = as_sparse(op, A, "A")
+    if A.sparse_ndim != 2:
         raise ValueError(f"{op}: A must have 2 sparse axes, got {A!r}.")
     x, start = as_dense(op, "x", x), (*A.batch_shape, *A._shape[1:])
     if x.shape[: len(start)] != start:

@@ -1,81 +1,74 @@
-"""Softmax over stored entries, and attention under a sparse mask."""
+"""Attention under a sparse mask, and the usual masks."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jsparse._core.arguments import as_axis, as_dense, broadcast_shapes
-from jsparse._core.array import SparseArray, expect_sparse
-from jsparse._core.convert import fold_batches, in_format, sparsify
-from jsparse._core.coordinates import Numbering
+from jsparse._core.arguments import Shape, as_dense, as_size, broadcast_shapes, index_dtype
+from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.bsr import as_blocksize
+from jsparse._core.construct import from_compressed
+from jsparse._core.convert import in_format, sparsify
 from jsparse._core.staging import Batched, staged
-from jsparse._core.values import S, revalue
-from jsparse._kernels.segments import accumulator, masked
-from jsparse._ops.dense_products import sampled_dense, times_dense
-from jsparse._ops.pattern import sample, with_members_of
-from jsparse._ops.reducers import Groups
-
-
-def _normalise(x: SparseArray, *, axis: int, log: bool) -> jax.Array:
-    dtype = jnp.exp(x.values[:0]).dtype
-    scores = x._clean_values().astype(accumulator(dtype))
-    if axis >= x.sparse_ndim:
-        return (jax.nn.log_softmax if log else jax.nn.softmax)(
-            scores, 1 + axis - x.sparse_ndim
-        ).astype(dtype)
-    coords, others = x._coords(), [i for i in range(x.sparse_ndim) if i != axis]
-    numbering = Numbering(
-        tuple(x._shape[i] for i in others), ([coords[i] for i in others], x._mask())
-    )
-    groups = Groups(numbering.numbers[0], numbering.size, x._shape[axis])
-    shifted = scores - groups.spread(groups.extreme(scores, "max"))
-    weights = jnp.exp(shifted)
-    totals = masked(groups.mask, groups.spread(groups.sum(weights)), 1)
-    return (shifted - jnp.log(totals) if log else weights / totals).astype(dtype)
-
-
-def _softmax(op: str, x: S, axis: int | None) -> S:
-    rank = len(expect_sparse(op, x).batch_shape)
-    axis = rank + x.sparse_ndim - 1 if axis is None else as_axis(op, axis, x.ndim)
-    if jnp.iscomplexobj(x.values):
-        raise TypeError(f"{op}: x must be real, got {x.dtype}.")
-    if axis < rank:
-        return sample(_softmax(op, fold_batches(x), axis), x)
-    return revalue(_normalise, x, axis=axis - rank, log=op == "log_softmax")
-
-
-def softmax(x: S, axis: int | None = None) -> S:
-    """Softmax over the stored entries, stored zeros included, along the last sparse axis or `axis`.
-
-    Absent entries stay absent, so an empty row stays empty.
-
-    Examples:
-      >>> js.nn.softmax(js.asarray([[7., 0., 7.], [0., 0., 0.]])).todense()
-      Array([[0.5, 0. , 0.5],
-             [0. , 0. , 0. ]], dtype=float32)
-    """
-    return _softmax("softmax", x, axis)
-
-
-def log_softmax(x: S, axis: int | None = None) -> S:
-    """The logarithm of `softmax`, at the stored entries.
-
-    Examples:
-      >>> js.nn.log_softmax(js.asarray([1000., 0., 1.])).values
-      Array([   0., -999.], dtype=float32)
-    """
-    return _softmax("log_softmax", x, axis)
+from jsparse._core.values import with_values
+from jsparse._kernels.block_softmax import BlockSoftmax
+from jsparse._kernels.dense_product import BY_ROW, VALUES
+from jsparse._kernels.segments import accumulator
+from jsparse._ops.dense_products import block_product, sampled_dense, times_dense
+from jsparse._ops.pattern import with_members_of
+from jsparse._ops.products import as_precision
+from jsparse.nn._softmax import normalise
 
 
 @staged
-def _attend(mask: SparseArray, q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
-    scores = mask._holding(sampled_dense(mask, q, k))
-    return times_dense(mask, v, values=_normalise(scores, axis=1, log=False))
+def _attend(mask: SparseArray, q: jax.Array, k: jax.Array, v: jax.Array, bias: Any) -> jax.Array:
+    scores = sampled_dense(mask, q, k)
+    scores = mask._holding(scores if bias is None else scores + bias)
+    return times_dense(mask, v, values=normalise(scores, axis=1, log=False))
 
 
-def attention(q: Any, k: Any, v: Any, mask: SparseArray, *, scale: Any = None) -> jax.Array:
+@staged
+def _attend_blocks(mask: BSR, q: jax.Array, k: jax.Array, v: jax.Array, bias: Any) -> jax.Array:
+    precision = as_precision(None)
+    scores = block_product(mask, VALUES, q, k, precision)
+    scores = scores if bias is None else scores + bias
+    weights = BlockSoftmax()(mask.indptr, scores, mask.values.astype(bool))
+    return block_product(mask, BY_ROW, weights, v, precision)
+
+
+def _as_matrices(mask: SparseArray) -> SparseArray:
+    """`mask` as a batch of compressed matrices."""
+    if isinstance(mask, BSR):
+        return mask
+    mask = sparsify(with_members_of(mask, 2), 2)
+    return in_format(mask, "csr" if mask.format == "coo" else mask.format)
+
+
+def _bias_by_head(mask: SparseArray, bias: jax.Array, heads: int) -> Batched:
+    """`bias` in the slots of `_as_matrices(mask)`, after axes that broadcast to (batch, heads)."""
+    slots = mask.values.shape
+    if bias.shape not in (slots, (*slots, heads)):
+        raise ValueError(
+            f"attention: bias needs a value for each slot of the mask, or each slot and head, so shape "
+            f"{slots} or {(*slots, heads)}, got {bias.shape}."
+        )
+    bias = bias[..., None] if bias.shape == slots else bias
+    if mask.ndim == mask.sparse_ndim == 2:
+        return Batched(jnp.moveaxis(bias, -1, 0), len(slots))
+    numbers = jnp.arange(math.prod(slots), dtype=index_dtype([math.prod(slots)])).reshape(slots)
+    moved = _as_matrices(with_values(mask, numbers))
+    ndim = moved.values.ndim - len(moved.batch_shape)
+    head = np.arange(bias.shape[-1]).reshape(-1, *[1] * ndim)
+    return Batched(bias.reshape(numbers.size, bias.shape[-1])[moved.values, head], ndim)
+
+
+def attention(
+    q: Any, k: Any, v: Any, mask: SparseArray, *, scale: Any = None, bias: Any = None
+) -> jax.Array:
     """`jax.nn.dot_product_attention`, scoring only the pairs that `mask` stores.
 
     Time and memory follow the mask. A query with no stored pair gives zeros.
@@ -85,8 +78,15 @@ def attention(q: Any, k: Any, v: Any, mask: SparseArray, *, scale: Any = None) -
       k: Keys of shape `(batch, keys, key_heads, width)`, where `key_heads` divides `heads`.
       v: Values, shaped as `k` but for their width.
       mask: Of shape `(queries, keys)`, after any axes that broadcast to `(batch, heads)`. Its
-        values play no part: drop stored zeros with `js.eliminate_zeros`.
+        values play no part, but for the zeros inside the blocks of a `BSR`, which are masked out.
       scale: What the scores are multiplied by; by default `1 / sqrt(width)`.
+      bias: Added to the scaled scores. It has the shape of `mask.values`, or that and then `heads`.
+
+    Returns:
+      An array shaped as `q`, with the width of `v`.
+
+    Raises:
+      ValueError: The shapes do not agree.
 
     Examples:
       >>> x = jnp.array([[[1.]], [[2.]]])
@@ -113,14 +113,81 @@ def attention(q: Any, k: Any, v: Any, mask: SparseArray, *, scale: Any = None) -
         raise ValueError(
             f"{op}: mask must have shape {pairs}, after any axes that broadcast to {heads}, got {mask.shape}."
         )
-    mask = with_members_of(mask, 2)
-    mask = in_format(sparsify(mask, 2), "csr" if mask.format == "coo" else mask.format)
     dtype = jnp.result_type(q, k, v, 1.0)
+    if bias is not None:
+        bias = jnp.asarray(as_dense(op, "bias", bias), accumulator(dtype))
+        bias = _bias_by_head(mask, bias, heads[-1])
     q, k, v = (jnp.swapaxes(x, -2, -3).astype(accumulator(dtype)) for x in (q, k, v))
     k, v = (jnp.repeat(x, heads[-1] // x.shape[-3], -3) for x in (k, v))
     q = q * jnp.asarray(1 / math.sqrt(q.shape[-1]) if scale is None else scale, q.dtype)
-    return (
-        _attend(mask._pattern(), Batched(q, 2), Batched(k, 2), Batched(v, 2))
-        .swapaxes(-2, -3)
-        .astype(dtype)
+    attend = _attend_blocks if isinstance(mask, BSR) else _attend
+    out = attend(_as_matrices(mask), Batched(q, 2), Batched(k, 2), Batched(v, 2), bias)
+    return out.swapaxes(-2, -3).astype(dtype)
+
+
+def _visible_blocks(
+    length: int, window: int, causal: bool, global_tokens: int, blocksize: Shape
+) -> tuple[np.ndarray, np.ndarray]:
+    """`indptr` and indices. Each row of blocks has the global columns, then one run of others."""
+    height, width = blocksize
+    first = np.arange(0, length, height)
+    last = first + height - 1
+    end = last + 1 if causal else np.full_like(first, length)
+    start = np.where(first < global_tokens, 0, np.maximum(first - window, 0))
+    stop = np.where(first < global_tokens, end, np.minimum(last + window + 1, end))
+    leading = -(-np.minimum(global_tokens, end) // width)
+    start = np.maximum(start // width, leading)
+    counts = leading + np.maximum(-(-stop // width) - start, 0)
+    indptr = np.cumulative_sum(counts, include_initial=True)
+    index_dtype([int(indptr[-1])])
+    place = np.arange(indptr[-1]) - np.repeat(indptr[:-1], counts)
+    skipped = np.repeat(start - leading, counts)
+    return indptr, np.where(place < np.repeat(leading, counts), place, place + skipped)
+
+
+def attention_mask(
+    length: int,
+    *,
+    window: int | None = None,
+    causal: bool = False,
+    global_tokens: int = 0,
+    blocksize: int | Sequence[int] | None = None,
+) -> SparseArray:
+    """A causal, sliding-window or global mask for `attention`.
+
+    Args:
+      length: The number of queries, and of keys.
+      window: Query `i` sees key `j` when they are at most this far apart. By default, at any distance.
+      causal: Whether a query sees no key after it.
+      global_tokens: This many first tokens see and are seen at any distance.
+      blocksize: The rows and columns of a block, or one size for both. Blocks are much the faster.
+
+    Returns:
+      A boolean CSR, or a `BSR` if `blocksize` is given, with no padding.
+
+    Raises:
+      ValueError: A number is negative, or the blocks do not divide `length`.
+
+    Examples:
+      >>> js.nn.attention_mask(3, window=1, causal=True).todense().astype(int).tolist()
+      [[1, 0, 0], [1, 1, 0], [0, 1, 1]]
+    """
+    op = "attention_mask"
+    length = as_size(op, "length", length)
+    window = length if window is None else min(as_size(op, "window", window), length)
+    global_tokens, shape = (
+        min(as_size(op, "global_tokens", global_tokens), length),
+        (length, length),
+    )
+    height, width = as_blocksize(op, 1 if blocksize is None else blocksize, shape)
+    pattern = _visible_blocks(length, window, causal, global_tokens, (height, width))
+    indptr, indices = (x.astype(index_dtype([length, len(pattern[1])])) for x in pattern)
+    if blocksize is None:
+        return from_compressed(op, "csr", indptr, indices, np.ones(len(indices), bool), shape, None)
+    rows = np.repeat(np.arange(length // height), np.diff(indptr))
+    i = rows[:, None, None] * height + np.arange(height)[:, None]
+    j = indices[:, None, None] * width + np.arange(width)
+    sees = ((i - window <= j) & (j <= i + window)) | (i < global_tokens) | (j < global_tokens)
+    return from_compressed(
+        op, "bsr", indptr, indices, sees & (j <= i) if causal else sees, shape, None
     )

@@ -1,13 +1,15 @@
 """Optimisers that touch only the entries that a sparse gradient stores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jsparse._core.array import SparseArray
+from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import fold_batches
 from jsparse._core.extras import from_extra
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._kernels import rows
+from jsparse.optim._frameworks import in_kind
 from jsparse.optim._updates import clean_gradients, like
 
 # A sparse parameter's state is {_VALUES: array}, which tells it from a dense parameter's.
@@ -15,7 +17,7 @@ _VALUES = "values"
 
 
 def _is_lazy(gradient: Any, moment: Any) -> bool:
-    if not isinstance(gradient, SparseArray) or isinstance(moment, dict):
+    if not isinstance(gradient, SparseArray) or isinstance(moment, Mapping):
         return False
     if gradient.shape != moment.shape:
         raise ValueError(
@@ -27,13 +29,13 @@ def _is_lazy(gradient: Any, moment: Any) -> bool:
 def _read(gradient: Any, moment: Any) -> Any:
     if _is_lazy(gradient, moment):
         return rows.read(moment, gradient.coords)
-    return moment[_VALUES] if isinstance(moment, dict) else moment
+    return moment[_VALUES] if isinstance(moment, Mapping) else moment
 
 
 def _write(gradient: Any, moment: Any, new: Any) -> Any:
     if _is_lazy(gradient, moment):
         return rows.write(moment, gradient.coords, new)
-    return {_VALUES: new} if isinstance(moment, dict) else new
+    return type(moment)({_VALUES: new}) if isinstance(moment, Mapping) else new
 
 
 def _lazily(tx: Any, moments: Sequence[str], learning_rate: Any) -> Any:
@@ -58,16 +60,16 @@ def _lazily(tx: Any, moments: Sequence[str], learning_rate: Any) -> Any:
         return change(state, mark, params, state), scale.init(values)
 
     def update(gradients: Any, states: Any, params: Any = None, **_: Any) -> tuple[Any, Any]:
-        state, schedule = states
+        (state, schedule), given = states, gradients
         gradients = map_arrays(
-            lambda g, moment: fold_batches(g) if _is_lazy(g, moment) else g,
+            lambda g, moment: fold_batches(without_blocks(g)) if _is_lazy(g, moment) else g,
             clean_gradients(gradients, params),
             getattr(state, moments[0]),
         )
         updates, new = tx.update(values_of(gradients), change(state, _read, gradients, state))
         updates, schedule = scale.update(updates, schedule)
         state = change(new, _write, gradients, state, new)
-        return map_arrays(like, gradients, updates), (state, schedule)
+        return in_kind(map_arrays(like, gradients, updates), given), (state, schedule)
 
     return optax.GradientTransformationExtraArgs(init, update)
 

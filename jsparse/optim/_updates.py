@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core import status as statuses
-from jsparse._core.array import SparseArray
-from jsparse._core.convert import fold_batches
+from jsparse._core.array import BSR, SparseArray
+from jsparse._core.bsr import without_blocks
+from jsparse._core.convert import fold_batches, tobsr
 from jsparse._core.extras import from_extra
 from jsparse._core.staging import settled, staged
 from jsparse._core.trees import map_arrays, values_of
@@ -22,6 +23,7 @@ from jsparse._ops.binary import add
 from jsparse._ops.broadcasting import broadcast_to
 from jsparse._ops.pattern import sample
 from jsparse._ops.reductions import count_nonzero
+from jsparse.optim._frameworks import in_kind, lacks_pattern, with_pattern_of
 from jsparse.optim._padding import counts_slots
 
 
@@ -38,6 +40,10 @@ def _with_pattern_where(use: jax.Array, x: SparseArray, model: SparseArray) -> S
 
 def _as_gradient_of(gradient: Any, parameter: Any) -> Any:
     """`gradient` with clean padding, and in the slots of `parameter` if that is sparse."""
+    if lacks_pattern(gradient):
+        if parameter is None or lacks_pattern(parameter):
+            return gradient
+        gradient = with_pattern_of(gradient, parameter)
     if not isinstance(parameter, SparseArray):
         return cleaned(gradient) if isinstance(gradient, SparseArray) else gradient
     if not isinstance(gradient, SparseArray):
@@ -64,6 +70,8 @@ def _in_slots_of(gradient: SparseArray, parameter: SparseArray) -> SparseArray:
 
 
 def like(gradient: Any, values: Any) -> Any:
+    if lacks_pattern(gradient):
+        return gradient._replace(values=values)
     return with_values(gradient, values) if isinstance(gradient, SparseArray) else values
 
 
@@ -71,7 +79,9 @@ def _padded_axis(x: Any) -> int | None:
     """The axis of the slots in `x.values`, unless `x` is dense or known to be full."""
     if not isinstance(x, SparseArray):
         return None
-    full = is_concrete(nnz := x.nnz) and (np.asarray(nnz) == x.capacity).all()
+    if lacks_pattern(x):
+        return 0
+    full = is_concrete(nnz := x._filled) and (np.asarray(nnz) == x.capacity).all()
     return None if full else len(x.batch_shape)
 
 
@@ -82,6 +92,11 @@ def _status_unless_padded(x: SparseArray) -> jax.Array:
 
 
 def _unless_padded(x: SparseArray) -> SparseArray:
+    if lacks_pattern(x):
+        raise ValueError(
+            "on_values: this transformation takes a mean over slots, so it must know which are padding. "
+            "Give update the parameters with their integer leaves."
+        )
     x = cleaned(x._replace(status=_status_unless_padded(x._pattern())))
     return x.check() if is_concrete(x.status) else x
 
@@ -133,7 +148,7 @@ def on_values(tx: Any) -> Any:
     def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
         def read(gradient: Any, parameter: Any) -> Any:
             if isinstance(parameter, SparseArray):
-                return cleaned(parameter).values
+                return (parameter if lacks_pattern(parameter) else cleaned(parameter)).values
             if not isinstance(gradient, SparseArray):
                 return parameter
             if any(jnp.shape(leaf) == gradient.shape for leaf in jax.tree.leaves(state)):
@@ -143,6 +158,7 @@ def on_values(tx: Any) -> Any:
                 )
             return sample(parameter, gradient).values
 
+        given = gradients
         gradients = refuse_if_padding_counts(clean_gradients(gradients, params), extra)
         if "grad" in extra:
             extra["grad"] = values_of(clean_gradients(extra["grad"], params))
@@ -150,7 +166,7 @@ def on_values(tx: Any) -> Any:
             extra["value_fn"] = _of_values(extra["value_fn"], params)
         params = None if params is None else map_arrays(read, gradients, params)
         updates, state = inner.update(values_of(gradients), state, params, **extra)
-        return map_arrays(like, gradients, updates), state
+        return in_kind(map_arrays(like, gradients, updates), given), state
 
     return optax.GradientTransformationExtraArgs(
         lambda params: inner.init(values_of(params)), update
@@ -175,6 +191,8 @@ def _add_to_dense(parameter: jax.Array, update: SparseArray) -> jax.Array:
 def _apply(parameter: Any, update: Any) -> Any:
     if parameter is None or update is None:
         return parameter
+    if lacks_pattern(update):
+        update = with_pattern_of(update, parameter)
     if not isinstance(update, SparseArray):
         if not isinstance(parameter, SparseArray):
             return (parameter + update).astype(jnp.result_type(parameter))
@@ -190,9 +208,11 @@ def _apply(parameter: Any, update: Any) -> Any:
         )
     if is_concrete(update.status):
         update.check()
+    if isinstance(parameter, BSR):
+        update = tobsr(update, parameter.blocksize)
     if isinstance(parameter, SparseArray):
         return astype(add(parameter, update, capacity=parameter.capacity), parameter.dtype)
-    return _add_to_dense(parameter, fold_batches(update))
+    return _add_to_dense(parameter, fold_batches(without_blocks(update)))
 
 
 def apply_updates(params: Any, updates: Any) -> Any:

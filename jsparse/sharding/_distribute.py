@@ -11,7 +11,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jsparse._core.arguments import as_shape, index_dtype
-from jsparse._core.array import SparseArray, expect_sparse, wrap
+from jsparse._core.array import SparseArray, wrap
+from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import split_batches, to_format
 from jsparse._core.status import HEALTHY
 from jsparse._kernels.unstable import is_concrete, run_now
@@ -22,7 +23,8 @@ from jsparse.sharding._matrix import ShardedCSR, placed
 
 
 def _as_csr(op: str, name: str, A: Any) -> SparseArray:
-    if not is_matrix(expect_sparse(op, A, name)) or A.batch_shape:
+    A = as_sparse(op, A, name)
+    if not is_matrix(A) or A.batch_shape:
         raise ValueError(f"{op}: {name} must be one matrix with no dense axes, got {A!r}.")
     return to_format(A, "csr")
 

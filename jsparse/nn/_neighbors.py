@@ -1,0 +1,175 @@
+"""The table of which entries meet in a convolution."""
+
+import dataclasses
+import json
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core import status as statuses
+from jsparse._core.arguments import Shape, index_dtype
+from jsparse._core.array import SparseArray
+from jsparse._core.draft import Draft
+from jsparse._core.restructure import restructure
+from jsparse._core.staging import Batchable, settled
+from jsparse._kernels.convolution import Geometry, NeighborTable
+from jsparse._kernels.unstable import is_concrete
+from jsparse.nn._grids import (
+    as_geometry,
+    as_grid,
+    centred_geometry,
+    covering_windows,
+    most_outputs,
+    widened,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Neighbors(Batchable):
+    """`table[k, o]` is the slot of `inputs` that slot `o` of `outputs` reads at offset `k`, or -1.
+
+    The two patterns have no values and no channels.
+    """
+
+    inputs: SparseArray
+    outputs: SparseArray
+    table: jax.Array
+    geometry: Geometry = dataclasses.field(metadata={"static": True})
+    submanifold: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.outputs.batch_shape
+
+
+def _static_fields(data: bytes) -> tuple[Geometry, bool]:
+    geometry, submanifold = json.loads(data)
+    return Geometry(*map(tuple, geometry)), submanifold
+
+
+jax.export.register_pytree_node_serialization(
+    Neighbors,
+    serialized_name="jsparse.nn.Neighbors",
+    serialize_auxdata=lambda fields: json.dumps(fields).encode(),
+    deserialize_auxdata=_static_fields,
+)
+
+
+def _positions(x: SparseArray) -> SparseArray:
+    return x._pattern()._replace(_shape=x._sparse_shape)
+
+
+@settled
+def _table(inputs: SparseArray, outputs: SparseArray, *, geometry: Geometry) -> jax.Array:
+    dtype = index_dtype([], widened(inputs, geometry).indices, outputs.indices)
+    return NeighborTable(geometry)(*(x._indexed_by(dtype)._stored for x in (inputs, outputs)))
+
+
+def between(
+    inputs: SparseArray, outputs: SparseArray, geometry: Geometry, *, submanifold: bool = False
+) -> Neighbors:
+    inputs, outputs = _positions(inputs), _positions(outputs)
+    table = _table(inputs, outputs, geometry=geometry)
+    return Neighbors(inputs, outputs, table, geometry, submanifold)
+
+
+def _describe_outputs(x: SparseArray, *, geometry: Geometry) -> Draft:
+    x = x._holding(jnp.zeros(x.capacity, bool))
+    return covering_windows(x, geometry, lambda _, slots, capacity: jnp.zeros(capacity, bool))
+
+
+def of_convolution(op: str, x: SparseArray, geometry: Geometry, capacity: int | None) -> Neighbors:
+    bound = most_outputs(x, geometry)
+    outputs = restructure(
+        op, _describe_outputs, [_positions(x)], capacity=capacity, bound=bound, geometry=geometry
+    )
+    return between(x, outputs, geometry)
+
+
+def neighbors(
+    x: SparseArray,
+    window: Any,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    submanifold: bool = False,
+    capacity: int | None = None,
+) -> Neighbors:
+    """Work out which entries meet in a convolution, once for all the layers on one pattern.
+
+    Args:
+      x: As for `conv`. Its values and channels play no part.
+      window: The window's size: an integer, or one for each space axis.
+      stride: As for `conv`.
+      padding: As for `conv`.
+      dilation: As for `conv`.
+      submanifold: Whether the table is for `submanifold_conv`, or for `conv` and `conv_transpose`.
+      capacity: Slots in the result of `conv`, with the same default.
+
+    Returns:
+      A pytree to pass as `neighbors=`, with an integer for each offset and output slot.
+
+    Raises:
+      ValueError: The window does not fit, or a submanifold table is given a stride or capacity.
+      CapacityError: As for `conv`.
+
+    Examples:
+      >>> x = js.COO([[0, 1], [0, 2]], [[1.], [2.]], (1, 5, 1))
+      >>> table = js.nn.neighbors(x, 3, submanifold=True)
+      >>> js.nn.submanifold_conv(x, jnp.ones((3, 1, 1)), neighbors=table).values.tolist()
+      [[3.0], [3.0]]
+    """
+    op = "neighbors"
+    x = as_grid(op, x)
+    if not submanifold:
+        return of_convolution(
+            op, x, as_geometry(op, x, window, stride, padding, dilation), capacity
+        )
+    centred = centred_geometry(op, x, window, dilation)
+    given = as_geometry(
+        op, x, window, stride, padding if np.any(padding) else centred.padding[1:], dilation
+    )
+    if given != centred or capacity not in (None, x.capacity):
+        raise ValueError(
+            f"{op}: a submanifold convolution keeps the pattern. Leave stride, padding and capacity out."
+        )
+    return between(x, x, centred, submanifold=True)
+
+
+@settled
+def _status_if_same(x: SparseArray, model: SparseArray) -> jax.Array:
+    same = x.indices == model.indices.astype(x.indices.dtype)
+    return statuses.combine(x.status, model.status, statuses.unless(same, statuses.OTHER_NEIGHBORS))
+
+
+def check_geometry(op: str, table: Any, geometry: Geometry, *, submanifold: bool) -> None:
+    if not isinstance(table, Neighbors):
+        raise TypeError(
+            f"{op}: neighbors must come from js.nn.neighbors, got {type(table).__name__}."
+        )
+    found = {
+        "submanifold": table.submanifold,
+        **{n: v[1:] for n, v in table.geometry._asdict().items()},
+    }
+    wanted = {"submanifold": submanifold, **{n: v[1:] for n, v in geometry._asdict().items()}}
+    for name, value in wanted.items():
+        if found[name] != value:
+            raise ValueError(
+                f"{op}: neighbors was made with {name}={found[name]}, but this layer has {value}."
+            )
+
+
+def matched(op: str, x: SparseArray, model: SparseArray) -> SparseArray:
+    """`x`, failed unless it has the pattern `model` that a table was made for."""
+    if (x._sparse_shape, x.capacity) != (model._shape, model.capacity):
+        raise ValueError(
+            f"{op}: neighbors was made for a grid of {model._shape} with {model.capacity} slots, got {x!r}."
+        )
+    status = _status_if_same(x._pattern(), model)
+    if is_concrete(status) and (np.asarray(status) == statuses.OTHER_NEIGHBORS).any():
+        raise ValueError(f"{op}: neighbors was made for another pattern. Make it from this array.")
+    return x._replace(status=status)
