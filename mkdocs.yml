@@ -14,6 +14,7 @@ nav:
   - sharp-edges.md
   - coming-from.md
   - learning.md
+  - graphs.md
   - linalg.md
   - factorizations.md
   - eigenvalues.md

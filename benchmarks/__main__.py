@@ -16,6 +16,8 @@ SECTIONS = [
     "properties",
     "workloads",
     "learning",
+    "networks",
+    "graphs",
     "solvers",
     "factorizations",
     "iterative",

@@ -111,7 +111,7 @@ def embeddings():
         yield at_least(
             f"`embedding_bag` {name}, 4,096 bags of 32, speed-up over PyTorch",
             ratio(theirs, ours),
-            1,
+            1.5,
         )
 
 

@@ -1,7 +1,7 @@
 """Sparse tensors for JAX."""
 
 from jsparse import _methods as _methods
-from jsparse import compat, io, linalg, nn, optim, sharding
+from jsparse import compat, graph, io, linalg, nn, optim, sharding
 from jsparse._core.array import BSR, COO, CSC, CSR, SparseArray
 from jsparse._core.batches import batch, unbatch
 from jsparse._core.create import asarray, diags, eye, random, zeros
@@ -105,6 +105,7 @@ __all__ = [
     "eye",
     "floor",
     "grad",
+    "graph",
     "hessian",
     "imag",
     "io",

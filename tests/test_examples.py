@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from examples import bratu, gcn, graph_attention, inverse_problem
+from examples import bratu, gcn, graph_attention, graphsage, inverse_problem
 from tests.helpers import compilations
 
 
@@ -21,6 +21,16 @@ def test_gcn_reaches_the_published_accuracy(dataset, data, monkeypatch):
 @pytest.mark.slow
 def test_gcn_on_a_generated_graph():
     assert gcn.evaluate("generated", gcn.generate(), 1) > 80
+
+
+@pytest.mark.slow
+def test_graphsage_on_cora(data):
+    A, features, labels, splits = gcn.load(data / "graphs" / "cora")
+    features = features.todense()
+    weights = graphsage.train(
+        jax.random.key(0), A, features, labels, np.flatnonzero(splits["train"])
+    )
+    assert (graphsage.predict(weights, A, features) == labels)[splits["test"]].mean() >= 0.77
 
 
 def test_graph_attention_compiles_once():

@@ -299,7 +299,7 @@ def test_overflow_is_counted_exactly(kernels):
 
 
 def block_layers(x, dense):
-    return ((x @ dense) ** 2).sum() + js.nn.softmax(x * 0).values[:, 0, 0].sum() * 0
+    return js.nn.softmax(x * 0).values[0, 0, 0] + (x @ dense).sum()
 
 
 def convolution(x, dense):
@@ -348,10 +348,19 @@ def everything(x, y, dense):
         js.asarray(dense[:500], format="csr", **room),
         x.astype(jnp.bfloat16) @ dense[:, :8].astype(jnp.bfloat16),
         js.tanh(x),
+        js.graph.connected_components(y),
+        js.graph.connected_components(y, connection="strong"),
+        js.graph.breadth_first(y, 3, directed=False),
+        js.graph.shortest_path(abs(y), 3),
+        js.graph.minimum_spanning_tree(y),
+        js.graph.reverse_cuthill_mckee(y),
+        js.graph.sample_neighbors(jax.random.key(0), x, np.arange(600), 3),
+        js.matmul(x, dense, semiring="min_plus"),
+        js.matmul(x, y, semiring="max_times", **room),
         js.top_k(x, 3, axis=1),
         js.top_k(x, 1000),
         js.value_and_grad(block_layers, (0, 1))(
-            x[:200, :200].tobsr((2, 4), capacity=5000), dense[:200]
+            y[:200, :200].tobsr((2, 4), capacity=5000), dense[:200]
         ),
         js.value_and_grad(convolution, (0, 1))(
             x.with_values(x.values[:, None] * dense[:1, :2]), dense

@@ -14,7 +14,7 @@ from jsparse._core.bsr import by_entries, without_blocks
 from jsparse._core.convert import fold_batches, row_major, sparsify
 from jsparse._core.from_dense import storing_all
 from jsparse._core.staging import Batched, staged
-from jsparse._core.values import S, also_failing, revalue
+from jsparse._core.values import S, also_failing, astype, revalue
 from jsparse._kernels.dense_product import VALUES
 from jsparse._ops import reductions
 from jsparse._ops.axes import matrix_transpose, transpose
@@ -23,6 +23,7 @@ from jsparse._ops.broadcasting import broadcast_member, line_up_batches
 from jsparse._ops.contraction import Labels, contract, label_sizes, without_broadcasts
 from jsparse._ops.dense_products import block_product, is_matrix, matrix_product, sampled_dense
 from jsparse._ops.pattern import sample, with_members_of
+from jsparse._ops.semirings import SEMIRINGS, semiring_product
 from jsparse._ops.sparse_products import contract_sparse, masked_product
 
 
@@ -71,12 +72,22 @@ def _matmul_labels(left: int, right: int) -> tuple[Labels, Labels, Labels]:
     return a, b, (*stack, *(name for name in (0, 2) if name in a + b))
 
 
-def matmul(a: Any, b: Any, *, capacity: int | None = None, precision: Any = None) -> Any:
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    semiring: str | None = None,
+    capacity: int | None = None,
+    precision: Any = None,
+) -> Any:
     """`a @ b`, by NumPy's rules for vectors and stacks of matrices.
 
     Args:
       a: A sparse or dense array.
       b: Likewise. If either is dense, so is the result. So is the product of two vectors.
+      semiring: `"min_plus"`, `"max_plus"`, `"max_times"` or `"or_and"`, to use those two operations as
+        sum and product. An absent entry is then the semiring's zero, such as `inf` for `"min_plus"`,
+        in a sparse result too. The result is boolean for `"or_and"`, and otherwise float.
       capacity: Slots in a sparse result. By default, its `nnz`. Traced patterns need it, or
         `auto_jit`. Memory follows the operands and the result, never the terms that are summed.
       precision: As in `jax.numpy`, but the highest unless `jax.default_matmul_precision` is set.
@@ -92,6 +103,14 @@ def matmul(a: Any, b: Any, *, capacity: int | None = None, precision: Any = None
     precision = as_precision(precision)
     if a.ndim > 2 and b.ndim > 2:
         broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
+    if semiring not in (None, *SEMIRINGS):
+        raise ValueError(f"matmul: semiring must be one of {SEMIRINGS} or None, got {semiring!r}.")
+    if semiring == "or_and":
+        a, b = (
+            astype(x, np.bool_) if isinstance(x, SparseArray) else x.astype(bool) for x in (a, b)
+        )
+    elif semiring:
+        return semiring_product(a, b, semiring, capacity)
     if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
         x, dense = (a, b) if isinstance(a, SparseArray) else (b, a)
         if is_matrix(x) or isinstance(x, BSR):

@@ -27,8 +27,8 @@ from jsparse.nn._softmax import normalise
 @staged
 def _attend(mask: SparseArray, q: jax.Array, k: jax.Array, v: jax.Array, bias: Any) -> jax.Array:
     scores = sampled_dense(mask, q, k)
-    scores = mask._holding(scores if bias is None else scores + bias)
-    return times_dense(mask, v, values=normalise(scores, axis=1, log=False))
+    biased = mask._holding(scores if bias is None else scores + bias)
+    return times_dense(mask, v, values=normalise(biased, axis=1, log=False))
 
 
 @staged

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
+
 from jsparse._core.array import SparseArray
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import fold_batches
@@ -35,7 +37,7 @@ def _read(gradient: Any, moment: Any) -> Any:
 def _write(gradient: Any, moment: Any, new: Any) -> Any:
     if _is_lazy(gradient, moment):
         return rows.write(moment, gradient.coords, new)
-    return type(moment)({_VALUES: new}) if isinstance(moment, Mapping) else new
+    return jax.tree.map(lambda _: new, moment)
 
 
 def _lazily(tx: Any, moments: Sequence[str], learning_rate: Any) -> Any:

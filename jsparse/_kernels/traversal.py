@@ -1,0 +1,114 @@
+"""Searches of a graph. A source out of range gives -1 or NaN throughout."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._kernels import cpu
+from jsparse._kernels.adjacency import edges_of, nodes_of, per_node
+from jsparse._kernels.components import Components
+from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.sorting import Argsort
+from jsparse._kernels.table import Kernel, Type, expect
+
+
+@dataclasses.dataclass(frozen=True)
+class BreadthFirst(Kernel, name="breadth_first"):
+    """`(graph, source)` to each node's level, and its smallest predecessor in the level before."""
+
+    def results(self, graph: Pattern, source: Type) -> list[Type]:
+        expect("the source", source, [], graph.dtype)
+        return [per_node(graph)] * 2
+
+    def reference(self, graph: Pattern, source: jax.Array) -> Any:
+        (starts, ends), nodes, n = edges_of(graph), nodes_of(graph), graph.shape[0]
+
+        def advance(state: Any) -> Any:
+            levels, predecessors, level = state
+            offers = jnp.where(take(levels, starts, -1) == level, starts, n)
+            least = scatter(jnp.full_like(nodes, n), ends, offers, "min")
+            new = (least < n) & (levels < 0)
+            return jnp.where(new, level + 1, levels), jnp.where(new, least, predecessors), level + 1
+
+        none = jnp.full_like(nodes, -1)
+        start = (jnp.where(nodes == source, 0, none), none, jnp.zeros_like(source))
+        return jax.lax.while_loop(lambda s: (s[0] == s[2]).any(), advance, start)[:2]
+
+    def on_cpu(self, graph: Pattern, source: jax.Array) -> Any:
+        return cpu.call("breadth_first", self.types(graph, source), *graph.leaves, source)
+
+
+@dataclasses.dataclass(frozen=True)
+class ShortestPaths(Kernel, name="shortest_paths"):
+    """`(graph, weights, source)` to each node's distance, and the slot of the edge that reaches it.
+
+    A NaN weight, or a negative cycle within reach, gives NaN and -1 throughout.
+    """
+
+    def results(self, graph: Pattern, weights: Type, source: Type) -> list[Type]:
+        expect("weights", weights, [graph.capacity], *cpu.REAL)
+        expect("the source", source, [], graph.dtype)
+        return [Type(graph.shape[:1], weights.dtype), per_node(graph)]
+
+    def reference(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Any:
+        """Bellman and Ford's algorithm."""
+        (starts, ends), nodes, n = edges_of(graph), nodes_of(graph), graph.shape[0]
+        slots = jnp.arange(graph.capacity, dtype=graph.dtype)
+
+        def relax(state: Any) -> Any:
+            distances, edges, _, rounds = state
+            offers = take(distances, starts, jnp.inf) + weights
+            better = offers < take(distances, ends, -jnp.inf)
+            least = scatter(distances, jnp.where(better, ends, n), offers, "min")
+            winners = jnp.where(better & (offers == take(least, ends)), ends, n)
+            first = scatter(jnp.full_like(nodes, graph.capacity), winners, slots, "min")
+            return least, jnp.where(least < distances, first, edges), better.any(), rounds + 1
+
+        distances = jnp.where(nodes == source, 0, jnp.full(n, jnp.inf, weights.dtype))
+        start = (distances, jnp.full_like(nodes, -1), True, 0)
+        distances, edges, falling, _ = jax.lax.while_loop(
+            lambda s: s[2] & (s[3] <= n), relax, start
+        )
+        ok = ~falling & (nodes == source).any() & ~(jnp.isnan(weights) & graph.mask()).any()
+        return jnp.where(ok, distances, jnp.nan), jnp.where(ok, edges, -1)
+
+    def on_cpu(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Any:
+        results = self.types(graph, weights, source)
+        return cpu.call("shortest_paths", results, *graph.leaves, weights, source)
+
+
+@dataclasses.dataclass(frozen=True)
+class CuthillMcKee(Kernel, name="cuthill_mckee"):
+    """A symmetric graph to its nodes, a component and a level at a time, by parent and then by degree."""
+
+    def results(self, graph: Pattern) -> Type:
+        return per_node(graph)
+
+    def reference(self, graph: Pattern) -> jax.Array:
+        """All components advance together, and are then put one after another."""
+        (starts, ends), nodes, n = edges_of(graph), nodes_of(graph), graph.shape[0]
+        unplaced = jnp.full_like(nodes, n)
+
+        def ranks(*keys: jax.Array) -> jax.Array:
+            order = Argsort((max(n, graph.shape[1]),) * len(keys))(keys)
+            return scatter(nodes, order, nodes)
+
+        by_degree, labels = ranks(jnp.diff(graph.leaves[0])), Components(strong=False)(graph)
+        seeds = take(scatter(unplaced, labels, by_degree, "min"), labels)
+
+        def place_level(state: Any) -> Any:
+            places, parents = state
+            placed = (places < n).sum(dtype=nodes.dtype)
+            places = jnp.where(parents < n, placed + ranks(parents, by_degree), places)
+            parents = scatter(unplaced, ends, take(places, starts, n), "min")
+            return places, jnp.where(places < n, n, parents)
+
+        start = (unplaced, jnp.where(by_degree == seeds, 0, unplaced))
+        places = jax.lax.while_loop(lambda s: (s[1] < n).any(), place_level, start)[0]
+        return Argsort((n, n))([seeds, places])
+
+    def on_cpu(self, graph: Pattern) -> Any:
+        return cpu.call("cuthill_mckee", [self.types(graph)], *graph.leaves)

@@ -1,0 +1,35 @@
+"""The matrices that stand for graphs."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import as_sparse
+from jsparse._core.convert import sparsify, to_format
+from jsparse._kernels.unstable import is_concrete
+from jsparse._ops.pattern import with_members_of
+
+
+def as_matrices(op: str, A: Any, *, square: bool = True) -> SparseArray:
+    """A matrix, or a batch of them, in its own format. It may have dense axes, for edge features."""
+    A = as_sparse(op, A, "A")
+    if A.sparse_ndim != 2 and A.ndim >= 2:
+        A = sparsify(with_members_of(A, 2), 2)
+    if A.sparse_ndim != 2 or (square and A._shape[0] != A._shape[1]):
+        raise ValueError(f"{op}: A must be a {'square ' * square}matrix, got shape {A.shape}.")
+    return A
+
+
+def as_graph(op: str, A: Any) -> SparseArray:
+    return to_format(as_matrices(op, A), "csr")
+
+
+def check_weights(op: str, A: SparseArray, *, real: bool = True) -> None:
+    if A._dense_shape or (real and jnp.iscomplexobj(A.values)):
+        raise TypeError(f"{op}: A must have one {'real ' * real}weight for each edge, got {A!r}.")
+
+
+def check_concrete(A: SparseArray) -> SparseArray:
+    """For an op with integer results, which could not show a failure."""
+    return A.check() if is_concrete(A.status) else A

@@ -1,0 +1,120 @@
+"""Parts of a graph, in static shapes. Node `n` is padding, and has no edges."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core import status as statuses
+from jsparse._core.arguments import as_indices, as_size, check_range
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import in_format, to_format
+from jsparse._core.coordinates import in_range
+from jsparse._core.draft import Draft, entries, selected
+from jsparse._core.restructure import restructure
+from jsparse._kernels import segments
+from jsparse._kernels.move import Gather
+from jsparse._kernels.selection import Retain
+from jsparse._kernels.subsets import Subsets
+from jsparse._kernels.unstable import is_concrete
+from jsparse._ops.gathering import take
+from jsparse._ops.joining import pad
+from jsparse.graph._arguments import as_matrices
+
+
+def _as_nodes(op: str, nodes: Any, n: int) -> Any:
+    if (nodes := as_indices(op, "nodes", nodes)).ndim != 1:
+        raise ValueError(f"{op}: nodes must be a vector, got shape {nodes.shape}.")
+    check_range(op, "nodes", nodes, n + 1)
+    return nodes
+
+
+def _status_with(A: SparseArray, nodes: jax.Array) -> jax.Array:
+    valid = in_range([nodes], (A._shape[0] + 1,))
+    return statuses.combine(A.status, statuses.unless(valid, statuses.BAD_INDEX))
+
+
+def _describe_sample(A: SparseArray, nodes: jax.Array, key: jax.Array, *, fanout: int) -> Draft:
+    indptr = A._leaves[0]
+    starts, ends = (segments.take(indptr, nodes + step, -1) for step in (0, 1))
+    bits = jax.random.bits(key, (len(nodes), fanout), "uint32")
+    places = Subsets()(jnp.maximum(ends - starts, 0), bits)
+    slots = jnp.where(places < 0, -1, starts[:, None] + places).ravel()
+    rows = jnp.repeat(jnp.arange(len(nodes), dtype=indptr.dtype), fanout)
+    return entries(
+        [rows, Gather(distinct=False)(slots, (A.indices,), True)],
+        Gather(distinct=False)(slots, (A.values,), True),
+        (len(nodes), A._shape[1]),
+        "csr",
+        _status_with(A, nodes),
+        keep=slots >= 0,
+        order=(0, 1),
+    )
+
+
+def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) -> SparseArray:
+    """Up to `fanout` edges out of each of `nodes`, drawn uniformly and without replacement.
+
+    Args:
+      key: A random key.
+      A: A matrix. As CSR, the time follows the sample and not the graph.
+      nodes: Rows of `A`, which may repeat. `len(A)` is padding, so the `indices` of one hop of a
+        square `A` are the `nodes` of the next.
+      fanout: The most edges for each.
+
+    Returns:
+      A CSR with a row for each of `nodes`, the columns of `A`, and capacity `len(nodes) * fanout`.
+
+    Raises:
+      IndexError: A concrete node is out of range. A traced one makes `ok` false instead.
+
+    Examples:
+      >>> js.graph.sample_neighbors(jax.random.key(0), js.eye(3, k=1), [0, 2], 2).indices
+      Array([1, 3, 3, 3], dtype=int32)
+    """
+    op = "sample_neighbors"
+    A = to_format(as_matrices(op, A, square=False), "csr")
+    nodes, fanout = _as_nodes(op, nodes, A._shape[0]), as_size(op, "fanout", fanout)
+    capacity = len(nodes) * fanout
+    return restructure(
+        op, _describe_sample, [A, nodes, key], capacity=capacity, bound=None, fanout=fanout
+    )
+
+
+def _describe_within(A: SparseArray, nodes: jax.Array) -> Draft:
+    chosen = segments.scatter(jnp.zeros(A._shape[0], bool), nodes, True)
+    rows, columns = (segments.take(chosen, index, False) for index in A._coords())
+    return selected(A._replace(status=_status_with(A, nodes)), Retain, rows & columns)
+
+
+def subgraph(A: SparseArray, nodes: Any, *, capacity: int | None = None) -> SparseArray:
+    """`A[nodes][:, nodes]`: the edges among `nodes`, numbered by their places there.
+
+    Args:
+      A: A square matrix.
+      nodes: Its nodes, in any order. `len(A)` is padding, and gives an empty row and column.
+      capacity: Slots in the result. By default, its `nnz`. If traced, the smaller of `A.capacity` and
+        `len(nodes) ** 2`, which is enough unless nodes repeat.
+
+    Returns:
+      A square matrix of `len(nodes)` rows, in the format of `A`.
+
+    Raises:
+      IndexError: A concrete node is out of range. A traced one makes `ok` false instead.
+      CapacityError: The pattern is concrete and does not fit. A traced result has `ok` false.
+
+    Examples:
+      >>> js.graph.subgraph(js.eye(3, k=1), [2, 1, 3]).todense().tolist()
+      [[0.0, 0.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
+    """
+    op = "subgraph"
+    A = as_matrices(op, A)
+    nodes, rank = _as_nodes(op, nodes, A._shape[0]), len(A.batch_shape)
+    bound, known = min(A.capacity, len(nodes) ** 2), is_concrete((A._pattern(), nodes))
+    # Once only the edges among the nodes are left, no step has more entries than the result.
+    within = restructure(op, _describe_within, [A, nodes], capacity=None, bound=bound)
+    within = pad(within, [(0, int(axis - rank in (0, 1))) for axis in range(A.ndim)])
+    if not known and capacity is None:
+        capacity = bound
+    rows = take(within, nodes, rank, capacity=None if known else capacity)
+    return in_format(take(rows, nodes, rank + 1, capacity=capacity), A.format)

@@ -1,0 +1,245 @@
+"""`js.graph` and products in semirings, beside SciPy and NetworkX."""
+
+import jax
+import jax.numpy as jnp
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.spatial
+from scipy.sparse import csgraph
+
+import jsparse as js
+from jsparse.graph import _points
+from tests.helpers import assert_same, each_format, failed, random_dense, with_nan_padding
+
+N, KEY = 60, jax.random.key(0)
+
+
+def graph(format="csr", seed=0, edges=110):
+    """With self-loops, stored zeros and isolated nodes, at one capacity for all."""
+    rng = np.random.default_rng(seed)
+    cells = np.unique(rng.integers(0, N - 5, (edges, 2), np.int32), axis=0)
+    cells[:3, 1] = cells[:3, 0]
+    cells = np.unique(cells, axis=0)
+    weights = rng.permutation(len(cells)).astype(np.float32) * (np.arange(len(cells)) % 9 != 4)
+    source = sp.coo_array((weights, cells.T), (N, N)).tocsr()
+    return with_nan_padding(js.asarray(source, format=format, capacity=420)), source
+
+
+def graphs(format):
+    return [graph(format, seed, edges) for seed, edges in enumerate([110, 50, 420, 0])]
+
+
+def unweighted(source):
+    return sp.csr_array((np.ones(source.nnz), source.indices, source.indptr), source.shape)
+
+
+@each_format
+@pytest.mark.parametrize("connection", ["weak", "strong"])
+def test_components(format, connection, kernels):
+    find = jax.jit(lambda A: js.graph.connected_components(A, connection=connection))
+    for A, source in graphs(format):
+        count, labels = csgraph.connected_components(source, connection=connection)
+        firsts = np.unique(labels, return_index=True)[1]
+        assert_same(find(A), [count, np.argsort(np.argsort(firsts))[labels]], dtypes=False)
+    assert find(failed(A))[0] == -1
+
+
+@each_format
+@pytest.mark.parametrize("directed", [True, False])
+def test_searches(format, directed, kernels):
+    sources = np.int32([0, 7, N - 1])
+
+    @jax.jit
+    def search(A, sources):
+        paths = js.graph.shortest_path(A, sources, directed=directed, return_predecessors=True)
+        ones = js.graph.shortest_path(
+            A.with_values(jnp.ones(A.capacity)), sources, directed=directed
+        )
+        return (
+            jax.vmap(lambda s: js.graph.breadth_first(A, s, directed=directed))(sources),
+            paths,
+            ones,
+        )
+
+    for A, source in graphs(format):
+        (levels, before), (distances, parents), ones = jax.device_get(search(A, sources))
+        hops = csgraph.dijkstra(source, directed, sources, unweighted=True)
+        assert_same([distances, ones], [csgraph.dijkstra(source, directed, sources), hops])
+        assert (levels == np.where(np.isinf(hops), -1, hops)).all()
+        lengths = csgraph.csgraph_to_dense(source, np.inf)
+        lengths = lengths if directed else np.minimum(lengths, lengths.T)
+        assert ((before >= 0) == (levels > 0)).all() and ((parents >= 0) == (levels > 0)).all()
+        for s, j in np.argwhere(levels > 0):
+            assert (
+                before[s, j]
+                == np.flatnonzero((levels[s] == levels[s, j] - 1) & (lengths[:, j] < np.inf))[0]
+            )
+            assert distances[s, parents[s, j]] + lengths[parents[s, j], j] == distances[s, j]
+    (levels, _), (distances, _), _ = search(A, sources + 1)
+    assert (levels[2] == -1).all() and np.isnan(distances[2]).all() and distances[0, 1] == 0
+
+
+def test_negative_weights_and_gradients(kernels):
+    A, source = graph(edges=300)
+    potential = np.random.default_rng(0).integers(0, 200, N).astype(np.float32)
+    entries = source.tocoo()
+    source.data += potential[entries.row] - potential[entries.col]
+    A = js.asarray(source)
+    distances, parents = js.graph.shortest_path(A, 0, return_predecessors=True)
+    assert_same(distances, csgraph.bellman_ford(source, indices=0))
+    expected, j = np.zeros((N, N), np.float32), 30
+    while j:
+        expected[parents[j], j], j = 1, int(parents[j])
+    assert_same(js.grad(lambda A: js.graph.shortest_path(A, 0)[30])(A), expected)
+    for bad in (-abs(A), A.with_values(A.values.at[5].set(np.nan))):
+        assert np.isnan(jax.jit(lambda A: js.graph.shortest_path(A, 0))(bad)).all()
+        with pytest.raises(ValueError, match="negative cycle"):
+            js.graph.shortest_path(bad, 0)
+
+
+@each_format
+def test_spanning_tree_and_ordering(format, kernels):
+    both = jax.jit(
+        lambda A: (
+            js.graph.minimum_spanning_tree(A.with_values(A.values - 20)),
+            js.graph.reverse_cuthill_mckee(A),
+        )
+    )
+    for A, source in graphs(format):
+        tree, order = both(A)
+        source.data += 1  # SciPy drops the edges of weight 0 from its tree.
+        expected = csgraph.minimum_spanning_tree(source)
+        assert (tree.nnz, tree.sum()) == (expected.nnz, expected.sum() - 21 * expected.nnz)
+        assert csgraph.connected_components(js.io.to_scipy(tree))[0] == N - tree.nnz
+        assert sorted(order.tolist()) == list(range(N))
+    shuffle = np.random.default_rng(0).permutation(N)
+    band = sp.csr_array(sp.diags_array([1.0, 1.0], offsets=[1, 2], shape=(N, N)))[shuffle][
+        :, shuffle
+    ]
+    order = np.asarray(both(js.asarray(band, format=format, capacity=420))[1])
+    assert abs(np.subtract(*band[order][:, order].nonzero())).max() == 2
+
+
+@each_format
+def test_laplacians_and_scaling(format):
+    A, source = graph(format)
+    dense = source.toarray()
+    for normed in (False, True):
+        expected = csgraph.laplacian(source, normed).toarray()
+        assert_same(js.graph.laplacian(A, normed=normed), expected)
+    rows, columns = (
+        np.divide(1, s, out=0 * s, where=s != 0) for s in (dense.sum(1)[:, None], dense.sum(0))
+    )
+    for kind, scale in [("row", rows), ("column", columns), ("symmetric", np.sqrt(rows * columns))]:
+        assert_same(js.graph.normalize(A, kind=kind), dense * scale)
+    assert np.isfinite(js.grad(lambda A: js.graph.normalize(A).sum())(A).values).all()
+
+
+@each_format
+def test_pagerank(format, x64):
+    A, source = graph(format)
+    A, personal = A.astype(float), np.arange(N) % 3.0
+    expected = nx.pagerank(
+        nx.DiGraph(source), personalization=dict(enumerate(personal)), tol=1e-15, max_iter=999
+    )
+    assert_same(
+        js.graph.pagerank(A, personalization=personal), [*expected.values()], tolerance=1e-11
+    )
+
+    def score(ranks):
+        return jnp.sin(jnp.arange(N)) @ ranks
+
+    def by_dense(A, p):
+        sums = (weights := A.todense()).sum(1, keepdims=True)
+        chances = jnp.where(sums == 0, p[None] / p.sum(), weights / jnp.where(sums == 0, 1, sums))
+        return score(jnp.linalg.solve(jnp.eye(N) - 0.85 * chances.T, 0.15 * p / p.sum()))
+
+    ours = jax.jit(js.grad(lambda A, p: score(js.graph.pagerank(A, personalization=p)), (0, 1)))
+    A = js.eliminate_zeros(A)
+    assert_same(ours(A, personal), jax.jit(js.grad(by_dense, (0, 1)))(A, personal), tolerance=1e-10)
+    for matrix, options in [(-A, {}), (A, {"maxiter": 4}), (A, {"personalization": 0 * personal})]:
+        with pytest.raises(ValueError, match="no result"):
+            js.graph.pagerank(matrix, **options)
+
+
+def test_no_nodes(kernels):
+    A = js.zeros((0, 0), format="csr")
+    assert js.graph.connected_components(A, connection="strong")[0] == 0
+    assert js.graph.shortest_path(A, np.zeros(0, int)).shape == (0, 0)
+    assert js.graph.pagerank(A).shape == js.graph.reverse_cuthill_mckee(A).shape == (0,)
+    assert js.graph.minimum_spanning_tree(A).shape == js.graph.laplacian(A).shape == (0, 0)
+
+
+def test_samples_are_uniform_subsets(kernels):
+    A = js.asarray(np.float32([[1, 2, 3, 4, 5], [0, 6, 0, 0, 0]]), format="csr")
+    draw = jax.jit(lambda nodes: js.graph.sample_neighbors(KEY, A, nodes, 2))
+    sample = draw(np.int32([1, 2, *[0] * 10_000]))
+    assert (sample.capacity, sample.indptr[:4].tolist()) == (20_004, [0, 1, 1, 3])
+    dense = np.asarray(sample.todense())
+    assert dense[0, 1] == 6 and ((dense[2:] == 0) | (dense[2:] == np.arange(1, 6)[None])).all()
+    _, counts = np.unique(dense[2:], axis=0, return_counts=True)
+    assert len(counts) == 10 and abs(counts - 1000).max() < 120  # Four standard deviations.
+    assert not draw(np.int32([3, *[0] * 10_001])).ok
+
+
+@each_format
+def test_subgraph(format):
+    (A, source), nodes = graph(format, edges=300), np.int32([5, N, 9, 5, *range(20, 50)])
+    expected = np.pad(source.toarray(), (0, 1))[nodes][:, nodes]
+    assert_same([js.graph.subgraph(A, nodes), jax.jit(js.graph.subgraph)(A, nodes)], [expected] * 2)
+    assert not jax.jit(js.graph.subgraph)(A, nodes - 6).ok
+
+
+def test_points(kernels, monkeypatch):
+    monkeypatch.setattr(_points, "_CHUNK", 1000)
+    x = np.float32(1000 + np.random.default_rng(0).random((47, 3)))
+    distances = np.float32(scipy.spatial.distance_matrix(x, x))
+    assert_same(
+        jax.jit(lambda x: js.graph.knn_graph(x, 4))(x),
+        distances * (distances.argsort().argsort() <= 4),
+    )
+    assert_same(js.graph.radius_graph(x, 0.4), distances * (distances <= 0.4))
+    assert not jax.jit(lambda x: js.graph.radius_graph(x, 0.4, capacity=9).ok)(x)
+    twins = jax.grad(lambda x: js.graph.knn_graph(x, 1).sum())(jnp.array([[0.0], [0.0], [2.0]]))
+    assert twins.ravel().tolist() == [-1, 0, 1]
+
+
+@each_format
+@pytest.mark.parametrize("semiring", ["min_plus", "max_plus", "max_times", "or_and"])
+def test_semirings(format, semiring, kernels):
+    a, b, x = (
+        abs(random_dense((6, 7), 0, 0.3)),
+        random_dense((7, 5), 1) ** 2,
+        random_dense((7, 5), 2, 1),
+    )
+    zero = {"min_plus": np.inf, "max_plus": -np.inf}.get(semiring, 0)
+
+    def expected(a, b):
+        a, b = (jnp.where(y == 0, zero, y) for y in (a, b))
+        terms = a[..., None] + b[None] if "plus" in semiring else a[..., None] * b[None]
+        return (terms != 0).any(1) if semiring == "or_and" else getattr(terms, semiring[:3])(1)
+
+    def product(a, b, **options):
+        return js.matmul(a, b, semiring=semiring, **options)
+
+    def finite(y):
+        return jnp.where(jnp.isinf(y), 0, y).astype(y.dtype)
+
+    A, B = (with_nan_padding(js.asarray(y, format=format, capacity=30)) for y in (a, b))
+    ours = jax.jit(
+        lambda A, B: [
+            product(A, x),
+            product(A, x[:, 0]),
+            product(x.T, A.T),
+            product(A, B, capacity=30),
+        ]
+    )
+    full = expected(a, x)
+    assert_same(ours(A, B), [full, full[:, 0], full.T, finite(expected(a, b))])
+    if "plus" in semiring:
+        gradient = js.grad(lambda A: finite(product(A, x)).sum() + product(A, B).sum())(A)
+        assert_same(
+            gradient, jax.grad(lambda a: (finite(expected(a, x)) + finite(expected(a, b))).sum())(a)
+        )
