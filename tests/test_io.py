@@ -118,7 +118,7 @@ def test_files_as_people_save_them(content, read):
         ("a.tns", "", "no entries"),
         ("a.tns", "# jsparse shape=2 entries=2\n1 1\n", "truncated"),
         ("a.npz", "text", "not a zip"),
-        ("a.csv", "", "must end in"),
+        ("a.doc", "", "must end in"),
     ],
 )
 def test_bad_files(name, content, cause, read):

@@ -7,7 +7,7 @@ import numpy as np
 
 from jsparse._core.arguments import index_dtype
 from jsparse._core.array import SparseArray
-from jsparse.io._entries import build
+from jsparse.io._entries import MIRRORS, build, first_mirrored, with_mirror_images
 from jsparse.io._export import host_entries
 from jsparse.io._text import Text, parsed_as, write_rows
 
@@ -20,12 +20,11 @@ _FIELDS = {
     "unsigned-integer": np.uint64,
     "pattern": None,
 }
-_MIRRORS = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conjugate}
 _BANNER = {
     "object": ["matrix"],
     "format": ["coordinate", "array"],
     "field": [*_FIELDS],
-    "symmetry": ["general", *_MIRRORS],
+    "symmetry": ["general", *MIRRORS],
 }
 
 
@@ -97,17 +96,12 @@ def _mirrored(
         raise ValueError(
             f"{text.describe_row(int(bad.argmax()))} is on the diagonal of a skew-symmetric matrix."
         )
-    if (rows < columns).any() and (rows > columns).any():
-        below = set(map(tuple, indices[rows > columns].tolist()))
-        for i in np.flatnonzero(rows < columns).tolist():
-            if (columns[i], rows[i]) in below:
-                raise ValueError(
-                    f"{text.describe_row(i)} mirrors another entry, but a {symmetry} file lists one "
-                    "triangle. If it lists both, its banner should say general."
-                )
-    return np.concatenate([indices, indices[off, ::-1]]), np.concatenate(
-        [values, _MIRRORS[symmetry](values[off])]
-    )
+    if (row := first_mirrored(indices)) is not None:
+        raise ValueError(
+            f"{text.describe_row(row)} mirrors another entry, but a {symmetry} file lists one "
+            "triangle. If it lists both, its banner should say general."
+        )
+    return with_mirror_images(symmetry, indices, values)
 
 
 def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:

@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from jsparse._core.arguments import FORMATS, as_format, as_shape, check_indptr_length
+from jsparse._core.arguments import FORMATS, Shape, as_format, as_shape, check_indptr_length
 from jsparse._core.array import SparseArray
 from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._core.convert import resize, to_format
 from jsparse._core.foreign import check_fill_value
-from jsparse.io._entries import named_dtype
+from jsparse.io._entries import expanded, named_dtype
 
 VERSION = 1
 # Before a format's name, this makes SciPy refuse an array that it would misread.
@@ -75,6 +75,21 @@ def _by_scipy(
     return np.stack(matrix.coords, 1), matrix.data
 
 
+def _gcxs_indices(archive: _Archive, shape: Shape) -> np.ndarray:
+    """pydata/sparse stores a CSR matrix whose rows run over the compressed axes."""
+    if len(shape) == 1:
+        return archive["indices"][:, None]
+    compressed = archive["compressed_axes"].tolist()
+    axes = compressed + [axis for axis in range(len(shape)) if axis not in compressed]
+    if sorted(axes) != list(range(len(shape))):
+        raise ValueError(f"its compressed axes, {compressed}, do not suit its shape, {shape}.")
+    sizes = [shape[axis] for axis in axes]
+    groups = sizes[: len(compressed)], sizes[len(compressed) :]
+    pairs = expanded(archive["indptr"], archive["indices"], tuple(map(math.prod, groups)))
+    coords = [*np.unravel_index(pairs[:, 0], groups[0]), *np.unravel_index(pairs[:, 1], groups[1])]
+    return np.stack(coords, 1)[:, np.argsort(axes)]
+
+
 def _format(archive: _Archive) -> str:
     if "fill_value" not in archive:
         return archive.text("format").removeprefix(_OURS_ALONE)
@@ -82,7 +97,7 @@ def _format(archive: _Archive) -> str:
     if "coords" in archive:
         return "coo"
     if len(archive["shape"]) != 2:
-        raise ValueError("it is a GCXS array that is no matrix. Save its tocoo() instead.")
+        return "gcxs"
     return "csc" if archive["compressed_axes"].item() else "csr"
 
 
@@ -128,6 +143,8 @@ def _read(archive: _Archive, dtype: Any, wants_blocks: bool) -> SparseArray:
         indices = np.stack(
             list(archive["coords"]) if "coords" in archive else [archive["row"], archive["col"]], -1
         )
+    elif format == "gcxs":
+        indices = _gcxs_indices(archive, shape)
     elif format in ("bsr", "dia"):
         indices, data = _by_scipy(archive, format, data, shape)
     else:

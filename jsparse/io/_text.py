@@ -1,4 +1,4 @@
-"""Lines of numbers, as Matrix Market and FROSTT files have them."""
+"""Text files, and lines of numbers as Matrix Market and FROSTT files have them."""
 
 import contextlib
 import decimal
@@ -20,12 +20,23 @@ _ROWS_PER_WRITE = 1 << 16
 LONGEST_LINE = 1 << 20
 
 
+def decoded(file: IO[bytes]) -> IO[str]:
+    # Only comments can hold anything but ASCII, so their encoding does not matter.
+    return io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
+
+
+def short_lines(text: IO[str]) -> Iterator[str]:
+    while line := text.readline(LONGEST_LINE):
+        if len(line) == LONGEST_LINE:
+            raise ValueError(f"it has a line longer than {LONGEST_LINE} characters.")
+        yield line
+
+
 class Text:
     """A text file: a header of comments and other lines, then rows of numbers."""
 
     def __init__(self, file: IO[bytes], comment: str) -> None:
-        # Only comments can hold anything but ASCII, so their encoding does not matter.
-        self._file = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
+        self._file = decoded(file)
         self._comment = comment
         self.number = 0  # Of the last header line read.
         self.notes: dict[str, str] = {}  # From a comment that `write` left.
@@ -82,14 +93,14 @@ class Text:
             # A slower pass reads 3.0 as an integer, or else stops on the line at fault.
             if table is None:
                 lines = ((last := pair)[1] for pair in self._numbered())
-                table = parse(lines, converters={ndim: _whole_number} if whole else None)
+                table = parse(lines, converters={ndim: whole_number} if whole else None)
         except ValueError:
             kind = "a whole number of 64 bits" if whole else "a number like -2.5e-1"
             wanted = [f"{ndim} whole-number indices"] * (ndim > 0) + [
                 ["", kind, "a real and an imaginary part"][parts]
             ] * (parts > 0)
             raise ValueError(
-                f"{_quote(*last)} should be {' and '.join(wanted)}, with spaces between."
+                f"{quote(*last)} should be {' and '.join(wanted)}, with spaces between."
             ) from None
         if parts == 0:
             return table["indices"], np.ones(len(table))
@@ -102,7 +113,7 @@ class Text:
         for (number, line), count in zip(self._rows(), np.isinf(parts).sum(1), strict=True):
             if count > line.partition(self._comment)[0].lower().count("inf"):
                 raise ValueError(
-                    f"{_quote(number, line)} has a value that does not fit float64. Scale the "
+                    f"{quote(number, line)} has a value that does not fit float64. Scale the "
                     "values down, or write inf if that is meant."
                 )
 
@@ -110,7 +121,7 @@ class Text:
         return (pair for pair in self._numbered() if pair[1].partition(self._comment)[0].strip())
 
     def describe_row(self, row: int) -> str:
-        return _quote(*next(itertools.islice(self._rows(), row, None)))
+        return quote(*next(itertools.islice(self._rows(), row, None)))
 
     def from_zero(self, indices: np.ndarray, shape: Shape) -> np.ndarray:
         """Indices that count from 1, checked, and counting from 0."""
@@ -121,14 +132,14 @@ class Text:
         return indices - 1
 
 
-def _whole_number(word: str) -> int:
+def whole_number(word: str) -> int:
     """Exactly, which `float` is not beyond 2^53."""
     if not abs(float(word)) <= 2**64 or (number := decimal.Decimal(word)) != int(number):
         raise ValueError(word)
     return int(number)
 
 
-def _quote(number: int, line: str) -> str:
+def quote(number: int, line: str) -> str:
     return f"line {number}, {line.strip()[:80]!r},"
 
 

@@ -1,0 +1,216 @@
+"""Edge lists: on each line a source, a target and perhaps a weight."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from jsparse._core.arguments import Shape, as_ints
+from jsparse._core.array import SparseArray
+from jsparse.io._entries import build, first_mirrored, matrix_shape, with_mirror_images
+from jsparse.io._text import decoded, parsed_as, quote, short_lines, whole_number
+
+# A spreadsheet's #N/A or #REF! is a cell that failed, and must not hide its row.
+_HASH = r"#(?!N/A|[A-Z/0]+[!?])"
+_COMMENT = re.compile(rf'^[\s"]*(%|{_HASH}).*|\s+{_HASH}.*')
+# A comma is last, since beside another separator it is a decimal comma.
+_SEPARATORS = "\t;|,"
+_EMPTY_ROW = f' \n"{_SEPARATORS}'
+_ROLES = {
+    "source": ("source", "src", "from", "fromnodeid"),
+    "target": ("target", "dst", "to", "tonodeid", "destination"),
+    "weight": ("weight",),
+}
+_ROW_LABELS = ("", "index", "unnamed: 0")
+_PICK = "Pass columns=(source, target) or (source, target, weight), as positions or names."
+
+
+class _Rows:
+    """The lines that are neither comments nor empty, and the one that was reached last."""
+
+    def __init__(self, text: IO[str]) -> None:
+        self._text = text
+        self.last = (0, "")
+
+    def __iter__(self) -> Iterator[str]:
+        self._text.seek(0)
+        for number, line in enumerate(short_lines(self._text), 1):
+            self.last = (number, line)
+            if "#" in line or "%" in line:
+                line = _COMMENT.sub("", line)
+            if line.strip(_EMPTY_ROW):
+                yield line
+
+    def after(self, count: int) -> Iterator[str]:
+        return itertools.islice(self, count, None)
+
+    def describe(self, row: int) -> str:
+        next(self.after(row))
+        return quote(*self.last)
+
+
+def _separator(line: str) -> str | None:
+    unquoted = re.sub('"[^"]*"', '""', line).strip()
+    return next((each for each in _SEPARATORS if each in unquoted), None)
+
+
+def _cells(line: str) -> list[str]:
+    if (separator := _separator(line)) is None:
+        return [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line)]
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
+    except csv.Error as error:
+        raise ValueError(f"{line[:80]!r} is no row of an edge list: {error}.") from None
+
+
+def _filled(cells: list[str]) -> int:
+    """The count of cells before the empty ones that a spreadsheet leaves at the end."""
+    return max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
+
+
+def _is_header(line: str) -> bool:
+    return not any(re.fullmatch(r"[-+.,\d]*\d[-+.,\deE]*", cell) for cell in _cells(line))
+
+
+def _default_columns(names: list[str] | None, cells: list[str], first_edge: str) -> Shape:
+    """All the columns, unless there is a sign that they are not source, target and weight."""
+    count = _filled(cells)
+    if count < 2:
+        raise ValueError(
+            f"{first_edge} should be a source and a target, in ASCII or UTF-8. "
+            "Put # before a line that is no edge."
+        )
+    if count > 3:
+        raise ValueError(f"{first_edge} has {count} columns. {_PICK}")
+    if names is not None:
+        lowered = [name.lower() for name in names]
+        is_misplaced = any(
+            name in known and i != place
+            for i, name in enumerate(lowered)
+            for place, known in enumerate(_ROLES.values())
+        )
+        if is_misplaced or lowered[0] in _ROW_LABELS or _filled(names) != count:
+            raise ValueError(
+                f"the header {names[:8]} does not show {first_edge} to be "
+                f"{', '.join([*_ROLES][:count])}. {_PICK} Put # before a title."
+            )
+    return tuple(range(count))
+
+
+def _chosen_columns(columns: Sequence[int | str], names: list[str] | None, width: int) -> Shape:
+    known = names if names is not None and len(names) == width else []
+    for column in columns:
+        if isinstance(column, str) and known.count(column) != 1:
+            raise ValueError(
+                f"no single one of its {width} columns is named {column!r}. The header is {names}."
+            )
+    places = as_ints(
+        "read", "columns", [known.index(c) if isinstance(c, str) else c for c in columns]
+    )
+    if len(places) not in (2, 3) or len(set(places) & set(range(width))) != len(places):
+        raise ValueError(f"columns={columns} is not two or three of its {width} columns. {_PICK}")
+    return places
+
+
+def _table(
+    rows: _Rows, start: int, first: str, places: Shape, weight: np.dtype
+) -> list[np.ndarray]:
+    """Every column. Those outside `places` keep one character, to tell whether they are empty."""
+    # Nodes are parsed as floats, since savetxt and pandas write 3 as 3.0.
+    dtypes = dict(zip(places, [float, float, weight], strict=False))
+    width = len(_cells(first))
+    fields = [(str(i), dtypes.get(i, "U1")) for i in range(width)]
+    converters: Any = dict.fromkeys(places[2:], whole_number) if weight.kind in "iu" else None
+    try:
+        table = np.loadtxt(
+            rows.after(start),
+            fields,
+            comments=None,
+            delimiter=_separator(first),
+            converters=converters,
+            quotechar='"',
+            ndmin=1,
+        )
+    except ValueError:
+        number = "a whole number" if weight.kind in "iu" else "a number like -2.5e-1"
+        raise ValueError(
+            f"{quote(*rows.last)} should have {width} columns, separated as in the first edge, with "
+            f"two node numbers{f' and, as its weight, {number}' * (len(places) == 3)}. "
+            "Put # before a line that is no edge, or pass columns= to leave a column out."
+        ) from None
+    return [table[name] for name, _ in fields]
+
+
+def _refuse(rows: _Rows, start: int, is_bad: np.ndarray, cause: str) -> None:
+    if is_bad.any():
+        raise ValueError(f"{rows.describe(start + int(is_bad.argmax()))} {cause}")
+
+
+def _edges(
+    rows: _Rows, start: int, first: str, columns: Sequence[int | str] | None, dtype: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of nodes, as the file counts them, and the weights."""
+    names, cells = _cells(next(iter(rows))) if start else None, _cells(first)
+    if columns is None:
+        places = _default_columns(names, cells, rows.describe(start))
+    else:
+        places = _chosen_columns(columns, names, len(cells))
+    # An integer dtype is parsed as one, since float64 would round large values.
+    is_integer = dtype is not None and np.dtype(dtype).kind in "iu"
+    table = _table(rows, start, first, places, parsed_as(dtype if is_integer else float))
+    if columns is None:
+        for spare in table[len(places) :]:
+            is_filled = np.strings.strip(spare) != ""
+            _refuse(rows, start, is_filled, "has a cell that is empty in the first edge.")
+    nodes = np.stack([table[place] for place in places[:2]], 1)
+    is_node = (nodes == np.floor(nodes)) & (abs(nodes) < 2**53)
+    _refuse(rows, start, ~is_node.all(1), "has a node that is no whole number below 2^53.")
+    weights = table[places[2]] if len(places) == 3 else np.ones(len(nodes))
+    if (is_infinite := np.isinf(weights)).any():
+        is_meant = np.array(["inf" in line.lower() for line in rows.after(start)])
+        _refuse(rows, start, is_infinite & ~is_meant, "has a weight that does not fit float64.")
+    return nodes.astype(np.int64), np.ascontiguousarray(weights)
+
+
+def read(
+    file: IO[bytes],
+    format: str | None,
+    dtype: Any,
+    capacity: int | None,
+    shape: Any = None,
+    first_index: int = 0,
+    directed: bool = True,
+    header: bool | None = None,
+    columns: Sequence[int | str] | None = None,
+) -> SparseArray:
+    with decoded(file) as text:
+        rows = _Rows(text)
+        top = list(itertools.islice(rows, 2))
+        if top and "\0" in top[0]:
+            raise ValueError("it is not text in ASCII or UTF-8. Save it as UTF-8.")
+        start = int(bool(top and _is_header(top[0])) if header is None else header)
+        if len(top) > start:
+            nodes, weights = _edges(rows, start, top[start], columns, dtype)
+        elif shape is None:
+            raise ValueError("it has no edges. Pass shape= if the graph is meant to have none.")
+        else:
+            nodes, weights = np.zeros((0, 2), np.int64), np.zeros(0)
+        nodes -= first_index
+        _refuse(rows, start, (nodes < 0).any(1), f"has a node below first_index={first_index}.")
+        shape = matrix_shape((int(nodes.max()) + 1,) * 2 if shape is None else shape)
+        outside = f"is outside the shape {shape}, with first_index={first_index}."
+        _refuse(rows, start, (nodes >= shape).any(1), outside)
+        if not directed:
+            if shape[0] != shape[1]:
+                raise ValueError(f"directed=False needs a square shape, got {shape}.")
+            if (row := first_mirrored(nodes)) is not None:
+                raise ValueError(
+                    f"{rows.describe(start + row)} is also listed the other way round, so "
+                    "directed=False would count it twice. Leave that out, and if only some edges "
+                    "are listed both ways, take js.maximum(A, A.T) or A + A.T."
+                )
+            nodes, weights = with_mirror_images("symmetric", nodes, weights)
+    return build(nodes, weights, shape, format, dtype, capacity)

@@ -1,0 +1,189 @@
+"""Harwell-Boeing and Rutherford-Boeing files: compressed columns in Fortran's fixed fields.
+
+SciPy's `hb_read` is of no use here. It refuses symmetric, rectangular, pattern and complex
+matrices and right-hand sides, and cannot split fields that touch.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from jsparse._core.array import SparseArray
+from jsparse.io._entries import build, expanded, first_mirrored, with_mirror_images
+from jsparse.io._text import decoded, quote, short_lines
+
+Lines = Iterator[tuple[int, str]]
+
+_SYMMETRIES = {"u": None, "r": None, "s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
+# Real, complex, integer or pattern; the symmetry; assembled. Old files have this as their suffix.
+TYPES = tuple(f"{field}{symmetry}a" for field in "rcip" for symmetry in _SYMMETRIES)
+_FORMAT = re.compile(
+    r"\((?:(?P<scale>[-+]?\d+)P,?)?(?P<repeat>[1-9]\d*)?\(?(?P<letter>ES|[IEDFG])"
+    r"(?P<width>[1-9]\d*)(?:\.(?P<decimals>\d+))?(?:E\d+)?\)"
+)
+_CARD_WIDTH = 72  # A punched card's serial number comes after this column.
+_LINES_PER_STEP = 1 << 12
+
+
+class _Format(NamedTuple):
+    text: str
+    per_line: int
+    width: int
+    is_integer: bool
+    decimals: int
+    scale: int
+
+
+class _Header(NamedTuple):
+    type: str
+    shape: tuple[int, int]
+    count: int
+    formats: list[_Format]
+    has_right_sides: bool
+
+
+def _next(lines: Lines) -> tuple[int, str]:
+    if (line := next(lines, None)) is None:
+        raise ValueError("the file is truncated: it ends within its header.")
+    return line
+
+
+def _counts(line: tuple[int, str], start: int, least: int, meaning: str) -> list[int]:
+    words = line[1][start:_CARD_WIDTH].split()
+    if len(words) < least or not all(word.isdecimal() for word in words):
+        raise ValueError(f"{quote(*line)} should be {meaning}, in ASCII or UTF-8.")
+    return [int(word) for word in words]
+
+
+def _formats(line: tuple[int, str], needed: int) -> list[_Format]:
+    groups = re.findall(r"\((?:[^()]|\([^()]*\))*\)", "".join(line[1].upper().split()))
+    matches = [match for group in groups[:needed] if (match := _FORMAT.match(group))]
+    if len(matches) < needed or any(match["letter"] != "I" for match in matches[:2]):
+        raise ValueError(
+            f"{quote(*line)} should be {needed} Fortran formats, like (16I5) (16I5) (4E20.12)."
+        )
+    return [
+        _Format(
+            match[0],
+            int(match["repeat"] or 1),
+            int(match["width"]),
+            match["letter"] == "I",
+            int(match["decimals"] or 0),
+            int(match["scale"] or 0),
+        )
+        for match in matches
+    ]
+
+
+def _read_header(lines: Lines) -> _Header:
+    _next(lines)  # The title.
+    line_counts = _counts(_next(lines), 0, 4, "the counts of lines, after one line of title")
+    sizes = _next(lines)
+    type = sizes[1][:3].lower()
+    if type not in TYPES:
+        raise ValueError(
+            f"{quote(*sizes)} should start with the type of an assembled matrix, like RUA or psa. "
+            "Elemental matrices and supplementary data are not read."
+        )
+    m, n, count, *_ = _counts(sizes, 3, 3, "a type, and the counts of rows, columns and entries")
+    if _SYMMETRIES[type[1]] and m != n:
+        raise ValueError(f"a matrix of type {type} must be square, but the size is {m} by {n}.")
+    formats = _formats(_next(lines), 2 if type[0] == "p" else 3)
+    if has_right_sides := any(line_counts[4:]):
+        _next(lines)
+    return _Header(type, (m, n), count, formats, has_right_sides)
+
+
+def _fields(line: str, count: int, width: int) -> list[str]:
+    if not line.endswith("\n") and len(line) < count * width:
+        raise ValueError("the last number may be cut short")
+    # Writers in C and Python, SciPy among them, leave spaces but do not keep to the width.
+    if len(words := line.split()) == count:
+        return words
+    if line[count * width : _CARD_WIDTH].strip() or len(line.rstrip()) <= (count - 1) * width:
+        raise ValueError("the count differs")
+    return [line[start : start + width].strip() for start in range(0, count * width, width)]
+
+
+def _reals(fields: list[str], format: _Format) -> np.ndarray:
+    # Fortran may write an exponent as D+05, as E 05 or, if it has three digits, as +105.
+    text = "\n".join(fields).upper().replace("D", "E").replace("E ", "E+")
+    words = re.sub(r"([-+])(?<=[\d.][-+])(?=\d{3}$)", r"E\1", text, flags=re.M).split("\n")
+    values = np.array(words, float)
+    if np.isinf(values).sum() > text.count("INF"):
+        raise ValueError("a value does not fit float64")
+    # Fortran would read 15 as 0.15 under F5.2, and other readers as 15.
+    if format.decimals and text.count(".") < len(words):
+        has_point = np.array(["." in word for word in words])
+        if (~has_point & np.isfinite(values) & (values != 0)).any():
+            raise ValueError("a value has no decimal point")
+    if format.scale:
+        values[["E" not in word for word in words]] /= 10.0**format.scale
+    return values
+
+
+def _numbers(lines: list[tuple[int, str]], count: int, format: _Format) -> np.ndarray:
+    """The numbers on `lines`, of which there are `count` at most."""
+    counts = [min(format.per_line, count - i * format.per_line) for i in range(len(lines))]
+    try:
+        fields = [
+            field
+            for (_, line), on_line in zip(lines, counts, strict=True)
+            for field in _fields(line, on_line, format.width)
+        ]
+        return np.array(fields, np.int64) if format.is_integer else _reals(fields, format)
+    except (ValueError, OverflowError) as error:
+        if len(lines) > 1:  # Find the line at fault.
+            for line, on_line in zip(lines, counts, strict=True):
+                _numbers([line], on_line, format)
+        raise ValueError(
+            f"{quote(*lines[0])} should be {counts[0]} numbers in the format {format.text}: {error}."
+        ) from None
+
+
+def _section(lines: Lines, what: str, count: int, format: _Format) -> np.ndarray:
+    parts, left = [np.zeros(0, np.int64 if format.is_integer else float)], count
+    while left:
+        needed = min(-(-left // format.per_line), _LINES_PER_STEP)
+        if not (step := list(itertools.islice(lines, needed))):
+            raise ValueError(
+                f"the file is truncated: its header calls for {count} {what}, but it has {count - left}."
+            )
+        parts.append(_numbers(step, left, format))
+        left -= len(parts[-1])
+    return np.concatenate(parts)
+
+
+def _values(lines: Lines, header: _Header) -> np.ndarray:
+    if header.type[0] == "p":
+        return np.ones(header.count)
+    if header.type[0] == "c":
+        parts = _section(lines, "real and imaginary parts", 2 * header.count, header.formats[2])
+        return parts.astype(float).view(complex)
+    values = _section(lines, "values", header.count, header.formats[2])
+    return values.astype(float) if header.type[0] == "r" else values
+
+
+def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:
+    with decoded(file) as text:
+        lines = enumerate(short_lines(text), 1)
+        header = _read_header(lines)
+        body = (line for line in lines if line[1].strip())
+        pointers = _section(body, "column pointers", header.shape[1] + 1, header.formats[0])
+        rows = _section(body, "row indices", header.count, header.formats[1])
+        values = _values(body, header)
+        # Reading to the end also has a compressed file's checksum tested.
+        for line in body:
+            if not header.has_right_sides:
+                raise ValueError(f"the file is too long: {quote(*line)} follows the last entry.")
+    indices = expanded(pointers, rows, header.shape[::-1], first_index=1)[:, ::-1]
+    if symmetry := _SYMMETRIES[header.type[1]]:
+        if first_mirrored(indices) is not None:
+            raise ValueError(f"its type, {header.type}, lists one triangle, but it has both.")
+        if symmetry == "skew-symmetric" and values[indices[:, 0] == indices[:, 1]].any():
+            raise ValueError("it has a value on the diagonal of a skew-symmetric matrix.")
+        indices, values = with_mirror_images(symmetry, indices, values)
+    return build(indices, values, header.shape, format, dtype, capacity)

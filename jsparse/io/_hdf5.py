@@ -1,0 +1,144 @@
+"""Matrices in HDF5 files, through h5py: those of AnnData, 10x Genomics and MATLAB 7.3."""
+
+import math
+from typing import IO, Any
+
+import numpy as np
+
+from jsparse._core.arguments import Shape
+from jsparse._core.array import SparseArray
+from jsparse._core.extras import from_extra
+from jsparse.io._entries import build, choose_array, expanded, matrix_shape, nonzeros
+
+Entries = tuple[np.ndarray, np.ndarray, Shape]
+
+_CELLS_PER_READ = 1 << 24
+
+
+def _attribute(node: Any, *names: str) -> str:
+    """The first of these attributes that `node` has, as text."""
+    found = (
+        np.asarray(node.attrs[name]).astype(str).item() for name in names if name in node.attrs
+    )
+    return next(found, "")
+
+
+def _check_written(dataset: Any) -> None:
+    """HDF5 reads what was never written as zeros, however large it claims to be."""
+    if dataset.chunks:
+        sizes = zip(dataset.shape, dataset.chunks, strict=True)
+        is_whole = dataset.id.get_num_chunks() >= math.prod(-(-n // step) for n, step in sizes)
+    else:
+        is_whole = dataset.id.get_storage_size() >= dataset.nbytes
+    if not is_whole or dataset.external:
+        raise ValueError(f"its dataset {dataset.name!r} is not all in the file.")
+
+
+def _numbers(dataset: Any, part: Any = ()) -> np.ndarray:
+    _check_written(dataset)
+    values = np.asarray(dataset[part])
+    if values.dtype.names == ("real", "imag"):
+        joined = values["real"].astype(np.result_type(values["real"].dtype, np.complex64))
+        joined.imag = values["imag"]
+        return joined
+    if values.dtype.kind not in "biufc":
+        raise ValueError(f"its dataset {dataset.name!r} holds {values.dtype}, not numbers.")
+    return values
+
+
+def _compressed(parts: list[np.ndarray], shape: Shape, by_columns: bool) -> Entries:
+    pointers, minors, values = parts
+    if values.shape != minors.shape:
+        raise ValueError(f"it has {minors.size} indices, but {values.size} values.")
+    step = -1 if by_columns else 1
+    return expanded(pointers, minors, shape[::step])[:, ::step], values, shape
+
+
+def _single_cell(group: Any) -> Entries:
+    # AnnData before 0.7 has the second name of each attribute. 10x has none, and stores columns.
+    encoding = _attribute(group, "encoding-type", "h5sparse_format")
+    if encoding.removesuffix("_matrix") in ("csr", "csc"):
+        shape = group.attrs["shape" if "shape" in group.attrs else "h5sparse_shape"]
+    elif "barcodes" in group:
+        shape = _numbers(group["shape"])
+    else:
+        raise ValueError(
+            f"its group {group.name!r} has neither AnnData's encoding-type nor 10x's barcodes, "
+            "to tell rows from columns."
+        )
+    parts = [_numbers(group[key]) for key in ("indptr", "indices", "data")]
+    return _compressed(parts, matrix_shape(shape), by_columns=not encoding.startswith("csr"))
+
+
+def _matlab_sparse(group: Any) -> Entries:
+    pointers = _numbers(group["jc"])
+    shape = matrix_shape((int(group.attrs["MATLAB_sparse"]), len(pointers) - 1))
+    # A matrix with no entries has neither of these.
+    rows = _numbers(group["ir"]) if "ir" in group else np.zeros(0, int)
+    values = _numbers(group["data"]) if "data" in group else np.zeros(0)
+    return _compressed([pointers, rows, values], shape, by_columns=True)
+
+
+def _dense(dataset: Any) -> Entries:
+    """A block of rows at a time, since the whole may not fit in memory."""
+    step = max(1, _CELLS_PER_READ // max(1, math.prod(dataset.shape[1:])))
+    blocks = []
+    for start in range(0, len(dataset) if dataset.size else 1, step):
+        indices, values = nonzeros(_numbers(dataset, slice(start, start + step)))
+        indices[:, 0] += start
+        blocks.append((indices, values))
+    indices, values = map(np.concatenate, zip(*blocks, strict=True))
+    if "MATLAB_class" in dataset.attrs:  # Stored with its axes reversed.
+        return indices[:, ::-1], values, dataset.shape[::-1]
+    return indices, values, dataset.shape
+
+
+def _is_sparse(node: Any) -> bool:
+    return "MATLAB_sparse" in node.attrs or (hasattr(node, "keys") and "indptr" in node)
+
+
+def _is_dense(node: Any) -> bool:
+    return (
+        getattr(node, "ndim", 0) >= 2
+        and (node.dtype.kind in "biufc" or node.dtype.names == ("real", "imag"))
+        and _attribute(node, "MATLAB_class") != "char"
+        and "MATLAB_object_decode" not in node.attrs
+    )
+
+
+def _entries(root: Any, name: str | None) -> Entries:
+    nodes = {}
+
+    def note(path: str, node: Any) -> None:
+        # MATLAB keeps the contents of cells under #refs#, by names that mean nothing.
+        if not path.startswith("#") and (_is_sparse(node) or _is_dense(node)):
+            nodes[path.replace("/", ".") if "MATLAB_class" in node.attrs else path] = node
+
+    root.visititems(note)
+    # A layer or a graph never stands in for AnnData's missing X.
+    wanted = "X" if name is None and "obs" in root and "var" in root else name
+    is_sparse = {path: _is_sparse(node) for path, node in nodes.items()}
+    node = nodes[choose_array(is_sparse, wanted, usual="X" if "X" in nodes else "Problem.A")]
+    if not _is_sparse(node):
+        indices, values, shape = _dense(node)
+    elif "MATLAB_sparse" in node.attrs:
+        indices, values, shape = _matlab_sparse(node)
+    else:
+        indices, values, shape = _single_cell(node)
+    is_logical = _attribute(node, "MATLAB_class") == "logical"
+    return indices, values.astype(bool) if is_logical else values, shape
+
+
+def read(
+    file: IO[bytes], format: str | None, dtype: Any, capacity: int | None, name: str | None = None
+) -> SparseArray:
+    with from_extra("hdf5"):
+        import h5py
+
+    try:
+        with h5py.File(file, "r") as root:
+            indices, values, shape = _entries(root, name)
+    # h5py reports damage, or a missing member, as any of these.
+    except (OSError, KeyError, RuntimeError, TypeError, OverflowError, AttributeError) as error:
+        raise ValueError(f"it is damaged, or not an HDF5 file of a known layout: {error}") from None
+    return build(indices, values, shape, format, dtype, capacity)

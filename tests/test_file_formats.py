@@ -1,0 +1,317 @@
+"""Files of other tools, compression, and open files."""
+
+import bz2
+import gzip
+import io
+import lzma
+import pathlib
+import sys
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+
+import jsparse as js
+
+DENSE = np.float32([[0, 1.5, 0, 0], [-2, 0, 0, 3], [0, 0, 4, 0]])
+GRAPH = np.float32([[0, 1.5, 0], [0, 0, -2], [3, 0, 0]])
+EDGES = "0,1,1.5\n1,2,-2\n2,0,3\n"
+SAMPLES = "1 2:1.5\n-1 qid:3 1:-2 4:3 # note\n0 3:4\n"
+MATLAB_FILES = pathlib.Path(scipy.io.matlab.__file__).parent / "tests/data"
+
+
+def assert_holds(x, expected):
+    np.testing.assert_array_equal(js.io.to_scipy(x).toarray(), expected, strict=True)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return js.io.read(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.fixture
+def h5py():
+    return pytest.importorskip("h5py")
+
+
+@pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+@pytest.mark.parametrize("kind", ["mm", "npz"])
+def test_compression(kind, suffix, library, tmp_path, read):
+    path = tmp_path / f"a.{kind}.{suffix}"
+    js.io.write(path, js.asarray(DENSE))
+    content = path.read_bytes()
+    assert_holds(read("plain", library.decompress(content), kind=kind), DENSE)
+    assert_holds(read("packed", content, kind=f"{kind}.{suffix}"), DENSE)
+    for opener in (open, library.open):
+        with opener(path, "rb") as file:
+            assert_holds(js.io.read(file, kind=kind), DENSE)
+    for damaged in (content[:-9], content[::-1]):
+        with pytest.raises(ValueError, match=path.name):
+            read(path.name, damaged)
+
+
+@pytest.mark.parametrize(("new", "prefix"), [(io.BytesIO, b"skipped"), (io.StringIO, "skipped")])
+def test_open_files_keep_their_position_and_stay_open(new, prefix):
+    file = new()
+    file.write(prefix)
+    js.io.write(file, js.asarray(DENSE), kind="tns")
+    file.seek(len(prefix))
+    assert_holds(js.io.read(file, kind="tns"), DENSE)
+    assert not file.closed
+
+
+def test_misused_arguments(tmp_path, read):
+    with pytest.raises(ValueError, match=r"<StringIO>.*kind="):
+        js.io.read(io.StringIO(EDGES))
+    with pytest.raises(ValueError, match=r"kind='xls'.*unknown"):
+        read("a.csv", EDGES, kind="xls")
+    with pytest.raises(ValueError, match=r"directed= does not apply to .*a\.mtx"):
+        read("a.mtx", "", directed=False)
+    with pytest.raises(ValueError, match="only read"):
+        js.io.write(tmp_path / "a.mat", js.asarray(DENSE))
+    with pytest.raises(ValueError, match="open for text"):
+        js.io.write(io.StringIO(), js.asarray(DENSE), kind="npz")
+    with pytest.raises(FileNotFoundError):
+        js.io.read(tmp_path / "absent.rb")
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (EDGES, {}),
+        ("# Nodes: 3\n# FromNodeId\tToNodeId\n" + EDGES.replace(",", "\t"), {}),
+        ("% asym\n 0  1 1.5 # first\n\n1\t2 -2\n2.0 0e0 3", {}),
+        ('\ufeff"From";"To";"Cost";\r\n"0";1;1.5;\r\n;;;\r\n1;2;-2;\r\n2;0;3;\r\n', {}),
+        ("1|2|1.5\n2|3|-2\n3|1|3\n", {"first_index": 1}),
+        ("3 3 3\n" + EDGES, {"header": True}),
+        (',w,b,a,note\n0,1.5,1,0,"x, y"\n1,-2,2,1,\n2,3,0,2,é\n', {"columns": ("a", "b", 1)}),
+    ],
+)
+def test_edge_lists(content, options, read):
+    assert_holds(read("a.csv", content, **options), GRAPH)
+
+
+def test_edge_list_options(read):
+    assert_holds(read("a.txt", EDGES, columns=(1, 0)), np.float32(GRAPH.T != 0))
+    assert_holds(read("a.txt", EDGES, shape=(3, 4)), np.pad(GRAPH, [(0, 0), (0, 1)]))
+    both_ways = GRAPH + GRAPH.T + np.diag(np.float32([7, 0, 0]))
+    assert_holds(read("a.txt", EDGES + "0,0,7", directed=False), both_ways)
+    assert read("a.txt", "from,to\n", shape=(3, 3)).nnz == 0
+
+
+def test_integer_weights_are_exact(read, x64):
+    assert read("a.txt", f"0 0 {2**53 + 1}", dtype=np.int64).values.tolist() == [2**53 + 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        ("0 1\n1 2 5\n", {}, "line 2.*2 columns"),
+        ("0,1,\n1,2,5\n", {}, "line 2.*empty in the first"),
+        ("0;1;1,5\n", {}, "line 1.*number like"),
+        ("0,1\n#N/A,2\n", {}, "line 2"),
+        ("# c\n0,1\n1.5,2\n", {}, "line 3.*whole number"),
+        ("0,1,1e999\n", {}, "line 1.*float64"),
+        ("ann,bob\nbob,eve\n", {}, "line 2.*node numbers"),
+        (",a,b\n0,1,2\n", {}, "columns="),
+        ("target,source\n0,1\n", {}, "columns="),
+        ("0 1 1 1700000000\n", {}, "4 columns"),
+        (EDGES, {"columns": (0, 3)}, "two or three of its 3"),
+        (EDGES, {"columns": ("a", "b")}, "named 'a'"),
+        (EDGES, {"first_index": 1}, "line 1.*below"),
+        (EDGES, {"shape": (2, 2)}, "line 2.*outside"),
+        ("2 0\n1 0\n0 1\n", {"directed": False}, "line 3.*twice"),
+        ("0 1000000000\n", {}, 'format="coo"'),
+        ("a,b\n", {}, "no edges"),
+        (EDGES.encode("utf-16"), {}, "UTF-8"),
+    ],
+)
+def test_bad_edge_lists(content, options, cause, read):
+    with pytest.raises(ValueError, match=f"a.csv: .*{cause}"):
+        read("a.csv", content, **options)
+
+
+def boeing(type, values="", format="", rows="232", size=3, right_sides=""):
+    """By default, with entries at (1, 0), (2, 0) and (1, 1), in fields that touch."""
+    return (
+        f"Title\n 3 1 1 1 {right_sides}\n{type} {size} 3 3 0\n(4I1) (3I1) {format}\n"
+        + "F 1 0\n" * bool(right_sides)
+        + f"1344\n{rows}\n{values}\n"
+    )
+
+
+LOWER = np.float32([[0, 0, 0], [1, 3, 0], [-2, 0, 0]])
+SYMMETRIC = LOWER + np.tril(LOWER, -1).T
+COMPLEX = np.complex64([[0, 1 - 1j, -2], [1 + 1j, 3, 0], [-2, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (boeing("RUA", "0.1D+01-.2D+01\n0.3E 01", "(2D7.1)"), LOWER),
+        (boeing("rsa", "10.0 -2.0E0 3.0+000", "(1P,3E8.1)"), SYMMETRIC),
+        (boeing("RUA", "1. -2. 3.\n9. 9. 9.", "(3F4.0) (3F4.0)", right_sides="1"), LOWER),
+        (boeing("psa"), np.float32(SYMMETRIC != 0)),
+        (boeing("ira", " 1-2 3", "(3I2)", size=4), np.int32(np.pad(LOWER, [(0, 1), (0, 0)]))),
+        (boeing("rza", "1. -2. 0.", "(3F4.0)"), np.tril(LOWER, -1) - np.tril(LOWER, -1).T),
+        (boeing("cha", "1. 1. -2. 0.\n3. 0.", "(4F4.0)"), COMPLEX),
+    ],
+    ids=lambda value: value.split("\n")[2][:3] if isinstance(value, str) else "",
+)
+def test_boeing(content, expected, read):
+    assert_holds(read("a.rb", content), expected)
+
+
+def test_boeing_from_scipy(tmp_path, x64):
+    matrix = sp.random_array((30, 20), density=0.2, format="csc", rng=0)
+    matrix.data -= 0.5
+    scipy.io.hb_write(tmp_path / "a.rua", matrix)
+    assert_holds(js.io.read(tmp_path / "a.rua"), matrix.toarray())
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (boeing("rse"), "line 3.*Elemental"),
+        (boeing("rua"), "line 4.*3 Fortran formats"),
+        (boeing("psa", size=4), "square"),
+        (boeing("pua", rows="242"), "index 4 is outside"),
+        (boeing("pua").replace("1344", "1434"), "pointers should rise"),
+        (boeing("psa", rows="231"), "one triangle"),
+        (boeing("pua", "1"), "too long"),
+        (boeing("rua", "1. 2.", "(2F4.0)"), "truncated.*3 values"),
+        (boeing("rua", "1.25 2.25\n3.2", "(2F5.2)")[:-1], "line 8.*cut short"),
+        (boeing("rua", "1.25 2.25\n  325", "(2F5.2)"), "line 8.*decimal point"),
+        (boeing("rua", "1. 2. 1.E999", "(3E8.1)"), "float64"),
+        ("Title\n", "truncated"),
+    ],
+)
+def test_bad_boeing(content, cause, read):
+    with pytest.raises(ValueError, match=f"a.rb: .*{cause}"):
+        read("a.rb", content)
+
+
+def test_matlab(tmp_path, read):
+    path, matrix = tmp_path / "a.mat", sp.csc_array(DENSE.astype(float))
+    problem = {"title": "t", "Zeros": 2 * matrix, "A": matrix, "aux": {"b": -DENSE}}
+    scipy.io.savemat(path, {"Problem": problem}, do_compression=True)
+    assert_holds(js.io.read(path), DENSE)
+    assert_holds(js.io.read(path, name="Problem.aux.b"), -DENSE)
+    with pytest.raises(ValueError, match=r"cut\.mat: it is damaged"):
+        read("cut.mat", path.read_bytes()[:-20])
+    scipy.io.savemat(path, {"K": matrix, "M": 2 * matrix}, format="4")
+    assert_holds(js.io.read(path, name="M"), 2 * DENSE)
+    with pytest.raises(ValueError, match=r"a\.mat: .*name=.*'K', 'M'"):
+        js.io.read(path)
+    matrix.indices[-1] = 99
+    scipy.io.savemat(path, {"K": matrix})
+    with pytest.raises(ValueError, match="index 99 is outside"):
+        js.io.read(path)
+
+
+@pytest.mark.skipif(not MATLAB_FILES.exists(), reason="SciPy is installed without its tests")
+def test_files_that_matlab_wrote(h5py):
+    expected = np.float32([[1, 2, 3, 4, 5], [2, 0, 0, 0, 0], [3, 0, 0, 0, 0]])
+    for version in ("4.2c_SOL2", "6.1_SOL2", "7.4_GLNX86"):
+        assert_holds(js.io.read(MATLAB_FILES / f"testsparse_{version}.mat"), expected)
+    assert js.io.read(MATLAB_FILES / "logical_sparse.mat").dtype == bool
+    angles = np.float32(np.pi / 4 * np.arange(9))
+    assert_holds(js.io.read(MATLAB_FILES / "testhdf5_7.4_GLNX86.mat"), angles[None])
+
+
+def add_matrix(root, path, matrix, attributes=(), keys=("data", "indices", "indptr")):
+    group = root.create_group(path)
+    group.attrs.update(attributes)
+    for key, part in zip(keys, (matrix.data, matrix.indices, matrix.indptr), strict=True):
+        group.create_dataset(key, data=part, compression="gzip")
+    return group
+
+
+def test_matlab_version_7_3(h5py, tmp_path):
+    path, matrix = tmp_path / "a.mat", sp.csc_array(DENSE * (1 + 2j))
+    matrix.data = matrix.data.view([("real", "f4"), ("imag", "f4")])
+    attributes = {"MATLAB_class": np.bytes_("double"), "MATLAB_sparse": np.uint64(3)}
+    with h5py.File(path, "w", userblock_size=512) as root:
+        for name in ("Problem/A", "Problem/Zeros"):
+            add_matrix(root, name, matrix, attributes, ("data", "ir", "jc"))
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+    assert_holds(js.io.read(path), DENSE * (1 + 2j))
+
+
+def test_anndata(h5py, tmp_path, read, monkeypatch):
+    path = tmp_path / "a.h5ad"
+    with h5py.File(path, "w") as root:
+        root.create_group("obs"), root.create_group("var")
+        add_matrix(root, "X", sp.csr_array(DENSE), {"encoding-type": "csr_matrix", "shape": (3, 4)})
+        old = {"h5sparse_format": "csc", "h5sparse_shape": (3, 3)}
+        add_matrix(root, "obsp/graph", sp.csc_array(GRAPH), old)
+        root["layers/scaled"] = 2 * DENSE
+    monkeypatch.setattr("jsparse.io._hdf5._CELLS_PER_READ", 8)
+    for name, expected in [(None, DENSE), ("obsp/graph", GRAPH), ("layers/scaled", 2 * DENSE)]:
+        assert_holds(js.io.read(path, name=name), expected)
+    with pytest.raises(ValueError, match=r"cut\.h5ad: .*truncated"):
+        read("cut.h5ad", path.read_bytes()[:-99])
+    with h5py.File(path, "r+") as root:
+        del root["X"]
+        root.create_dataset("layers/huge", (10**6, 10**6), "f4", chunks=True)
+    with pytest.raises(ValueError, match=r"no array 'X'.*'obsp/graph'"):
+        js.io.read(path)
+    with pytest.raises(ValueError, match="not all in the file"):
+        js.io.read(path, name="layers/huge")
+
+
+@pytest.mark.parametrize("group", ["matrix", "GRCh38"])
+def test_10x(group, h5py, tmp_path):
+    path, counts = tmp_path / "a.h5", np.int32(2 * DENSE)
+    with h5py.File(path, "w") as root:
+        add_matrix(root, group, sp.csc_array(counts)).update(shape=[3, 4], barcodes=[b"AC"] * 4)
+    assert_holds(js.io.read(path), counts)
+    with h5py.File(path, "r+") as root:
+        del root[group]["barcodes"]
+    with pytest.raises(ValueError, match="rows from columns"):
+        js.io.read(path)
+
+
+def test_svmlight(tmp_path, read):
+    datasets = pytest.importorskip("sklearn.datasets")
+    assert_holds(read("a.svm", "\ufeff" + SAMPLES.replace("\n", "\r")), DENSE)
+    assert_holds(read("a.svm", SAMPLES, name="labels"), np.float32([1, -1, 0]))
+    assert_holds(read("a.svm", "1,2" + SAMPLES[1:]), DENSE)
+    assert read("a.svm", SAMPLES, shape=(-1, 9)).shape == (3, 9)
+    datasets.dump_svmlight_file(DENSE, [1, 2, 3], str(tmp_path / "b.svm"))
+    assert_holds(js.io.read(tmp_path / "b.svm", first_index=0), DENSE)
+    for content, options, cause in [
+        ("1 0:1\n", {}, "first_index=0"),
+        (SAMPLES + "1 2:1 1:1\n", {}, "line 4.*rising"),
+        ("1 1:1e999\n", {}, "float64"),
+        (SAMPLES, {"shape": (3, 3)}, "3 samples of 4 features"),
+        ("# nothing\n", {}, "no samples"),
+    ]:
+        with pytest.raises(ValueError, match=f"a.svm: .*{cause}"):
+            read("a.svm", content, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"),
+    [("a.h5", "h5py", "hdf5"), ("a.svm", "sklearn.datasets", "svmlight")],
+)
+def test_missing_extras_are_named(name, module, extra, read, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"jsparse\[{extra}\]"):
+        read(name, "")
+
+
+@pytest.mark.parametrize("axes", [(1,), (0, 2)])
+def test_gcxs_of_three_axes(axes, tmp_path):
+    dense = DENSE.reshape(3, 2, 2)
+    moved = np.moveaxis(dense, axes, range(len(axes)))
+    rows = sp.csr_array(moved.reshape(np.prod(moved.shape[: len(axes)]), -1))
+    members = {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr}
+    np.savez(tmp_path / "a.npz", shape=dense.shape, compressed_axes=axes, fill_value=0, **members)
+    assert_holds(js.io.read(tmp_path / "a.npz"), dense)
