@@ -27,7 +27,7 @@ def assert_holds(x, expected):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(name, content, **options):
+    def read(name, content, /, **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return js.io.read(tmp_path / name, **options)
 
@@ -88,6 +88,7 @@ def test_misused_arguments(tmp_path, read):
         ("% asym\n 0  1 1.5 # first\n\n1\t2 -2\n2.0 0e0 3", {}),
         ('\ufeff"From";"To";"Cost";\r\n"0";1;1.5;\r\n;;;\r\n1;2;-2;\r\n2;0;3;\r\n', {}),
         ("1|2|1.5\n2|3|-2\n3|1|3\n", {"first_index": 1}),
+        ("sep=,\nWeight,Target,Type,Source\n1.5,1,a,0\n-2,2,b,1\n3,0,c,2\n", {}),
         ("3 3 3\n" + EDGES, {"header": True}),
         (',w,b,a,note\n0,1.5,1,0,"x, y"\n1,-2,2,1,\n2,3,0,2,é\n', {"columns": ("a", "b", 1)}),
     ],
@@ -101,6 +102,7 @@ def test_edge_list_options(read):
     assert_holds(read("a.txt", EDGES, shape=(3, 4)), np.pad(GRAPH, [(0, 0), (0, 1)]))
     both_ways = GRAPH + GRAPH.T + np.diag(np.float32([7, 0, 0]))
     assert_holds(read("a.txt", EDGES + "0,0,7", directed=False), both_ways)
+    assert_holds(read("a.csv", ",to,from\n0,1,0\n1,2,1\n2,0,2"), np.float32(GRAPH != 0))
     assert read("a.txt", "from,to\n", shape=(3, 3)).nnz == 0
 
 
@@ -119,7 +121,11 @@ def test_integer_weights_are_exact(read, x64):
         ("0,1,1e999\n", {}, "line 1.*float64"),
         ("ann,bob\nbob,eve\n", {}, "line 2.*node numbers"),
         (",a,b\n0,1,2\n", {}, "columns="),
-        ("target,source\n0,1\n", {}, "columns="),
+        ("target,other\n0,1\n", {}, "columns="),
+        ("from,to,time\n0,1,9\n", {}, "columns="),
+        ("from to\n1 0 1\n", {}, "more cells than the header"),
+        ("from,to,weight\n0,1,\n", {}, "line 2.*weight"),
+        ("Report,,\nfrom,to\n0,1\n", {}, "line 2.*title"),
         ("0 1 1 1700000000\n", {}, "4 columns"),
         (EDGES, {"columns": (0, 3)}, "two or three of its 3"),
         (EDGES, {"columns": ("a", "b")}, "named 'a'"),

@@ -19,12 +19,14 @@ _COMMENT = re.compile(rf'^[\s"]*(%|{_HASH}).*|\s+{_HASH}.*')
 # A comma is last, since beside another separator it is a decimal comma.
 _SEPARATORS = "\t;|,"
 _EMPTY_ROW = f' \n"{_SEPARATORS}'
-_ROLES = {
-    "source": ("source", "src", "from", "fromnodeid"),
-    "target": ("target", "dst", "to", "tonodeid", "destination"),
-    "weight": ("weight",),
-}
-_ROW_LABELS = ("", "index", "unnamed: 0")
+# Usual names in a header, for the source, the target and the weight.
+_ROLES = (
+    ("source", "src", "from", "fromnodeid"),
+    ("target", "dst", "to", "tonodeid", "destination"),
+    ("weight",),
+)
+_ROW_LABELS = ("", "id", "index", "unnamed: 0")
+_NO_WEIGHTS = ("id", "time", "timestamp", "date", "type", "label")
 _PICK = "Pass columns=(source, target) or (source, target, weight), as positions or names."
 
 
@@ -41,7 +43,8 @@ class _Rows:
             self.last = (number, line)
             if "#" in line or "%" in line:
                 line = _COMMENT.sub("", line)
-            if line.strip(_EMPTY_ROW):
+            is_excel_hint = number == 1 and line.startswith("sep=")
+            if line.strip(_EMPTY_ROW) and not is_excel_hint:
                 yield line
 
     def after(self, count: int) -> Iterator[str]:
@@ -75,28 +78,41 @@ def _is_header(line: str) -> bool:
     return not any(re.fullmatch(r"[-+.,\d]*\d[-+.,\deE]*", cell) for cell in _cells(line))
 
 
+def _columns_by_header(names: list[str], width: int, first_edge: str) -> Shape:
+    """The columns that the header names, or all in order unless a name speaks against that."""
+    count = _filled(names)
+    lowered = [name.lower() for name in names[:count]]
+    found = [[i for i, name in enumerate(lowered) if name in known] for known in _ROLES]
+    named = tuple(places[0] for places in found if len(places) == 1)
+    if 2 <= count <= width:
+        names_ends = len(found[0]) == len(found[1]) == 1
+        if names_ends and len(named) in (3, count - (lowered[0] in _ROW_LABELS)):
+            return named
+        is_in_order = all(places in ([], [i]) for i, places in enumerate(found))
+        has_other_use = count == 3 and (lowered[0] in _ROW_LABELS or lowered[2] in _NO_WEIGHTS)
+        if count <= 3 and is_in_order and not has_other_use:
+            return tuple(range(count))
+    raise ValueError(
+        f"the header {names[:8]} does not tell which cells of {first_edge} are source, target and "
+        f"weight. {_PICK} Put # before a title."
+    )
+
+
 def _default_columns(names: list[str] | None, cells: list[str], first_edge: str) -> Shape:
-    """All the columns, unless there is a sign that they are not source, target and weight."""
     count = _filled(cells)
     if count < 2:
         raise ValueError(
-            f"{first_edge} should be a source and a target, in ASCII or UTF-8. "
-            "Put # before a line that is no edge."
+            f"{first_edge} should be a source and a target. Put # before a line that is no edge."
         )
+    # R leaves the column of row names out of the header, so that every name is misplaced.
+    if names is not None and count > _filled(names):
+        raise ValueError(
+            f"{first_edge} has more cells than the header {names[:8]}. {_PICK} Put # before a title."
+        )
+    if names is not None:
+        return _columns_by_header(names, len(cells), first_edge)
     if count > 3:
         raise ValueError(f"{first_edge} has {count} columns. {_PICK}")
-    if names is not None:
-        lowered = [name.lower() for name in names]
-        is_misplaced = any(
-            name in known and i != place
-            for i, name in enumerate(lowered)
-            for place, known in enumerate(_ROLES.values())
-        )
-        if is_misplaced or lowered[0] in _ROW_LABELS or _filled(names) != count:
-            raise ValueError(
-                f"the header {names[:8]} does not show {first_edge} to be "
-                f"{', '.join([*_ROLES][:count])}. {_PICK} Put # before a title."
-            )
     return tuple(range(count))
 
 
@@ -144,7 +160,7 @@ def _table(
     return [table[name] for name, _ in fields]
 
 
-def _refuse(rows: _Rows, start: int, is_bad: np.ndarray, cause: str) -> None:
+def _refuse(rows: _Rows, start: int, is_bad: Any, cause: str) -> None:
     if is_bad.any():
         raise ValueError(f"{rows.describe(start + int(is_bad.argmax()))} {cause}")
 
@@ -154,6 +170,11 @@ def _edges(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pairs of nodes, as the file counts them, and the weights."""
     names, cells = _cells(next(iter(rows))) if start else None, _cells(first)
+    if start and _is_header(first):
+        raise ValueError(
+            f"{rows.describe(start)} has no node numbers, and only one row can be a header. Put # "
+            "before a title or a second header. Nodes that have names must be numbered first."
+        )
     if columns is None:
         places = _default_columns(names, cells, rows.describe(start))
     else:
@@ -162,9 +183,9 @@ def _edges(
     is_integer = dtype is not None and np.dtype(dtype).kind in "iu"
     table = _table(rows, start, first, places, parsed_as(dtype if is_integer else float))
     if columns is None:
-        for spare in table[len(places) :]:
+        for spare in table[_filled(names or cells) :]:
             is_filled = np.strings.strip(spare) != ""
-            _refuse(rows, start, is_filled, "has a cell that is empty in the first edge.")
+            _refuse(rows, start, is_filled, "fills a column that is empty in the first row.")
     nodes = np.stack([table[place] for place in places[:2]], 1)
     is_node = (nodes == np.floor(nodes)) & (abs(nodes) < 2**53)
     _refuse(rows, start, ~is_node.all(1), "has a node that is no whole number below 2^53.")

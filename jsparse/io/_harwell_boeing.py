@@ -40,7 +40,7 @@ class _Format(NamedTuple):
 class _Header(NamedTuple):
     type: str
     shape: tuple[int, int]
-    count: int
+    entries: int
     formats: list[_Format]
     has_right_sides: bool
 
@@ -159,11 +159,11 @@ def _section(lines: Lines, what: str, count: int, format: _Format) -> np.ndarray
 
 def _values(lines: Lines, header: _Header) -> np.ndarray:
     if header.type[0] == "p":
-        return np.ones(header.count)
+        return np.ones(header.entries)
     if header.type[0] == "c":
-        parts = _section(lines, "real and imaginary parts", 2 * header.count, header.formats[2])
+        parts = _section(lines, "real and imaginary parts", 2 * header.entries, header.formats[2])
         return parts.astype(float).view(complex)
-    values = _section(lines, "values", header.count, header.formats[2])
+    values = _section(lines, "values", header.entries, header.formats[2])
     return values.astype(float) if header.type[0] == "r" else values
 
 
@@ -173,7 +173,7 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
         header = _read_header(lines)
         body = (line for line in lines if line[1].strip())
         pointers = _section(body, "column pointers", header.shape[1] + 1, header.formats[0])
-        rows = _section(body, "row indices", header.count, header.formats[1])
+        rows = _section(body, "row indices", header.entries, header.formats[1])
         values = _values(body, header)
         # Reading to the end also has a compressed file's checksum tested.
         for line in body:
