@@ -6,6 +6,7 @@ import io
 import lzma
 import pathlib
 import sys
+import tempfile
 
 import numpy as np
 import pytest
@@ -63,6 +64,13 @@ def test_open_files_keep_their_position_and_stay_open(new, prefix):
     file.seek(len(prefix))
     assert_holds(js.io.read(file, kind="tns"), DENSE)
     assert not file.closed
+
+
+def test_temporary_text_file():
+    with tempfile.NamedTemporaryFile("w+", suffix=".mtx") as file:
+        js.io.write(file, js.asarray(DENSE))
+        file.seek(0)
+        assert_holds(js.io.read(file), DENSE)
 
 
 def test_misused_arguments(tmp_path, read):

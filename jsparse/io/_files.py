@@ -203,7 +203,7 @@ def write(path: File, x: SparseArray, *, kind: str | None = None) -> None:
     """
     label, chosen, compression = _identify("write", path, kind)
     expect_sparse("write", x).check()
-    wants_text = isinstance(path, io.TextIOBase)
+    wants_text = hasattr(path, "encoding")  # A temporary text file is no TextIOBase.
     if wants_text and (compression or not chosen.is_text):
         raise ValueError(f'write: {label} is open for text. Open it with mode "wb".')
     with run_now():
