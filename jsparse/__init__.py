@@ -1,8 +1,8 @@
 """Sparse tensors for JAX."""
 
 from jsparse import _methods as _methods
-from jsparse import compat, graph, io, linalg, nn, optim, sharding
-from jsparse._core.array import BSR, COO, CSC, CSR, SparseArray
+from jsparse import _pointers, compat, graph, io, linalg, nn, optim, sharding
+from jsparse._core.array import BSR, COO, CSC, CSR, SparseArray, issparse
 from jsparse._core.batches import batch, unbatch
 from jsparse._core.create import asarray, diags, eye, random, zeros
 from jsparse._core.status import CapacityError
@@ -10,10 +10,12 @@ from jsparse._display.spy import spy
 from jsparse._kernels.cpu import show_config
 from jsparse._ops.axes import expand_dims, reshape, squeeze, transpose
 from jsparse._ops.binary import add, divide, maximum, minimum, multiply, power, subtract
-from jsparse._ops.blocks import block, block_diag, kron
+from jsparse._ops.blocks import block, block_diag, kron, kronsum
 from jsparse._ops.broadcasting import broadcast_to
+from jsparse._ops.equality import allclose, array_equal
+from jsparse._ops.finding import find
 from jsparse._ops.gathering import take
-from jsparse._ops.joining import concatenate, pad, stack
+from jsparse._ops.joining import concatenate, hstack, pad, stack, vstack
 from jsparse._ops.pattern import eliminate_zeros, locate, retain, sample
 from jsparse._ops.products import einsum, matmul, sampled_matmul, tensordot
 from jsparse._ops.reductions import (
@@ -75,6 +77,7 @@ __all__ = [
     "abs",
     "add",
     "all",
+    "allclose",
     "any",
     "arcsin",
     "arcsinh",
@@ -82,6 +85,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "array_equal",
     "array_split",
     "asarray",
     "auto_jit",
@@ -103,18 +107,22 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "find",
     "floor",
     "grad",
     "graph",
     "hessian",
+    "hstack",
     "imag",
     "io",
     "isinf",
     "isnan",
+    "issparse",
     "jacobian",
     "jacobian_pattern",
     "jvp",
     "kron",
+    "kronsum",
     "linalg",
     "locate",
     "log1p",
@@ -168,5 +176,8 @@ __all__ = [
     "value_and_grad",
     "var",
     "vjp",
+    "vstack",
     "zeros",
 ]
+
+_pointers.attach(__name__, _pointers.SPARSE)

@@ -1,20 +1,24 @@
 """Binds ops to `SparseArray` as its methods and operators."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
+from jsparse import _numpy, _pointers, _scipy_methods
 from jsparse._core import construct, convert, values
 from jsparse._core.array import COO, Compressed, SparseArray, would_densify
+from jsparse._core.scipy_operands import from_scipy
 from jsparse._display.card import card
-from jsparse._ops import axes, indexing, reductions, slicing, unary
-from jsparse._ops.binary import binary
+from jsparse._ops import axes, finding, indexing, reductions, slicing, unary
+from jsparse._ops.binary import binary, maximum, minimum, multiply
 from jsparse._ops.products import matmul
 from jsparse._ops.updating import At
 
 _OPERANDS = (SparseArray, jax.Array, np.ndarray, np.generic, int, float, complex, list, tuple)
+
+_POINTERS = _pointers.by_name(_pointers.ARRAY)
 
 _ARITHMETIC = {
     "add": "add",
@@ -41,6 +45,7 @@ _COMPARISONS = {
 
 def _operator(op: str, reflected: bool = False) -> Callable[[SparseArray, Any], Any]:
     def method(self: SparseArray, other: Any) -> Any:
+        other = from_scipy(other)
         if not isinstance(other, _OPERANDS):
             return NotImplemented
         a, b = (other, self) if reflected else (self, other)
@@ -83,6 +88,33 @@ def _invert(self: SparseArray) -> Any:
     raise would_densify("~x")
 
 
+def _getattr(self: SparseArray, name: str) -> Any:
+    if name not in _POINTERS:
+        # Looking again raises the first error, which may have come from inside a property.
+        return object.__getattribute__(self, name)
+    raise AttributeError(
+        f"{type(self).__name__!r} object has no attribute {name!r}. "
+        f"{_pointers.advice(_POINTERS[name], name)}"
+    )
+
+
+def _setitem(self: SparseArray, index: Any, value: Any) -> NoReturn:
+    raise TypeError(
+        f"{type(self).__name__!r} object does not support item assignment. "
+        f"{_pointers.advice(_pointers.ASSIGNMENT)}"
+    )
+
+
+def _row(self: SparseArray) -> jax.Array:
+    """Each stored entry's row, with no padding. For a traced pattern, use `coords`."""
+    return finding.stored_index(self, "row", -2)
+
+
+def _col(self: SparseArray) -> jax.Array:
+    """Each stored entry's column, with no padding. For a traced pattern, use `coords`."""
+    return finding.stored_index(self, "col", -1)
+
+
 _METHODS: dict[str, Any] = {
     **{f"__{name}__": _operator(op) for name, op in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{name}__": _operator(op, reflected=True) for name, op in _ARITHMETIC.items()},
@@ -96,6 +128,10 @@ _METHODS: dict[str, Any] = {
     "_repr_html_": card,
     "__iter__": _iter,
     "__getitem__": indexing.getitem,
+    "__setitem__": _setitem,
+    "__getattr__": _getattr,
+    "__array_function__": _numpy.array_function,
+    "__array_ufunc__": _numpy.array_ufunc,
     "T": property(axes.transpose, doc="The array with its axes reversed."),
     "mT": property(axes.matrix_transpose),
     "real": property(unary.real, doc="The real parts, in the same pattern."),
@@ -115,6 +151,25 @@ _METHODS: dict[str, Any] = {
     "transpose": _transpose,
     "conj": unary.conj,
     "diagonal": slicing.diagonal,
+    "trace": slicing.trace,
+    "argmax": reductions.argmax,
+    "argmin": reductions.argmin,
+    "count_nonzero": reductions.count_nonzero,
+    "multiply": multiply,
+    "maximum": maximum,
+    "minimum": minimum,
+    "nonzero": finding.nonzero,
+    "row": property(_row),
+    "col": property(_col),
+    "toarray": _scipy_methods.toarray,
+    "asformat": _scipy_methods.asformat,
+    "copy": _scipy_methods.copy,
+    "dot": _scipy_methods.dot,
+    "power": _scipy_methods.power,
+    # What SciPy's `aslinearoperator` looks for.
+    "matvec": _scipy_methods.matvec,
+    "rmatvec": _scipy_methods.rmatvec,
+    "rmatmat": _scipy_methods.rmatvec,
 }
 
 for _name, _method in _METHODS.items():

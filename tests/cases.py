@@ -253,6 +253,8 @@ CASES = {
     "concatenate_first": Case(lambda xp, x, y: xp.concatenate([x, y, x])),
     "concatenate_last": Case(lambda xp, x, y: xp.concatenate([x, y], axis=-1)),
     "stack": Case(lambda xp, x, y: xp.stack([x, y], axis=1)),
+    "hstack": Case(lambda xp, x, y: xp.hstack([x, y]), brief=True),
+    "vstack": Case(lambda xp, x, y: xp.vstack([x, dense(y)]), brief=True),
     "split": Case(lambda xp, x, y: xp.split(x, 2, axis=-1)),
     "array_split": Case(lambda xp, x, y: xp.array_split(x, 3)),
     "pad": Case(lambda xp, x, y: xp.pad(x, (1, 2))),
@@ -266,6 +268,14 @@ CASES = {
         ("coo3d", "batched", "blocks"),
     ),
     "kron": Case(lambda xp, x, y: xp.kron(x, y), layouts=(*_ALL_SPARSE, "rows", "blocks", "bsr")),
+    "kronsum": Case(
+        lambda xp, x, y: xp.kronsum(x, y),
+        lambda x, y: (
+            jnp.kron(jnp.eye(4, dtype=x.dtype), x) + jnp.kron(y, jnp.eye(4, dtype=x.dtype))
+        ),
+        (*MATRICES, "rows"),
+        brief=True,
+    ),
     "tril": Case(lambda xp, x, y: xp.tril(x)),
     "triu": Case(lambda xp, x, y: xp.triu(x, 1), brief=True),
     "diagonal": Case(lambda xp, x, y: xp.diagonal(x, 1)),

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 
 import jsparse as js
 from jsparse._core.bsr import blocks_of
@@ -119,7 +120,7 @@ def assert_same(actual, expected, *, dtypes=True, tolerance=None):
         for pair in zip(actual, expected, strict=True):
             assert_same(*pair, dtypes=dtypes, tolerance=tolerance)
         return
-    if hasattr(expected, "toarray"):
+    if scipy.sparse.issparse(expected):
         expected = expected.toarray()
     dtypes = dtypes and hasattr(expected, "dtype")
     actual, expected = host_dense(actual), host_dense(expected)

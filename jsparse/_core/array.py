@@ -6,7 +6,7 @@ import contextlib
 import json
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -225,7 +225,6 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
         return dense
 
     # NumPy must defer to our operators, and never densify.
-    __array_ufunc__ = None
     __array_priority__ = 1000
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -514,6 +513,22 @@ def on_device(tree: Any) -> Any:
         )
 
 
+def issparse(x: Any) -> TypeGuard[SparseArray]:
+    """Whether `x` is a `SparseArray`.
+
+    Args:
+      x: Anything.
+
+    Returns:
+      True for a COO, CSR, CSC or BSR. False for another library's array, which `asarray` converts.
+
+    Examples:
+      >>> js.issparse(js.eye(2)), js.issparse(jnp.eye(2))
+      (True, False)
+    """
+    return isinstance(x, SparseArray)
+
+
 def expect_sparse(op: str, x: T, name: str = "x") -> T:
     if not isinstance(x, SparseArray):
         fix = getattr(type(x), "_way_to_sparse", "Use js.asarray.")
@@ -524,6 +539,6 @@ def expect_sparse(op: str, x: T, name: str = "x") -> T:
 
 def would_densify(what: str) -> TypeError:
     return TypeError(
-        f"{what} would fill in the absent entries. Call todense() first, "
-        "or use js.map_values to change the stored entries alone."
+        f"{what} would fill in the absent entries. Use js.io.to_scipy for code that takes SciPy's "
+        "arrays, todense() for a dense one, or js.map_values to change the stored entries alone."
     )

@@ -11,6 +11,7 @@ from jsparse._core.arguments import as_operand, broadcast_shapes
 from jsparse._core.array import BSR, SparseArray, would_densify
 from jsparse._core.bsr import blocks_of, from_blocks, without_blocks
 from jsparse._core.convert import resize
+from jsparse._core.scipy_operands import from_scipy
 from jsparse._core.staging import Batched, settled
 from jsparse._core.values import revalue, todense_with
 from jsparse._kernels.unstable import is_concrete
@@ -75,6 +76,7 @@ def _with_blocks(op: str, f: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 def binary(op: str, a: Any, b: Any, capacity: int | None = None) -> Any:
     """`jax.numpy`'s `op`: sparse if zero stays zero, dense beside a full dense operand, or an error."""
+    a, b = from_scipy(a), from_scipy(b)
     if isinstance(a, BSR) or isinstance(b, BSR):
         return _with_blocks(op, functools.partial(binary, op, capacity=capacity), a, b)
     if isinstance(a, SparseArray) and isinstance(b, SparseArray):
@@ -134,6 +136,7 @@ def add(a: Any, b: Any, *, alpha: Any = 1, beta: Any = 1, capacity: int | None =
       >>> js.add(js.asarray([1, 0, 2]), js.asarray([0, 0, 3]), beta=10).todense()
       Array([ 1,  0, 32], dtype=int32)
     """
+    a, b = from_scipy(a), from_scipy(b)
     if isinstance(a, BSR) or isinstance(b, BSR):
         scaled_sum = functools.partial(add, alpha=alpha, beta=beta, capacity=capacity)
         return _with_blocks("add", scaled_sum, a, b)

@@ -5,9 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
-
-from jsparse._core.arguments import Shape, as_dense, as_shape, index_dtype
+from jsparse._core.arguments import Shape, as_shape, index_dtype
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import (
@@ -17,14 +15,14 @@ from jsparse._core.convert import (
     sparsify,
     with_batch_shape,
 )
-from jsparse._core.create import zeros
+from jsparse._core.create import eye, zeros
 from jsparse._core.draft import Draft, entries, moved, status_of
-from jsparse._core.from_dense import storing_all
 from jsparse._core.restructure import restructure
+from jsparse._core.scipy_operands import from_scipy
 from jsparse._ops.axes import expand_dims
 from jsparse._ops.broadcasting import line_up_batches
-from jsparse._ops.joining import concatenate, listed, place
-from jsparse._ops.merging import all_pairs
+from jsparse._ops.joining import concatenate, listed, place, sparse_operand
+from jsparse._ops.merging import all_pairs, union
 
 
 def _depth(blocks: Any) -> int:
@@ -173,14 +171,44 @@ def kron(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
     """
     a, b = without_blocks(a), without_blocks(b)
     format = expect_sparse("kron", a if isinstance(a, SparseArray) else b, "a or b").format
-    operands = []
-    for x in (a, b):
-        if not isinstance(x, SparseArray):
-            x = jnp.atleast_1d(as_dense("kron", "the dense operand", x))
-            x = storing_all(x, x.ndim)
-        operands.append(sparsify(x, len(x._shape)))
-    operands = line_up_batches(*operands)
+    operands = [sparse_operand("kron", x) for x in (a, b)]
+    operands = line_up_batches(*(sparsify(x, len(x._shape)) for x in operands))
     bound = math.prod(x.capacity for x in operands)
     return restructure(
         "kron", _describe_kron, operands, capacity=capacity, bound=bound, format=format
     )
+
+
+def kronsum(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
+    """The Kronecker sum `kron(eye(n), a) + kron(b, eye(m))`, as for the Laplacian of a grid.
+
+    Args:
+      a: An `m` by `m` matrix, or a batch of them. A dense operand has every cell stored.
+      b: Likewise, `n` by `n`.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and
+        `n * a.capacity + m * b.capacity` if they are traced.
+
+    Returns:
+      An `m * n` by `m * n` matrix in the first sparse operand's format.
+
+    Raises:
+      ValueError: An operand is not a square matrix.
+      CapacityError: The patterns are concrete and the result does not fit.
+
+    Examples:
+      >>> js.kronsum(js.asarray([[0, 1], [1, 0]]), js.asarray([[5]])).todense()
+      Array([[5, 1],
+             [1, 5]], dtype=int32)
+    """
+    a, b = (without_blocks(from_scipy(x)) for x in (a, b))
+    format = expect_sparse("kronsum", a if isinstance(a, SparseArray) else b, "a or b").format
+    a, b = (sparse_operand("kronsum", x) for x in (a, b))
+    for name, x in (("a", a), ("b", b)):
+        if len(x._shape) != 2 or x.shape[-2] != x.shape[-1]:
+            raise ValueError(
+                f"kronsum: {name} has shape {x.shape}. Pass a square matrix, or a js.batch of them."
+            )
+    # A boolean identity leaves the dtypes as they are.
+    within = kron(eye(b.shape[-1], format=format, dtype=bool), a)
+    across = kron(b, eye(a.shape[-1], dtype=bool))
+    return union("add", within, across, capacity)

@@ -8,16 +8,20 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.arguments import Shape, as_axis, check_indptr_length
+from jsparse._core.arguments import Shape, as_axis, as_dense, as_format, check_indptr_length
 from jsparse._core.array import SparseArray
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import (
     expose,
     in_format,
     sparsify,
+    to_format,
 )
 from jsparse._core.draft import Draft, by_kernel, status_of
+from jsparse._core.from_dense import storing_all
 from jsparse._core.restructure import at_most, restructure
+from jsparse._core.scipy_operands import from_scipy
+from jsparse._core.values import astype
 from jsparse._kernels.stack import Stack
 from jsparse._ops.axes import expand_dims
 from jsparse._ops.broadcasting import line_up_batches
@@ -67,6 +71,20 @@ def listed(op: str, arrays: Iterable[Any]) -> list[SparseArray]:
     return given
 
 
+def sparse_operand(op: str, x: Any) -> SparseArray:
+    """`x` if it is sparse, and otherwise an array that stores its every cell."""
+    if isinstance(x, SparseArray):
+        return x
+    dense = jnp.atleast_1d(as_dense(op, "the dense operand", x))
+    return storing_all(dense, dense.ndim)
+
+
+def _check_joinable(op: str, arrays: Sequence[SparseArray], axis: int) -> None:
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in arrays}) > 1:
+        shapes = ", ".join(str(x.shape) for x in arrays)
+        raise ValueError(f"{op}: shapes may differ only along axis {axis}, got {shapes}.")
+
+
 def _alike(arrays: Sequence[SparseArray], axes: Sequence[int]) -> tuple[list[SparseArray], int]:
     """Arrays of one rank with the same kinds of axes, `axes` sparse; and their batch rank."""
     if all(x.sparse_ndim == x.ndim for x in arrays):
@@ -106,10 +124,88 @@ def concatenate(
     """
     arrays = listed("concatenate", arrays)
     axis = as_axis("concatenate", axis, arrays[0].ndim)
-    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in arrays}) > 1:
-        shapes = ", ".join(str(x.shape) for x in arrays)
-        raise ValueError(f"concatenate: shapes may differ only along axis {axis}, got {shapes}.")
+    _check_joinable("concatenate", arrays, axis)
     return _join("concatenate", arrays, axis, arrays[0].format, capacity)
+
+
+def _stack_along(
+    op: str, arrays: Iterable[Any], axis: int, format: str | None, dtype: Any, capacity: int | None
+) -> SparseArray:
+    """`hstack` for axis 1 and `vstack` for axis 0."""
+    given = [from_scipy(x) for x in arrays]
+    if given and not any(isinstance(x, SparseArray) for x in given):
+        raise TypeError(f"{op} needs a sparse array. Use jax.numpy.{op}, or js.asarray.")
+    blocks = listed(op, (sparse_operand(op, x) for x in given))
+    leading = next(y for x, y in zip(given, blocks, strict=True) if isinstance(x, SparseArray))
+    if axis == 0:
+        blocks = [expand_dims(x, 0) if x.ndim == 1 else x for x in blocks]
+    if dtype is not None:
+        blocks = [astype(x, dtype) for x in blocks]
+    axis = min(axis, blocks[0].ndim - 1)
+    _check_joinable(op, blocks, axis)
+    joined = _join(op, blocks, axis, leading.format, capacity)
+    return joined if format is None else to_format(joined, as_format(op, format))
+
+
+def hstack(
+    arrays: Iterable[Any],
+    *,
+    format: str | None = None,
+    dtype: Any = None,
+    capacity: int | None = None,
+) -> SparseArray:
+    """Join arrays side by side: along axis 1, or end to end if they are vectors.
+
+    Args:
+      arrays: Sparse arrays, SciPy's too. A dense one among them has every cell stored.
+      format: `"coo"`, `"csr"` or `"csc"`. By default, the first sparse array's.
+      dtype: By default, the promoted dtype.
+      capacity: As for `concatenate`.
+
+    Returns:
+      A sparse array with the columns of each in turn.
+
+    Raises:
+      ValueError: The shapes differ along another axis.
+      CapacityError: The patterns are concrete and the result does not fit.
+
+    Examples:
+      >>> js.hstack([js.eye(2), jnp.ones((2, 1))]).todense()
+      Array([[1., 0., 1.],
+             [0., 1., 1.]], dtype=float32)
+    """
+    return _stack_along("hstack", arrays, 1, format, dtype, capacity)
+
+
+def vstack(
+    arrays: Iterable[Any],
+    *,
+    format: str | None = None,
+    dtype: Any = None,
+    capacity: int | None = None,
+) -> SparseArray:
+    """Join arrays one below the other, along axis 0. A vector counts as one row.
+
+    Args:
+      arrays: As for `hstack`.
+      format: As for `hstack`.
+      dtype: As for `hstack`.
+      capacity: As for `concatenate`.
+
+    Returns:
+      A sparse array with the rows of each in turn.
+
+    Raises:
+      ValueError: The shapes differ along another axis.
+      CapacityError: The patterns are concrete and the result does not fit.
+
+    Examples:
+      >>> js.vstack([js.eye(2), js.asarray([0., 5.])]).todense()
+      Array([[1., 0.],
+             [0., 1.],
+             [0., 5.]], dtype=float32)
+    """
+    return _stack_along("vstack", arrays, 0, format, dtype, capacity)
 
 
 def stack(

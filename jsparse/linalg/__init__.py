@@ -1,5 +1,6 @@
 """Solvers, factorisations, eigenvalues and norms, which batch and differentiate."""
 
+from jsparse import _pointers
 from jsparse.linalg._eigsh import eigsh
 from jsparse.linalg._expm import expm_multiply
 from jsparse.linalg._factorize import factorize, slogdet
@@ -27,3 +28,5 @@ __all__ = [
     "solve_triangular",
     "svds",
 ]
+
+_pointers.attach(__name__, _pointers.LINALG)
