@@ -15,7 +15,7 @@ class Pointer(NamedTuple):
 
 
 _IMMUTABLE = "Arrays are immutable."
-_CANONICAL = "Entries are always sorted and distinct, so this is never needed."
+_CANONICAL = "Entries are always sorted and distinct."
 _FORMATS = "The formats are COO, CSR, CSC and BSR."
 _HOST = "It has no counterpart, so run SciPy's on the host."
 
@@ -135,7 +135,7 @@ ARRAY = (
     Pointer("eliminate_zeros", "A = js.eliminate_zeros(A).trim()", _IMMUTABLE),
     Pointer("prune", "A = A.trim()", _IMMUTABLE),
     Pointer("resize", "A = js.pad(A[:m, :n], [(0, more_rows), (0, more_columns)])", _IMMUTABLE),
-    Pointer("sum_duplicates sort_indices sorted_indices", "A", _CANONICAL),
+    Pointer("sum_duplicates sort_indices sorted_indices", "A", f"{_CANONICAL} The call can go."),
     Pointer("has_canonical_format has_sorted_indices", "True", _CANONICAL),
     Pointer("check_format", "A.check()"),
     Pointer(

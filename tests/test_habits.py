@@ -197,6 +197,7 @@ def test_a_failed_array_equals_nothing():
         (lambda A: np.zeros((2, 2)).__iadd__(A), TypeError, "in place"),
         (jax.jit(js.find), TypeError, "find.*traced.*coords"),
         (jax.jit(lambda A: A.row), AttributeError, r"A\.coords\[-2\]"),
+        (lambda A: jax.eval_shape(lambda: A).col, AttributeError, "concrete"),
         (lambda A: A.asformat("lil"), ValueError, "to_scipy"),
         (lambda A: js.hstack([A, js.eye(3)]), ValueError, r"hstack.*\(2, 2\), \(3, 3\)"),
         (lambda A: js.vstack([jnp.eye(2)]), TypeError, r"jax\.numpy\.vstack"),

@@ -169,7 +169,7 @@ def kron(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
       >>> js.kron(js.asarray([1, 0]), js.asarray([2, 3])).todense()
       Array([2, 3, 0, 0], dtype=int32)
     """
-    a, b = without_blocks(a), without_blocks(b)
+    a, b = (without_blocks(from_scipy(x)) for x in (a, b))
     format = expect_sparse("kron", a if isinstance(a, SparseArray) else b, "a or b").format
     operands = [sparse_operand("kron", x) for x in (a, b)]
     operands = line_up_batches(*(sparsify(x, len(x._shape)) for x in operands))

@@ -19,9 +19,9 @@ def stored_index(x: SparseArray, name: str, axis: int) -> jax.Array:
     # An AttributeError, since `hasattr` lets any other through.
     if x.ndim < -axis:
         raise AttributeError(f"{name}: shape {x.shape} has no rows. Use col, or coords.")
-    if not is_concrete(x._pattern()):
+    if not (isinstance(x.status, jax.Array | np.ndarray) and is_concrete(x._pattern())):
         raise AttributeError(
-            f"{name}: the number of entries is not known when the pattern is traced. "
+            f"{name}: the number of entries is not known unless the pattern is concrete. "
             f"Use A.coords[{axis}], which has padding where A.mask is false."
         )
     with run_now():
