@@ -208,7 +208,6 @@ def kronsum(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
             raise ValueError(
                 f"kronsum: {name} has shape {x.shape}. Pass a square matrix, or a js.batch of them."
             )
-    # A boolean identity leaves the dtypes as they are.
-    within = kron(eye(b.shape[-1], format=format, dtype=bool), a)
-    across = kron(b, eye(a.shape[-1], dtype=bool))
+    within = kron(eye(b.shape[-1], format=format, dtype=a.dtype), a)
+    across = kron(b, eye(a.shape[-1], dtype=b.dtype))
     return union("add", within, across, capacity)
