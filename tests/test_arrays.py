@@ -27,7 +27,7 @@ DIAGONAL, CORNER = np.float32([[1, 0], [0, 2]]), np.float32([[0, 3], [0, 0]])
 
 def test_public_names():
     names = {
-        js: """COO CSR CSC BSR top_k SparseArray CapacityError asarray zeros eye diags random batch unbatch
+        js: """COO CSR CSC BSR graph top_k SparseArray CapacityError asarray zeros eye diags random batch unbatch
             sample locate retain eliminate_zeros map_values abs negative sign sqrt square sin tan
             arcsin arctan sinh tanh arcsinh arctanh log1p expm1 floor ceil round trunc deg2rad
             rad2deg isnan isinf conj real imag add subtract multiply divide power maximum minimum
@@ -40,6 +40,8 @@ def test_public_names():
         js.nn: """relu relu6 leaky_relu dropout softmax log_softmax attention aggregate embedding
             embedding_bag active_rows attention_mask conv submanifold_conv conv_transpose max_pool
             avg_pool batch_norm neighbors voxelize""",
+        js.graph: """connected_components breadth_first shortest_path minimum_spanning_tree pagerank
+            laplacian normalize reverse_cuthill_mckee sample_neighbors subgraph knn_graph radius_graph""",
         js.optim: "on_values lazy_adam lazy_adagrad apply_updates prune_and_regrow",
         js.linalg: """solve solve_triangular analyze factorize slogdet preconditioner lstsq eigsh
             svds pca expm_multiply norm as_operator""",
