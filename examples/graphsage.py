@@ -6,8 +6,10 @@ import optax
 
 import jsparse as js
 
-FANOUTS = (15, 10)
-optimiser = optax.adamw(0.01, weight_decay=0.1)
+FANOUTS, STEPS = (15, 10), 60
+optimiser = optax.chain(
+    optax.add_decayed_weights(0.01), optax.adam(optax.cosine_decay_schedule(0.01, STEPS))
+)
 
 
 def initial_weights(key, sizes):
@@ -61,10 +63,10 @@ def predict(weights, A, features):
     return out.argmax(1)
 
 
-def train(key, A, features, labels, nodes, steps=100):
+def train(key, A, features, labels, nodes):
     weights = initial_weights(key, (features.shape[1], 64, int(labels.max()) + 1))
     state = optimiser.init(weights)
-    for i in range(steps):
+    for i in range(STEPS):
         weights, state = step(
             jax.random.fold_in(key, i), weights, state, A, features, labels, nodes
         )

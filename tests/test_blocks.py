@@ -82,6 +82,7 @@ def test_masks():
         assert np.asarray(mask.values).reshape(mask.capacity, -1).any(1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_head", [False, True])
 @pytest.mark.parametrize("kind", ["csc", "narrow blocks", "wide blocks", "one for each head"])
 def test_attention_with_bias(kind, per_head, kernels):

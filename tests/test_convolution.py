@@ -13,6 +13,7 @@ from tests.helpers import assert_same, eager_and_jit, failed, random_dense, with
 PADDLE = "conv3d conv3d_stride conv3d_uneven subm3d subm3d_uneven conv2d subm2d pool pool_overlap"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*PADDLE.split(), "norm_train", "norm_eval"])
 def test_paddle(name, data, x64, kernels):
     archive = np.load(data / "paddle_conv.npz")

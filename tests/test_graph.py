@@ -207,6 +207,7 @@ def test_points(kernels, monkeypatch):
 
 
 @each_format
+@pytest.mark.slow
 @pytest.mark.parametrize("semiring", ["min_plus", "max_plus", "max_times", "or_and"])
 def test_semirings(format, semiring, kernels):
     a, b, x = (

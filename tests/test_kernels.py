@@ -348,6 +348,19 @@ def everything(x, y, dense):
         js.asarray(dense[:500], format="csr", **room),
         x.astype(jnp.bfloat16) @ dense[:, :8].astype(jnp.bfloat16),
         js.tanh(x),
+        Gram()(x.tocsr()._stored, x.tocsr().values, dense[:, 0], dense[0, 0]),
+        Orthogonalise()(dense.T / 64, np.int32(1), np.int32(7), dense[:, 0], dense[:, 1]),
+        IncompleteLU()(x.tocsr()._stored, x.tocsr().values, np.float32(0.5)),
+        js.optim.apply_updates(dense, js.nn.active_rows(dense, x.indices.ravel()[:500])),
+        js.grad(lambda x, y: (js.concatenate([x + y, y], 1)[::2, 5:] ** 2).sum(), (0, 1))(x, y),
+        js.grad(lambda x: (js.take(x, np.arange(900) % 700, 0, **room) ** 2).sum())(x),
+        js.grad(lambda x, d: (js.nn.aggregate(x, d, reduce="max") ** 2).sum(), (0, 1))(x, dense),
+    ]
+
+
+def graphs_and_networks(x, y, dense):
+    room = {"capacity": 50_000}
+    return [
         js.graph.connected_components(y),
         js.graph.connected_components(y, connection="strong"),
         js.graph.breadth_first(y, 3, directed=False),
@@ -365,14 +378,11 @@ def everything(x, y, dense):
         js.value_and_grad(convolution, (0, 1))(
             x.with_values(x.values[:, None] * dense[:1, :2]), dense
         ),
-        Gram()(x.tocsr()._stored, x.tocsr().values, dense[:, 0], dense[0, 0]),
-        Orthogonalise()(dense.T / 64, np.int32(1), np.int32(7), dense[:, 0], dense[:, 1]),
-        IncompleteLU()(x.tocsr()._stored, x.tocsr().values, np.float32(0.5)),
-        js.optim.apply_updates(dense, js.nn.active_rows(dense, x.indices.ravel()[:500])),
-        js.grad(lambda x, y: (js.concatenate([x + y, y], 1)[::2, 5:] ** 2).sum(), (0, 1))(x, y),
-        js.grad(lambda x: (js.take(x, np.arange(900) % 700, 0, **room) ** 2).sum())(x),
-        js.grad(lambda x, d: (js.nn.aggregate(x, d, reduce="max") ** 2).sum(), (0, 1))(x, dense),
     ]
+
+
+def both_lists(x, y, dense):
+    return everything(x, y, dense), graphs_and_networks(x, y, dense)
 
 
 def digests():
@@ -382,7 +392,7 @@ def digests():
     dense = rng.random((n, 40), np.float32)
     for format in ("csr", "coo"):
         x, y = (js.asarray(js.COO(p, rng.random(len(p)), (n, n)), format=format) for p in pairs)
-        results = jax.jit(everything)(x, y, dense), jax.jit(js.matmul)(x.T, dense[:, :2])
+        results = jax.jit(both_lists)(x, y, dense), jax.jit(js.matmul)(x.T, dense[:, :2])
         for leaf in jax.tree.leaves(results):
             yield hashlib.sha256(np.asarray(leaf).tobytes()).hexdigest()[:8]
     A = js.asarray(grid(200, np.float32))
@@ -391,21 +401,35 @@ def digests():
         yield hashlib.sha256(np.asarray(result).tobytes()).hexdigest()[:8]
 
 
-def test_every_kernel_agrees_with_its_reference(monkeypatch):
+def small_operands():
     x, y = (convert(matrix(seed, entries=3000, shape=(700, 700)), "csr") for seed in (0, 1))
-    x, dense = x + js.eye(700) * 4096, whole((700, 9), np.float32)
-    results, bound, forms = [], set(), table._forms
-    monkeypatch.setattr(table, "_forms", lambda k, *rest: bound.add(type(k)) or forms(k, *rest))
-    jax.clear_caches()
+    return x + js.eye(700) * 4096, y, whole((700, 9), np.float32)
+
+
+def assert_forms_agree(f):
+    results, operands = [], small_operands()
     for kind in ("portable", "native", "accelerator"):
         with choice.override(kind):
-            results.append(jax.tree.leaves(jax.jit(everything)(x, y, dense)))
+            results.append(jax.tree.leaves(jax.jit(f)(*operands)))
     for reference, *others in zip(*results, strict=True):
         for other in others:
             if reference.dtype == np.float32:
                 np.testing.assert_allclose(other, reference, rtol=1e-5, atol=1e-9)
             else:
                 np.testing.assert_array_equal(other, reference)
+
+
+@pytest.mark.slow
+def test_kernels_for_graphs_and_networks_agree_with_their_references():
+    assert_forms_agree(graphs_and_networks)
+
+
+def test_every_kernel_agrees_with_its_reference(monkeypatch):
+    bound, forms = set(), table._forms
+    monkeypatch.setattr(table, "_forms", lambda k, *rest: bound.add(type(k)) or forms(k, *rest))
+    jax.clear_caches()
+    assert_forms_agree(everything)
+    jax.jit(graphs_and_networks).lower(*small_operands())
     # test_factorizations.py holds both forms of the others to dense results.
     assert {k.__module__ for k in set(table.TABLE.values()) - bound} == {
         "jsparse._kernels.multifrontal",
@@ -418,7 +442,7 @@ def test_arbitrary_leaves_neither_crash_nor_hang(format):
     n = 6000
     source = sp.random_array((n, n), density=40_000 / n**2, rng=0, dtype=np.float32)
     x, dense = convert(source, format), whole((n, 9), np.float32)
-    spoil_leaves(functools.partial(jax.jit(everything), dense=dense), x)
+    spoil_leaves(functools.partial(jax.jit(both_lists), dense=dense), x)
 
 
 def test_arbitrary_leaves_in_a_large_transpose():

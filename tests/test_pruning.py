@@ -31,6 +31,7 @@ def test_top_k_of_many(kernels):
 
 
 @pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dense", "sparse", "few", "random", "crowded"])
 def test_a_step_moves_entries_and_state(format, kind, kernels):
     dense = random_dense((40, 40), 0, 0.6 if kind == "crowded" else 0.05)

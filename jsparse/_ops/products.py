@@ -13,6 +13,7 @@ from jsparse._core.array import BSR, SparseArray, expect_sparse
 from jsparse._core.bsr import by_entries, without_blocks
 from jsparse._core.convert import fold_batches, row_major, sparsify
 from jsparse._core.from_dense import storing_all
+from jsparse._core.scipy_operands import from_scipy
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import S, also_failing, astype, revalue
 from jsparse._kernels.dense_product import VALUES
@@ -28,16 +29,18 @@ from jsparse._ops.sparse_products import contract_sparse, masked_product
 
 
 def _operand(op: str, name: str, x: Any) -> Any:
+    x = from_scipy(x)
     return x if isinstance(x, SparseArray) else as_dense(op, name, x)
 
 
 def _operands(op: str, a: Any, b: Any, capacity: int | None) -> tuple[Any, Any]:
+    a, b = _operand(op, "a", a), _operand(op, "b", b)
     sparse = isinstance(a, SparseArray) + isinstance(b, SparseArray)
     if not sparse:
         raise TypeError(f"{op} needs a sparse operand. Use jax.numpy.{op}, or js.asarray.")
     if sparse == 1 and capacity is not None:
         raise TypeError(f"{op}: the result is dense, since an operand is. Leave capacity out.")
-    return _operand(op, "a", a), _operand(op, "b", b)
+    return a, b
 
 
 def as_precision(precision: Any) -> Any:

@@ -70,7 +70,8 @@ def semiring_product(a: Any, b: Any, semiring: str, capacity: int | None) -> Any
     if a.ndim == 1 or b.ndim == 1:
         x, axis = (a, -2) if a.ndim == 1 else (b, -1)
         matrix = (expand_dims if isinstance(x, SparseArray) else jnp.expand_dims)(x, axis)
-        out = semiring_product(*((matrix, b) if axis == -2 else (a, matrix)), semiring, capacity)
+        left, right = (matrix, b) if axis == -2 else (a, matrix)
+        out = semiring_product(left, right, semiring, capacity)
         axis = -1 if b.ndim == 1 else axis
         if isinstance(out, SparseArray) and out.ndim == 1:
             zero = {"min_plus": jnp.inf, "max_plus": -jnp.inf, "max_times": 0}[semiring]

@@ -21,7 +21,14 @@ def build(pairs, values, format="csr"):
 TRIPLETS = Type((ENTRIES, 2), "int32"), Type((ENTRIES,), "float32")
 COO, CSR = (jax.eval_shape(functools.partial(build, format=f), *TRIPLETS) for f in ("coo", "csr"))
 x, X, IDS = Type((ROWS,), "float32"), Type((ROWS, WIDTH), "float32"), Type((ROWS,), "int32")
+BLOCKS = jax.eval_shape(lambda A: A.tobsr(32, capacity=ENTRIES // 1024), CSR)
+VOXELS = Type((10**5, 4), "int32"), Type((10**5, 32), "float32")
+GRID = jax.eval_shape(lambda *entries: js.COO(*entries, (1, 41, 1600, 1408, 32)), *VOXELS)
 largest = functools.partial(js.nn.aggregate, reduce="max")
+
+
+def convolve(x, weight):
+    return js.nn.submanifold_conv(x, weight).values
 
 
 def gradient(f):
@@ -53,6 +60,19 @@ PROGRAMS = {
     "argmax": (lambda A: js.argmax(A, 0), [CSR], 0, 64),
     "einsum": (functools.partial(js.einsum, "ij,jr,ir->ir"), [COO, X, X], 0, 64),
     "gradient of aggregate max": (gradient(largest), [CSR, X], 0, 144),
+    "gradient of BSR @ X": (gradient(js.matmul), [BLOCKS, X], 0, 64),
+    "gradient of submanifold_conv": (
+        gradient(convolve),
+        [GRID, Type((3, 3, 3, 32, 32), "float32")],
+        3,
+        16,
+    ),
+    "top_k": (lambda A: js.top_k(A, 3, axis=1), [CSR], 0, 64),
+    "components": (js.graph.connected_components, [CSR], 2, 32),
+    "shortest_path": (lambda A: js.graph.shortest_path(A, 0), [CSR], 1, 32),
+    "minimum_spanning_tree": (js.graph.minimum_spanning_tree, [CSR], 3, 64),
+    "pagerank": (js.graph.pagerank, [CSR], 1, 64),
+    "min_plus": (functools.partial(js.matmul, semiring="min_plus"), [CSR, X], 0, 64),
 }
 
 
