@@ -71,7 +71,7 @@ def convolution():
     forwards, gradients = {}, {}
     for name, f in convolution_peers(x, weight, table):
         forwards[name] = torch.no_grad()(lambda f=f: f(*given))
-        if name != "spconv":  # Its CPU build asks for a CUDA stream in the backward pass.
+        if name != "spconv":  # On a CPU it has no backward pass, and its threads race.
             gradients[name] = lambda f=f: torch.autograd.grad((f(*given) ** 2).sum(), given)[1]
             check(forwards[name](), forward())
             check(gradients[name](), both()[1])
