@@ -1,6 +1,7 @@
 """`BSR`, and attention with masks and biases. The contract suite runs every op on a BSR too."""
 
 import itertools
+import pathlib
 import pickle
 
 import jax
@@ -31,6 +32,16 @@ def test_scipy_files_and_pickles(tmp_path):
     js.io.write(tmp_path / "a.mtx", x)
     assert_same(js.io.read(tmp_path / "a.mtx"), source)
     assert x.trim().capacity == x.mask.sum() == len(source.data) and "BSR" in x._repr_html_()
+
+
+def test_stored_blocks_still_load():
+    folder = pathlib.Path(__file__).parent / "fixtures"
+    for x in (
+        js.io.read(folder / "blocks.npz"),
+        pickle.loads((folder / "blocks.pickle").read_bytes()),
+    ):
+        assert (x.format, x.capacity) == ("bsr", 2)
+        assert_same(x, np.pad(np.float32([[1, 2], [3, 4]]), [(0, 2), (2, 0)]))
 
 
 def test_ops_that_keep_blocks_and_errors():
