@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jsparse._core.arguments import as_int
 from jsparse._core.array import BSR, SparseArray, expect_sparse
 from jsparse._core.bsr import blocks_of, from_blocks
+from jsparse._core.sharded import Sharded
 from jsparse._core.staging import over_batches
 from jsparse._core.values import S, failing_with, revalue, with_values
 from jsparse._kernels.segments import rowwise
@@ -24,6 +25,8 @@ def map_values(f: Callable[[jax.Array], Any], x: S) -> S:
       >>> js.map_values(lambda v: v + 10, js.asarray([0, 1, 2])).todense()
       Array([ 0, 11, 12], dtype=int32)
     """
+    if isinstance(x, Sharded):
+        return x._map_values(f)
     if isinstance(x, BSR):
         return cast(S, from_blocks(map_values(jax.vmap(jax.vmap(f)), blocks_of(x))))
 
@@ -50,6 +53,8 @@ def _apply(x: SparseArray, *args: Any, function: Callable[..., jax.Array]) -> ja
 
 def on_values(op: str, function: Callable[..., jax.Array], x: S, *args: Any) -> S:
     """`map_values` for a function of ours that is safe at zero, which can be compiled once."""
+    if isinstance(x, Sharded):
+        return x._map_values(lambda value: function(value, *args))
     return revalue(_apply, expect_sparse(op, x), *args, function=function)
 
 
@@ -111,6 +116,7 @@ def round(x: S, decimals: int = 0) -> S:
       >>> js.round(js.asarray([0, 2.5])).values.tolist()
       [2.0]
     """
-    return revalue(
-        _round, expect_sparse("round", x), decimals=as_int("round", "decimals", decimals)
-    )
+    decimals = as_int("round", "decimals", decimals)
+    if isinstance(x, Sharded):
+        return x._map_values(lambda value: jnp.round(value, decimals))
+    return revalue(_round, expect_sparse("round", x), decimals=decimals)

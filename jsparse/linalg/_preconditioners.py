@@ -1,6 +1,7 @@
 """`preconditioner`."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -30,8 +31,9 @@ from jsparse.linalg._linear import (
 )
 from jsparse.linalg._system import in_dtype, raise_unless, working_dtype
 from jsparse.linalg._triangular import solve_member
+from jsparse.sharding import ShardedCSR
 
-KINDS = ("jacobi", "chebyshev", "ichol", "ilu", "amg")
+KINDS = ("jacobi", "block_jacobi", "chebyshev", "ichol", "ilu", "amg")
 
 # The polynomial's degree, and the ratio of the largest eigenvalue to the least one that it inverts.
 _DEGREE, _SPAN = 4, 30
@@ -41,6 +43,7 @@ _CURVATURE_STEPS = 50
 _CAUSES = {
     "ichol": "A is not Hermitian positive definite. Use 'ilu'",
     "ilu": "a pivot of A is zero. Reorder its rows, or use js.linalg.factorize",
+    "block_jacobi": "a pivot of a diagonal block of A is zero. Reorder its rows, or use 'jacobi'",
 }
 
 
@@ -80,6 +83,8 @@ def _apply(P: Preconditioner, r: jax.Array) -> jax.Array:
         return parts.smooth(whole(parts.matrix, r), _DEGREE, _SPAN)
     if P.kind == "amg":
         return _multigrid.cycle(parts, r)
+    if isinstance(parts, ShardedCSR):
+        return parts._solve_by_blocks(_substitute, r)
     return _substitute(parts, r)
 
 
@@ -130,7 +135,9 @@ def _incomplete(A: SparseArray, *, definite: bool) -> tuple[SparseArray, jax.Arr
 def _prepare(A: Any, *, kind: str) -> Preconditioner:
     A = jax.lax.stop_gradient(A)
     parts: Any
-    if kind in ("ichol", "ilu"):
+    if kind == "block_jacobi":
+        parts, ok = A._factor_diagonal_blocks(functools.partial(_incomplete, definite=False))
+    elif kind in ("ichol", "ilu"):
         parts, ok = _incomplete(A, definite=kind == "ichol")
     else:
         parts = _multigrid.inverse_diagonal(A) if kind == "jacobi" else _multigrid.smoother(A)
@@ -145,8 +152,12 @@ def make_preconditioner(op: str, A: Any, kind: str) -> Preconditioner:
         )
     A = as_matrix(op, A, square=True)
     A = in_dtype(A, working_dtype(A.dtype))
-    if kind not in ("jacobi", "chebyshev") and not isinstance(A, SparseArray):
-        raise TypeError(f"{op}: {kind!r} needs the whole matrix. Use 'jacobi' or 'chebyshev'.")
+    if kind in ("ichol", "ilu", "amg") and isinstance(A, ShardedCSR):
+        raise TypeError(
+            f"{op}: {kind!r} needs the whole matrix. Use 'jacobi', 'block_jacobi' or 'chebyshev'."
+        )
+    if kind == "block_jacobi" and isinstance(A, SparseArray):
+        kind = "ilu"
     if kind == "amg":
         return Preconditioner(_multigrid.hierarchy(op, A), jnp.asarray(np.True_), kind, len(A))
     filled = A
@@ -175,9 +186,10 @@ def preconditioner(A: Any, kind: str) -> Preconditioner:
     """An approximate inverse of `A`, for `solve` and `eigsh`. It still serves as the values drift.
 
     Args:
-      A: A square matrix, or a batch of them. The first two kinds also take a `ShardedCSR`.
-      kind: `"jacobi"` divides by the diagonal, and `"chebyshev"` is a polynomial for a positive
-        definite matrix. `"ichol"` and `"ilu"` are Cholesky and LU with no fill. `"amg"` is a cycle of
+      A: A square matrix, or a batch of them. The first three kinds also take a `ShardedCSR`.
+      kind: `"jacobi"` divides by the diagonal. `"block_jacobi"` is `"ilu"` of each device's diagonal
+        block, of which a plain matrix has one. `"chebyshev"` is a polynomial for a positive definite
+        matrix. `"ichol"` and `"ilu"` are Cholesky and LU with no fill. `"amg"` is a cycle of
         smoothed-aggregation multigrid. It needs the extra `amg`, and one concrete matrix.
 
     Returns:

@@ -1,5 +1,6 @@
 """Message passing: each row reduces the features of its neighbours."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,6 +11,7 @@ from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import row_major
+from jsparse._core.sharded import Sharded
 from jsparse._core.staging import Batched, staged
 from jsparse._kernels.extremes import Extremes
 from jsparse._kernels.segments import accumulator
@@ -37,12 +39,16 @@ def _aggregate(A: SparseArray, x: jax.Array, *, how: str) -> jax.Array:
     return out.reshape(len(out), *x.shape[1:])
 
 
-def aggregate(A: SparseArray, x: Any, *, reduce: str = "sum") -> jax.Array:
+# One function for each reduction, so that a sharded matrix compiles it once.
+_OF_BLOCK = {how: functools.partial(_aggregate, how=how) for how in ("sum", "mean", "max", "min")}
+
+
+def aggregate(A: SparseArray | Sharded, x: Any, *, reduce: str = "sum") -> jax.Array:
     """Row `i` reduces `A[i, j] * x[j]` over its stored `j`. An empty row gives 0.
 
     Args:
       A: A matrix, or a batch of them. Its dense axes, for heads, are also axes of `x`: values of
-        shape `(E, H)` or `(E, H, F)` go with `x` of shape `(N, H, F)`.
+        shape `(E, H)` or `(E, H, F)` go with `x` of shape `(N, H, F)`. It may be a `ShardedCSR`.
       x: Features with a row for each column of `A`, after the batch axes of `A`.
       reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. In a tie, the first entry gets the gradient.
 
@@ -53,6 +59,8 @@ def aggregate(A: SparseArray, x: Any, *, reduce: str = "sum") -> jax.Array:
     op = "aggregate"
     if reduce not in ("sum", "mean", "max", "min"):
         raise ValueError(f"{op}: reduce must be 'sum', 'mean', 'max' or 'min', got {reduce!r}.")
+    if isinstance(A, Sharded):
+        return A._reduce_neighbours(op, _OF_BLOCK[reduce], x)
     A = as_sparse(op, A, "A")
     if A.sparse_ndim != 2:
         raise ValueError(f"{op}: A must have 2 sparse axes, got {A!r}.")

@@ -10,6 +10,7 @@ from jsparse._core.array import BSR, SparseArray, expect_sparse
 from jsparse._core.bsr import by_entries
 from jsparse._core.convert import fold_batches
 from jsparse._core.coordinates import Numbering
+from jsparse._core.sharded import Sharded
 from jsparse._core.values import S, revalue
 from jsparse._kernels.block_softmax import BlockSoftmax
 from jsparse._kernels.segments import accumulator, masked
@@ -41,6 +42,8 @@ def normalise(x: SparseArray, *, axis: int, log: bool) -> jax.Array:
 
 
 def _softmax(op: str, x: S, axis: int | None) -> S:
+    if isinstance(x, Sharded):
+        return x._map_rows(op, softmax if op == "softmax" else log_softmax, axis)
     rank = len(expect_sparse(op, x).batch_shape)
     axis = rank + x.sparse_ndim - 1 if axis is None else as_axis(op, axis, x.ndim)
     if jnp.iscomplexobj(x.values):

@@ -19,7 +19,9 @@ from jsparse._kernels.unstable import is_concrete, run_now
 from jsparse._ops.axes import reshape
 from jsparse._ops.dense_products import is_matrix
 from jsparse._ops.joining import pad
-from jsparse.sharding._matrix import ShardedCSR, placed
+from jsparse.sharding._layout import placed
+from jsparse.sharding._matrix import ShardedCSR
+from jsparse.sharding._plan import Plan, make_plan, needed_runs, share_of
 
 
 def _as_csr(op: str, name: str, A: Any) -> SparseArray:
@@ -35,7 +37,7 @@ def _layout(op: str, mesh: Mesh, axis_name: str, rows: int) -> tuple[int, int]:
         raise ValueError(
             f"{op}: the mesh has no axis {axis_name!r}. Its axes are {mesh.axis_names}."
         )
-    return mesh.shape[axis_name], -(-rows // mesh.shape[axis_name])
+    return mesh.shape[axis_name], share_of(rows, mesh.shape[axis_name])
 
 
 def _own_blocks(mesh: Mesh, axis_name: str, process: int) -> list[int]:
@@ -55,6 +57,7 @@ def _from_host(
     mesh: Mesh,
     axis_name: str,
     dtype: Any,
+    plan: Plan | None,
 ) -> ShardedCSR:
     """`A` has the rows of `blocks`, in order. Each device is sent its own block alone."""
     count, height = _layout("shard_rows", mesh, axis_name, shape[0])
@@ -86,6 +89,7 @@ def _from_host(
             shape[0],
             mesh,
             axis_name,
+            _plan=plan,
         )
 
 
@@ -95,21 +99,64 @@ def _fullest(A: SparseArray, height: int) -> int:
     return int(np.diff(np.append(indptr[:: max(height, 1)], indptr[-1])).max())
 
 
+def _needs(A: SparseArray, blocks: Sequence[int], height: int, count: int) -> list[np.ndarray]:
+    """What each of `blocks`, whose rows `A` has in order, needs from the other devices."""
+    indptr, indices = map(np.asarray, A._leaves)
+    bounds = indptr[np.minimum(height * np.arange(len(blocks) + 1), len(A))]
+    return [
+        needed_runs(indices[start:stop], block, share_of(A.shape[1], count))
+        for block, start, stop in zip(blocks, bounds[:-1], bounds[1:], strict=True)
+    ]
+
+
+def _from_everyone(x: np.ndarray) -> np.ndarray:
+    """Each process's `x`, along a new first axis."""
+    from jax.experimental import multihost_utils
+
+    return np.reshape(multihost_utils.process_allgather(x), (jax.process_count(), *x.shape))
+
+
+def _share_needs(own: Sequence[int], needs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+    """The needs of all blocks, from those of each process's `own`. No entry leaves its process."""
+    labelled = [np.insert(runs, 0, block, axis=1) for block, runs in zip(own, needs, strict=True)]
+    ours = np.concatenate([np.zeros((0, 3), np.int64), *labelled])
+    spare = _from_everyone(np.array(len(ours))).max() + 1 - len(ours)
+    everyone = _from_everyone(np.pad(ours, [(0, spare), (0, 0)], constant_values=-1))
+    # Several processes have the same block if the mesh has another axis.
+    runs = np.unique(everyone.reshape(-1, 3), axis=0).astype(np.int64)
+    return [runs[runs[:, 0] == block, 1:] for block in range(count)]
+
+
 def shard_rows(A: SparseArray, mesh: Mesh, axis_name: str) -> ShardedCSR:
     """Spread the rows of a matrix over the devices along one axis of a mesh.
 
     Each block has `ceil(rows / devices)` rows and the capacity of the fullest, or `A.capacity`
     if the pattern is traced. With several processes, each passes the same matrix.
 
+    For a concrete pattern, this plans which rows of a dense operand each device needs. Products then
+    exchange only those. With a traced pattern, or where that saves little, they gather all rows.
+
+    Args:
+      A: One matrix, with no dense axes. `partition` gives an order of its rows that needs less traffic.
+      mesh: The devices.
+      axis_name: The mesh axis along which the rows are spread.
+
+    Returns:
+      A `ShardedCSR` with the shape and dtype of `A`.
+
+    Raises:
+      ValueError: `A` is not one matrix, or the mesh has no such axis.
+
     Examples:
       >>> js.sharding.shard_rows(js.eye(5), jax.make_mesh((1,), ("rows",)), "rows")
-      ShardedCSR(shape=(5, 5), axis='rows', mesh={'rows': 1})
+      ShardedCSR(shape=(5, 5), axis='rows', mesh={'rows': 1}, traffic=0 B/column, balance=1.00)
     """
     A = _as_csr("shard_rows", "A", A)
     (m, n), (count, height) = A.shape, _layout("shard_rows", mesh, axis_name, len(A))
     if is_concrete(A):
+        plan = make_plan(_needs(A.check(), range(count), height, count), n)
         return _from_host(
-            A.check(), range(count), A.shape, _fullest(A, height), mesh, axis_name, A.indices.dtype
+            A, range(count), A.shape, _fullest(A, height), mesh, axis_name, A.indices.dtype, plan
         )
     blocks = split_batches(
         reshape(pad(A, [(0, count * height - m), (0, 0)]), (count, height, n)), 1
@@ -130,22 +177,23 @@ def from_local_rows(
       mesh: The devices of all the processes.
       axis_name: The mesh axis along which the rows are spread.
 
+    Returns:
+      What `shard_rows` gives for the whole matrix. The processes share only which rows they need.
+
     Raises:
       ValueError: On every process, if one of them gave the wrong rows or a failed array.
 
     Examples:
       >>> js.sharding.from_local_rows(js.eye(5), (5, 5), jax.make_mesh((1,), ("rows",)), "rows")
-      ShardedCSR(shape=(5, 5), axis='rows', mesh={'rows': 1})
+      ShardedCSR(shape=(5, 5), axis='rows', mesh={'rows': 1}, traffic=0 B/column, balance=1.00)
     """
-    from jax.experimental import multihost_utils
-
     op = "from_local_rows"
     rows, shape = _as_csr(op, "rows", rows), as_shape(op, shape)
     if len(shape) != 2 or not is_concrete(rows):
         raise ValueError(
             f"{op} needs a shape of 2 sizes and concrete rows, got {shape} and {rows!r}."
         )
-    _, height = _layout(op, mesh, axis_name, shape[0])
+    count, height = _layout(op, mesh, axis_name, shape[0])
     # Every process learns all the facts, so that all raise together and none is left waiting.
     facts = [
         *rows.shape,
@@ -153,9 +201,7 @@ def from_local_rows(
         bool(rows.ok),
         zlib.crc32(f"{shape} {rows.dtype}".encode()) >> 1,
     ]
-    everyone = np.reshape(
-        multihost_utils.process_allgather(np.array(facts)), (-1, len(facts))
-    ).tolist()
+    everyone = _from_everyone(np.array(facts)).tolist()
     for process, (m, n, _, ok, digest) in enumerate(everyone):
         due = sum(
             min(height, max(0, shape[0] - i * height))
@@ -178,6 +224,6 @@ def from_local_rows(
         max(fact[2] for fact in everyone),
         _own_blocks(mesh, axis_name, jax.process_index()),
     )
-    return _from_host(
-        rows, own, shape, capacity, mesh, axis_name, index_dtype([height, shape[1], capacity])
-    )
+    plan = make_plan(_share_needs(own, _needs(rows, own, height, count), count), shape[1])
+    dtype = index_dtype([height, shape[1], capacity])
+    return _from_host(rows, own, shape, capacity, mesh, axis_name, dtype, plan)

@@ -1,47 +1,40 @@
-"""`ShardedCSR` and its products."""
+"""`ShardedCSR`."""
 
 import dataclasses
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jsparse._core.arguments import as_dense
+from jsparse._core.arguments import as_axes, as_axis, as_dense, as_int, as_operand
 from jsparse._core.array import SparseArray, on_device
 from jsparse._core.convert import fold_batches, swap_matrix_axes, to_format
-from jsparse._core.values import failing_with, with_values
+from jsparse._core.sharded import Sharded
 from jsparse._kernels.segments import accumulator
 from jsparse._kernels.unstable import is_concrete
 from jsparse._ops.axes import reshape
-from jsparse._ops.dense_products import times_dense
-from jsparse._ops.pattern import read_points
 from jsparse._ops.slicing import window
+from jsparse._ops.unary import map_values
+from jsparse.sharding import _blockwise
+from jsparse.sharding._layout import Layout
+from jsparse.sharding._plan import Plan, share_of
 
 _STATIC = {"static": True}
 
 
-def placed(x: Any, mesh: Any, axis: Any = None) -> Any:
-    """Traced `x` with its first axis spread over a mesh axis, or whole on every device."""
-    names = [
-        name
-        for name, kind in zip(mesh.axis_names, mesh.axis_types, strict=True)
-        if kind == AxisType.Explicit
-    ]
-    if names:
-        x = jax.sharding.reshard(x, NamedSharding(mesh, P(axis if axis in names else None)))
-    return x if names else jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(axis)))
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ShardedCSR:
+class ShardedCSR(Sharded):
     """A matrix with an equal block of rows on each device along one axis of a mesh.
 
     Make one with `shard_rows` or `from_local_rows`. It is a pytree that multiplies dense arrays
-    with `@`, and that `js.linalg.solve` can iterate on. For anything else, call `gather()`.
+    with `@`, and scales by a scalar, a row or a column with `*` and `/`. The functions of one operand,
+    `sampled_matmul`, `nn.aggregate`, `nn.softmax` and the iterative solvers take it too. For
+    anything else, call `gather()`.
 
     Examples:
       >>> mesh = jax.make_mesh((1,), ("rows",))
@@ -52,16 +45,22 @@ class ShardedCSR:
 
     __module__ = "jsparse.sharding"
     _way_to_sparse = "Call its gather() first."
-    blocks: SparseArray  # A batch of CSR matrices. The last rows may be spare.
+    # A batch of CSR matrices, whose last rows may be spare. Checkpoints hold these leaves alone.
+    blocks: SparseArray
     _rows: int = dataclasses.field(metadata=_STATIC)
     _mesh: Any = dataclasses.field(metadata=_STATIC)
     _axis: str = dataclasses.field(metadata=_STATIC)
     _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
+    _plan: Plan | None = dataclasses.field(default=None, metadata=_STATIC)
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self._mesh, self._axis, (self._rows, self.blocks._shape[1]), self._plan)
 
     @property
     def shape(self) -> tuple[int, int]:
         """The whole matrix's rows and columns."""
-        m, n = self._rows, self.blocks._shape[1]
+        m, n = self._layout.shape
         return (n, m) if self._transposed else (m, n)
 
     @property
@@ -77,30 +76,71 @@ class ShardedCSR:
     @property
     def nnz(self) -> jax.Array:
         """The stored entries in all blocks. Beyond 2^31 - 1 it needs x64, and is -1 without."""
-        return _nnz(self)
+        return _blockwise.count_entries(self.blocks)
 
     @property
     def ok(self) -> jax.Array:
-        """False if any block has failed."""
-        return self.blocks.ok.all()
+        """False if any block has failed, or needs rows that the exchange was not planned for."""
+        return _blockwise.is_sound(self._layout, self.blocks)
+
+    @property
+    def traffic(self) -> int:
+        """The most bytes that a device receives in `self @ X`, for each column of `X`.
+
+        `X` is sharded by rows, and has this matrix's dtype.
+        """
+        devices, columns = self._layout.devices, self._layout.shape[1]
+        rows = self._plan.halo if self._plan else (devices - 1) * share_of(columns, devices)
+        if not self._transposed:
+            return rows * self.dtype.itemsize
+        # Partial sums travel at full width, and twice in an all-reduce.
+        trips = 2 if self._plan is None and columns % devices else 1
+        return trips * rows * (4 if self.dtype == np.bool_ else accumulator(self.dtype).itemsize)
 
     @property
     def T(self) -> "ShardedCSR":
         """The transpose, over the same blocks."""
         return dataclasses.replace(self, _transposed=not self._transposed)
 
-    def with_values(self, values: Any) -> "ShardedCSR":
+    def with_values(self, values: Any) -> Self:
         """The same pattern with other values, shaped as `values` is."""
         values = as_dense("with_values", "values", values)
         if values.shape != self.values.shape:
             raise ValueError(
                 f"with_values: values must have shape {self.values.shape}, got {values.shape}."
             )
-        return dataclasses.replace(self, blocks=_with_values(self, values))
+        return self._with_blocks(_blockwise.holding(self._layout, self.blocks, values))
 
     def gather(self) -> SparseArray:
         """The whole matrix on every device, as CSR."""
-        return _gather(self)
+        devices, height, n = self.blocks.shape
+        blocks = _blockwise.everywhere(self._layout, self.blocks)
+        if is_concrete(blocks):
+            blocks = on_device(jax.device_get(blocks))
+        matrix = to_format(reshape(fold_batches(blocks), (devices * height, n)), "csr")
+        matrix = window("gather", matrix, {0: slice(self._rows)})
+        return to_format(swap_matrix_axes(matrix), "csr") if self._transposed else matrix
+
+    def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> jax.Array:
+        """The dense sums along `axis`, or of all entries. The arguments are those of `js.sum`."""
+        axes, layout = as_axes("sum", axis, 2), self._layout
+        if not axes:
+            raise ValueError("sum: axis=() would make a ShardedCSR dense. Call gather() first.")
+        dtype = jax.eval_shape(lambda: jnp.zeros(1, self.dtype).sum(dtype=dtype)).dtype
+        blocks = self.blocks._holding(self.values.astype(dtype).astype(accumulator(dtype)))
+        if len(axes) == 1 and axes[0] == self._transposed:
+            sums = _blockwise.transposed_product(layout, blocks, jnp.ones(self._rows, blocks.dtype))
+        else:
+            sums = _blockwise.row_sums(layout, blocks)
+        sums = (sums.sum() if len(axes) == 2 else sums).astype(dtype)
+        return jnp.expand_dims(sums, axes) if keepdims else sums
+
+    def diagonal(self, offset: int = 0) -> jax.Array:
+        """The diagonal `offset` places above the main one, as a dense vector."""
+        offset = as_int("diagonal", "offset", offset)
+        return _blockwise.diagonal(
+            self._layout, self.blocks, -offset if self._transposed else offset
+        )
 
     def __matmul__(self, other: Any) -> jax.Array:
         if isinstance(other, SparseArray | ShardedCSR):
@@ -110,112 +150,151 @@ class ShardedCSR:
             raise ValueError(
                 f"matmul: shape {self.shape} needs a vector or matrix of {self.shape[1]} rows, got {other.shape}."
             )
-        return _product(self, other)
+        product = _blockwise.transposed_product if self._transposed else _blockwise.product
+        return product(self._layout, self.blocks, other)
 
     def __rmatmul__(self, other: Any) -> jax.Array:
         if isinstance(other, SparseArray):
             self._unsupported()
         return (self.T @ as_dense("matmul", "the dense operand", other).T).T
 
+    def __mul__(self, other: Any) -> Self:
+        return self._scaled("multiply", other)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> Self:
+        return self._scaled("divide", other)
+
+    def __neg__(self) -> Self:
+        return self.with_values(-self.values)
+
+    def __abs__(self) -> Self:
+        return self.with_values(abs(self.values))
+
     def __repr__(self) -> str:
-        return f"ShardedCSR(shape={self.shape}, axis={self._axis!r}, mesh={dict(self._mesh.shape)})"
+        facts = [f"shape={self.shape}", f"axis={self._axis!r}", f"mesh={dict(self._mesh.shape)}"]
+        if hasattr(self.values, "dtype"):
+            facts.append(f"traffic={self.traffic} B/column")
+        indptr = self.blocks._leaves[0]
+        # Counting across processes is a collective, which would hang if one alone printed.
+        if is_concrete(indptr) and getattr(indptr, "is_fully_addressable", False):
+            counts = np.asarray(indptr)[..., -1]
+            facts.append(f"balance={counts.max() / counts.mean() if counts.any() else 1:.2f}")
+        return f"ShardedCSR({', '.join(facts)})"
 
     def _unsupported(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
-            "A ShardedCSR only multiplies dense arrays. Use with_values, or call gather() first."
+            "A ShardedCSR multiplies dense arrays, and scales by them. For other operators, use "
+            "js.map_values or with_values, or call gather() first."
         )
 
     __array_ufunc__ = None
-    __array__ = __getitem__ = __neg__ = __abs__ = __pow__ = __truediv__ = _unsupported
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _unsupported
+    __array__ = __getitem__ = __pow__ = _unsupported
+    __add__ = __radd__ = __sub__ = __rsub__ = _unsupported
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
             f"ShardedCSR has no {name}. To use a sparse array's methods, call gather() first."
         )
 
-    def _per_block(self, f: Any, out: P, *dense: tuple[jax.Array, P]) -> jax.Array:
-        """`f(block, *dense)` on each device. A failed block makes every device's result NaN."""
+    def _with_blocks(self, blocks: SparseArray) -> Self:
+        return dataclasses.replace(self, blocks=blocks)
 
-        def local(blocks: SparseArray, *arrays: jax.Array) -> jax.Array:
-            block = jax.tree.map(lambda leaf: leaf[0], blocks)._member()
-            failures = jax.lax.psum(jnp.int32(~block._ok()), self._axis)
-            return failing_with(failures == 0, f, block, *arrays)
+    def _map_values(self, f: Callable[[jax.Array], Any]) -> Self:
+        return self._with_blocks(map_values(f, self.blocks))
 
-        specs = (P(self._axis), *(spec for _, spec in dense))
-        return jax.shard_map(local, mesh=self._mesh, in_specs=specs, out_specs=out)(
-            self.blocks, *(x for x, _ in dense)
+    def _map_rows(self, op: str, f: Callable[[Any], Any], axis: Any) -> Self:
+        axis = 1 if axis is None else as_axis(op, axis, 2)
+        if axis == self._transposed:
+            raise ValueError(
+                f"{op}: along axis {axis}, the entries of this ShardedCSR lie on several devices. "
+                "Transpose the matrix before it is sharded."
+            )
+        return self._with_blocks(_blockwise.map_blocks(self._layout, self.blocks, f))
+
+    def _reduce_neighbours(self, op: str, f: Callable[..., jax.Array], x: Any) -> jax.Array:
+        x = as_dense(op, "x", x)
+        if self._transposed:
+            raise ValueError(
+                f"{op}: the rows of a transposed ShardedCSR lie on several devices. Use @ for "
+                "their sums, or transpose the matrix before it is sharded."
+            )
+        if x.shape[:1] != self.shape[1:]:
+            raise ValueError(
+                f"{op}: for A of shape {self.shape}, x must have {self.shape[1]} rows, got {x.shape}."
+            )
+        return _blockwise.reduce_neighbours(self._layout, self.blocks, f, x)
+
+    def _sampled(self, a: Any, b: Any) -> Self:
+        op = "sampled_matmul"
+        if isinstance(a, SparseArray | Sharded) or isinstance(b, SparseArray | Sharded):
+            raise TypeError(f"{op}: a sharded pattern needs dense a and b. Call gather() first.")
+        a, b = as_dense(op, "a", a), as_dense(op, "b", b)
+        if (a.ndim, b.ndim) != (2, 2) or a.shape + b.shape[1:] != (
+            self.shape[0],
+            len(b),
+            self.shape[1],
+        ):
+            raise ValueError(
+                f"{op}: for a sharded pattern of shape {self.shape}, a and b must have shapes "
+                f"({self.shape[0]}, k) and (k, {self.shape[1]}), got {a.shape} and {b.shape}."
+            )
+        factors = (b.T, a) if self._transposed else (a, b.T)
+        return self._with_blocks(_blockwise.sampled(self._layout, self.blocks, *factors))
+
+    def _binary(self, op: str, a: Any, b: Any, capacity: int | None) -> Self:
+        if capacity is not None:
+            raise TypeError(
+                f"{op}: a ShardedCSR keeps its capacity. Leave capacity={capacity} out."
+            )
+        if op != "multiply" and (op != "divide" or a is not self):
+            self._unsupported()
+        return self._scaled(op, b if a is self else a)
+
+    def _scaled(self, op: str, factor: Any) -> Self:
+        if isinstance(factor, SparseArray | Sharded):
+            self._unsupported()
+        factor = as_operand(op, "the dense operand", factor)
+        (m, n), shape = self.shape, jnp.shape(factor)
+        if not shape:
+            return self._map_values(lambda value: getattr(jnp, op)(value, factor))
+        if shape in ((1,), (1, 1)):
+            return self._scaled(op, factor.reshape(()))
+        if shape not in ((m, 1), (n,), (1, n)):
+            raise ValueError(
+                f"{op}: a ShardedCSR of shape {self.shape} takes a scalar, {(m, 1)} for its rows or "
+                f"{(n,)} for its columns, got {shape}. For any other shape, call gather() first."
+            )
+        axis = int((shape == (m, 1)) == self._transposed)
+        return self._with_blocks(
+            _blockwise.scaled(self._layout, self.blocks, factor.ravel(), op, axis)
         )
-
-    def _without_spare_rows(self, y: jax.Array) -> jax.Array:
-        return y if len(y) == self._rows else placed(y, self._mesh)[: self._rows]
 
     # For the solvers. Explicit sharding has no rule for their inner products, so there the vectors
     # are whole on every device.
 
     def _for_solver(self, x: jax.Array) -> jax.Array:
-        explicit = AxisType.Explicit in self._mesh.axis_types
-        return jax.sharding.reshard(x, NamedSharding(self._mesh, P())) if explicit else x
+        whole = NamedSharding(self._mesh, P())
+        return jax.sharding.reshard(x, whole) if self._layout.is_explicit else x
 
     def _times_like(self, x: jax.Array) -> jax.Array:
-        return self._for_solver(_product(self, x))
+        return self._for_solver(self @ x)
 
     def _diagonal(self) -> jax.Array:
-        def read(block: SparseArray) -> jax.Array:
-            rows = jnp.arange(len(block), dtype=block.indices.dtype)
-            return read_points(
-                block, rows, rows + len(block) * jax.lax.axis_index(self._axis).astype(rows.dtype)
-            )
+        return self._for_solver(self.diagonal())
 
-        return self._for_solver(self._without_spare_rows(self._per_block(read, P(self._axis))))
+    def _factor_diagonal_blocks(self, factor: Callable[..., Any]) -> tuple["ShardedCSR", jax.Array]:
+        """`factor` of each device's diagonal block, which gives a matrix and whether it is sound."""
 
+        def local(block: SparseArray) -> Any:
+            square = _blockwise.diagonal_block(self._layout, block, transposed=self._transposed)
+            return factor(square)
 
-@jax.jit
-def _nnz(S: ShardedCSR) -> jax.Array:
-    counts = S.blocks.nnz.astype(int)
-    return jnp.where(
-        counts.astype(float).sum() < float(jnp.iinfo(counts.dtype).max), counts.sum(), -1
-    )
+        factors, ok = self._layout.on_devices(local, self.blocks)
+        return ShardedCSR(factors, self._rows, self._mesh, self._axis), ok.all()
 
-
-@jax.jit
-def _with_values(S: ShardedCSR, values: jax.Array) -> SparseArray:
-    return with_values(S.blocks, placed(values, S._mesh, S._axis))
-
-
-@jax.jit
-def _product(S: ShardedCSR, x: jax.Array) -> jax.Array:
-    if x.ndim == 1:
-        return _product(S, x[:, None])[:, 0]
-    mesh, axis = S._mesh, S._axis
-    if not S._transposed:
-        return S._without_spare_rows(S._per_block(times_dense, P(axis), (placed(x, mesh), P())))
-    devices, height, n = S.blocks.shape
-    if len(x) < devices * height:
-        x = jnp.pad(placed(x, mesh), [(0, devices * height - len(x)), (0, 0)])
-    even = n % devices == 0
-
-    def summed(block: SparseArray, x: jax.Array) -> jax.Array:
-        dtype = jnp.result_type(block.dtype, x)
-        wide = np.dtype("float32") if dtype == np.bool_ else accumulator(dtype)
-        part = times_dense(block, x.astype(wide), transposed=True, values=block.values.astype(wide))
-        return (
-            jax.lax.psum_scatter(part, axis, tiled=True) if even else jax.lax.psum(part, axis)
-        ).astype(dtype)
-
-    return S._per_block(summed, P(axis) if even else P(), (placed(x, mesh, axis), P(axis)))
-
-
-@jax.jit
-def _whole(S: ShardedCSR) -> SparseArray:
-    return jax.tree.map(lambda leaf: placed(leaf, S._mesh), S.blocks)
-
-
-def _gather(S: ShardedCSR) -> SparseArray:
-    devices, height, n = S.blocks.shape
-    blocks = _whole(S)
-    if is_concrete(blocks):
-        blocks = on_device(jax.device_get(blocks))
-    matrix = to_format(reshape(fold_batches(blocks), (devices * height, n)), "csr")
-    matrix = window("gather", matrix, {0: slice(S._rows)})
-    return to_format(swap_matrix_axes(matrix), "csr") if S._transposed else matrix
+    def _solve_by_blocks(self, solve: Callable[..., jax.Array], r: jax.Array) -> jax.Array:
+        """`solve(block, rows of r)` on each device, for the result of `_factor_diagonal_blocks`."""
+        x = self._layout.per_block(solve, self.blocks, [r])
+        return self._for_solver(self._layout.trimmed(x, self._rows))

@@ -1,0 +1,147 @@
+"""The compiled ops on a matrix's blocks. Their callers have checked the arguments."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.array import COO, SparseArray
+from jsparse._core.convert import to_format
+from jsparse._core.values import also_failing, with_values
+from jsparse._kernels.segments import accumulator, masked, take
+from jsparse._ops.dense_products import sampled_dense, times_dense
+from jsparse._ops.pattern import read_points
+from jsparse.sharding._exchange import return_halo, with_local_columns
+from jsparse.sharding._layout import Layout, placed
+
+_compiled = functools.partial(jax.jit, static_argnames=["layout"])
+
+
+@jax.jit
+def count_entries(blocks: SparseArray) -> jax.Array:
+    counts = blocks.nnz.astype(int)
+    return jnp.where(
+        counts.astype(float).sum() < float(jnp.iinfo(counts.dtype).max), counts.sum(), -1
+    )
+
+
+@_compiled
+def is_sound(layout: Layout, blocks: SparseArray) -> jax.Array:
+    plan, axis = layout.plan, layout.axis
+    if plan is None:
+        return blocks.ok.all()
+    return layout.on_devices(
+        lambda x: with_local_columns(x._member(), plan, axis)._ok(), blocks
+    ).all()
+
+
+@_compiled
+def holding(layout: Layout, blocks: SparseArray, values: jax.Array) -> SparseArray:
+    return with_values(blocks, placed(values, layout.mesh, layout.axis))
+
+
+@_compiled
+def everywhere(layout: Layout, blocks: SparseArray) -> SparseArray:
+    return jax.tree.map(lambda leaf: placed(leaf, layout.mesh), blocks)
+
+
+@functools.partial(jax.jit, static_argnames=["layout", "f"])
+def map_blocks(layout: Layout, blocks: SparseArray, f: Callable[..., Any]) -> SparseArray:
+    return blocks._holding(layout.on_devices(lambda block: f(block).values, blocks))
+
+
+@functools.partial(jax.jit, static_argnames=["layout", "f"])
+def reduce_neighbours(
+    layout: Layout, blocks: SparseArray, f: Callable[..., jax.Array], x: jax.Array
+) -> jax.Array:
+    return layout.trimmed(layout.per_block(f, blocks, by_column=[x]), layout.shape[0])
+
+
+def product(layout: Layout, blocks: SparseArray, x: jax.Array) -> jax.Array:
+    return reduce_neighbours(layout, blocks, times_dense, x)
+
+
+@_compiled
+def transposed_product(layout: Layout, blocks: SparseArray, x: jax.Array) -> jax.Array:
+    plan, axis, columns = layout.plan, layout.axis, layout.shape[1]
+    whole = plan is None and columns % layout.devices != 0
+
+    def summed(block: SparseArray, x: jax.Array) -> jax.Array:
+        dtype = jnp.result_type(block.dtype, x)
+        wide = np.dtype("float32") if dtype == np.bool_ else accumulator(dtype)
+        part = times_dense(block, x.astype(wide), transposed=True, values=block.values.astype(wide))
+        if plan:
+            return return_halo(part, plan, axis).astype(dtype)
+        total = jax.lax.psum(part, axis) if whole else jax.lax.psum_scatter(part, axis, tiled=True)
+        return total.astype(dtype)
+
+    return layout.trimmed(
+        layout.per_block(summed, blocks, [x], renumber=True, whole=whole), columns
+    )
+
+
+@_compiled
+def row_sums(layout: Layout, blocks: SparseArray) -> jax.Array:
+    def add_up(block: SparseArray) -> jax.Array:
+        # With every entry in one column, a product with 1 adds them up and needs no operand's rows.
+        column = block._replace(indices=jnp.zeros_like(block.indices), _shape=(len(block), 1))
+        return times_dense(column, jnp.ones(1, block.dtype))
+
+    return layout.trimmed(layout.per_block(add_up, blocks), layout.shape[0])
+
+
+@_compiled
+def sampled(layout: Layout, blocks: SparseArray, left: jax.Array, right: jax.Array) -> SparseArray:
+    """`left @ right.T` at the stored entries."""
+    values = layout.per_block(lambda *args: sampled_dense(*args)[None], blocks, [left], [right])
+    return holding(layout, blocks, values)
+
+
+@functools.partial(jax.jit, static_argnames=["layout", "op", "axis"])
+def scaled(layout: Layout, blocks: SparseArray, factors: Any, op: str, axis: int) -> SparseArray:
+    """`jax.numpy`'s `op` of each entry and the factor for its index along `axis`."""
+
+    def scale(block: SparseArray, factors: jax.Array) -> jax.Array:
+        own = masked(block._mask(), take(factors, block._coords()[axis]), 1)
+        return getattr(jnp, op)(block._clean_values(), own)[None]
+
+    operands = ([], [factors]) if axis else ([factors], [])
+    return holding(layout, blocks, layout.per_block(scale, blocks, *operands))
+
+
+@functools.partial(jax.jit, static_argnames=["layout", "offset"])
+def diagonal(layout: Layout, blocks: SparseArray, offset: int) -> jax.Array:
+    m, n = layout.shape
+    first, stop = min(m, max(0, -offset)), max(0, min(m, n - offset))
+    if stop <= first:
+        return jnp.zeros(0, blocks.dtype)
+
+    def read(block: SparseArray) -> jax.Array:
+        rows = jnp.arange(len(block), dtype=block.indices.dtype)
+        # Rows that the diagonal misses read any column, and are cut off.
+        return read_points(block, rows, jnp.clip(rows + layout.first_row(block) + offset, 0, n - 1))
+
+    line = layout.trimmed(layout.per_block(read, blocks), stop)
+    return placed(line, layout.mesh)[first:] if first else line
+
+
+def diagonal_block(layout: Layout, block: SparseArray, *, transposed: bool) -> SparseArray:
+    """On a device, the square of its own rows and columns, with every diagonal entry stored.
+
+    A spare row gets a 1 there, so that it leaves the square invertible.
+    """
+    size, first = len(block), layout.first_row(block)
+    rows, columns = block._coords()
+    inside = block._mask() & (columns >= first) & (columns - first < size)
+    line = jnp.arange(size, dtype=rows.dtype)
+    coords = [jnp.append(rows, line), jnp.append(columns - first, line)]
+    square = COO(
+        jnp.stack(coords[::-1] if transposed else coords, 1),
+        jnp.append(block.values, (first + line >= layout.shape[0]).astype(block.dtype)),
+        (size, size),
+        mask=jnp.append(inside, jnp.ones(size, bool)),
+    )
+    return also_failing(to_format(square, "csr"), block)
