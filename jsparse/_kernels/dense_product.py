@@ -37,6 +37,9 @@ class DenseProduct(Trilinear, name="dense_product"):
         dense = [(*v.shape[:1], n) if self.across else (n, *v.shape[1:]) for n in pattern.shape]
         return [(pattern.capacity,), *dense]
 
+    def column_axis(self, pattern: Pattern, u: Any, v: Any, ok: Any) -> int | None:
+        return 1 - self.across if v.ndim == 2 and v.shape[1 - self.across] != 1 else None
+
     def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
         """A batch of dense operands is one operand with more columns."""
         axis, rank = axes[2], operands[2].ndim - 1

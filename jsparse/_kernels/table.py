@@ -88,6 +88,13 @@ class Kernel(abc.ABC):
         """A better way than member by member, given the types and batch axes of the operands."""
         return None
 
+    def column_axis(self, *operands: Any, **_: Any) -> int | None:
+        """The axis of the last matrix operand along which XLA can split the reference form, if any.
+
+        A result that is a matrix has that axis too.
+        """
+        return None
+
     def types(self, *operands: Any) -> Any:
         """The types of the results for these arrays."""
         leaves, tree = jax.tree.flatten(operands)
@@ -165,28 +172,34 @@ def _each_member(f: Callable[..., Any], rank: int, *arrays: Any) -> Any:
 def _abstract(*operands: Any, kernel: Kernel, tree: Any, rank: int) -> list[Any]:
     batch = jnp.broadcast_shapes(*(x.shape[:rank] for x in operands))
     spec = [next(filter(None, (x.sharding.spec[i] for x in operands)), None) for i in range(rank)]
-    return [
-        unstable.result_type(operands, batch + x.shape, x.dtype, spec)
-        for x in jax.tree.leaves(_results(kernel, tree, _member_types(operands, rank)))
-    ]
+    types = _member_types(operands, rank)
+    results = jax.tree.leaves(_results(kernel, tree, types))
+    if (axis := kernel.column_axis(*tree.unflatten(types))) is not None and results[0].ndim == 2:
+        dense = [x for x in operands if x.ndim == rank + 2][-1]
+        spec += [None] * axis + [dense.sharding.spec[rank + axis]]
+    return [unstable.result_type(operands, batch + x.shape, x.dtype, spec) for x in results]
 
 
-def _forms(kernel: Kernel, target: unstable.Target, batched: bool) -> list[Callable[..., Any]]:
+def _forms(
+    kernel: Kernel, target: unstable.Target, batched: bool, shards: bool
+) -> list[Callable[..., Any]]:
     """The forms to try for a target, the best first."""
     chosen = choice.requested()
     if target.platform == "cuda" and chosen == "cusparse" and not (target.exported or batched):
         return [kernel.on_cusparse, kernel.on_accelerator, kernel.reference]
     if target.platform != "cpu" or chosen == "accelerator":
         return [kernel.on_accelerator, kernel.reference]
-    if target.exported or (target.partitioned and kernel.shards) or not cpu.in_use():
+    if target.exported or (target.partitioned and shards) or not cpu.in_use():
         return [kernel.reference]
     return [kernel.on_cpu, kernel.reference]
 
 
 def _lower(*arrays: Any, target: unstable.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
     def member(*arrays: Any) -> list[Any]:
-        forms = [kernel.in_export] * target.exported + _forms(kernel, target, rank > 0)
-        results = (form(*tree.unflatten(arrays)) for form in forms)
+        operands = tree.unflatten(arrays)
+        shards = kernel.shards or kernel.column_axis(*operands) is not None
+        forms = [kernel.in_export] * target.exported + _forms(kernel, target, rank > 0, shards)
+        results = (form(*operands) for form in forms)
         return jax.tree.leaves(next(x for x in results if x is not None))
 
     return _each_member(member, rank, *arrays)
