@@ -67,7 +67,7 @@ def product(layout: Layout, blocks: SparseArray, x: jax.Array) -> jax.Array:
 @_compiled
 def transposed_product(layout: Layout, blocks: SparseArray, x: jax.Array) -> jax.Array:
     plan, axis, columns = layout.plan, layout.axis, layout.shape[1]
-    whole = plan is None and columns % layout.devices != 0
+    whole = plan is None and (columns % layout.devices != 0 or columns == 0)
 
     def summed(block: SparseArray, x: jax.Array) -> jax.Array:
         dtype = jnp.result_type(block.dtype, x)

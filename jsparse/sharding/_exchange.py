@@ -1,5 +1,7 @@
 """Carrying out a plan. These functions run on each device, inside `shard_map`."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -8,22 +10,37 @@ from jsparse._core.array import SparseArray
 from jsparse._kernels.segments import scatter, take
 from jsparse.sharding._plan import Plan, Renumbering
 
+# Comparing an index with so few runs is faster than a search among them.
+_FEW_RUNS = 16
+# A table over all columns is faster still, and is used while it is no larger than a block's leaves.
+_COLUMNS_PER_SLOT = 2
+
+
+def _own_runs(renumbering: Renumbering, axis: str, dtype: Any) -> jax.Array:
+    return jnp.asarray(renumbering.table.astype(dtype))[jax.lax.axis_index(axis)]
+
 
 def _renumbered(indices: jax.Array, renumbering: Renumbering, axis: str) -> jax.Array:
     """`indices` by this device's runs, or -1 where they are in none."""
-    table = jnp.asarray(renumbering.table.astype(indices.dtype))
-    starts, stops, shifts = table[jax.lax.axis_index(axis)].T
-    # A binary search, unrolled so that it fuses into one pass over the indices.
-    run = jnp.zeros_like(indices)
-    for bit in reversed(range((len(starts) - 1).bit_length())):
-        later = jnp.minimum(run + (1 << bit), len(starts) - 1)
-        run = jnp.where(_at(starts, later) <= indices, later, run)
-    covered = (_at(starts, run) <= indices) & (indices < _at(stops, run))
-    return jnp.where(covered, indices + _at(shifts, run), -1)
+    runs = _own_runs(renumbering, axis, indices.dtype)
+    if len(runs) <= _FEW_RUNS:
+        result = jnp.full_like(indices, -1)
+        for start, stop, shift in jax.lax.optimization_barrier([tuple(run) for run in runs]):
+            result = jnp.where((start <= indices) & (indices < stop), indices + shift, result)
+        return result
+    starts, stops, shifts = runs.T
+    run = jnp.maximum(jnp.searchsorted(starts, indices, side="right") - 1, 0)
+    covered = (starts[run] <= indices) & (indices < stops[run])
+    return jnp.where(covered, indices + shifts[run], -1)
 
 
-def _at(table: jax.Array, index: jax.Array) -> jax.Array:
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _local_columns(block: SparseArray, plan: Plan, axis: str) -> jax.Array:
+    indices, columns = block.indices, block.shape[1]
+    if plan.columns.table.shape[1] <= _FEW_RUNS or columns > _COLUMNS_PER_SLOT * block.capacity:
+        return _renumbered(indices, plan.columns, axis)
+    places = jnp.arange(plan.owned + plan.halo, dtype=indices.dtype)
+    held = _renumbered(places, plan.columns.inverse(len(places)), axis)
+    return take(scatter(jnp.full(columns, -1, indices.dtype), held, places), indices, -1)
 
 
 def with_local_columns(block: SparseArray, plan: Plan, axis: str) -> SparseArray:
@@ -31,10 +48,11 @@ def with_local_columns(block: SparseArray, plan: Plan, axis: str) -> SparseArray
 
     It has failed if it has an entry that the plan does not serve, as another matrix's leaves may.
     """
-    columns, size = _renumbered(block.indices, plan.columns, axis), plan.owned + plan.halo
-    served = statuses.unless((columns >= 0) | ~block._mask(), statuses.MISMATCH)
+    columns, size = _local_columns(block, plan, axis), plan.owned + plan.halo
+    columns = jax.lax.optimization_barrier(jnp.where(block._mask(), columns, size))
+    served = statuses.unless(columns.min(initial=0) >= 0, statuses.MISMATCH)
     return block._replace(
-        indices=jnp.where(columns >= 0, columns, size),
+        indices=columns,
         status=statuses.combine(block.status, served),
         _shape=(len(block), size),
     )

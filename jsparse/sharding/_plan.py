@@ -37,6 +37,12 @@ class Renumbering:
     def table(self) -> np.ndarray:
         return np.frombuffer(self.data, np.int64).reshape(self.devices, -1, 3)
 
+    def inverse(self, size: int) -> "Renumbering":
+        """The way back, from results within `range(size)`."""
+        used = (runs[runs[:, 0] < runs[:, 1]].T for runs in self.table)
+        back = [np.stack([start + by, stop + by, -by], 1) for start, stop, by in used]
+        return Renumbering.of(back, size)
+
 
 @dataclasses.dataclass(frozen=True)
 class Round:
