@@ -1,4 +1,4 @@
-"""PageRank and a CG solve on matrices that two processes share, neither holding them whole.
+"""PageRank, a CG solve and its gradient on matrices that two processes share, neither holding them whole.
 
 With no arguments this starts both processes on this machine. On a cluster, run it on each host
 with --coordinator, --processes and --process.
@@ -51,6 +51,18 @@ def pagerank(links):
     return jax.lax.fori_loop(0, 100, step, jnp.full(N, 1 / N))
 
 
+@jax.jit
+def steady_state(heat):
+    """The temperatures, and how their sum of squares depends on the source and on each row."""
+
+    def energy(heat, b):
+        x = js.linalg.solve(heat, b, method="cg", preconditioner="block_jacobi")
+        return (x**2).sum(), x
+
+    (by_entry, by_source), x = js.grad(energy, (0, 1), has_aux=True)(heat, source())
+    return {"x": x, "by_source": by_source, "by_row": by_entry.sum(1)}
+
+
 def work(args):
     jax.distributed.initialize(
         args.coordinator,
@@ -71,12 +83,15 @@ def work(args):
 
     links, heat = share(incoming_links(rows), np.ones(3 * len(rows))), share(*heat_equation(rows))
     print(f"process {args.process} holds rows {rows[0]} to {rows[-1]}", flush=True)
-    solve = jax.jit(lambda A: js.linalg.solve(A, source(), method="cg", preconditioner="jacobi"))
-    rank, x = multihost_utils.process_allgather((pagerank(links), solve(heat)), tiled=True)
+    rank, state = multihost_utils.process_allgather(
+        (pagerank(links), steady_state(heat)), tiled=True
+    )
     if args.process == 0:
+        x = state["x"]
+        print(f"a product with the heat matrix brings a device {heat.traffic} bytes")
         print(f"highest rank {rank.max():.2e} at page {rank.argmax()}; hottest point {x.max():.4f}")
         if args.save:
-            np.savez(args.save, rank=rank, x=x)
+            np.savez(args.save, rank=rank, traffic=heat.traffic, **state)
 
 
 def start(options):

@@ -161,7 +161,7 @@ def test_bad_input():
         (lambda: js.eye(4) @ S, TypeError, "gather"),
         (lambda: np.asarray(S), TypeError, "gather"),
         (lambda: js.asarray(S), TypeError, "gather"),
-        (lambda: js.sum(S), TypeError, "gather"),
+        (lambda: js.max(S), TypeError, "gather"),
         (lambda: S.todense(), AttributeError, "gather"),
         (lambda: js.linalg.solve(S, np.ones(4)), TypeError, "iterative"),
     ]:
@@ -196,6 +196,11 @@ def test_two_processes(two_processes, tmp_path):
         assert np.linalg.norm(saved["x"] - x) < 41e-5 * np.linalg.norm(
             x
         )  # The condition number times rtol.
+        assert saved["traffic"] == 8  # Each half of a ring needs the two ends of the other.
+        alone = distributed.steady_state(js.COO(pairs, values, (n, n)))
+        for name in ("by_source", "by_row"):
+            error = np.linalg.norm(saved[name] - alone[name]) / np.linalg.norm(alone[name])
+            assert error < 2 * 41e-5  # A gradient takes two solves.
 
 
 @pytest.mark.slow
