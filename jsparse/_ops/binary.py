@@ -12,6 +12,7 @@ from jsparse._core.array import BSR, SparseArray, would_densify
 from jsparse._core.bsr import blocks_of, from_blocks, without_blocks
 from jsparse._core.convert import resize
 from jsparse._core.scipy_operands import from_scipy
+from jsparse._core.sharded import Sharded
 from jsparse._core.staging import Batched, settled
 from jsparse._core.values import revalue, todense_with
 from jsparse._kernels.unstable import is_concrete
@@ -77,6 +78,8 @@ def _with_blocks(op: str, f: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 def binary(op: str, a: Any, b: Any, capacity: int | None = None) -> Any:
     """`jax.numpy`'s `op`: sparse if zero stays zero, dense beside a full dense operand, or an error."""
     a, b = from_scipy(a), from_scipy(b)
+    if isinstance(a, Sharded) or isinstance(b, Sharded):
+        return (a if isinstance(a, Sharded) else b)._binary(op, a, b, capacity)
     if isinstance(a, BSR) or isinstance(b, BSR):
         return _with_blocks(op, functools.partial(binary, op, capacity=capacity), a, b)
     if isinstance(a, SparseArray) and isinstance(b, SparseArray):

@@ -14,6 +14,7 @@ from jsparse._core.bsr import by_entries, without_blocks
 from jsparse._core.convert import fold_batches, row_major, sparsify
 from jsparse._core.from_dense import storing_all
 from jsparse._core.scipy_operands import from_scipy
+from jsparse._core.sharded import Sharded
 from jsparse._core.staging import Batched, staged
 from jsparse._core.values import S, also_failing, astype, revalue
 from jsparse._kernels.dense_product import VALUES
@@ -279,6 +280,8 @@ def sampled_matmul(a: Any, b: Any, pattern: S, *, precision: Any = None) -> S:
       Array([ 5., 25.], dtype=float32)
     """
     op = "sampled_matmul"
+    if isinstance(pattern, Sharded):
+        return pattern._sampled(a, b)
     a, b, shape = (
         without_blocks(_operand(op, "a", a)),
         without_blocks(_operand(op, "b", b)),

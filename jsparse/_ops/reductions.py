@@ -15,6 +15,7 @@ from jsparse._core.convert import expose, fold_batches, sparsify
 from jsparse._core.coordinates import ravel
 from jsparse._core.draft import Draft, entries
 from jsparse._core.restructure import at_most, restructure
+from jsparse._core.sharded import Sharded
 from jsparse._core.staging import staged
 from jsparse._core.values import failing_with
 from jsparse._ops import reducers
@@ -178,6 +179,8 @@ def sum(
       >>> js.sum(js.asarray([[1, 2], [0, 0]]), axis=1)
       Array([3, 0], dtype=int32)
     """
+    if isinstance(x, Sharded) and not sparse and capacity is None:
+        return x.sum(axis, dtype=dtype, keepdims=keepdims)
     return _reduce("sum", reducers.total, x, axis, keepdims, sparse, capacity, dtype=dtype)
 
 

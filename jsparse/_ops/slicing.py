@@ -15,6 +15,7 @@ from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import expose, fold_batches, resize
 from jsparse._core.draft import Draft, moved, selected
 from jsparse._core.restructure import at_most, restructure
+from jsparse._core.sharded import Sharded
 from jsparse._core.staging import staged
 from jsparse._core.values import revalue, todense
 from jsparse._kernels.poison import poison
@@ -216,6 +217,8 @@ def diagonal(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) ->
       >>> js.diagonal(js.asarray([[1, 2], [3, 0]]))
       Array([1, 0], dtype=int32)
     """
+    if isinstance(x, Sharded) and (axis1, axis2) == (0, 1):
+        return x.diagonal(offset)
     line, axis = _on_diagonal("diagonal", x, offset, axis1, axis2)
     return jnp.moveaxis(todense(line) if isinstance(line, SparseArray) else line, axis, -1)
 
