@@ -21,7 +21,7 @@ _KINDS = os.environ.get("JSPARSE_KERNELS") or "native portable accelerator"
 _KINDS = os.environ.setdefault("JSPARSE_TEST_KERNELS", _KINDS)
 os.environ.setdefault("JSPARSE_KERNELS", "native")
 _VARIANTS = "kernels cpu_kernels forms format layout wrap dtype method mesh shape dataset"
-_TURNS = 4
+_TURNS = 6
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 pytest.register_assert_rewrite("tests.helpers")

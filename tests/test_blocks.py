@@ -68,6 +68,7 @@ def test_ops_that_keep_blocks_and_errors():
 
 
 @pytest.mark.parametrize("shape", [(11, 16, 53), (3, 5, 1), (32, 4, 8)], ids=str)
+@pytest.mark.slow
 def test_products_and_gradients(shape, kernels):
     r, c, k = shape
     dense = random_dense((5, 4, r, c), sparse_ndim=2).swapaxes(1, 2).reshape(5 * r, 4 * c)
@@ -80,6 +81,7 @@ def test_products_and_gradients(shape, kernels):
     )
 
 
+@pytest.mark.slow
 def test_masks():
     i, j = np.indices((12, 12))
     for window, causal, first, blocksize in itertools.product(

@@ -104,6 +104,7 @@ def test_against_the_dense_convolution(space, window, options, kernels):
 
 
 @eager_and_jit
+@pytest.mark.slow
 def test_a_grid_of_more_than_32_bits(wrap, kernels):
     n = 2**21 - 1
     x = js.COO(
@@ -117,6 +118,7 @@ def test_a_grid_of_more_than_32_bits(wrap, kernels):
     assert wrap(lambda x: js.nn.avg_pool(x, 2))(x).nnz == 3
 
 
+@pytest.mark.slow
 def test_batches_empty_grids_and_failure(kernels):
     (a, _), (b, _), (empty, _) = grid((1, 5, 5, 2)), grid((1, 5, 5, 2), 1), grid((1, 5, 5, 2), 0, 0)
     weight, bias = random_dense((3, 3, 2, 2), 2, 1), np.float32([1, 2])

@@ -50,6 +50,7 @@ def regression(layout):
     ],
     ids=["equinox", "mixed", "jsparse"],
 )
+@pytest.mark.slow
 def test_equinox(layout, method, grad, apply, keep):
     (start, loss), opt = regression(layout), OPTIMISERS[method]()
     layer = EquinoxLayer(start)

@@ -81,6 +81,7 @@ def test_searches(format, directed, kernels):
     assert (levels[2] == -1).all() and np.isnan(distances[2]).all() and distances[0, 1] == 0
 
 
+@pytest.mark.slow
 def test_negative_weights_and_gradients(kernels):
     A, source = graph(edges=300)
     potential = np.random.default_rng(0).integers(0, 200, N).astype(np.float32)
@@ -100,6 +101,7 @@ def test_negative_weights_and_gradients(kernels):
 
 
 @each_format
+@pytest.mark.slow
 def test_spanning_tree_and_ordering(format, kernels):
     both = jax.jit(
         lambda A: (
@@ -164,6 +166,7 @@ def test_pagerank(format, x64):
             js.graph.pagerank(matrix, **options)
 
 
+@pytest.mark.slow
 def test_no_nodes(kernels):
     A = js.zeros((0, 0), format="csr")
     assert js.graph.connected_components(A, connection="strong")[0] == 0
@@ -185,6 +188,7 @@ def test_samples_are_uniform_subsets(kernels):
 
 
 @each_format
+@pytest.mark.slow
 def test_subgraph(format):
     (A, source), nodes = graph(format, edges=300), np.int32([5, N, 9, 5, *range(20, 50)])
     expected = np.pad(source.toarray(), (0, 1))[nodes][:, nodes]
@@ -192,6 +196,7 @@ def test_subgraph(format):
     assert not jax.jit(js.graph.subgraph)(A, nodes - 6).ok
 
 
+@pytest.mark.slow
 def test_points(kernels, monkeypatch):
     monkeypatch.setattr(_points, "_CHUNK", 1000)
     x = np.float32(1000 + np.random.default_rng(0).random((47, 3)))

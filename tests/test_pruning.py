@@ -58,6 +58,7 @@ def test_a_step_moves_entries_and_state(format, kind, kernels):
     assert not step(W, state, 1.5)[0].ok and not step(failed(W), state, 0.25)[0].ok
 
 
+@pytest.mark.slow
 def test_a_model_of_blocks_batches_and_dense_arrays():
     blocks = js.asarray(np.kron(np.diag([1.0, 2, 3, 4]), np.ones((2, 2)))).tobsr(2)
     model = {
@@ -75,6 +76,7 @@ def test_a_model_of_blocks_batches_and_dense_arrays():
     assert_same(after.mu["c"], state[0].mu["c"])
 
 
+@pytest.mark.slow
 def test_full_huge_and_misused():
     full = js.asarray([1.0, 2.0])
     assert_same(js.optim.prune_and_regrow(KEY, full, None, fraction=1)[0], full)
