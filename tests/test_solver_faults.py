@@ -277,7 +277,7 @@ def test_no_memory_is_not_singular(error, monkeypatch):
 @linux_only
 def test_kept_factors_are_freed():
     code = """
-import jax, numpy as np, jsparse as js
+import ctypes, jax, numpy as np, jsparse as js
 from jsparse.linalg import _host
 from tests.test_solver_faults import grid, laplacian
 _host._KEPT_BYTES = 2**24
@@ -285,6 +285,7 @@ A = js.asarray(laplacian(grid(90, 2)).tocsr())
 solve = jax.jit(lambda shift: js.linalg.solve(A + shift * js.eye(len(A)), np.ones(len(A))))
 def pages_after(shifts):
     for shift in shifts: solve(1.0 + shift).block_until_ready()
+    ctypes.CDLL(None).malloc_trim(0)  # Freed pages that malloc holds on to are no leak.
     return int(open("/proc/self/statm").read().split()[1])
 print(-pages_after(range(15)) + pages_after(range(15, 75)))
 """
