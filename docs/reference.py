@@ -32,7 +32,7 @@ def _function(name, runtime):
 
 class RuntimeNames(griffe.Extension):
     def on_attribute_instance(self, *, attr, **_):
-        if attr.parent.path == "jsparse._ops.unary" and attr.name in js.__all__:
+        if attr.parent.path == "jsparse._ops.elementwise.unary" and attr.name in js.__all__:
             runtime = getattr(js, attr.name)
             attr.parent.set_member(attr.name, _describe(_function(attr.name, runtime), runtime))
 

@@ -2,39 +2,16 @@
 
 from jsparse import _methods as _methods
 from jsparse import _pointers, compat, graph, io, linalg, nn, optim, sharding
-from jsparse._core.array import BSR, COO, CSC, CSR, SparseArray, issparse
-from jsparse._core.batches import batch, unbatch
-from jsparse._core.create import asarray, diags, eye, random, zeros
+from jsparse._core.array import SparseArray, issparse
+from jsparse._core.formats import BSR, COO, CSC, CSR
 from jsparse._core.status import CapacityError
 from jsparse._display.spy import spy
 from jsparse._kernels.cpu import show_config
-from jsparse._ops.axes import expand_dims, reshape, squeeze, transpose
-from jsparse._ops.binary import add, divide, maximum, minimum, multiply, power, subtract
-from jsparse._ops.blocks import block, block_diag, kron, kronsum
-from jsparse._ops.broadcasting import broadcast_to
-from jsparse._ops.equality import allclose, array_equal
-from jsparse._ops.finding import find
-from jsparse._ops.gathering import take
-from jsparse._ops.joining import concatenate, hstack, pad, stack, vstack
-from jsparse._ops.pattern import eliminate_zeros, locate, retain, sample
-from jsparse._ops.products import einsum, matmul, sampled_matmul, tensordot
-from jsparse._ops.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
-from jsparse._ops.slicing import array_split, diagonal, split, trace, tril, triu
-from jsparse._ops.top_k import top_k
-from jsparse._ops.unary import (
+from jsparse._ops.creation.asarray import asarray
+from jsparse._ops.creation.matrices import diags, eye, zeros
+from jsparse._ops.creation.random import random
+from jsparse._ops.elementwise.binary import add, divide, maximum, minimum, multiply, power, subtract
+from jsparse._ops.elementwise.unary import (
     abs,
     arcsin,
     arcsinh,
@@ -63,6 +40,38 @@ from jsparse._ops.unary import (
     tanh,
     trunc,
 )
+from jsparse._ops.indexing.diagonals import diagonal, trace, tril, triu
+from jsparse._ops.indexing.sample import locate, sample
+from jsparse._ops.indexing.take import take
+from jsparse._ops.linear_algebra.einsum import einsum
+from jsparse._ops.linear_algebra.kron import kron, kronsum
+from jsparse._ops.linear_algebra.matmul import matmul, tensordot
+from jsparse._ops.linear_algebra.sampled_matmul import sampled_matmul
+from jsparse._ops.logic import allclose, array_equal
+from jsparse._ops.manipulation.batch import batch, unbatch
+from jsparse._ops.manipulation.block import block, block_diag
+from jsparse._ops.manipulation.broadcast import broadcast_to
+from jsparse._ops.manipulation.concatenate import concatenate, hstack, pad, stack, vstack
+from jsparse._ops.manipulation.reshape import expand_dims, reshape, squeeze
+from jsparse._ops.manipulation.split import array_split, split
+from jsparse._ops.manipulation.transpose import transpose
+from jsparse._ops.reductions.functions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
+from jsparse._ops.searching.find import find
+from jsparse._ops.searching.retain import eliminate_zeros, retain
+from jsparse._ops.searching.top_k import top_k
 from jsparse._transforms.auto_jit import auto_jit
 from jsparse._transforms.derivatives import grad, jvp, value_and_grad, vjp
 from jsparse._transforms.jacobian import hessian, jacobian, jacobian_pattern

@@ -8,13 +8,20 @@ import numpy as np
 
 from jsparse import _numpy, _pointers, _scipy_methods
 from jsparse._core import construct, convert, values
-from jsparse._core.array import COO, Compressed, SparseArray, would_densify
-from jsparse._core.scipy_operands import from_scipy
+from jsparse._core.array import SparseArray, would_densify
+from jsparse._core.foreign import from_scipy
+from jsparse._core.formats import COO, Compressed
 from jsparse._display.card import card
-from jsparse._ops import axes, finding, indexing, reductions, slicing, unary
-from jsparse._ops.binary import binary, maximum, minimum, multiply
-from jsparse._ops.products import matmul
-from jsparse._ops.updating import At
+from jsparse._ops.elementwise import unary
+from jsparse._ops.elementwise.binary import binary, maximum, minimum, multiply
+from jsparse._ops.indexing.at import At
+from jsparse._ops.indexing.diagonals import diagonal, trace
+from jsparse._ops.indexing.getitem import getitem
+from jsparse._ops.linear_algebra.matmul import matmul
+from jsparse._ops.manipulation.reshape import reshape
+from jsparse._ops.manipulation.transpose import matrix_transpose, transpose
+from jsparse._ops.reductions import functions as reductions
+from jsparse._ops.searching.find import nonzero, stored_index
 
 _OPERANDS = (SparseArray, jax.Array, np.ndarray, np.generic, int, float, complex, list, tuple)
 
@@ -64,16 +71,16 @@ def _converter(format: str) -> Callable[[SparseArray], SparseArray]:
 
 def _reshape(self: SparseArray, *shape: Any) -> SparseArray:
     """See `jsparse.reshape`."""
-    return axes.reshape(self, shape[0] if len(shape) == 1 else shape)
+    return reshape(self, shape[0] if len(shape) == 1 else shape)
 
 
 def _transpose(self: SparseArray, *order: Any) -> SparseArray:
     """See `jsparse.transpose`."""
-    return axes.transpose(self, order[0] if len(order) == 1 else order or None)
+    return transpose(self, order[0] if len(order) == 1 else order or None)
 
 
 def _iter(self: SparseArray) -> Iterator[Any]:
-    return (indexing.getitem(self, i) for i in range(len(self)))
+    return (getitem(self, i) for i in range(len(self)))
 
 
 def _bool(self: SparseArray) -> bool:
@@ -107,12 +114,12 @@ def _setitem(self: SparseArray, index: Any, value: Any) -> NoReturn:
 
 def _row(self: SparseArray) -> jax.Array:
     """Each stored entry's row, with no padding. For a traced pattern, use `coords`."""
-    return finding.stored_index(self, "row", -2)
+    return stored_index(self, "row", -2)
 
 
 def _col(self: SparseArray) -> jax.Array:
     """Each stored entry's column, with no padding. For a traced pattern, use `coords`."""
-    return finding.stored_index(self, "col", -1)
+    return stored_index(self, "col", -1)
 
 
 _METHODS: dict[str, Any] = {
@@ -127,13 +134,13 @@ _METHODS: dict[str, Any] = {
     "__hash__": None,
     "_repr_html_": card,
     "__iter__": _iter,
-    "__getitem__": indexing.getitem,
+    "__getitem__": getitem,
     "__setitem__": _setitem,
     "__getattr__": _getattr,
     "__array_function__": _numpy.array_function,
     "__array_ufunc__": _numpy.array_ufunc,
-    "T": property(axes.transpose, doc="The array with its axes reversed."),
-    "mT": property(axes.matrix_transpose),
+    "T": property(transpose, doc="The array with its axes reversed."),
+    "mT": property(matrix_transpose),
     "real": property(unary.real, doc="The real parts, in the same pattern."),
     "imag": property(unary.imag, doc="The imaginary parts, in the same pattern."),
     "at": property(At, doc=At.__doc__),
@@ -150,15 +157,15 @@ _METHODS: dict[str, Any] = {
     "reshape": _reshape,
     "transpose": _transpose,
     "conj": unary.conj,
-    "diagonal": slicing.diagonal,
-    "trace": slicing.trace,
+    "diagonal": diagonal,
+    "trace": trace,
     "argmax": reductions.argmax,
     "argmin": reductions.argmin,
     "count_nonzero": reductions.count_nonzero,
     "multiply": multiply,
     "maximum": maximum,
     "minimum": minimum,
-    "nonzero": finding.nonzero,
+    "nonzero": nonzero,
     "row": property(_row),
     "col": property(_col),
     "toarray": _scipy_methods.toarray,

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from jsparse._core.array import SparseArray, would_densify
-from jsparse._ops import axes, broadcasting, equality, joining, reductions, slicing, unary
-from jsparse._ops.binary import binary
-from jsparse._ops.products import matmul, tensordot
+from jsparse._ops import logic
+from jsparse._ops.elementwise import unary
+from jsparse._ops.elementwise.binary import binary
+from jsparse._ops.indexing import diagonals
+from jsparse._ops.linear_algebra.matmul import matmul, tensordot
+from jsparse._ops.manipulation import broadcast, concatenate, reshape, split
+from jsparse._ops.reductions import functions as reductions
 from jsparse._scipy_methods import dot
 from jsparse.linalg import norm
 
@@ -19,11 +23,12 @@ def _namesakes(module: Any, names: str) -> dict[Any, Callable[..., Any]]:
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **_namesakes(reductions, "sum mean prod max min argmax argmin any all count_nonzero var std"),
-    **_namesakes(axes, "reshape squeeze expand_dims"),
-    **_namesakes(broadcasting, "broadcast_to"),
-    **_namesakes(equality, "allclose array_equal"),
-    **_namesakes(joining, "concatenate stack hstack vstack"),
-    **_namesakes(slicing, "split array_split tril triu diagonal trace"),
+    **_namesakes(reshape, "reshape squeeze expand_dims"),
+    **_namesakes(broadcast, "broadcast_to"),
+    **_namesakes(logic, "allclose array_equal"),
+    **_namesakes(concatenate, "concatenate stack hstack vstack"),
+    **_namesakes(split, "split array_split"),
+    **_namesakes(diagonals, "tril triu diagonal trace"),
     **_namesakes(unary, "round"),
     np.amax: reductions.max,
     np.amin: reductions.min,

@@ -1,6 +1,5 @@
 """The methods of SciPy's arrays that are more than another name for a function here."""
 
-import contextlib
 from typing import Any
 
 import jax
@@ -9,12 +8,12 @@ import numpy as np
 
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import constant_folded
 from jsparse._core.convert import to_format
-from jsparse._core.scipy_operands import from_scipy
+from jsparse._core.foreign import from_scipy
 from jsparse._core.values import astype, todense
-from jsparse._kernels.unstable import is_concrete, run_now
-from jsparse._ops import binary
-from jsparse._ops.products import matmul, tensordot
+from jsparse._ops.elementwise import binary
+from jsparse._ops.linear_algebra.matmul import matmul, tensordot
 
 
 def toarray(x: SparseArray) -> jax.Array:
@@ -36,12 +35,7 @@ def asformat(x: SparseArray, format: str | None) -> SparseArray:
 
 def copy(x: SparseArray) -> SparseArray:
     """The same array in buffers of its own, so that donating one leaves the other."""
-
-    def copied(leaf: jax.Array) -> jax.Array:
-        with run_now() if is_concrete(leaf) else contextlib.nullcontext():
-            return jnp.copy(leaf)
-
-    return jax.tree.map(copied, x)
+    return jax.tree.map(constant_folded(jnp.copy), x)
 
 
 def dot(a: Any, b: Any) -> Any:

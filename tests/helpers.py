@@ -9,7 +9,6 @@ import pytest
 import scipy.sparse
 
 import jsparse as js
-from jsparse._core.bsr import blocks_of
 
 FORMATS = ["coo", "csr", "csc"]
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -89,7 +88,7 @@ def host_dense(x):
         return np.asarray(x)
     x = jax.tree.map(np.asarray, x.check())
     if x.format == "bsr":
-        return host_dense(blocks_of(x)).swapaxes(-2, -3).reshape(x.shape)
+        return host_dense(x._as_blocks()).swapaxes(-2, -3).reshape(x.shape)
     assert x.status.dtype == np.int32
     assert x.indices.dtype in (np.int32, np.int64)
     dense = np.zeros(x.shape, x.dtype)

@@ -49,7 +49,7 @@ def test_substitution_takes_a_step_for_each_level(depth, width, monkeypatch):
         return state
 
     monkeypatch.setattr(jax.lax, "while_loop", counting_loop)
-    x = Substitute(False, False, True).on_accelerator(A._stored, A.values, jnp.asarray(b))
+    x = Substitute(False, False, True).on_accelerator(A._kernel_pattern, A.values, jnp.asarray(b))
     assert_same(x, scipy.sparse.linalg.spsolve_triangular(a.T.tocsr(), b))
     assert depth <= len(steps) <= depth + (levels.EXTRA_STEPS if a.nnz > 1024 * depth else 0)
 
@@ -61,8 +61,8 @@ def test_operands_for_cusparse(format, columns):
     (x, dense), v = make(format), random_dense((4, *columns), 1, 1)
     for wanted, matrix in [(BY_ROW, dense), (BY_COLUMN, dense.T)]:
         product = jax.jit(DenseProduct(wanted).on_cusparse)
-        assert_same(product(x._stored, x.values, v, True), matrix @ v)
-        assert np.isnan(product(x._stored, x.values, v, False)).all()
+        assert_same(product(x._kernel_pattern, x.values, v, True), matrix @ v)
+        assert np.isnan(product(x._kernel_pattern, x.values, v, False)).all()
 
 
 def test_cusparse_is_opt_in(monkeypatch):

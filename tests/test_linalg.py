@@ -298,6 +298,6 @@ def test_jacobian_and_hessian(format):
 
 def test_a_stencil_takes_few_colours(kernels):
     stencil = js.kron(line(317), js.eye(317)) + js.kron(js.eye(317, format="csr"), line(317))
-    colours = colour_columns(stencil._leaves, stencil.tocsc()._leaves)
+    colours = colour_columns(stencil._index_leaves, stencil.tocsc()._index_leaves)
     rows, columns = map(np.asarray, stencil.coords)
     assert colours.max() < 8 and len(np.unique(rows * 8 + colours[columns])) == stencil.nnz

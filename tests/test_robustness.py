@@ -101,8 +101,8 @@ def test_running_out_of_memory_is_an_exception():
 import resource, jax, numpy as np, jsparse as js
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.sparse_product import SparseProduct
-A, row = js.eye(1, format="csr")._stored, (np.int32([0, 10_000]), np.arange(10_000, dtype="int32"))
-f = jax.jit(lambda row, n: SparseProduct(0).plan((A, Pattern(row, (1, n)))).count, static_argnums=1)
+A, row = js.eye(1, format="csr")._kernel_pattern, (np.int32([0, 10_000]), np.arange(10_000, dtype="int32"))
+f = jax.jit(lambda row, n: SparseProduct(capacity=0).plan((A, Pattern(row, (1, n)))).count, static_argnums=1)
 jax.block_until_ready(f(row, 10_000))
 huge = f.lower(row, 2**31 - 1).compile()
 limit = int(open("/proc/self/statm").read().split()[0]) * 4096 + 2**30

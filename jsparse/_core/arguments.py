@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from jsparse._kernels.unstable import Tracer
+from jsparse._kernels.jax_compat import Tracer
 
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
 
 INT32_MAX = 2**31 - 1
 INT32, INT64 = np.dtype("int32"), np.dtype("int64")
-FORMATS = ("coo", "csr", "csc")
 
 # A longer indptr is refused unless there is an entry for every `SPARSEST_ROWS` rows.
 LONGEST_INDPTR = 2**26
@@ -65,7 +64,7 @@ def as_axes(op: str, axes: Axes, ndim: int) -> Shape:
 def as_format(op: str, format: Any) -> str:
     if format == "bsr":
         raise ValueError(f"{op}: BSR needs a block size. Call tobsr(blocksize) on the result.")
-    if format not in FORMATS:
+    if format not in ("coo", "csr", "csc"):
         raise ValueError(f"{op}: format must be 'coo', 'csr' or 'csc', got {format!r}.")
     return format
 
@@ -199,3 +198,7 @@ def check_indptr(op: str, indptr: Any, entries: int) -> None:
 
 def is_valid_indptr(indptr: jax.Array, entries: int) -> jax.Array:
     return (indptr[0] == 0) & (indptr[-1] <= entries) & (indptr[1:] >= indptr[:-1]).all()
+
+
+def as_value_dtype(dtype: Any) -> np.dtype:
+    return jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)

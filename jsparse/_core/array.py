@@ -1,12 +1,11 @@
-"""`SparseArray` and its formats: the leaves, the static facts, and the view that ops share."""
+"""`SparseArray`: the leaves, the static facts, and the view of every format that ops share."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeGuard, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +13,21 @@ import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import INT32, INT64, Shape, as_dense, index_dtype
+from jsparse._core.batching import Batchable, batched_jit, constant_folded
 from jsparse._core.declared import Declared
 from jsparse._core.leaves import check_leaves
-from jsparse._core.staging import Batchable, settled
+from jsparse._kernels.jax_compat import Tracer, run_now
 from jsparse._kernels.pattern import Leaves, Pattern
 from jsparse._kernels.segments import masked, masked_for_derivatives
-from jsparse._kernels.unstable import Tracer, is_concrete, run_now
 
-_CLASSES: dict[str, type[SparseArray]] = {}
+FORMATS: dict[str, type[SparseArray]] = {}  # By name. Each adds itself.
 _PICKLE_VERSION = 1
 
 T = TypeVar("T")
+S = TypeVar("S", bound="SparseArray")
 
 
-class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable):
+class SparseArray(Declared, Batchable):
     """An immutable sparse array: a `COO`, `CSR`, `CSC` or `BSR`.
 
     Its shape reads batch axes, sparse axes, dense axes. Stored entries fill the first `nnz` of
@@ -50,6 +50,8 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
     __module__ = "jsparse"
     format: ClassVar[str]
     _fields: ClassVar[tuple[str, ...]]
+    _compressed: ClassVar[bool]  # Whether it is a matrix with an `indptr`.
+    _by_columns: ClassVar[bool] = False
     indices: jax.Array
     values: jax.Array
     status: jax.Array
@@ -58,7 +60,7 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
     def __init_subclass__(cls) -> None:
         if "format" not in vars(cls):
             return
-        _CLASSES[cls.format] = cls
+        FORMATS[cls.format] = cls
         keys = [jax.tree_util.GetAttrKey(name) for name in cls._fields]
         jax.tree_util.register_pytree_with_keys(
             cls,
@@ -144,37 +146,37 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
     @property
     def sparse_ndim(self) -> int:
         """The number of axes that the indices cover."""
-        return self.indices.shape[-1] if self.format == "coo" else 2
+        raise NotImplementedError
 
     @property
     def capacity(self) -> int:
         """The number of slots in each member of the batch."""
-        return self.indices.shape[-2 if self.format == "coo" else -1]
+        raise NotImplementedError
 
     @property
     def nnz(self) -> jax.Array:
         """The number of stored entries, stored zeros included."""
-        return self._filled
+        return self._slots_used
 
     @property
-    def _filled(self) -> jax.Array:
+    def _slots_used(self) -> jax.Array:
         """The number of slots in use."""
-        return _ask(self._pattern(), what=SparseArray._nnz)
+        return query(self._pattern(), what=SparseArray._nnz)
 
     @property
     def mask(self) -> jax.Array:
         """True at the slots that hold an entry."""
-        return _ask(self._pattern(), what=SparseArray._mask)
+        return query(self._pattern(), what=SparseArray._mask)
 
     @property
     def coords(self) -> tuple[jax.Array, ...]:
         """Each slot's index, as an array per sparse axis."""
-        return _ask(self._pattern(), what=SparseArray._coords)
+        return query(self._pattern(), what=SparseArray._coords)
 
     @property
     def ok(self) -> jax.Array:
         """False if this array, or one it was computed from, overflowed or had a bad index."""
-        return _ask(self._pattern(), what=SparseArray._ok)
+        return query(self._pattern(), what=SparseArray._ok)
 
     def check(self) -> Self:
         """Return this array, or raise the error that made it fail, or that its leaves disagree."""
@@ -207,7 +209,7 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
             facts.append(f"batch_shape={self.batch_shape}")
         facts += self._layout_facts()
         known = not any(
-            isinstance(x, Tracer | jax.ShapeDtypeStruct) for x in (*self._leaves, self.status)
+            isinstance(x, Tracer | jax.ShapeDtypeStruct) for x in (*self._index_leaves, self.status)
         )
         error = statuses.error_of(self.status) if known else None
         if known and not error:
@@ -219,10 +221,6 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
 
     def _layout_facts(self) -> list[str]:
         return [f"sparse_ndim={self.sparse_ndim}"] if self._dense_shape else []
-
-    def _untiled(self, dense: Any) -> Any:
-        """A dense array whose last axes are `_shape`, with those of `shape` instead."""
-        return dense
 
     # NumPy must defer to our operators, and never densify.
     __array_priority__ = 1000
@@ -242,13 +240,27 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
         return self._shape[self.sparse_ndim :]
 
     @property
-    def _order(self) -> Shape:
+    def _layout(self) -> tuple[Any, ...]:
+        """What arrays share if they differ only in their entries, capacity and dtypes."""
+        return self.format, self.batch_shape, self._shape, self.sparse_ndim
+
+    @classmethod
+    def _axis_order(cls, sparse_ndim: int) -> Shape:
         """The sparse axes, from the one that changes slowest along the slots."""
-        return order_of(self.format, self.sparse_ndim)
+        return (1, 0) if cls._by_columns else tuple(range(sparse_ndim))
 
     @property
-    def _leaves(self) -> Leaves:
-        return (self.indices,) if self.format == "coo" else (self.__dict__["indptr"], self.indices)
+    def _order(self) -> Shape:
+        return self._axis_order(self.sparse_ndim)
+
+    def _in_order(self, per_axis: Sequence[T]) -> tuple[T, ...]:
+        """An item for each sparse axis, in `_order`. It is its own inverse."""
+        return tuple(per_axis[axis] for axis in self._order)
+
+    @property
+    def _index_leaves(self) -> Leaves:
+        """`indptr`, if there is one, and `indices`."""
+        return tuple(self.__dict__[name] for name in self._fields[:-2])
 
     def _replace(self, **fields: Any) -> Self:
         """A copy with other leaves or another `_shape`, unchecked."""
@@ -258,19 +270,19 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
         )
         return x
 
-    def _holding(self, values: Any) -> Self:
+    def _with_raw_values(self, values: Any) -> Self:
         """This pattern with `values` as they are, which may have other dense axes."""
         return self._replace(
             values=values, _shape=self._sparse_shape + values.shape[len(self.batch_shape) + 1 :]
         )
 
     @property
-    def _stored(self) -> Pattern:
+    def _kernel_pattern(self) -> Pattern:
         """The pattern as kernels see it, with the axes in `_order`."""
-        return Pattern(self._leaves, tuple(self._shape[axis] for axis in self._order))
+        return Pattern(self._index_leaves, self._in_order(self._shape))
 
     def _check_leaves(self) -> None:
-        check_leaves(self.format, self._shape, vars(self))
+        check_leaves(type(self), self._shape, vars(self))
 
     def _pattern(self) -> Self:
         self._check_leaves()
@@ -281,22 +293,64 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
             **{name: self.__dict__[name].astype(dtype) for name in self._fields[:-2]}
         )
 
-    # The rest is for staged functions, which see one member of a batch.
+    # What each format defines for itself.
+
+    @classmethod
+    def _index_shapes(cls, shape: Shape, indices: Shape) -> tuple[int, dict[str, Shape]]:
+        """For a member whose `indices` have that shape, its sparse axes and its index leaves' shapes."""
+        raise NotImplementedError
+
+    @classmethod
+    def _check_size(cls, shape: Shape, entries: int) -> None:
+        """Raise if sparse axes of `shape` would take far more memory than their entries."""
+
+    def _padding_index(self, shape: Shape) -> Any:
+        """What `indices` holds at a padding slot, if the array has `shape`."""
+        raise NotImplementedError
+
+    def _tidied(self, values: jax.Array) -> jax.Array:
+        """For one member, `values` with zeros for padding, or NaN throughout if it has failed."""
+        raise NotImplementedError
+
+    # A slot of any format but BSR holds one cell of the sparse axes, so these change nothing.
+
+    @property
+    def _cells_per_slot(self) -> Shape:
+        """Along each sparse axis."""
+        return (1,) * self.sparse_ndim
+
+    def _as_blocks(self) -> SparseArray:
+        """The same leaves as an array whose `shape` ends with `_shape`."""
+        return self
+
+    def _from_blocks(self, blocks: SparseArray) -> SparseArray:
+        """The reverse of `_as_blocks`, for a result computed from it."""
+        return blocks
+
+    def _tiled(self, dense: Any) -> Any:
+        """A dense array that broadcasts to `shape`, with the axes of `_as_blocks()` instead."""
+        return dense
+
+    def _untiled(self, dense: Any) -> Any:
+        """The reverse of `_tiled`."""
+        return dense
+
+    # The rest is for functions under `batched_jit`, which see one member of a batch.
 
     def _member(self) -> Self:
         dtype = self.indices.dtype
         if (
             self.status.dtype == INT32
             and dtype in (INT32, INT64)
-            and self._leaves[0].dtype == dtype
+            and self._index_leaves[0].dtype == dtype
         ):
             return self
         if self.status.dtype == jax.dtypes.float0:
             raise TypeError(
                 "This is jax.grad's result for a whole sparse array, and has no indices. Use js.grad."
             )
-        x = self._indexed_by(index_dtype(self._sparse_shape, *self._leaves))
-        integers = all(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in self._leaves)
+        x = self._indexed_by(index_dtype(self._sparse_shape, *self._index_leaves))
+        integers = all(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in self._index_leaves)
         sound = integers and self.status.dtype == INT32
         return x if sound else x._replace(status=jnp.int32(statuses.DAMAGED))
 
@@ -304,14 +358,13 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
         return self.status == statuses.HEALTHY
 
     def _nnz(self) -> jax.Array:
-        return self._stored.nnz()
+        return self._kernel_pattern.nnz()
 
     def _mask(self) -> jax.Array:
-        return self._stored.mask()
+        return self._kernel_pattern.mask()
 
     def _coords(self) -> tuple[jax.Array, ...]:
-        coords = self._stored.coords()
-        return tuple(coords[axis] for axis in self._order)
+        return self._in_order(self._kernel_pattern.coords())
 
     def _clean_values(self, fill: Any = 0) -> jax.Array:
         return masked(self._mask(), self.values, fill)
@@ -321,188 +374,15 @@ class SparseArray(Declared["SparseArray", "COO", "CSR", "CSC", "BSR"], Batchable
         return masked_for_derivatives(self._mask(), self.values, fill)
 
 
-class COO(SparseArray):
-    """A sparse array of any rank, as a list of coordinates and values.
-
-    Entries may come in any order. Those at one position are summed, or or-ed if boolean.
-
-    Args:
-      indices: Integers of shape `(*batch, n, sparse_ndim)`.
-      values: Of shape `(*batch, n, *dense_shape)`.
-      shape: The array's shape, with or without the batch axes.
-      mask: Booleans of shape `(*batch, n)`. Entries where it is false are left out.
-      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and `n`
-        if it is traced.
-
-    Raises:
-      IndexError: A concrete index is out of range. A traced one makes `ok` false instead.
-      CapacityError: The pattern is concrete and does not fit.
-
-    Examples:
-      >>> js.COO([[1, 0], [0, 1], [1, 0]], [1, 2, 3], (2, 2)).todense()
-      Array([[0, 2],
-             [4, 0]], dtype=int32)
-    """
-
-    __module__ = "jsparse"
-    format = "coo"
-    _fields = ("indices", "values", "status")
-
-    if TYPE_CHECKING:
-
-        def __init__(
-            self,
-            indices: Any,
-            values: Any,
-            shape: Sequence[int],
-            *,
-            mask: Any = None,
-            capacity: int | None = None,
-        ) -> None: ...
-
-
-class Compressed(SparseArray):
-    """What `CSR`, `CSC` and `BSR` share."""
-
-    _fields = ("indptr", "indices", "values", "status")
-    indptr: jax.Array
-
-    if TYPE_CHECKING:
-
-        def __init__(
-            self,
-            indptr: Any,
-            indices: Any,
-            values: Any,
-            shape: Sequence[int],
-            *,
-            capacity: int | None = None,
-        ) -> None: ...
-
-
-class CSR(Compressed):
-    """A sparse matrix stored by rows: the fastest format for products.
-
-    A row's entries may come in any order. Those at one position are summed, or or-ed if boolean.
-
-    Args:
-      indptr: Integers of shape `(*batch, rows + 1)`. Row `i` has the entries from `indptr[i]` up
-        to `indptr[i + 1]`, and those past `indptr[-1]` are left out.
-      indices: Each entry's column, of shape `(*batch, n)`.
-      values: Of shape `(*batch, n, *dense_shape)`.
-      shape: The array's shape, with or without the batch axes.
-      capacity: As for `COO`.
-
-    Raises:
-      ValueError: A concrete `indptr` is invalid. A traced one makes `ok` false instead.
-      IndexError: As for `COO`.
-      CapacityError: As for `COO`.
-
-    Examples:
-      >>> js.CSR([0, 1, 2], [1, 0], [2, 3], (2, 2)).todense()
-      Array([[0, 2],
-             [3, 0]], dtype=int32)
-    """
-
-    __module__ = "jsparse"
-    format = "csr"
-
-
-class CSC(Compressed):
-    """A sparse matrix stored by columns. The arguments are `CSR`'s, with rows and columns swapped.
-
-    Examples:
-      >>> js.CSC([0, 1, 2], [1, 0], [2, 3], (2, 2)).todense()
-      Array([[0, 3],
-             [2, 0]], dtype=int32)
-    """
-
-    __module__ = "jsparse"
-    format = "csc"
-
-
-class BSR(Compressed):
-    """A sparse matrix of dense blocks, stored by rows of blocks: the format for accelerators.
-
-    Every cell of a stored block is an entry. A slot holds a block, so `capacity`, `mask` and `coords`
-    count blocks, while `nnz` counts entries. Products with dense arrays, `sampled_matmul`, `softmax`,
-    `attention`, transposes and elementwise ops work on whole blocks. Other ops convert it to CSR.
-
-    Args:
-      indptr: As for `CSR`, over the rows of blocks.
-      indices: Each block's column, counted in blocks.
-      values: Of shape `(*batch, n, block height, block width)`.
-      shape: The matrix's shape in cells, with or without the batch axes.
-      capacity: As for `COO`, in blocks.
-
-    Raises:
-      ValueError: The blocks do not tile `shape`, or as for `CSR`.
-      IndexError: As for `COO`.
-      CapacityError: As for `COO`.
-
-    Examples:
-      >>> js.BSR([0, 1], [1], [[[1, 2], [3, 4]]], (2, 4)).todense()
-      Array([[0, 0, 1, 2],
-             [0, 0, 3, 4]], dtype=int32)
-    """
-
-    # Privately it is a CSR with two dense axes: `_shape` is the grid of blocks, then a block's shape.
-    __module__ = "jsparse"
-    format = "bsr"
-
-    @property
-    def blocksize(self) -> Shape:
-        """The rows and columns of a block."""
-        return self._dense_shape
-
-    @property
-    def shape(self) -> Shape:
-        """The sizes of the batch axes, then the rows and columns in cells."""
-        block_rows, block_columns, height, width = self._shape
-        return (*self.batch_shape, block_rows * height, block_columns * width)
-
-    @property
-    def nnz(self) -> jax.Array:
-        """The number of cells in the stored blocks."""
-        return _ask(self._pattern(), what=BSR._cells)
-
-    def _cells(self) -> jax.Array:
-        return self._nnz() * math.prod(self.blocksize)
-
-    def _layout_facts(self) -> list[str]:
-        return [f"blocksize={self.blocksize}"]
-
-    def _holding(self, values: Any) -> Self:
-        if self.blocksize and values.shape[len(self.batch_shape) + 1 :] != self.blocksize:
-            raise ValueError(
-                f"The values of this BSR must be blocks of {self.blocksize}, got shape {values.shape}."
-            )
-        return super()._holding(values)
-
-    def _untiled(self, dense: Any) -> Any:
-        return dense.swapaxes(-2, -3).reshape(dense.shape[:-4] + self.shape[-2:])
-
-    def _tiled(self, dense: Any) -> Any:
-        """The reverse of `_untiled`, for an array that broadcasts to `shape`."""
-        *leading, m, n = (1,) * (2 - dense.ndim) + dense.shape
-        rows = (1, 1) if m == 1 else self._shape[0::2]
-        columns = (1, 1) if n == 1 else self._shape[1::2]
-        with run_now() if is_concrete(dense) else contextlib.nullcontext():
-            return dense.reshape(*leading, *rows, *columns).swapaxes(-2, -3)
-
-
-@settled
-def _ask(x: SparseArray, *, what: Any) -> Any:
+@constant_folded
+@batched_jit
+def query(x: SparseArray, *, what: Any) -> Any:
     return what(x)
-
-
-def order_of(format: str, ndim: int) -> Shape:
-    return (1, 0) if format == "csc" else tuple(range(ndim))
 
 
 def wrap(format: str, leaves: Leaves, values: Any, status: Any, shape: Shape) -> SparseArray:
     """An array of these leaves, unchecked. `shape` has no batch axes."""
-    return _CLASSES[format]._unflatten(shape, (*leaves, values, status))
+    return FORMATS[format]._unflatten(shape, (*leaves, values, status))
 
 
 def on_device(tree: Any) -> Any:
@@ -542,3 +422,8 @@ def would_densify(what: str) -> TypeError:
         f"{what} would fill in the absent entries. Use js.io.to_scipy for code that takes SciPy's "
         "arrays, todense() for a dense one, or js.map_values to change the stored entries alone."
     )
+
+
+def format_for(wanted: str, sparse_ndim: int) -> str:
+    """The format `wanted` if it can hold that many sparse axes, and otherwise COO."""
+    return wanted if sparse_ndim == 2 else "coo"

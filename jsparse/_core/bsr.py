@@ -1,15 +1,16 @@
 """A `BSR` matrix seen in two ways: as a CSR matrix of blocks, and as one of single entries."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import Shape, as_ints, index_dtype
-from jsparse._core.array import BSR, SparseArray, expect_sparse, wrap
-from jsparse._core.staging import settled
-from jsparse._core.values import also_failing, revalue
+from jsparse._core.array import SparseArray, expect_sparse, wrap
+from jsparse._core.batching import batched_jit, constant_folded
+from jsparse._core.formats import BSR
+from jsparse._core.values import inherit_failure, revalue
 from jsparse._kernels.index import expand
 from jsparse._kernels.move import Gather, Scatter
 from jsparse._kernels.segments import take
@@ -29,19 +30,10 @@ def as_blocksize(op: str, blocksize: Any, shape: Shape) -> Shape:
     return sizes
 
 
-def blocks_of(x: SparseArray) -> SparseArray:
-    """A `BSR` as the CSR, over the same leaves, whose two dense axes are a block's."""
-    return wrap("csr", x._leaves, x.values, x.status, x._shape)
-
-
-def from_blocks(x: SparseArray) -> BSR:
-    return cast(BSR, wrap("bsr", x._leaves, x.values, x.status, x._shape))
-
-
 def _strips(x: SparseArray) -> tuple[jax.Array, jax.Array]:
     """With each block cut into its rows: their `indptr`, and their numbers in row-major order."""
     block_rows, _, height, _ = x._shape
-    indptr = x._leaves[0].astype(index_dtype([x.capacity * height], x.indices))
+    indptr = x._index_leaves[0].astype(index_dtype([x.capacity * height], x.indices))
     within = jnp.arange(height, dtype=indptr.dtype)
     starts = indptr[:-1, None] * height + jnp.diff(indptr)[:, None] * within[None]
     starts = jnp.append(starts.ravel(), indptr[-1] * height)
@@ -51,7 +43,8 @@ def _strips(x: SparseArray) -> tuple[jax.Array, jax.Array]:
     return starts, jnp.where(rows < block_rows * height, blocks * height + rows % height, -1)
 
 
-@settled
+@constant_folded
+@batched_jit
 def _pattern_of_entries(x: SparseArray) -> SparseArray:
     block_rows, block_columns, height, width = x._shape
     shape = (block_rows * height, block_columns * width)
@@ -91,4 +84,4 @@ def _values_of_blocks(x: SparseArray, entries: SparseArray) -> jax.Array:
 def by_entries(f: Callable[[SparseArray], SparseArray], x: BSR) -> Any:
     """`f(x)` in the blocks of `x`, for an `f` that keeps the slots of a CSR."""
     entries = f(without_blocks(x))
-    return revalue(_values_of_blocks, also_failing(x._pattern(), entries), entries)
+    return revalue(_values_of_blocks, inherit_failure(x._pattern(), entries), entries)

@@ -10,6 +10,7 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import (
     Shape,
     as_dense,
+    as_format,
     as_indices,
     as_shape,
     as_size,
@@ -18,16 +19,18 @@ from jsparse._core.arguments import (
     index_dtype,
     is_valid_indptr,
 )
-from jsparse._core.array import SparseArray, order_of
-from jsparse._core.bsr import as_blocksize, from_blocks
+from jsparse._core.array import FORMATS, SparseArray
+from jsparse._core.batching import Batched
+from jsparse._core.bsr import as_blocksize
 from jsparse._core.casting import Cast, sum_then_cast
+from jsparse._core.convert import resize, to_format
 from jsparse._core.coordinates import in_range
-from jsparse._core.draft import Draft, entries
-from jsparse._core.restructure import at_most, restructure
-from jsparse._core.staging import Batched
+from jsparse._core.entries import draft_entries
+from jsparse._core.formats import BSR
+from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._core.values import astype
 from jsparse._kernels.index import expand
-from jsparse._kernels.unstable import is_concrete
+from jsparse._kernels.jax_compat import is_concrete
 
 _AS_GIVEN = Cast()
 
@@ -102,14 +105,14 @@ def _cast(x: SparseArray, cast: Cast) -> SparseArray:
     return x if cast.dtype is None else astype(x, cast.target(x))
 
 
-def _describe_triplets(
+def _draft_triplets(
     indices: jax.Array, mask: Any, values: jax.Array, *, shape: Shape, format: str
 ) -> Draft:
     coords = [indices[:, axis] for axis in range(len(shape))]
     inside = in_range(coords, shape)
     keep = inside if mask is None else inside & mask
     status = statuses.unless(inside if mask is None else inside | ~mask, statuses.BAD_INDEX)
-    return entries(coords, values, shape, format, status, keep=keep, repeats=True)
+    return draft_entries(coords, values, shape, format, status, keep=keep, repeats=True)
 
 
 def from_triplets(
@@ -159,7 +162,7 @@ def from_triplets(
             "shape": shape,
             "format": format,
         }
-        return restructure(op, _describe_triplets, operands, data, capacity=capacity, **options)
+        return restructure(op, _draft_triplets, operands, data, capacity=capacity, **options)
 
     if not on_host:
         return _cast(build(values), cast)
@@ -167,17 +170,17 @@ def from_triplets(
     return sum_then_cast(op, build, values, cast, used, lambda: np.asarray(indices)[used])
 
 
-def _describe_compressed(
+def _draft_compressed(
     indptr: jax.Array, indices: jax.Array, values: jax.Array, *, shape: Shape, format: str
 ) -> Draft:
-    order = order_of(format, 2)
+    order = FORMATS[format]._axis_order(2)
     indptr = indptr.astype(index_dtype((*shape, len(indices)), indptr))
     pair = (expand(indptr, len(indices)), indices)
     coords = [pair[axis] for axis in order]
     stored, inside = pair[0] < shape[order[0]], in_range(coords, shape)
     valid = is_valid_indptr(indptr, len(indices)) & (inside | ~stored).all()
     status = statuses.unless(valid, statuses.BAD_INDEX)
-    return entries(coords, values, shape, format, status, keep=inside, repeats=True)
+    return draft_entries(coords, values, shape, format, status, keep=inside, repeats=True)
 
 
 def _shape_in_blocks(op: str, shape: Shape, slots: Shape, values: Any) -> Shape:
@@ -205,12 +208,12 @@ def from_compressed(
         raise ValueError(f"{op}: indices must have shape (entries,), got a scalar.")
     if format == "bsr":
         shape = _shape_in_blocks(op, as_shape(op, shape), indices.shape, values)
-        return from_blocks(
+        return BSR._from_blocks(
             from_compressed(op, "csr", indptr, indices, values, shape, capacity, cast)
         )
     slots = indices.shape
     shape = _sparse_shape(op, as_shape(op, shape), slots, 2, values)
-    major, minor = (shape[axis] for axis in order_of(format, 2))
+    major, minor = (shape[axis] for axis in FORMATS[format]._axis_order(2))
     if indptr.shape != (*slots[:-1], major + 1):
         raise ValueError(
             f"{op}: indptr has shape {indptr.shape}, but shape {shape} needs {(*slots[:-1], major + 1)}."
@@ -231,7 +234,7 @@ def from_compressed(
             "shape": shape,
             "format": format,
         }
-        return restructure(op, _describe_compressed, operands, data, capacity=capacity, **options)
+        return restructure(op, _draft_compressed, operands, data, capacity=capacity, **options)
 
     def coords() -> np.ndarray:
         lengths = np.diff(np.asarray(indptr)).ravel()
@@ -240,3 +243,13 @@ def from_compressed(
     if not on_host:
         return _cast(build(values), cast)
     return sum_then_cast(op, build, values, cast, used, coords)
+
+
+def from_entries(
+    op: str, indices: Any, values: Any, shape: Shape, format: str, capacity: int | None, **cast: Any
+) -> SparseArray:
+    if as_format(op, format) == "coo" or len(shape) == 2:
+        return from_triplets(op, indices, values, shape, capacity=capacity, format=format, **cast)
+    return resize(
+        op, to_format(from_triplets(op, indices, values, shape, **cast), format), capacity
+    )

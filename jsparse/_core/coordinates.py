@@ -124,7 +124,9 @@ class Numbering:
             jnp.concatenate([c[axis].astype(dtype) for c, _ in lists]) for axis in range(len(shape))
         )
         first = jnp.where(jnp.concatenate([keep for _, keep in lists]), first, -1)
-        assemble = Assemble(self.size, shape, compressed=False, unsorted=len(shape), repeats=True)
+        assemble = Assemble(
+            shape, compressed=False, unsorted=len(shape), repeats=True, capacity=self.size
+        )
         (self._table,), numbers, _ = assemble.plan([first, *rest])
         self.numbers = jnp.split(numbers, np.cumsum(lengths[:-1]))
 

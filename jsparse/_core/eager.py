@@ -9,14 +9,14 @@ import numpy as np
 
 from jsparse._core.arguments import INT32_MAX
 from jsparse._core.array import SparseArray
-from jsparse._core.staging import staged
+from jsparse._core.batching import batched_jit
 
 # Below this, spare slots cost less than compiling for another capacity ever would.
 _FEW_SLOTS = 1 << 16
 
 
 @dataclasses.dataclass
-class Room:
+class CapacityHint:
     """The capacity to try first for calls that are alike, so that most need no counting pass."""
 
     capacity: int = 0
@@ -33,11 +33,11 @@ class Room:
 
 
 @functools.lru_cache(maxsize=256)
-def room_for(call: Hashable) -> Room:
-    return Room()
+def hint_for(call: Hashable) -> CapacityHint:
+    return CapacityHint()
 
 
-@staged
+@batched_jit
 def _cut_on_device(x: SparseArray, *, capacity: int) -> SparseArray:
     return x._replace(indices=x.indices[:capacity], values=x.values[:capacity])
 

@@ -1,5 +1,6 @@
 """Sparse arrays of other libraries, recognised without importing those libraries."""
 
+import sys
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from jsparse._core.array import SparseArray
 from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
-from jsparse._kernels.unstable import is_concrete
+from jsparse._kernels.jax_compat import is_concrete
 
 
 def _is(x: Any, package: str, name: str) -> bool:
@@ -147,3 +148,10 @@ def from_foreign(x: Any, dtype: Any, capacity: int | None) -> Any:
     """A sparse array if `x` is another library's. Otherwise `x`, or its dense data."""
     reader = next((reader for package, name, reader in _READERS if _is(x, package, name)), None)
     return reader(x, dtype, capacity) if reader else x
+
+
+def from_scipy(x: Any) -> Any:
+    """`x` converted if it is a sparse array of SciPy's, and otherwise as it is."""
+    # No such array exists until something has imported the module, which is slow to load.
+    sparse = sys.modules.get("scipy.sparse")
+    return _from_scipy(x, None, None) if sparse is not None and sparse.issparse(x) else x

@@ -9,32 +9,29 @@ import jax.numpy as jnp
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, index_dtype
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched
 from jsparse._core.convert import to_format
 from jsparse._core.coordinates import padded, unravel
-from jsparse._core.draft import Draft, by_kernel, entries
-from jsparse._core.restructure import restructure
-from jsparse._core.staging import Batched
+from jsparse._core.entries import draft_entries
+from jsparse._core.restructure import Draft, restructure
 from jsparse._kernels.from_dense import FromDense
+from jsparse._kernels.jax_compat import without_tangent
 from jsparse._kernels.pattern import Leaves, Pattern
-from jsparse._kernels.unstable import without_tangent
 
 
-def _describe(pattern: jax.Array, x: jax.Array, *, ndim: int, format: str) -> Draft:
+def _draft(pattern: jax.Array, x: jax.Array, *, ndim: int, format: str) -> Draft:
     shape, dense = x.shape[:ndim], x.shape[ndim:]
     m, n = math.prod(shape[:-1]), shape[-1]
     if dense:
         pattern = (pattern != jnp.zeros((), x.dtype)).any(range(ndim, x.ndim))
-
-    def kernel(capacity: int) -> FromDense:
-        return FromDense(capacity, index_dtype([m, n, capacity]))
 
     def indices_of(leaves: Leaves) -> jax.Array:
         rows, columns = Pattern(leaves, (m, n)).coords()
         return padded([*unravel(rows, shape[:-1]), columns], shape, rows < m)
 
     values = (x.reshape(m, n, *dense),)
-    draft = by_kernel(
-        kernel, pattern.reshape(m, n), values, (m, n), "csr", statuses.HEALTHY, widen=False
+    draft = Draft.of_kernel(
+        FromDense(), pattern.reshape(m, n), values, (m, n), "csr", statuses.HEALTHY
     )
     return draft if format == "csr" else draft.as_coo(shape, indices_of)
 
@@ -46,7 +43,7 @@ def from_dense(
     ndim = x.ndim - batch_ndim
     result = restructure(
         "asarray",
-        _describe,
+        _draft,
         [Batched(without_tangent(x), ndim)],
         [Batched(x, ndim)],
         capacity=capacity,
@@ -57,17 +54,17 @@ def from_dense(
     return to_format(result, format)
 
 
-def _describe_full(values: jax.Array, *, format: str) -> Draft:
+def _draft_full(values: jax.Array, *, format: str) -> Draft:
     shape: Shape = values.shape
     coords = unravel(jnp.arange(values.size, dtype=index_dtype([values.size])), shape)
-    return entries(
+    return draft_entries(
         coords, values.ravel(), shape, format, statuses.HEALTHY, keep=True, order=range(len(shape))
     )
 
 
-def storing_all(x: Any, ndim: int, format: str = "coo") -> SparseArray:
+def store_every_cell(x: Any, ndim: int, format: str = "coo") -> SparseArray:
     """Dense `x` with each cell of its last `ndim` axes stored, so that zeros too get a gradient."""
     size = math.prod(x.shape[x.ndim - ndim :])
     return restructure(
-        "asarray", _describe_full, [], [Batched(x, ndim)], capacity=size, bound=None, format=format
+        "asarray", _draft_full, [], [Batched(x, ndim)], capacity=size, bound=None, format=format
     )

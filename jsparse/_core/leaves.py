@@ -12,14 +12,14 @@ from jsparse._core.arguments import Shape
 _NAMES = ("indptr", "indices", "values", "status")
 
 
-def check_leaves(format: str, shape: Shape, leaves: Mapping[str, Any]) -> None:
+def check_leaves(format: Any, shape: Shape, leaves: Mapping[str, Any]) -> None:
     """Raise `ValueError` for a leaf of the wrong shape. One that is no array, such as None, passes."""
     _check(format, shape, *[getattr(leaves.get(name), "shape", None) for name in _NAMES])
 
 
 @functools.lru_cache(maxsize=1024)
 def _check(
-    format: str,
+    format: Any,
     shape: Shape,
     indptr: Shape | None,
     indices: Shape | None,
@@ -32,15 +32,14 @@ def _check(
     def expect(name: str, found: Shape | None, wanted: Shape, why: str) -> None:
         if found not in (None, wanted):
             raise ValueError(
-                f"This {format.upper()} array of shape {batch + shape} has a leaf that does not fit: "
+                f"This {format.__name__} array of shape {batch + shape} has a leaf that does not fit: "
                 f"{name} has shape {found}, but {why} needs {wanted}. If it is from a checkpoint, "
                 "restore that into an array of the shape and capacity that were saved."
             )
 
-    member = (*indices[len(batch) :], 0, 0)
-    capacity, sparse_ndim = member[0], max(1, min(member[1], len(shape))) if format == "coo" else 2
-    slots = (*batch, capacity)
-    expect("indices", indices, (*slots, sparse_ndim) if format == "coo" else slots, "that shape")
-    if format != "coo":
-        expect("indptr", indptr, (*batch, shape[format == "csc"] + 1), "that shape")
+    sparse_ndim, wanted = format._index_shapes(shape, indices[len(batch) :])
+    found = {"indptr": indptr, "indices": indices}
+    for name, member in wanted.items():
+        expect(name, found[name], batch + member, "that shape")
+    slots = batch + wanted["indices"][:1]
     expect("values", values, slots + shape[sparse_ndim:], f"indices of shape {indices}")

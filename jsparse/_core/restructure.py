@@ -1,14 +1,14 @@
 """The capacity rule: how every op that makes a new pattern is run.
 
-An op describes its result as a `Draft`. This module picks the capacity, works a concrete pattern
-out at once, and turns an overflow into an error or a failed array.
+An op names a kernel, or else returns a `Draft`. This module picks the capacity, works a concrete
+pattern out at once, and turns an overflow into an error or a failed array.
 """
 
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,19 +18,109 @@ from jsparse._core import guesses
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import SparseArray, wrap
-from jsparse._core.draft import Draft
-from jsparse._core.eager import cut, room_for
-from jsparse._core.staging import Batchable, over_batches, staged
+from jsparse._core.batching import Batchable, batched_jit, over_batches
+from jsparse._core.eager import cut, hint_for
+from jsparse._kernels.jax_compat import is_concrete, run_now
+from jsparse._kernels.pattern import Leaves
 from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.segments import masked
-from jsparse._kernels.unstable import is_concrete, run_now
+from jsparse._kernels.structural import NewPattern, Structural, Values
 
-Describe = Callable[..., Draft]
+
+@dataclasses.dataclass(frozen=True)
+class Draft:
+    """One member of a result, before its capacity is known.
+
+    Attributes:
+      shape: The sizes of its sparse axes.
+      values: What its values are computed from.
+      plan: `capacity -> (pattern, maps, count)`, from indices alone.
+      move: `(values, maps, capacity) -> new values`.
+      build: `(capacity, ok) -> (pattern, new values, count)`, if one kernel does both steps.
+    """
+
+    shape: Shape
+    format: str
+    status: jax.Array
+    values: Any
+    plan: Callable[[int], NewPattern]
+    move: Callable[[Any, Any, int], jax.Array]
+    build: Callable[[int, jax.Array], NewPattern] | None = None
+
+    @classmethod
+    def of_kernel(
+        cls,
+        kernel: Structural,
+        structure: Any,
+        values: Values,
+        shape: Shape,
+        format: str,
+        status: Any,
+    ) -> Self:
+        """The draft of what `kernel` makes of `structure` and `values`."""
+
+        def sized(capacity: int) -> tuple[Structural, Any]:
+            sizes = (*shape, capacity, sum(len(x) for x in values))
+            return kernel.sized(structure, capacity, index_dtype(sizes))
+
+        def plan(capacity: int) -> NewPattern:
+            kernel, structure = sized(capacity)
+            return kernel.plan(structure)
+
+        def move(values: Values, maps: Any, capacity: int) -> jax.Array:
+            kernel, structure = sized(capacity)
+            return kernel.move(structure, maps, values, True)
+
+        def build(capacity: int, ok: jax.Array) -> NewPattern:
+            kernel, structure = sized(capacity)
+            return kernel(structure, values, ok)
+
+        return cls(shape, format, jnp.asarray(status, jnp.int32), values, plan, move, build)
+
+    @classmethod
+    def of_arrays(cls, *arrays: SparseArray, kernel: Structural, shape: Shape, format: str) -> Self:
+        """The draft of what `kernel` makes of the patterns and promoted values of `arrays`."""
+        patterns = tuple(x._kernel_pattern for x in arrays)
+        structure = patterns if kernel.takes_several else patterns[0]
+        dtype = jnp.result_type(*(x.dtype for x in arrays))
+        values = tuple(x.values.astype(dtype) for x in arrays)
+        return cls.of_kernel(kernel, structure, values, shape, format, statuses.of_arrays(*arrays))
+
+    def as_coo(self, shape: Shape, indices_of: Callable[[Leaves], jax.Array]) -> Self:
+        """The same slots at other positions, which `indices_of` gives them in the same order."""
+
+        def relabelled(step: Callable[..., NewPattern], *args: Any) -> NewPattern:
+            pattern = step(*args)
+            return pattern._replace(leaves=(indices_of(pattern.leaves),))
+
+        plan = functools.partial(relabelled, self.plan)
+        build = self.build and functools.partial(relabelled, self.build)
+        return dataclasses.replace(self, shape=shape, format="coo", plan=plan, build=build)
+
+
+def apply_kernel(
+    op: str,
+    kernel: Structural,
+    arrays: Sequence[SparseArray],
+    *,
+    capacity: int | None,
+    bound: int | None,
+    shape: Shape | None = None,
+    format: str | None = None,
+) -> SparseArray:
+    """What `kernel` makes of the patterns and promoted values of `arrays`.
+
+    The sparse axes `shape` and the `format` are by default those of the first array. The rest is as
+    for `restructure`.
+    """
+    shape, format = shape or arrays[0]._sparse_shape, format or arrays[0].format
+    options: dict[str, Any] = {"kernel": kernel, "shape": shape, "format": format}
+    return restructure(op, Draft.of_arrays, arrays, capacity=capacity, bound=bound, **options)
 
 
 def restructure(
     op: str,
-    describe: Describe,
+    draft: Callable[..., Draft],
     operands: Sequence[Any],
     data: Sequence[Any] = (),
     *,
@@ -38,11 +128,11 @@ def restructure(
     bound: int | None,
     **options: Any,
 ) -> SparseArray:
-    """The array that `describe(*operands, *data, **options)` drafts for each member of the batch.
+    """The array that `draft(*operands, *data, **options)` describes, for each member of the batch.
 
     Args:
       op: The public name, for errors.
-      describe: Makes the draft. It is traced, with `options` static.
+      draft: It is traced, with `options` static.
       operands: Sparse arrays, and dense arrays that the new pattern depends on.
       data: Dense arrays that only the new values depend on.
       capacity: The caller's choice, if any.
@@ -51,7 +141,7 @@ def restructure(
     if capacity is not None:
         capacity = as_size(op, "capacity", capacity)
         index_dtype([capacity])
-    recipe = _Recipe(describe, tuple(options.items()), len(operands))
+    recipe = _Recipe(draft, tuple(options.items()), len(operands))
     args = (*operands, *data)
     if is_concrete(args):
         return _eagerly(op, recipe, args, capacity, bound)
@@ -70,21 +160,21 @@ def at_most(bound: int, shape: Shape) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Recipe:
-    describe: Describe
+    """The static half of a call of `restructure`."""
+
+    function: Callable[..., Draft]
     options: tuple[tuple[str, Any], ...]
-    operands: int
+    operands: int  # How many of the arguments the new pattern depends on.
 
     def draft(self, args: Sequence[Any]) -> Draft:
-        return self.describe(*args, **dict(self.options))
+        return self.function(*args, **dict(self.options))
 
     def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """What the new pattern depends on, and the rest."""
         operands, data = args[: self.operands], args[self.operands :]
         patterns = [x._pattern() if isinstance(x, SparseArray) else x for x in operands]
-        return patterns, [
-            *(x.values if isinstance(x, SparseArray) else None for x in operands),
-            *data,
-        ]
+        values = [x.values if isinstance(x, SparseArray) else None for x in operands]
+        return patterns, [*values, *data]
 
     def join(self, patterns: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         pairs = zip(patterns, values, strict=False)
@@ -97,50 +187,52 @@ class _Recipe:
 class _Plan(Batchable):
     pattern: SparseArray
     needed: jax.Array
-    maps: Any
+    payload: Any
 
     @property
     def batch_shape(self) -> Shape:
         return self.needed.shape
 
 
-def _plan_of(draft: Draft, capacity: int, leaves: Any, count: jax.Array, maps: Any = ()) -> _Plan:
-    status = statuses.combine(draft.status, statuses.of_count(count, capacity))
+def _checked(draft: Draft, new: NewPattern, capacity: int) -> _Plan:
+    """The pattern as an array, which has failed if it overflows."""
+    status = statuses.combine(draft.status, statuses.of_count(new.count, capacity))
     # A failed input stays the reason for the failure, whatever it makes of the count.
-    needed = jnp.where(draft.status == statuses.HEALTHY, count, jnp.minimum(count, capacity))
-    return _Plan(wrap(draft.format, leaves, None, status, draft.shape), needed, maps)
+    healthy = draft.status == statuses.HEALTHY
+    needed = jnp.where(healthy, new.count, jnp.minimum(new.count, capacity))
+    return _Plan(wrap(draft.format, new.leaves, None, status, draft.shape), needed, new.payload)
 
 
-def _make_plan(*args: Any, recipe: _Recipe, capacity: int) -> _Plan:
-    draft = recipe.draft(args)
-    leaves, maps, count = draft.plan(capacity)
-    return _plan_of(draft, capacity, leaves, count, maps)
-
-
-def _move_values(plan: _Plan, *args: Any, recipe: _Recipe) -> jax.Array:
+def _moved_values(draft: Draft, plan: _Plan) -> jax.Array:
     ok = plan.pattern._ok()
-    values = recipe.draft(guard(args, ok)).move(plan.maps, plan.pattern.capacity)
+    values = draft.move(guard(draft.values, ok), plan.payload, plan.pattern.capacity)
     return poison(masked(plan.pattern._mask(), values), ok)
 
 
-@staged
+@batched_jit
 def _build(*args: Any, recipe: _Recipe, capacity: int) -> tuple[SparseArray, jax.Array]:
+    """The result, and the slots that it needs."""
     draft = recipe.draft(args)
-    if draft.make:
-        leaves, values, count = draft.make(capacity, draft.status == statuses.HEALTHY)
-        plan = _plan_of(draft, capacity, leaves, count)
+    if draft.build:
+        plan = _checked(draft, draft.build(capacity, draft.status == statuses.HEALTHY), capacity)
+        values = plan.payload
     else:
-        leaves, maps, count = draft.plan(capacity)
-        plan = _plan_of(draft, capacity, leaves, count, maps)
-        values = _move_values(plan, *args, recipe=recipe)
-    return plan.pattern._holding(values), plan.needed
+        plan = _checked(draft, draft.plan(capacity), capacity)
+        values = _moved_values(draft, plan)
+    return plan.pattern._with_raw_values(values), plan.needed
 
 
-_staged_move = staged(_move_values)
+@batched_jit
+def _values_alone(plan: _Plan, *args: Any, recipe: _Recipe) -> jax.Array:
+    return _moved_values(recipe.draft(args), plan)
 
 
-@staged
+@batched_jit
 def _plan_alone(patterns: Any, *, recipe: _Recipe, values: Any, capacity: int) -> _Plan:
+    def plan(*args: Any) -> _Plan:
+        draft = recipe.draft(args)
+        return _checked(draft, draft.plan(capacity), capacity)
+
     tree, types = values
     # Weakly typed zeros stand for Python scalars. XLA drops all work on these stand-ins.
     zeros = [
@@ -148,10 +240,11 @@ def _plan_alone(patterns: Any, *, recipe: _Recipe, values: Any, capacity: int) -
         for shape, dtype, weak in types
     ]
     args = recipe.join(patterns, jax.tree.unflatten(tree, zeros))
-    return over_batches(functools.partial(_make_plan, recipe=recipe, capacity=capacity), *args)
+    return over_batches(plan, *args)
 
 
-def _most(op: str, needed: jax.Array, capacity: int | None) -> int:
+def _slots_needed(op: str, needed: jax.Array, capacity: int | None) -> int:
+    """The most that a member of the batch needs, which must fit `capacity` if that is given."""
     counts = np.asarray(needed)
     most = int(counts.max(initial=0)) if counts.ndim else max(int(counts), 0)
     if capacity is not None and most > capacity:
@@ -167,13 +260,17 @@ def _eagerly(
     op: str, recipe: _Recipe, args: Any, capacity: int | None, bound: int | None
 ) -> SparseArray:
     with run_now():
-        if (first := bound if capacity is None else capacity) is not None:
-            result, needed = _build(*args, recipe=recipe, capacity=first)
-            most = _most(op, needed, capacity)
-            return cut(result, most) if capacity is None else result
-        room = room_for((recipe, *(x.shape for x in jax.tree.leaves(args))))
-        result, needed = _build(*args, recipe=recipe, capacity=room.capacity)
-        enough = room.fit(most := _most(op, needed, None))
+        if capacity is not None:
+            result, needed = _build(*args, recipe=recipe, capacity=capacity)
+            _slots_needed(op, needed, capacity)
+            return result
+        if bound is not None:
+            result, needed = _build(*args, recipe=recipe, capacity=bound)
+            return cut(result, _slots_needed(op, needed, None))
+        hint = hint_for((recipe, *(x.shape for x in jax.tree.leaves(args))))
+        result, needed = _build(*args, recipe=recipe, capacity=hint.capacity)
+        most = _slots_needed(op, needed, None)
+        enough = hint.fit(most)
         if most > result.capacity:
             result, _ = _build(*args, recipe=recipe, capacity=enough)
         return cut(result, most)
@@ -187,10 +284,12 @@ def _on_known_pattern(
     first = (bound or 0) if capacity is None else capacity
     with run_now():
         plan = _plan_alone(patterns, recipe=recipe, values=(tree, types), capacity=first)
-        most = _most(op, plan.needed, capacity)
+        most = _slots_needed(op, plan.needed, capacity)
         if capacity is None and most != first:
             plan = _plan_alone(patterns, recipe=recipe, values=(tree, types), capacity=most)
-    return plan.pattern._holding(_staged_move(plan, *recipe.join(patterns, values), recipe=recipe))
+    return plan.pattern._with_raw_values(
+        _values_alone(plan, *recipe.join(patterns, values), recipe=recipe)
+    )
 
 
 def _with_guess(op: str, recipe: _Recipe, args: Any) -> SparseArray:

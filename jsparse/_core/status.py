@@ -64,6 +64,10 @@ def combine(*statuses: Any) -> Any:
     return functools.reduce(lambda a, b: jnp.where(a == HEALTHY, b, a), statuses)
 
 
+def of_arrays(*arrays: Any) -> jax.Array:
+    return combine(*(x.status for x in arrays))
+
+
 def combine_all(status: jax.Array) -> jax.Array:
     """The first failure in an array of statuses."""
     flat = jnp.append(status.ravel(), np.int32(HEALTHY))

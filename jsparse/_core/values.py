@@ -1,61 +1,57 @@
 """Ops that keep the pattern, and the way to a dense array."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense
-from jsparse._core.array import SparseArray
-from jsparse._core.staging import Batched, settled, staged
-from jsparse._kernels.move import Tidy
+from jsparse._core.array import S, SparseArray
+from jsparse._core.batching import Batched, batched_jit, constant_folded
 from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.segments import masked, scatter
 
-S = TypeVar("S", bound=SparseArray)
 
-
-def failing_with(ok: jax.Array, f: Callable[..., Any], *args: Any) -> Any:
+def nan_unless(ok: jax.Array, f: Callable[..., Any], *args: Any) -> Any:
     """`f(*args)`, whose float results and gradients are NaN unless `ok`."""
     return jax.tree.map(lambda out: poison(out, ok), f(*guard(args, ok)))
 
 
-@staged
+@batched_jit
 def _new_values(x: SparseArray, *args: Any, f: Callable[..., jax.Array], options: Any) -> jax.Array:
     x, *inputs = guard((x, *args), x._ok())
     values = f(x, *inputs, **dict(options))
     # A weak dtype would change the tree's type from one pass of a loop to the next.
     values = jax.lax.convert_element_type(values, values.dtype)
-    if x.format == "coo":
-        return poison(masked(x._mask(), values), x._ok())
-    return Tidy()(values, x._nnz(), x._ok())
+    return x._tidied(values)
 
 
 def revalue(f: Callable[..., jax.Array], x: S, *args: Any, **options: Any) -> S:
-    """`x` with the values `f(x, *args, **options)`, which is staged and may ignore the padding.
+    """`x` with the values `f(x, *args, **options)`, which runs under `batched_jit`.
 
-    The pattern bypasses the compiled function, so a concrete one stays concrete.
+    `f` may ignore the padding. The pattern bypasses it, so a concrete one stays concrete.
     """
-    return x._holding(_new_values(x, *args, f=f, options=tuple(options.items())))
+    return x._with_raw_values(_new_values(x, *args, f=f, options=tuple(options.items())))
 
 
-@settled
+@constant_folded
+@batched_jit
 def _combined(*patterns: SparseArray) -> jax.Array:
     return statuses.combine(*(x.status for x in patterns))
 
 
-def also_failing(x: S, *others: SparseArray) -> S:
+def inherit_failure(x: S, *others: SparseArray) -> S:
     """`x`, marked as failed where one of `others` is, for ops that read them into its pattern."""
     return x._replace(status=_combined(*(y._pattern() for y in others), x._pattern()))
 
 
 # Plain JAX, unlike `revalue`, so that XLA can fuse it and keep a sharded batch where it is.
-@staged
+@batched_jit
 def _given(x: SparseArray, values: jax.Array) -> jax.Array:
     strong = jax.lax.convert_element_type(values, values.dtype)
-    return failing_with(x._ok(), masked, x._mask(), strong)
+    return nan_unless(x._ok(), masked, x._mask(), strong)
 
 
 def with_values(x: S, values: Any) -> S:
@@ -73,7 +69,9 @@ def with_values(x: S, values: Any) -> S:
             f"with_values: values has shape {values.shape}, but must start with {leading}, a value "
             "for each slot. To make a batch of values, use jax.vmap."
         )
-    return x._holding(_given(x._pattern(), Batched(values, values.ndim - len(x.batch_shape))))
+    return x._with_raw_values(
+        _given(x._pattern(), Batched(values, values.ndim - len(x.batch_shape)))
+    )
 
 
 def cleaned(x: S) -> S:
@@ -82,9 +80,9 @@ def cleaned(x: S) -> S:
 
 
 def status_of_match(x: SparseArray, model: SparseArray) -> jax.Array:
-    """In a staged function, the status of `x`, which fails unless it stores just what `model` does."""
+    """Under `batched_jit`, the status of `x`, which fails unless it stores just what `model` does."""
     slots = min(x.capacity, model.capacity)
-    ours, theirs = ([y._nnz(), *y._leaves[:-1], y.indices[:slots]] for y in (x, model))
+    ours, theirs = ([y._nnz(), *y._index_leaves[:-1], y.indices[:slots]] for y in (x, model))
     same = jnp.stack([(i.astype(j.dtype) == j).all() for i, j in zip(ours, theirs, strict=True)])
     return statuses.combine(x.status, statuses.unless(same, statuses.MISMATCH))
 
@@ -99,15 +97,15 @@ def astype(x: S, dtype: Any) -> S:
 
 
 def dense_member(x: SparseArray) -> jax.Array:
-    """`todense` within a staged function, without the failure rule."""
+    """`todense` under `batched_jit`, without the failure rule."""
     return scatter(
         jnp.zeros(x._shape, x.dtype), x._coords(), x.values, "max" if x.dtype == bool else "add"
     )
 
 
-@staged
+@batched_jit
 def _todense(x: SparseArray) -> jax.Array:
-    return x._untiled(failing_with(x._ok(), dense_member, x))
+    return x._untiled(nan_unless(x._ok(), dense_member, x))
 
 
 def todense(x: SparseArray) -> jax.Array:
@@ -115,11 +113,11 @@ def todense(x: SparseArray) -> jax.Array:
     return _todense(x)
 
 
-@staged
+@batched_jit
 def _todense_with(
     x: SparseArray, dense: jax.Array, *, f: Callable[..., jax.Array], options: Any
 ) -> jax.Array:
-    return failing_with(
+    return nan_unless(
         x._ok(), lambda x, dense: f(dense_member(x), dense, **dict(options)), x, dense
     )
 

@@ -1,11 +1,12 @@
 """A pattern counted into a small grid."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jsparse._core.array import BSR, SparseArray
+from jsparse._core.array import SparseArray
 
 _CHUNK = 1 << 22
 
@@ -16,23 +17,27 @@ class Picture(NamedTuple):
     caption: str
 
 
+def _first_two_coords(x: SparseArray, leaves: list[np.ndarray], slots: np.ndarray) -> Sequence[Any]:
+    """For some slots, from leaves on the host. A vector counts as one row."""
+    if x._compressed:
+        indptr, indices = leaves
+        major = np.searchsorted(indptr, slots.astype(indptr.dtype), "right") - 1
+        return x._in_order([major, indices[slots]])
+    coords = list(leaves[0][slots].T)
+    return coords[:2] if x.sparse_ndim > 1 else [np.zeros_like(slots), *coords]
+
+
 def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
     """The first two sparse axes of the first member, in at most `side` bins each, from at most `most` entries."""
     first = (0,) * len(x.batch_shape)
     shape = (1, *x._shape[:1]) if x.sparse_ndim == 1 else (x._shape[0], x._shape[1])
     counts = np.zeros([max(1, min(side, size)) for size in shape], np.int64)
-    nnz = 0 if 0 in x.batch_shape else int(np.asarray(x._filled)[first])
+    nnz = 0 if 0 in x.batch_shape else int(np.asarray(x._slots_used)[first])
     step = 1 if most is None else max(1, -(-nnz // most))
-    leaves = [np.asarray(leaf)[first] for leaf in jax.device_get(x._leaves)] if nnz else []
+    leaves = [np.asarray(leaf)[first] for leaf in jax.device_get(x._index_leaves)] if nnz else []
     for start in range(0, nnz, step * _CHUNK):
         slots = np.arange(start, min(nnz, start + step * _CHUNK), step)
-        if x.format == "coo":
-            pair = [0 * slots, *leaves[0][slots].T][x.sparse_ndim > 1 :][:2]
-        else:
-            pair = [
-                np.searchsorted(leaves[0], slots.astype(leaves[0].dtype), "right") - 1,
-                leaves[1][slots],
-            ][:: -1 if x.format == "csc" else 1]
+        pair = _first_two_coords(x, leaves, slots)
         rows, columns = (
             ((c + 0.5) * (bins / size)).astype(np.int64).clip(0, bins - 1)
             for c, bins, size in zip(pair, counts.shape, shape, strict=False)
@@ -45,5 +50,5 @@ def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
         + ["first two sparse axes"] * (x.sparse_ndim > 2)
         + [f"one entry in {step:,}"] * (step > 1)
     )
-    m, n = x.shape[-2:] if isinstance(x, BSR) else shape
-    return Picture(counts, (m, n), ", ".join(notes))
+    height, width = (1, *x._cells_per_slot)[-2:]
+    return Picture(counts, (shape[0] * height, shape[1] * width), ", ".join(notes))

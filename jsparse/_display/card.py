@@ -6,9 +6,10 @@ import jax
 import numpy as np
 
 from jsparse._core import status as statuses
-from jsparse._core.array import BSR, SparseArray
+from jsparse._core.array import SparseArray
+from jsparse._core.formats import BSR
 from jsparse._display.bins import picture
-from jsparse._kernels.unstable import is_concrete
+from jsparse._kernels.jax_compat import is_concrete
 
 _BINS, _PIXELS, _SHADES, _MOST_ENTRIES = 48, 144, 4, 200_000
 _BORDER = "1px solid rgba(128,128,128,.5)"
@@ -61,7 +62,7 @@ def card(x: SparseArray) -> str:
             f'<b style="color:#e5484d">{type(error).__name__}</b>: {html.escape(str(error))}'
         )
     else:
-        nnz = np.asarray(x._filled)
+        nnz = np.asarray(x._slots_used)
         extremes = sorted({int(nnz.min()), int(nnz.max())}) if nnz.size else [0]
         facts["stored" if isinstance(x, BSR) else "nnz"] = (
             f"{' to '.join(f'{n:,}' for n in extremes)} of {x.capacity:,} slots"

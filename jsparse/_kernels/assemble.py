@@ -13,7 +13,7 @@ from jsparse._kernels.move import Gather, Scatter
 from jsparse._kernels.pattern import Pattern, from_coords, key_bits, pattern_type
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.sorting import Argsort
-from jsparse._kernels.structural import Made, Structural, Values, compact
+from jsparse._kernels.structural import NewPattern, Structural, Values, compact
 from jsparse._kernels.table import INDEX, Shape, Type, expect
 
 
@@ -48,7 +48,7 @@ class Assemble(Structural, name="assemble"):
             return Scatter((self.capacity,), distinct=False, exact=True)(maps, *values, ok)[0]
         return Gather()(maps, values, ok)
 
-    def plan_reference(self, coords: Sequence[jax.Array]) -> Made:
+    def plan_reference(self, coords: Sequence[jax.Array]) -> NewPattern:
         dtype, rows, capacity = coords[0].dtype, self.shape[0], self.capacity
         source = jnp.arange(len(coords[0]), dtype=dtype)
         inside = (coords[0] >= 0) & (coords[0] < rows)
@@ -66,11 +66,13 @@ class Assemble(Structural, name="assemble"):
         else:
             mapping = take(source, chosen, -1)
         coords = [take(c, chosen, size) for c, size in zip(coords, self.shape, strict=True)]
-        return Made(
+        return NewPattern(
             from_coords(coords, self.shape, compressed=self.compressed).leaves, mapping, count
         )
 
-    def call_cpu(self, coords: Sequence[jax.Array], values: Values | None, ok: Any) -> Made | None:
+    def on_cpu(
+        self, coords: Sequence[jax.Array], values: Values | None, ok: Any
+    ) -> NewPattern | None:
         if key_bits(self.shape) >= 128:
             return None
         if values and (values[0].ndim > 1 or values[0].dtype not in cpu.NUMBERS):
@@ -79,14 +81,16 @@ class Assemble(Structural, name="assemble"):
             self.types(coords, values, ok),
             values[0] if values else np.zeros((), coords[0].dtype),
         )
-        *leaves, carried, count = cpu.call(
+        *leaves, payload, count = cpu.call(
             "assemble",
-            [*[types.leaves[-1]] * len(types.leaves), types.carried, types.count],
+            [*[types.leaves[-1]] * len(types.leaves), types.payload, types.count],
             *coords,
             payload,
             options=[self.unsorted, self.repeats, *self.shape],
             ok=ok,
         )
         if self.compressed:
-            return Made(from_coords(leaves, self.shape, compressed=True).leaves, carried, count)
-        return Made(tuple(leaves), carried, count)
+            return NewPattern(
+                from_coords(leaves, self.shape, compressed=True).leaves, payload, count
+            )
+        return NewPattern(tuple(leaves), payload, count)

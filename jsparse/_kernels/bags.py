@@ -38,7 +38,9 @@ class Bags(Fusion, name="bags"):
         owners, ids = bags.coords()
         valid = (ids >= 0) & (ids < len(table))
         weights = jnp.ones(len(ids), table.dtype) if weights is None else weights
-        leaves, weights, _ = Retain(len(ids))((bags, valid & (ids != self.padding)), (weights,), ok)
+        leaves, weights, _ = Retain(capacity=len(ids))(
+            (bags, valid & (ids != self.padding)), (weights,), ok
+        )
         operands = (Pattern(leaves, bags.shape), weights, table, ok)
         pooled = (
             Extremes("max")(*operands)[0]

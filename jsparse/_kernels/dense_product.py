@@ -28,17 +28,21 @@ class DenseProduct(Trilinear, name="dense_product"):
     """
 
     in_order: bool = True  # If not, COO's pairs may come in any order, with padding anywhere.
-    across: bool = False  # Whether `by_row` and `by_column` are transposed.
+    column_major: bool = False  # Whether `by_row` and `by_column` are transposed.
 
     def shapes(self, pattern: Pattern, v: Type) -> list[Shape]:
         pattern.check(matrix=True)
-        if v.ndim not in (1 + self.across, 2):
+        if v.ndim not in (1 + self.column_major, 2):
             raise ValueError(f"a dense factor of shape {v.shape} is not a matrix.")
-        dense = [(*v.shape[:1], n) if self.across else (n, *v.shape[1:]) for n in pattern.shape]
+        dense = [
+            (*v.shape[:1], n) if self.column_major else (n, *v.shape[1:]) for n in pattern.shape
+        ]
         return [(pattern.capacity,), *dense]
 
     def column_axis(self, pattern: Pattern, u: Any, v: Any, ok: Any) -> int | None:
-        return 1 - self.across if v.ndim == 2 and v.shape[1 - self.across] != 1 else None
+        return (
+            1 - self.column_major if v.ndim == 2 and v.shape[1 - self.column_major] != 1 else None
+        )
 
     def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
         """A batch of dense operands is one operand with more columns."""
@@ -46,32 +50,35 @@ class DenseProduct(Trilinear, name="dense_product"):
         if self.wanted == VALUES or axis is None or len(jax.tree.leaves(axes)) > 1:
             return None
         # Batched vectors stay as they lie, so that nothing needs transposing.
-        across = self.across or (rank == 1 and axis == 0)
+        column_major = self.column_major or (rank == 1 and axis == 0)
 
         def folded(pattern: Pattern, values: jax.Array, v: jax.Array, ok: jax.Array) -> jax.Array:
-            kernel, v = dataclasses.replace(self, across=across), jnp.moveaxis(v, axis, 1 - across)
-            if across:
+            kernel, v = (
+                dataclasses.replace(self, column_major=column_major),
+                jnp.moveaxis(v, axis, 1 - column_major),
+            )
+            if column_major:
                 out = kernel(pattern, values, jax.lax.collapse(v, 0, rank), ok)
                 return out.reshape(*v.shape[:-1], out.shape[1])
             out = kernel(pattern, values, jax.lax.collapse(v, 1), ok)
             return out.reshape(len(out), *v.shape[1:])
 
-        return folded, [1 - across]
+        return folded, [1 - column_major]
 
     def _by_columns(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any) -> jax.Array:
         """The kernel for dense arrays that are vectors or transposed, from that for matrices."""
-        kernel, columns = dataclasses.replace(self, across=False), jnp.atleast_2d(v).T
+        kernel, columns = dataclasses.replace(self, column_major=False), jnp.atleast_2d(v).T
         if self.wanted == VALUES:
             return kernel(pattern, jnp.atleast_2d(u).T, columns, ok)
         out = kernel(pattern, u, columns, ok)
-        return out.T if self.across else out[:, 0]
+        return out.T if self.column_major else out[:, 0]
 
     def call_cpu(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
-        if v.ndim == 1 or (self.across and (self.wanted == VALUES or len(v) == 1)):
+        if v.ndim == 1 or (self.column_major and (self.wanted == VALUES or len(v) == 1)):
             return self._by_columns(pattern, u, v, ok)
         swapped = self.wanted == BY_ROW and not self.in_order
         kernel = ("sampled", "product", "transposed_product")[self.wanted + swapped]
-        kernel += "_across" * self.across
+        kernel += "_across" * self.column_major
         if (
             kernel == "product"
             and u.dtype == jnp.bfloat16
@@ -85,7 +92,7 @@ class DenseProduct(Trilinear, name="dense_product"):
         return cpu.call(kernel, [result], *pattern.for_cpu(), u, v, options=options, ok=ok)
 
     def on_cusparse(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
-        plain = self.wanted != VALUES and self.in_order and not self.across
+        plain = self.wanted != VALUES and self.in_order and not self.column_major
         typed = pattern.dtype == jnp.int32 and u.dtype in cpu.INEXACT
         if not (plain and typed and all((*pattern.shape, u.size, v.size))):
             return None
@@ -93,7 +100,7 @@ class DenseProduct(Trilinear, name="dense_product"):
         return poison(cusparse.product(rows, u, v, transposed=self.wanted == BY_COLUMN), ok)
 
     def product(self, pattern: Pattern, u: Any, v: Any, shape: Shape, *, parallel: bool) -> Any:
-        if v.ndim == 1 or self.across:
+        if v.ndim == 1 or self.column_major:
             return self._by_columns(pattern, u, v, True)
         wanted, capacity, (rows, columns) = self.wanted, pattern.capacity, pattern.coords()
         if wanted == BY_COLUMN:

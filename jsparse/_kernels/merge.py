@@ -11,7 +11,7 @@ from jsparse._kernels.move import Gather
 from jsparse._kernels.pattern import Pattern, from_coords, key_bits, pattern_type
 from jsparse._kernels.search import Search
 from jsparse._kernels.segments import scatter, segment_sum, take
-from jsparse._kernels.structural import Made, Structural, Values, compact
+from jsparse._kernels.structural import NewPattern, Structural, Values, compact
 from jsparse._kernels.table import Type
 
 # The order of `Op` in merge.cc.
@@ -29,6 +29,7 @@ class Merge(Structural, name="merge"):
     """The structure is two patterns of one shape and layout. There is a map into each."""
 
     function: str  # One of `jax.numpy`'s that gives 0 for two zeros.
+    takes_several = True
 
     def pattern_type(self, pair: Pair) -> Pattern:
         a, b = pair
@@ -55,7 +56,7 @@ class Merge(Structural, name="merge"):
         pairs = zip(maps, values, strict=True)
         return getattr(jnp, self.function)(*(Gather()(source, (x,), ok) for source, x in pairs))
 
-    def plan_reference(self, pair: Pair) -> Made:
+    def plan_reference(self, pair: Pair) -> NewPattern:
         a, b = pair
         ahead, found = Search()(a, b.coords())
         shared = found & b.mask()
@@ -73,7 +74,7 @@ class Merge(Structural, name="merge"):
             jnp.where(left < 0, take(j, right, size), take(i, left))
             for i, j, size in zip(a.coords(), b.coords(), a.shape, strict=True)
         ]
-        return Made(
+        return NewPattern(
             from_coords(coords, a.shape, compressed=a.is_compressed).leaves, (left, right), count
         )
 
@@ -82,7 +83,7 @@ class Merge(Structural, name="merge"):
         empty, numbers = jnp.full(self.capacity, -1, a.dtype), jnp.arange(a.capacity, dtype=a.dtype)
         return scatter(empty, jnp.where(a.mask(), slots, -1), numbers)
 
-    def call_cpu(self, pair: Pair, values: Values | None, ok: Any) -> Made | None:
+    def on_cpu(self, pair: Pair, values: Values | None, ok: Any) -> NewPattern | None:
         a, b = pair
         if max(a.capacity, b.capacity) >= 2**31 or (not a.is_compressed and key_bits(a.shape) > 62):
             return None

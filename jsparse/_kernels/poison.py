@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels import unstable
-from jsparse._kernels.unstable import ad, batching
+from jsparse._kernels import jax_compat
+from jsparse._kernels.jax_compat import ad, batching
 
 
 def poison(x: Any, ok: Any) -> jax.Array:
@@ -28,7 +28,7 @@ def guard(tree: Any, ok: Any) -> Any:
 def _bind(x: Any, ok: Any, *, fill: bool) -> Any:
     if not jnp.issubdtype(jax.typeof(x).dtype, jnp.inexact):
         return x
-    return _poison_p.bind(*unstable.vary_like([x, ok], [x, ok]), fill=fill)
+    return _poison_p.bind(*jax_compat.vary_like([x, ok], [x, ok]), fill=fill)
 
 
 def _implementation(x: jax.Array, ok: jax.Array, *, fill: bool, **_: Any) -> jax.Array:
@@ -72,7 +72,7 @@ def _batch(arrays: Sequence[Any], axes: Sequence[Any], *, fill: bool) -> tuple[A
     return _poison_p.bind(x, ok, fill=fill), 0
 
 
-_poison_p = unstable.define("poison", lambda x, ok, *, fill: x, _implementation)
+_poison_p = jax_compat.define("poison", lambda x, ok, *, fill: x, _implementation)
 ad.defjvp(_poison_p, lambda tangent, x, ok, *, fill: _poison_p.bind(tangent, ok, fill=fill), None)
 ad.primitive_transposes[_poison_p] = _transpose
 batching.primitive_batchers[_poison_p] = _batch

@@ -11,11 +11,11 @@ from jsparse._kernels.index import expand
 from jsparse._kernels.pattern import Pattern, from_coords, pattern_type
 from jsparse._kernels.search import Search
 from jsparse._kernels.segments import take
-from jsparse._kernels.structural import Made, Structural, Values, is_word
+from jsparse._kernels.structural import NewPattern, Structural, Values, is_word
 from jsparse._kernels.table import Shape, Type, expect
 
 
-def _as_pairs(made: Made, shape: Shape) -> Made:
+def _as_pairs(made: NewPattern, shape: Shape) -> NewPattern:
     return made._replace(leaves=Pattern(made.leaves, shape).in_layout(compressed=False).leaves)
 
 
@@ -30,17 +30,21 @@ class Transpose(Structural, name="transpose"):
         expect("indices", a.leaves[-1], [self.capacity, *a.leaves[-1].shape[1:]])
         return pattern_type(a.shape[::-1], self.capacity, a.dtype, compressed=self.compressed)
 
-    def plan_reference(self, a: Pattern) -> Made:
+    def plan_reference(self, a: Pattern) -> NewPattern:
         rows, columns = a.coords()
-        by_columns = Assemble(self.capacity, a.shape[::-1], self.compressed, 1, repeats=False)
+        by_columns = Assemble(
+            a.shape[::-1], self.compressed, 1, repeats=False, capacity=self.capacity
+        )
         return by_columns.plan([jnp.where(a.mask(), columns, -1), rows])
 
-    def call_cpu(self, a: Pattern, values: Values | None, ok: Any) -> Made | None:
+    def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
         if values and not is_word(values[0]):
             return None
         if not self.compressed:
-            return _as_pairs(Transpose(self.capacity, True)(a, values, ok), a.shape[::-1])
-        return self.carry("transpose", (a, values, ok), [a.in_layout(compressed=True)], options=[])
+            return _as_pairs(Transpose(True, capacity=self.capacity)(a, values, ok), a.shape[::-1])
+        return self.run_with_payload(
+            "transpose", (a, values, ok), [a.in_layout(compressed=True)], options=[]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +60,7 @@ class TakeRows(Structural, name="take_rows"):
         shape = chosen.shape + a.shape[1:]
         return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
 
-    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> Made:
+    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> NewPattern:
         (a, chosen), capacity = structure, self.capacity
         starts, ends = _bounds(a, chosen)
         totals = jnp.cumulative_sum(ends - starts, dtype=a.dtype, include_initial=True)
@@ -71,11 +75,13 @@ class TakeRows(Structural, name="take_rows"):
         result = from_coords(
             [rows, *others], chosen.shape + a.shape[1:], compressed=a.is_compressed
         )
-        return Made(result.leaves, source, count)
+        return NewPattern(result.leaves, source, count)
 
-    def call_cpu(self, structure: Any, values: Values | None, ok: Any) -> Made | None:
+    def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
         a, chosen = structure
-        return self.carry("take_rows", (structure, values, ok), [a], chosen, options=a.shape[:1])
+        return self.run_with_payload(
+            "take_rows", (structure, values, ok), [a], chosen, options=a.shape[:1]
+        )
 
 
 def _bounds(a: Pattern, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -100,20 +106,22 @@ class TakeColumns(Structural, name="take_columns"):
         shape = a.shape[:1] + chosen.shape
         return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
 
-    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> Made:
+    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> NewPattern:
         a, chosen = structure
-        turned = Transpose(a.capacity, True).plan(a)
-        taken = TakeRows(self.capacity).plan((Pattern(turned.leaves, a.shape[::-1]), chosen))
-        back = Transpose(self.capacity, a.is_compressed).plan(
+        turned = Transpose(True, capacity=a.capacity).plan(a)
+        taken = TakeRows(capacity=self.capacity).plan(
+            (Pattern(turned.leaves, a.shape[::-1]), chosen)
+        )
+        back = Transpose(a.is_compressed, capacity=self.capacity).plan(
             Pattern(taken.leaves, chosen.shape + a.shape[:1])
         )
-        source = take(turned.carried, take(taken.carried, back.carried, -1), -1)
-        return Made(back.leaves, source, taken.count)
+        source = take(turned.payload, take(taken.payload, back.payload, -1), -1)
+        return NewPattern(back.leaves, source, taken.count)
 
-    def call_cpu(self, structure: Any, values: Values | None, ok: Any) -> Made | None:
+    def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
         a, chosen = structure
         if a.is_compressed:
-            return self.carry(
+            return self.run_with_payload(
                 "take_columns", (structure, values, ok), [a], chosen, options=a.shape[1:]
             )
         made = self((a.in_layout(compressed=True), chosen), values, ok)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.unstable import vary_like
+from jsparse._kernels.jax_compat import vary_like
 
 Index = jax.Array | tuple[jax.Array, ...]
 

@@ -12,7 +12,7 @@ import numpy as np
 from jsparse._kernels import cpu
 from jsparse._kernels.pattern import Pattern, from_coords, pattern_type
 from jsparse._kernels.segments import take
-from jsparse._kernels.structural import Made, Structural, Values, compact
+from jsparse._kernels.structural import NewPattern, Structural, Values, compact
 from jsparse._kernels.table import Shape, Type, expect
 
 
@@ -21,11 +21,13 @@ class Selection(Structural):
         a.check()
         return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
 
-    def kept(self, a: Pattern, keep: Any, coords: Sequence[jax.Array], shape: Shape) -> Made:
+    def kept(self, a: Pattern, keep: Any, coords: Sequence[jax.Array], shape: Shape) -> NewPattern:
         """The plan for the entries of `a` that `keep` allows, at `coords` in `shape`."""
         source, count = compact(a.mask() & keep, self.capacity, a.dtype)
         coords = [take(c, source, size) for c, size in zip(coords, shape, strict=True)]
-        return Made(from_coords(coords, shape, compressed=a.is_compressed).leaves, source, count)
+        return NewPattern(
+            from_coords(coords, shape, compressed=a.is_compressed).leaves, source, count
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Window(Selection, name="window"):
                 raise ValueError(f"{r} does not rise within an axis of size {size}.")
         return self.type_like(a, tuple(map(len, self.ranges)))
 
-    def plan_reference(self, a: Pattern) -> Made:
+    def plan_reference(self, a: Pattern) -> NewPattern:
         coords, keep = [], jnp.ones((), bool)
         for c, chosen in zip(a.coords(), self.ranges, strict=True):
             offset, step = c - chosen.start, np.array(chosen.step, c.dtype)
@@ -48,9 +50,11 @@ class Window(Selection, name="window"):
             keep &= (offset >= 0) & (coords[-1] < len(chosen)) & (jax.lax.rem(offset, step) == 0)
         return self.kept(a, keep, coords, tuple(map(len, self.ranges)))
 
-    def call_cpu(self, a: Pattern, values: Values | None, ok: Any) -> Made | None:
+    def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
         axes = [(size, r.start, r.step) for size, r in zip(a.shape, self.ranges, strict=True)]
-        return self.carry("window", (a, values, ok), [a], options=[*itertools.chain(*axes)])
+        return self.run_with_payload(
+            "window", (a, values, ok), [a], options=[*itertools.chain(*axes)]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,13 +70,15 @@ class Band(Selection, name="band"):
             raise ValueError(f"shape {a.shape} has no diagonals {self.low} to {self.high}.")
         return self.type_like(a, a.shape)
 
-    def plan_reference(self, a: Pattern) -> Made:
+    def plan_reference(self, a: Pattern) -> NewPattern:
         coords = a.coords()
         offsets = coords[-1] - coords[-2]
         return self.kept(a, (offsets >= self.low) & (offsets <= self.high), coords, a.shape)
 
-    def call_cpu(self, a: Pattern, values: Values | None, ok: Any) -> Made | None:
-        return self.carry("band", (a, values, ok), [a], options=[a.shape[0], self.low, self.high])
+    def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
+        return self.run_with_payload(
+            "band", (a, values, ok), [a], options=[a.shape[0], self.low, self.high]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +90,14 @@ class Retain(Selection, name="retain"):
         expect("keep", tests, [a.capacity])
         return self.type_like(a, a.shape)
 
-    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> Made:
+    def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> NewPattern:
         a, tests = structure
         return self.kept(a, tests.astype(bool), a.coords(), a.shape)
 
-    def call_cpu(self, structure: Any, values: Values | None, ok: Any) -> Made | None:
+    def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
         a, tests = structure
         # XLA does not vectorise this comparison at every length.
         tests = tests if tests.dtype in cpu.REAL else tests.astype(bool)
-        return self.carry("retain", (structure, values, ok), [a], tests, options=a.shape[:1])
+        return self.run_with_payload(
+            "retain", (structure, values, ok), [a], tests, options=a.shape[:1]
+        )

@@ -13,7 +13,7 @@ from jsparse._kernels.index import expand
 from jsparse._kernels.pattern import Leaves, Pattern, pattern_type
 from jsparse._kernels.search import Search
 from jsparse._kernels.segments import scatter, take
-from jsparse._kernels.structural import Made, Structural, Values
+from jsparse._kernels.structural import NewPattern, Structural, Values
 from jsparse._kernels.table import Shape, Type, expect
 from jsparse._kernels.trilinear import Trilinear
 
@@ -72,6 +72,8 @@ def _check_factors(a: Pattern, b: Pattern) -> None:
 class SparseProduct(Structural, name="sparse_product"):
     """The structure is the patterns of two compressed matrices. The product's own is its map."""
 
+    takes_several = True
+
     def pattern_type(self, pair: tuple[Pattern, Pattern]) -> Pattern:
         a, b = pair
         _check_factors(a, b)
@@ -88,15 +90,19 @@ class SparseProduct(Structural, name="sparse_product"):
         product = Pattern(maps, (pair[0].shape[0], pair[1].shape[1]))
         return MaskedProduct(2).promoting((*pair, product), values[0], values[1], ok)
 
-    def on_accelerator(self, pair: Any, values: Values | None, ok: jax.Array) -> Made | None:
+    def on_accelerator(self, pair: Any, values: Values | None, ok: jax.Array) -> NewPattern | None:
         return None if values else self.plan_reference(pair, parallel=True)
 
-    def plan_reference(self, pair: tuple[Pattern, Pattern], *, parallel: bool = False) -> Made:
+    def plan_reference(
+        self, pair: tuple[Pattern, Pattern], *, parallel: bool = False
+    ) -> NewPattern:
         a, b = pair
         dtype, m, n = a.dtype, a.shape[0], b.shape[1]
         widest, most = min(n, b.capacity), jnp.iinfo(dtype).max
         size = max(_chunk(a, b, parallel), widest)
-        assemble = Assemble(widest + size, (m, n), compressed=False, unsorted=2, repeats=True)
+        assemble = Assemble(
+            (m, n), compressed=False, unsorted=2, repeats=True, capacity=widest + size
+        )
 
         def step(
             state: Any, p: jax.Array, q: jax.Array, rows: jax.Array, columns: jax.Array
@@ -120,11 +126,11 @@ class SparseProduct(Structural, name="sparse_product"):
         start = (jnp.tile(padding, (self.capacity, 1)), zero, zero, jnp.tile(padding, (widest, 1)))
         out, _, count, _ = _fold_terms(a.leaves, b.leaves, size, step, start)
         leaves = Pattern((out,), (m, n)).in_layout(compressed=True).leaves
-        return Made(leaves, leaves, count)
+        return NewPattern(leaves, leaves, count)
 
-    def call_cpu(
+    def on_cpu(
         self, pair: tuple[Pattern, Pattern], values: Values | None, ok: Any
-    ) -> Made | None:
+    ) -> NewPattern | None:
         a, b = pair
         # For the pattern alone any values will do, and the indices are at hand.
         x, y = values or (a.leaves[1], b.leaves[1])
@@ -132,7 +138,7 @@ class SparseProduct(Structural, name="sparse_product"):
             return None
         types, arrays = self.types(pair, (x, y), ok), (*a.leaves, x, *b.leaves, y)
         made = self.run("sparse_product", types, *arrays, options=b.shape[1:], ok=ok)
-        return made if values else made._replace(carried=made.leaves)
+        return made if values else made._replace(payload=made.leaves)
 
 
 @dataclasses.dataclass(frozen=True)

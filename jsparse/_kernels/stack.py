@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jsparse._kernels.assemble import Assemble
 from jsparse._kernels.pattern import Pattern, key_bits, pattern_type
-from jsparse._kernels.structural import Made, Structural, Values
+from jsparse._kernels.structural import NewPattern, Structural, Values
 from jsparse._kernels.table import Shape
 
 # The C++ for COO looks at every block for every row, so more than these are quicker to sort.
@@ -22,6 +22,7 @@ class Stack(Structural, name="stack"):
 
     shape: Shape
     corners: tuple[Shape, ...]
+    takes_several = True
 
     def _ends(self, blocks: Sequence[Pattern]) -> list[Shape]:
         pairs = zip(blocks, self.corners, strict=True)
@@ -46,7 +47,7 @@ class Stack(Structural, name="stack"):
                 )
         return pattern_type(self.shape, self.capacity, first.dtype, compressed=first.is_compressed)
 
-    def plan_reference(self, blocks: Sequence[Pattern]) -> Made:
+    def plan_reference(self, blocks: Sequence[Pattern]) -> NewPattern:
         shifted = [
             [
                 jnp.where(a.mask(), c + start, -1)
@@ -55,15 +56,17 @@ class Stack(Structural, name="stack"):
             for a, corner in zip(blocks, self.corners, strict=True)
         ]
         compressed, axis = blocks[0].is_compressed, self._axis(blocks)
-        return Assemble(self.capacity, self.shape, compressed, axis, repeats=False).plan(
+        return Assemble(self.shape, compressed, axis, repeats=False, capacity=self.capacity).plan(
             [jnp.concatenate(parts) for parts in zip(*shifted, strict=True)]
         )
 
-    def call_cpu(self, blocks: Sequence[Pattern], values: Values | None, ok: Any) -> Made | None:
+    def on_cpu(
+        self, blocks: Sequence[Pattern], values: Values | None, ok: Any
+    ) -> NewPattern | None:
         axis = self._axis(blocks)
         interleaved = axis and not blocks[0].is_compressed
         if interleaved and (len(blocks) > _MOST_INTERLEAVED or key_bits(self.shape[:axis]) > 62):
             return None
         places = [(a.shape[0], *corner) for a, corner in zip(blocks, self.corners, strict=True)]
         options = [axis, *itertools.chain(*places)]
-        return self.carry("stack", (blocks, values, ok), blocks, options=options)
+        return self.run_with_payload("stack", (blocks, values, ok), blocks, options=options)

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,9 +25,11 @@ from jsparse._kernels.table import BatchForm, Kernel, Type, differentiate, expec
 Values = tuple[Any, ...]
 
 
-class Made(NamedTuple):
+class NewPattern(NamedTuple):
+    """What a `Structural` kernel returns."""
+
     leaves: Leaves
-    carried: Any  # The new values, or else the maps.
+    payload: Any  # The new values, or else the maps.
     count: Any  # Of the entries, those that do not fit included; or -1 if the structure is damaged.
 
 
@@ -35,10 +37,24 @@ class Made(NamedTuple):
 class Structural(Kernel):
     """The defaults suit a kernel whose every slot takes the value of one slot of its operands."""
 
-    capacity: int
+    capacity: int = dataclasses.field(default=0, kw_only=True)
+    takes_several: ClassVar[bool] = False  # Whether the structure is a sequence of patterns.
     distinct: ClassVar[bool] = True  # Whether no entry is taken twice.
 
-    def plan(self, structure: Any) -> Made:
+    def sized(self, structure: Any, capacity: int, index_dtype: np.dtype) -> tuple[Self, Any]:
+        """This kernel at `capacity`, and `structure` with indices all of `index_dtype` or wider."""
+
+        def is_index(leaf: Any) -> bool:
+            return jnp.issubdtype(leaf.dtype, jnp.integer)
+
+        wide = any(leaf.dtype == np.int64 for leaf in jax.tree.leaves(structure))
+        dtype = np.int64 if wide else index_dtype
+        widened = jax.tree.map(
+            lambda leaf: leaf.astype(dtype) if is_index(leaf) else leaf, structure
+        )
+        return dataclasses.replace(self, capacity=capacity), widened
+
+    def plan(self, structure: Any) -> NewPattern:
         return self(structure, None, True)
 
     @abc.abstractmethod
@@ -46,11 +62,7 @@ class Structural(Kernel):
         """The shape rule for the structure."""
 
     @abc.abstractmethod
-    def plan_reference(self, structure: Any) -> Made: ...
-
-    @abc.abstractmethod
-    def call_cpu(self, structure: Any, values: Values | None, ok: Any) -> Made | None:
-        """The result of one C++ call, if there is one for these operands."""
+    def plan_reference(self, structure: Any) -> NewPattern: ...
 
     def slots(self, structure: Any) -> list[int]:
         """The length of each array of values."""
@@ -69,32 +81,29 @@ class Structural(Kernel):
         """The new values, with zeros for padding. They and their gradients are NaN unless `ok`."""
         return Gather(self.distinct)(maps, values, ok)
 
-    def results(self, structure: Any, values: Values | None, ok: Type) -> Made:
+    def results(self, structure: Any, values: Values | None, ok: Type) -> NewPattern:
         pattern = self.pattern_type(structure)
         expect("ok", ok, [], bool)
         if max(self.capacity, *pattern.shape) > np.iinfo(pattern.dtype).max:
             raise TypeError(
                 f"{pattern.dtype} cannot index {self.capacity} slots in {pattern.shape}."
             )
-        carried = (
+        payload = (
             self.values_type(structure, values) if values else self.maps_type(structure, pattern)
         )
-        return Made(pattern.leaves, carried, Type((), pattern.dtype))
+        return NewPattern(pattern.leaves, payload, Type((), pattern.dtype))
 
-    def reference(self, structure: Any, values: Values | None, ok: jax.Array) -> Made:
+    def reference(self, structure: Any, values: Values | None, ok: jax.Array) -> NewPattern:
         return (
             self._in_two_steps(structure, values, ok) if values else self.plan_reference(structure)
         )
 
-    def on_cpu(self, structure: Any, values: Values | None, ok: jax.Array) -> Made | None:
-        return self.call_cpu(structure, values, ok)
-
     def _in_two_steps(
         self, structure: Any, values: Values, ok: jax.Array, move: Any = None
-    ) -> Made:
+    ) -> NewPattern:
         leaves, maps, count = self.plan(structure)
         fits = (count >= 0) & (count <= self.capacity)
-        return Made(leaves, (move or self.move)(structure, maps, values, ok & fits), count)
+        return NewPattern(leaves, (move or self.move)(structure, maps, values, ok & fits), count)
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
         if operands[1] is None:
@@ -108,21 +117,23 @@ class Structural(Kernel):
         shared = [None] * len(self.pattern_type(operands[0]).leaves)
         return functools.partial(self._in_two_steps, move=move), [*shared, 0, None]
 
-    def run(self, kernel: str, types: Made, *arrays: Any, options: Sequence[int], ok: Any) -> Made:
-        """Call C++ whose results are `(indptr, indices, *carried, count)`."""
+    def run(
+        self, kernel: str, types: NewPattern, *arrays: Any, options: Sequence[int], ok: Any
+    ) -> NewPattern:
+        """Call C++ whose results are `(indptr, indices, *payload, count)`."""
         missing = [Type((0,), types.count.dtype)] * (2 - len(types.leaves))
         leaves, tree = jax.tree.flatten(types)
         results = cpu.call(kernel, missing + leaves, *arrays, options=options, ok=ok)
         return jax.tree.unflatten(tree, results[len(missing) :])
 
-    def carry(
+    def run_with_payload(
         self,
         kernel: str,
         operands: tuple[Any, Values | None, Any],
         patterns: Sequence[Pattern],
         *arrays: Any,
         options: Sequence[int],
-    ) -> Made | None:
+    ) -> NewPattern | None:
         """Call C++ that carries the values of `patterns` as plain words, or else their slot numbers.
 
         It takes `(indptr, indices, payload)` of each, then `arrays`. Its options start with the

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels import choice, cpu, unstable
-from jsparse._kernels.unstable import ad, batching
+from jsparse._kernels import choice, cpu, jax_compat
+from jsparse._kernels.jax_compat import ad, batching
 
 Shape = tuple[int, ...]
 Type = jax.ShapeDtypeStruct
@@ -30,14 +30,14 @@ TABLE: dict[str, type["Kernel"]] = {}
 class Kernel(abc.ABC):
     """A row of the table, if it is given a `name`. Its fields are static options."""
 
-    primitive: ClassVar[unstable.Primitive]
+    primitive: ClassVar[jax_compat.Primitive]
     shards: ClassVar[bool] = False  # Whether XLA can run the reference form on a sharded operand.
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is None:
             return
         TABLE[name] = cls
-        cls.primitive = unstable.define(name, _abstract, _lower, multiple_results=True)
+        cls.primitive = jax_compat.define(name, _abstract, _lower, multiple_results=True)
         ad.primitive_jvps[cls.primitive] = _jvp
         ad.primitive_transposes[cls.primitive] = _transpose
         batching.primitive_batchers[cls.primitive] = _batch
@@ -46,7 +46,7 @@ class Kernel(abc.ABC):
         leaves, tree = jax.tree.flatten(operands)
         arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in leaves]
         results: Any = jax.tree.structure(_results(self, tree, _member_types(arrays, 0)))
-        arrays = unstable.vary_like(arrays, arrays)
+        arrays = jax_compat.vary_like(arrays, arrays)
         return results.unflatten(self.primitive.bind(*arrays, kernel=self, tree=tree, rank=0))
 
     @abc.abstractmethod
@@ -177,11 +177,11 @@ def _abstract(*operands: Any, kernel: Kernel, tree: Any, rank: int) -> list[Any]
     if (axis := kernel.column_axis(*tree.unflatten(types))) is not None and results[0].ndim == 2:
         dense = [x for x in operands if x.ndim == rank + 2][-1]
         spec += [None] * axis + [dense.sharding.spec[rank + axis]]
-    return [unstable.result_type(operands, batch + x.shape, x.dtype, spec) for x in results]
+    return [jax_compat.result_type(operands, batch + x.shape, x.dtype, spec) for x in results]
 
 
 def _forms(
-    kernel: Kernel, target: unstable.Target, batched: bool, shards: bool
+    kernel: Kernel, target: jax_compat.Target, batched: bool, shards: bool
 ) -> list[Callable[..., Any]]:
     """The forms to try for a target, the best first."""
     chosen = choice.requested()
@@ -194,7 +194,7 @@ def _forms(
     return [kernel.on_cpu, kernel.reference]
 
 
-def _lower(*arrays: Any, target: unstable.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
+def _lower(*arrays: Any, target: jax_compat.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
     def member(*arrays: Any) -> list[Any]:
         operands = tree.unflatten(arrays)
         shards = kernel.shards or kernel.column_axis(*operands) is not None
@@ -227,11 +227,11 @@ def _jvp(
         pair = kernel.jvp(
             tree.unflatten(arrays[:count]), tree.unflatten(map(given.get, range(count)))
         )
-        return [unstable.vary_like(jax.tree.leaves(part), arrays) for part in pair]
+        return [jax_compat.vary_like(jax.tree.leaves(part), arrays) for part in pair]
 
     results, derivatives = _each_member(member, rank, *primals, *live.values())
     return results, [
-        derivatives.pop(0) if _is_inexact(x) else unstable.zero_tangent(x) for x in results
+        derivatives.pop(0) if _is_inexact(x) else jax_compat.zero_tangent(x) for x in results
     ]
 
 
@@ -281,7 +281,9 @@ def _batch(
     if form and (not sharded or None in form[1]):
         f, out_axes = form
         results = _each_member(lambda *xs: jax.tree.leaves(f(*tree.unflatten(xs))), rank, *moved)
-        return unstable.vary_like(results, arrays), [a if a is None else rank + a for a in out_axes]
+        return jax_compat.vary_like(results, arrays), [
+            a if a is None else rank + a for a in out_axes
+        ]
     leading = [jnp.expand_dims(x, 0) if a is None else jnp.moveaxis(x, a, 0) for x, a in pairs]
     results = kernel.primitive.bind(*leading, kernel=kernel, tree=tree, rank=rank + 1)
     return results, [0] * len(results)

@@ -45,7 +45,7 @@ class Substitute(Kernel, name="substitute"):
 
     def on_accelerator(self, a: Pattern, values: jax.Array, b: jax.Array) -> jax.Array:
         if not self.transposed:
-            leaves, values, _ = Transpose(a.capacity, compressed=True)(a, (values,), True)
+            leaves, values, _ = Transpose(compressed=True, capacity=a.capacity)(a, (values,), True)
             return Substitute(not self.lower, self.unit, True)(Pattern(leaves, a.shape), values, b)
         pivots, targets = self._parts(a, values)
         factors = values / take(pivots, targets, 1)

@@ -1,1 +1,1 @@
-"""The ops, a module per family: check arguments, choose a capacity, call kernels."""
+"""The functions of `jsparse`, grouped as NumPy's reference groups them."""

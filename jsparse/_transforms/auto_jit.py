@@ -9,7 +9,7 @@ import jax
 
 from jsparse._core import guesses
 from jsparse._core.arguments import INT32_MAX
-from jsparse._kernels.unstable import is_staging
+from jsparse._kernels.jax_compat import is_staging
 
 
 class _Overflows:

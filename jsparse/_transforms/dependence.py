@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparse._kernels.unstable import bind
+from jsparse._kernels.jax_compat import bind
 
 MOST_ENTRIES = 2**27
 

@@ -10,19 +10,19 @@ import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched, batched_jit, constant_folded
 from jsparse._core.convert import resize
-from jsparse._core.staging import Batched, settled
 from jsparse._core.trees import map_arrays, patterns_of, values_of
 from jsparse._core.values import revalue, status_of_match
+from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
 from jsparse._kernels.poison import is_poisoned, poison
-from jsparse._kernels.unstable import is_concrete, vary_like, without_tangent
 
 Function = Callable[..., Any]
 
 
 def _rebuilt(patterns: Any, values: Any) -> Any:
     return map_arrays(
-        lambda x, v: x._holding(v) if isinstance(x, SparseArray) else v, patterns, values
+        lambda x, v: x._with_raw_values(v) if isinstance(x, SparseArray) else v, patterns, values
     )
 
 
@@ -30,7 +30,8 @@ def _as_given(_: SparseArray, values: jax.Array) -> jax.Array:
     return values
 
 
-@settled
+@constant_folded
+@batched_jit
 def _some_failure(known: list[jax.Array]) -> jax.Array:
     """One of these statuses that is not healthy, if there is one. A batch of them may be sharded."""
     last = np.iinfo(np.int32).max
@@ -39,7 +40,8 @@ def _some_failure(known: list[jax.Array]) -> jax.Array:
     return jnp.where(least == last, statuses.HEALTHY, least).astype(jnp.int32)
 
 
-@settled
+@constant_folded
+@batched_jit
 def _inherited(x: SparseArray, tangent: jax.Array, failure: jax.Array, value: Any) -> jax.Array:
     """The status of a derivative of `x`, which has failed if a failure made its values NaN."""
     cause = statuses.combine(x.status, failure)
@@ -87,10 +89,11 @@ def _as_derivative(
 
 
 def _layout(x: Any) -> Any:
-    return isinstance(x, SparseArray) and (x.format, x._shape, x.batch_shape, x.sparse_ndim)
+    return isinstance(x, SparseArray) and x._layout
 
 
-@settled
+@constant_folded
+@batched_jit
 def _compare(primal: SparseArray, tangent: SparseArray) -> jax.Array:
     # A failed primal has failed tangents, which is no news.
     return jnp.where(primal._ok(), status_of_match(tangent, primal), statuses.HEALTHY)

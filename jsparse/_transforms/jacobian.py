@@ -10,15 +10,15 @@ import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray, on_device
+from jsparse._core.batching import batched_jit
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
-from jsparse._core.create import asarray
-from jsparse._core.staging import staged
 from jsparse._core.values import with_values
 from jsparse._kernels.colouring import colour_columns
+from jsparse._kernels.jax_compat import is_concrete, run_now, without_tangent
 from jsparse._kernels.segments import scatter, take
-from jsparse._kernels.unstable import is_concrete, run_now, without_tangent
-from jsparse._ops.dense_products import times_dense
+from jsparse._ops.creation.asarray import asarray
+from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse._transforms.sparsity import find_pattern
 
 Function = Callable[..., Any]
@@ -27,13 +27,13 @@ Function = Callable[..., Any]
 _MOST_KEPT = 16
 
 
-@staged
+@batched_jit
 def _seeds(colours: jax.Array, probe: jax.Array, *, count: int, dtype: Any) -> jax.Array:
     one_hot = jax.nn.one_hot(colours, count, dtype=dtype, axis=0)
     return jnp.concatenate([one_hot, probe.astype(dtype)[None]])
 
 
-@staged
+@batched_jit
 def _spread(
     pattern: SparseArray, colours: jax.Array, probe: jax.Array, tangents: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
@@ -63,8 +63,10 @@ def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
             f"{op}: pattern must be concrete, to be coloured. Close over it, and do not pass it through jit."
         )
     with run_now():
-        plain = pattern.check()._holding(on_device(np.zeros(pattern.capacity, np.float32)))
-        colours = colour_columns(to_format(plain, "csr")._leaves, to_format(plain, "csc")._leaves)
+        plain = pattern.check()._with_raw_values(on_device(np.zeros(pattern.capacity, np.float32)))
+        colours = colour_columns(
+            to_format(plain, "csr")._index_leaves, to_format(plain, "csc")._index_leaves
+        )
     count, colours = int(colours.max(initial=0)) + 1, on_device(colours)
     probe = on_device(np.random.default_rng(0).uniform(0.25, 1.75, len(colours)).astype(np.float32))
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jsparse._kernels import table
-from jsparse._kernels.unstable import bind, is_concrete, run_now, scan_sizes
+from jsparse._kernels.jax_compat import bind, is_concrete, run_now, scan_sizes
 from jsparse._transforms.dependence import MOST_ENTRIES, Tangent, propagate, union
 
 _CALLS = {

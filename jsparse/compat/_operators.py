@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core import arguments
-from jsparse._core.array import COO, CSR, SparseArray, expect_sparse
-from jsparse._core.staging import settled
-from jsparse._kernels.unstable import is_concrete
-from jsparse._ops.binary import add
-from jsparse._ops.joining import concatenate
-from jsparse._ops.slicing import array_split
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.batching import batched_jit, constant_folded
+from jsparse._core.formats import COO, CSR
+from jsparse._kernels.jax_compat import is_concrete
+from jsparse._ops.elementwise.binary import add
+from jsparse._ops.manipulation.concatenate import concatenate
+from jsparse._ops.manipulation.split import array_split
 from jsparse.nn import embedding
 
 
@@ -67,7 +68,8 @@ def sparse_split(
     return (*(piece.indices for piece in pieces), *(piece.values for piece in pieces), *shapes)
 
 
-@settled
+@constant_folded
+@batched_jit
 def _end_to_end(pointers: jax.Array, indptr: jax.Array, *, rows: int) -> jax.Array:
     """One indptr for a batch's rows, one below the other. It is invalid if the two disagree."""
     members = indptr.reshape(len(pointers) - 1, rows + 1)

@@ -5,17 +5,17 @@ from typing import Any
 import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray
+from jsparse._core.axes import as_matrix_batch
 from jsparse._core.bsr import as_sparse
-from jsparse._core.convert import sparsify, to_format
-from jsparse._kernels.unstable import is_concrete
-from jsparse._ops.pattern import with_members_of
+from jsparse._core.convert import to_format
+from jsparse._kernels.jax_compat import is_concrete
 
 
 def as_matrices(op: str, A: Any, *, square: bool = True) -> SparseArray:
     """A matrix, or a batch of them, in its own format. It may have dense axes, for edge features."""
     A = as_sparse(op, A, "A")
     if A.sparse_ndim != 2 and A.ndim >= 2:
-        A = sparsify(with_members_of(A, 2), 2)
+        A = as_matrix_batch(A)
     if A.sparse_ndim != 2 or (square and A._shape[0] != A._shape[1]):
         raise ValueError(f"{op}: A must be a {'square ' * square}matrix, got shape {A.shape}.")
     return A

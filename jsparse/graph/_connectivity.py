@@ -5,23 +5,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched, batched_jit, constant_folded
 from jsparse._core.convert import swap_matrix_axes, to_format
-from jsparse._core.draft import Draft, selected
-from jsparse._core.restructure import restructure
-from jsparse._core.staging import Batched, settled
+from jsparse._core.entries import draft_retained
+from jsparse._core.restructure import Draft, restructure
 from jsparse._core.values import revalue
 from jsparse._kernels.components import Components, SpanningForest
+from jsparse._kernels.jax_compat import without_tangent
 from jsparse._kernels.segments import accumulator
-from jsparse._kernels.selection import Retain
 from jsparse._kernels.traversal import CuthillMcKee
-from jsparse._kernels.unstable import without_tangent
-from jsparse._ops.binary import add
+from jsparse._ops.elementwise.binary import add
 from jsparse.graph._arguments import as_graph, as_matrices, check_concrete, check_weights
 
 
-@settled
+@constant_folded
+@batched_jit
 def _components(A: SparseArray, *, strong: bool) -> tuple[jax.Array, jax.Array]:
-    labels = jnp.where(A._ok(), Components(strong)(A._stored.in_layout(compressed=True)), -1)
+    labels = jnp.where(
+        A._ok(), Components(strong)(A._kernel_pattern.in_layout(compressed=True)), -1
+    )
     return jnp.where(A._ok(), labels.max(initial=-1) + 1, -1), labels
 
 
@@ -64,8 +66,8 @@ def _order_keys(weights: jax.Array) -> jax.Array:
     return weights.astype(sign.dtype)
 
 
-def _describe_forest(A: SparseArray, weights: jax.Array) -> Draft:
-    return selected(A, Retain, SpanningForest()(A._stored, _order_keys(weights)))
+def _draft_forest(A: SparseArray, weights: jax.Array) -> Draft:
+    return draft_retained(A, SpanningForest()(A._kernel_pattern, _order_keys(weights)))
 
 
 def minimum_spanning_tree(A: SparseArray) -> SparseArray:
@@ -93,18 +95,17 @@ def minimum_spanning_tree(A: SparseArray) -> SparseArray:
     graph = to_format(A, "csr")
     operands = [graph, Batched(without_tangent(graph.values), 1)]
     bound = min(A.capacity, max(A._shape[0] - 1, 0))
-    return to_format(
-        restructure(op, _describe_forest, operands, capacity=None, bound=bound), A.format
-    )
+    return to_format(restructure(op, _draft_forest, operands, capacity=None, bound=bound), A.format)
 
 
 def _flags(A: SparseArray) -> jax.Array:
     return A._mask()
 
 
-@settled
+@constant_folded
+@batched_jit
 def _reversed_order(A: SparseArray) -> jax.Array:
-    return jnp.where(A._ok(), CuthillMcKee()(A._stored)[::-1], -1)
+    return jnp.where(A._ok(), CuthillMcKee()(A._kernel_pattern)[::-1], -1)
 
 
 def reverse_cuthill_mckee(A: SparseArray) -> jax.Array:

@@ -9,13 +9,13 @@ import numpy as np
 
 from jsparse._core.arguments import as_dense, as_operand, as_size
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import to_format
-from jsparse._core.staging import Batched, staged
-from jsparse._core.values import failing_with
+from jsparse._core.values import nan_unless
+from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import accumulator
-from jsparse._kernels.unstable import is_concrete, vary_like, without_tangent
-from jsparse._ops.dense_products import times_dense
+from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.graph._arguments import as_matrices, check_concrete, check_weights
 
 # The change is measured once in this many steps, since that takes two more passes over the nodes.
@@ -43,7 +43,7 @@ def _iterate(
     return poison(x, ~moving | (count >= enough))
 
 
-@staged
+@batched_jit
 def _ranks(
     A: SparseArray, personal: Any, alpha: Any, tol: Any, *, maxiter: int | None
 ) -> jax.Array:
@@ -75,7 +75,7 @@ def _ranks(
         )
         return visits / visits.sum()
 
-    return failing_with(A._ok() & valid, solve, weights, personal, alpha).astype(dtype)
+    return nan_unless(A._ok() & valid, solve, weights, personal, alpha).astype(dtype)
 
 
 def pagerank(

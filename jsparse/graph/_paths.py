@@ -8,13 +8,13 @@ import numpy as np
 
 from jsparse._core.arguments import as_indices, check_range
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import batched_jit
 from jsparse._core.convert import swap_matrix_axes
-from jsparse._core.staging import staged
-from jsparse._core.values import failing_with
+from jsparse._core.values import nan_unless
+from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.segments import accumulator, take, with_derivative_of
 from jsparse._kernels.traversal import BreadthFirst, ShortestPaths
-from jsparse._kernels.unstable import is_concrete, without_tangent
-from jsparse._ops.joining import concatenate
+from jsparse._ops.manipulation.concatenate import concatenate
 from jsparse.graph._arguments import as_graph, check_concrete, check_weights
 
 
@@ -30,9 +30,11 @@ def _from_each(search: Any, A: SparseArray, sources: jax.Array) -> Any:
     return tuple(x.reshape(*sources.shape, A._shape[0]) for x in jax.vmap(search)(flat))
 
 
-@staged
+@batched_jit
 def _levels(A: SparseArray, sources: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return _from_each(lambda s: BreadthFirst()(A._stored, jnp.where(A._ok(), s, -1)), A, sources)
+    return _from_each(
+        lambda s: BreadthFirst()(A._kernel_pattern, jnp.where(A._ok(), s, -1)), A, sources
+    )
 
 
 def breadth_first(
@@ -69,17 +71,19 @@ def _sums_to_root(lengths: jax.Array, parents: jax.Array) -> jax.Array:
     return jax.lax.scan(jump, (lengths, parents), length=len(lengths).bit_length())[0][0]
 
 
-@staged
+@batched_jit
 def _distances(A: SparseArray, sources: jax.Array) -> tuple[jax.Array, jax.Array]:
     dtype = jnp.exp(A.values[:0]).dtype
     weights, starts = A.values.astype(accumulator(dtype)), A._coords()[0]
 
     def search(source: jax.Array) -> tuple[jax.Array, jax.Array]:
         source = jnp.where(A._ok(), source, -1)
-        distances, edges = ShortestPaths()(A._stored, jax.lax.stop_gradient(weights), source)
+        distances, edges = ShortestPaths()(
+            A._kernel_pattern, jax.lax.stop_gradient(weights), source
+        )
         parents = take(starts, edges, -1)
         ok = ~jnp.isnan(distances[:1]).any()
-        along = failing_with(ok, lambda w: _sums_to_root(take(w, edges), parents), weights)
+        along = nan_unless(ok, lambda w: _sums_to_root(take(w, edges), parents), weights)
         return with_derivative_of(distances, along).astype(dtype), parents
 
     return _from_each(search, A, sources)

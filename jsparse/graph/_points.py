@@ -9,14 +9,14 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense, as_size, index_dtype
 from jsparse._core.array import SparseArray
-from jsparse._core.draft import Draft, entries
-from jsparse._core.restructure import restructure
-from jsparse._core.staging import Batched
+from jsparse._core.batching import Batched
+from jsparse._core.entries import draft_entries
+from jsparse._core.restructure import Draft, restructure
 from jsparse._core.values import revalue
 from jsparse._kernels.from_dense import FromDense
+from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.segments import accumulator, scatter, take
-from jsparse._kernels.structural import Made
-from jsparse._kernels.unstable import is_concrete, without_tangent
+from jsparse._kernels.structural import NewPattern
 
 # Numbers in the differences between one chunk of rows and all the points.
 _CHUNK = 1 << 22
@@ -55,7 +55,7 @@ def _distances(graph: SparseArray, x: jax.Array) -> jax.Array:
     )
 
 
-def _describe_nearest(x: jax.Array, *, k: int) -> Draft:
+def _draft_nearest(x: jax.Array, *, k: int) -> Draft:
     x, n = _floats(x), len(x)
     chunks = _chunks(x)
     points = jnp.arange(n, dtype=chunks.dtype)
@@ -67,7 +67,7 @@ def _describe_nearest(x: jax.Array, *, k: int) -> Draft:
 
     columns = jax.lax.map(nearest, chunks).reshape(chunks.size, k)[:n].ravel().astype(points.dtype)
     coords, flags = [jnp.repeat(points, k), columns], jnp.zeros(n * k, bool)
-    return entries(coords, flags, (n, n), "csr", statuses.HEALTHY, keep=True)
+    return draft_entries(coords, flags, (n, n), "csr", statuses.HEALTHY, keep=True)
 
 
 def knn_graph(x: Any, k: int) -> SparseArray:
@@ -94,14 +94,14 @@ def knn_graph(x: Any, k: int) -> SparseArray:
     if k >= max(n := x.shape[-2], 1):
         raise ValueError(f"{op}: k={k} must be less than the number of points, {n}.")
     plain = Batched(without_tangent(x), 2)
-    graph = restructure(op, _describe_nearest, [plain], capacity=n * k, bound=None, k=k)
+    graph = restructure(op, _draft_nearest, [plain], capacity=n * k, bound=None, k=k)
     return revalue(_distances, graph._pattern(), Batched(x, 2))
 
 
-def _describe_within(x: jax.Array, r: Any) -> Draft:
+def _draft_within(x: jax.Array, r: Any) -> Draft:
     x, n = _floats(x), len(x)
 
-    def plan(capacity: int) -> Made:
+    def plan(capacity: int) -> NewPattern:
         chunks, dtype = _chunks(x), index_dtype([n, capacity])
         room = min(capacity, chunks.shape[1] * n)
 
@@ -109,7 +109,7 @@ def _describe_within(x: jax.Array, r: Any) -> Draft:
             indices, count = state
             others = (rows[:, None] != jnp.arange(n, dtype=rows.dtype)[None]) & (rows[:, None] < n)
             near = ~(jnp.sqrt(_squares(x, rows)) > jnp.asarray(r, x.dtype)) & others
-            (_, columns), _, found = FromDense(room, dtype).plan(near)
+            (_, columns), _, found = FromDense(dtype, capacity=room).plan(near)
             indices = scatter(indices, count + jnp.arange(room, dtype=dtype), columns)
             total = count + jnp.minimum(found, np.iinfo(dtype).max - count)
             return (indices, total), near.sum(1, dtype=dtype)
@@ -117,11 +117,12 @@ def _describe_within(x: jax.Array, r: Any) -> Draft:
         start = (jnp.full(capacity, n, dtype), jnp.zeros((), dtype))
         (indices, count), lengths = jax.lax.scan(append, start, chunks)
         indptr = jnp.cumulative_sum(lengths.ravel()[:n], dtype=dtype, include_initial=True)
-        return Made((jnp.clip(indptr, 0, capacity), indices), (), count)
+        return NewPattern((jnp.clip(indptr, 0, capacity), indices), (), count)
 
-    return Draft(
-        (n, n), "csr", jnp.int32(statuses.HEALTHY), plan, lambda _, size: jnp.zeros(size, bool)
-    )
+    def no_values(values: None, maps: Any, capacity: int) -> jax.Array:
+        return jnp.zeros(capacity, bool)
+
+    return Draft((n, n), "csr", jnp.int32(statuses.HEALTHY), None, plan, no_values)
 
 
 def radius_graph(x: Any, r: Any, *, capacity: int | None = None) -> SparseArray:
@@ -149,5 +150,5 @@ def radius_graph(x: Any, r: Any, *, capacity: int | None = None) -> SparseArray:
     if jnp.ndim(r) or (is_concrete(r) and not np.asarray(r) >= 0):
         raise ValueError(f"{op}: r must be a scalar of 0 or more, got {r}.")
     operands = [Batched(without_tangent(x), 2), r]
-    graph = restructure(op, _describe_within, operands, capacity=capacity, bound=None)
+    graph = restructure(op, _draft_within, operands, capacity=capacity, bound=None)
     return revalue(_distances, graph._pattern(), Batched(x, 2))

@@ -10,15 +10,14 @@ from jsparse._core.arguments import as_indices, as_size, check_range
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import in_format, to_format
 from jsparse._core.coordinates import in_range
-from jsparse._core.draft import Draft, entries, selected
-from jsparse._core.restructure import restructure
+from jsparse._core.entries import draft_entries, draft_retained
+from jsparse._core.restructure import Draft, restructure
 from jsparse._kernels import segments
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.move import Gather
-from jsparse._kernels.selection import Retain
 from jsparse._kernels.subsets import Subsets
-from jsparse._kernels.unstable import is_concrete
-from jsparse._ops.gathering import take
-from jsparse._ops.joining import pad
+from jsparse._ops.indexing.take import take
+from jsparse._ops.manipulation.concatenate import pad
 from jsparse.graph._arguments import as_matrices
 
 
@@ -34,14 +33,14 @@ def _status_with(A: SparseArray, nodes: jax.Array) -> jax.Array:
     return statuses.combine(A.status, statuses.unless(valid, statuses.BAD_INDEX))
 
 
-def _describe_sample(A: SparseArray, nodes: jax.Array, key: jax.Array, *, fanout: int) -> Draft:
-    indptr = A._leaves[0]
+def _draft_sample(A: SparseArray, nodes: jax.Array, key: jax.Array, *, fanout: int) -> Draft:
+    indptr = A._index_leaves[0]
     starts, ends = (segments.take(indptr, nodes + step, -1) for step in (0, 1))
     bits = jax.random.bits(key, (len(nodes), fanout), "uint32")
     places = Subsets()(jnp.maximum(ends - starts, 0), bits)
     slots = jnp.where(places < 0, -1, starts[:, None] + places).ravel()
     rows = jnp.repeat(jnp.arange(len(nodes), dtype=indptr.dtype), fanout)
-    return entries(
+    return draft_entries(
         [rows, Gather(distinct=False)(slots, (A.indices,), True)],
         Gather(distinct=False)(slots, (A.values,), True),
         (len(nodes), A._shape[1]),
@@ -77,14 +76,14 @@ def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) ->
     nodes, fanout = _as_nodes(op, nodes, A._shape[0]), as_size(op, "fanout", fanout)
     capacity = len(nodes) * fanout
     return restructure(
-        op, _describe_sample, [A, nodes, key], capacity=capacity, bound=None, fanout=fanout
+        op, _draft_sample, [A, nodes, key], capacity=capacity, bound=None, fanout=fanout
     )
 
 
-def _describe_within(A: SparseArray, nodes: jax.Array) -> Draft:
+def _draft_within(A: SparseArray, nodes: jax.Array) -> Draft:
     chosen = segments.scatter(jnp.zeros(A._shape[0], bool), nodes, True)
     rows, columns = (segments.take(chosen, index, False) for index in A._coords())
-    return selected(A._replace(status=_status_with(A, nodes)), Retain, rows & columns)
+    return draft_retained(A._replace(status=_status_with(A, nodes)), rows & columns)
 
 
 def subgraph(A: SparseArray, nodes: Any, *, capacity: int | None = None) -> SparseArray:
@@ -112,7 +111,7 @@ def subgraph(A: SparseArray, nodes: Any, *, capacity: int | None = None) -> Spar
     nodes, rank = _as_nodes(op, nodes, A._shape[0]), len(A.batch_shape)
     bound, known = min(A.capacity, len(nodes) ** 2), is_concrete((A._pattern(), nodes))
     # Once only the edges among the nodes are left, no step has more entries than the result.
-    within = restructure(op, _describe_within, [A, nodes], capacity=None, bound=bound)
+    within = restructure(op, _draft_within, [A, nodes], capacity=None, bound=bound)
     within = pad(within, [(0, int(axis - rank in (0, 1))) for axis in range(A.ndim)])
     if not known and capacity is None:
         capacity = bound

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray
-from jsparse._core.create import eye
 from jsparse._core.values import astype, revalue
 from jsparse._kernels.segments import accumulator, masked
-from jsparse._ops.binary import add
-from jsparse._ops.reducers import Groups
+from jsparse._ops.creation.matrices import eye
+from jsparse._ops.elementwise.binary import add
+from jsparse._ops.reductions.reducers import Groups
 from jsparse.graph._arguments import as_matrices, check_weights
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jsparse._core.arguments import Shape, as_ints, as_shape, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.casting import Cast
-from jsparse._core.create import from_entries
+from jsparse._core.construct import from_entries
 
 MIRRORS = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conjugate}
 _MOST_NAMES_SHOWN = 20

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.axes import fold_batches, sparsify
 from jsparse._core.bsr import without_blocks
-from jsparse._core.convert import fold_batches, in_format, sparsify
+from jsparse._core.convert import in_format
+from jsparse._core.formats import BSR
 from jsparse._core.values import cleaned
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import accumulator
-from jsparse._kernels.unstable import is_concrete
 
 
 def all_sparse(x: SparseArray) -> SparseArray:
@@ -38,12 +40,12 @@ def to_scipy(x: SparseArray) -> Any:
     keeps_blocks = isinstance(expect_sparse("to_scipy", x), BSR) and not x.batch_shape
     x = x.check() if keeps_blocks else all_sparse(x)
     options = {"shape": x.shape, "copy": True}
-    indices, values = (np.asarray(leaf)[: int(x._filled)] for leaf in (x.indices, x.values))
+    indices, values = (np.asarray(leaf)[: int(x._slots_used)] for leaf in (x.indices, x.values))
     values = values.astype(accumulator(x.dtype), copy=False)
-    if x.format == "coo":
+    if not x._compressed:
         return scipy.sparse.coo_array((values, tuple(indices.T)), **options)
     return getattr(scipy.sparse, f"{x.format}_array")(
-        (values, indices, np.asarray(x._leaves[0])), **options
+        (values, indices, np.asarray(x._index_leaves[0])), **options
     )
 
 

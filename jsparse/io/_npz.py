@@ -9,8 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from jsparse._core.arguments import FORMATS, Shape, as_format, as_shape, check_indptr_length
-from jsparse._core.array import SparseArray
+from jsparse._core.arguments import Shape, as_format, as_shape, check_indptr_length
+from jsparse._core.array import FORMATS, SparseArray
 from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._core.convert import resize, to_format
@@ -178,7 +178,7 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
 
 
 def write(file: IO[bytes], x: SparseArray) -> None:
-    rank, most = len(x.batch_shape), int(np.asarray(x._filled).max(initial=0))
+    rank, most = len(x.batch_shape), int(np.asarray(x._slots_used).max(initial=0))
     indices, values = (
         np.asarray(leaf)[(slice(None),) * rank + (slice(most),)] for leaf in (x.indices, x.values)
     )
@@ -197,8 +197,8 @@ def write(file: IO[bytes], x: SparseArray) -> None:
         # Real bytes, so that a short file cannot claim a huge capacity.
         "padding": np.zeros((*x.batch_shape, x.capacity - most, *x._dense_shape), data.dtype),
     }
-    if x.format != "coo":
-        members.update(indptr=np.asarray(x._leaves[0]), indices=indices)
+    if x._compressed:
+        members.update(indptr=np.asarray(x._index_leaves[0]), indices=indices)
     elif plain and x.ndim == 2:
         members.update(row=indices[:, 0], col=indices[:, 1])
     else:

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 
 from jsparse._core.arguments import as_ints, as_size
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import to_format
-from jsparse._core.staging import Batched, staged
-from jsparse._core.values import failing_with
+from jsparse._core.values import nan_unless
 from jsparse._kernels.dense_product import BY_ROW, DenseProduct
 from jsparse._kernels.multifrontal import Factor, Sweep, Takahashi
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.supernodes import Supernodes, exportable
-from jsparse._ops.dense_products import times_dense
+from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._linear import scrambled
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, substitute
@@ -40,7 +40,7 @@ def _is_definite(tree: Supernodes, panels: jax.Array, scales: jax.Array) -> jax.
     return ((pivots > 2 * eps**0.5 * scales) & (growth * eps < 0.02)).all()
 
 
-@staged
+@batched_jit
 def factor(A: SparseArray, plan: Plan, *, given: Any) -> Factors:
     """`given` is the dtype that the entries were rounded to."""
     A, plan = vary_together(A, plan)
@@ -62,7 +62,7 @@ def factor(A: SparseArray, plan: Plan, *, given: Any) -> Factors:
     return Factors(panels, first_fault(A, plan, checks))
 
 
-@staged
+@batched_jit
 def solve(
     A: SparseArray, plan: Plan, factors: Factors, b: jax.Array, *, transposed: bool
 ) -> jax.Array:
@@ -79,18 +79,18 @@ def solve(
         solvers = (functools.partial(solver, flag) for flag in (transposed, not transposed))
         return jax.lax.custom_linear_solve(functools.partial(hermitian_part_times, A), b, *solvers)
 
-    return failing_with(factors.ok, compute, A, b)
+    return nan_unless(factors.ok, compute, A, b)
 
 
-@staged
+@batched_jit
 def _slogdet(plan: Plan, factors: Factors, *, dtype: Any) -> tuple[jax.Array, jax.Array]:
     # The reverse derivative of the factor is Takahashi's recurrence, which gives the selected inverse.
     pivots = take(factors.panels[0], plan.tree.diagonal).real
-    logabsdet = failing_with(factors.ok, lambda x: 2 * jnp.log(x).sum(), pivots)
+    logabsdet = nan_unless(factors.ok, lambda x: 2 * jnp.log(x).sum(), pivots)
     return poison(jnp.ones((), dtype), factors.ok), logabsdet.astype(jnp.finfo(dtype).dtype)
 
 
-@staged
+@batched_jit
 def _selected_inverse(plan: Plan, factors: Factors, *, capacity: int, dtype: Any) -> jax.Array:
     def compute(panels: jax.Array) -> jax.Array:
         tree = plan.tree
@@ -98,10 +98,10 @@ def _selected_inverse(plan: Plan, factors: Factors, *, capacity: int, dtype: Any
         lower = take(Takahashi()(tree, seed, panels)[0], tree.places)
         return plan._at_slots(jnp.stack([lower, lower.conj()]), capacity).astype(dtype)
 
-    return failing_with(factors.ok, compute, factors.panels)
+    return nan_unless(factors.ok, compute, factors.panels)
 
 
-@staged
+@batched_jit
 def _correlate(plan: Plan, factors: Factors, noise: jax.Array) -> jax.Array:
     """Columns of covariance `A^-1`, from columns of white noise."""
     plan, factors, noise = vary_together(plan, factors, noise)
@@ -117,7 +117,7 @@ def _correlate(plan: Plan, factors: Factors, noise: jax.Array) -> jax.Array:
         x = jax.lax.custom_linear_solve(product, take(noise, plan.row_order), *solvers)
         return scatter(jnp.zeros_like(x), plan.row_order, x.conj(), "add")
 
-    return failing_with(factors.ok, compute, factors.panels)
+    return nan_unless(factors.ok, compute, factors.panels)
 
 
 @exportable

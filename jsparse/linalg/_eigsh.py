@@ -10,8 +10,8 @@ import numpy as np
 
 from jsparse._core.arguments import INT32_MAX, as_dense, as_int, as_size
 from jsparse._core.array import SparseArray
-from jsparse._core.staging import Batched, staged
-from jsparse._core.values import failing_with
+from jsparse._core.batching import Batched, batched_jit
+from jsparse._core.values import nan_unless
 from jsparse.linalg import _inverses
 from jsparse.linalg._eigenpairs import Aids, eigenpairs
 from jsparse.linalg._lanczos import Lanczos, basis_size, by_merit
@@ -83,7 +83,7 @@ def find_eigenpairs(
     which: str,
     maxiter: int | None,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """In a staged function, `w`, `V` and an `Outcome`. The last three arrays are `_inverses.prepare`'s."""
+    """Under `batched_jit`, `w`, `V` and an `Outcome`. The last three arrays are `_inverses.prepare`'s."""
     A, M, start, sigma, preconditioner = vary_together(A, M, start, sigma, preconditioner)
     given, n, dtype, eps = (A, M), len(start), start.dtype, jnp.finfo(start.dtype).eps
     A, M, start, sigma, tol, preconditioner, *prepared = jax.lax.stop_gradient(
@@ -122,7 +122,7 @@ def find_eigenpairs(
         [~is_symmetric, jnp.isnan(errors).any() | (converged & ~is_true), ~converged],
         [Outcome.NOT_HERMITIAN, Outcome.BROKE_DOWN, Outcome.NOT_CONVERGED],
     )
-    w, V = failing_with(outcome == Outcome.FOUND, lambda pair: eigenpairs(*pair, w, V, aids), given)
+    w, V = nan_unless(outcome == Outcome.FOUND, lambda pair: eigenpairs(*pair, w, V, aids), given)
     return w, _with_fixed_signs(V), outcome
 
 
@@ -148,7 +148,7 @@ def _with_fixed_signs(V: jax.Array) -> jax.Array:
     return V * (along.conj() / abs(along).astype(V.dtype))[None]
 
 
-_staged = staged(find_eigenpairs)
+_find_for_each = batched_jit(find_eigenpairs)
 
 
 def as_count(op: str, k: Any, most: int) -> int:
@@ -252,7 +252,7 @@ def eigsh(
         raise ValueError(
             f"{op}: plan is for sparse matrices with sigma or M, and no preconditioner."
         )
-    w, V, outcome = _staged(
+    w, V, outcome = _find_for_each(
         *with_alarm(op, (A, M)),
         Batched(start, 1),
         sigma,

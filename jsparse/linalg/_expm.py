@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import as_dense
-from jsparse._core.staging import Batched, staged
-from jsparse._core.values import failing_with
+from jsparse._core.batching import Batched, batched_jit
+from jsparse._core.values import nan_unless
 from jsparse._kernels.segments import with_derivative_of
 from jsparse.linalg._linear import as_matrix, diagonal_of, loop, row_sizes, times, whole
 from jsparse.linalg._system import (
@@ -105,7 +105,7 @@ class _Leg(NamedTuple):
         return _repeat_reversibly(step, self.steps, x, _DEPTHS) * in_reach
 
 
-@staged
+@batched_jit
 def _evolve(A: Any, b: jax.Array, moments: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The result for each time, and the steps that the longest takes."""
     A, b, moments = vary_together(A, whole(A, b), moments)
@@ -139,7 +139,7 @@ def _evolve(A: Any, b: jax.Array, moments: jax.Array) -> tuple[jax.Array, jax.Ar
         spans = ends - jnp.where(goes_on, jnp.roll(ends, 1), 0)
         return jax.lax.scan(reach, b, (spans, goes_on))[1][jnp.argsort(order)]
 
-    x = failing_with(ok, evolve, A, b, moments[order])
+    x = nan_unless(ok, evolve, A, b, moments[order])
     return x * jnp.where(jnp.isfinite(x).all(), 1, jnp.nan).astype(x.dtype), longest
 
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched
 from jsparse._core.convert import to_format
-from jsparse._core.create import eye
-from jsparse._core.staging import Batched
-from jsparse._kernels.unstable import is_concrete, without_tangent
-from jsparse._ops.binary import add
-from jsparse._ops.pattern import sample
+from jsparse._kernels.jax_compat import is_concrete, without_tangent
+from jsparse._ops.creation.matrices import eye
+from jsparse._ops.elementwise.binary import add
+from jsparse._ops.indexing.sample import sample
 from jsparse.linalg import _cholesky, _planned_lu
 from jsparse.linalg._iterative import Method, iterate
 from jsparse.linalg._linear import length, scrambled, times
@@ -53,7 +53,7 @@ def _by_iterating(shifted: Any, preconditioner: Any, b: jax.Array) -> jax.Array:
 def invert(
     A: Any, M: Any, shift: Any, nudge: Any, prepared: Any, preconditioner: Any, like: jax.Array
 ) -> tuple[Any, jax.Array]:
-    """In a staged function, the inverse and its shift, which is `nudge` lower if that is singular."""
+    """Under `batched_jit`, the inverse and its shift, which is `nudge` lower if that is singular."""
     shifted, mass, plan = prepared
 
     def moved(by: jax.Array) -> tuple[Any, jax.Array]:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.jax_compat import vary_like
 from jsparse._kernels.orthogonalise import Orthogonalise
-from jsparse._kernels.unstable import vary_like
 from jsparse.linalg._linear import dot, loop, over, scrambled
 
 # A copy is missed if the start vector's part along it is this many times below the typical one.

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray
+from jsparse._core.axes import as_matrix_batch
 from jsparse._core.bsr import as_sparse
+from jsparse._core.convert import compressed
+from jsparse._kernels.jax_compat import vary_like
 from jsparse._kernels.supernodes import static
-from jsparse._kernels.unstable import vary_like
-from jsparse._ops.dense_products import times_dense
-from jsparse._ops.slicing import diagonal
-from jsparse.linalg._system import compressed, working_dtype
+from jsparse._ops.indexing.diagonals import diagonal
+from jsparse._ops.linear_algebra.times_dense import times_dense
+from jsparse.linalg._system import working_dtype
 from jsparse.sharding import ShardedCSR
 
 
@@ -56,14 +58,14 @@ def as_matrix(op: str, A: Any, name: str = "A", *, square: bool = False) -> Any:
         A = as_sparse(op, A, name)
         if A.ndim < 2:
             raise np.linalg.LinAlgError(f"{op}: {name} must be a matrix, got shape {A.shape}.")
-        A = compressed(A)
+        A = compressed(as_matrix_batch(A))
     if square and A.shape[-1] != A.shape[-2]:
         raise np.linalg.LinAlgError(f"{op}: {name} must be square, got shape {A.shape}.")
     return A
 
 
 def times(A: Any, x: jax.Array) -> jax.Array:
-    """In a staged function, the product with a vector or with columns. None is the identity."""
+    """Under `batched_jit`, the product with a vector or with columns. None is the identity."""
     if A is None:
         return x
     if isinstance(A, SparseArray):

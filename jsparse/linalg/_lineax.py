@@ -7,10 +7,10 @@ import jax
 import lineax
 
 from jsparse._core.array import SparseArray, would_densify
-from jsparse._ops import unary
-from jsparse._ops.axes import transpose
-from jsparse._ops.products import matmul
-from jsparse._ops.slicing import diagonal
+from jsparse._ops.elementwise import unary
+from jsparse._ops.indexing.diagonals import diagonal
+from jsparse._ops.linear_algebra.matmul import matmul
+from jsparse._ops.manipulation.transpose import transpose
 
 
 class SparseOperator(lineax.AbstractLinearOperator):

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jsparse._core.arguments import INT32_MAX, as_dense, as_size
-from jsparse._core.staging import Batched, staged
+from jsparse._core.batching import Batched, batched_jit
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.poison import guard
 from jsparse._kernels.segments import with_derivative_of
-from jsparse._kernels.unstable import is_concrete
 from jsparse.linalg._iterative import Info
 from jsparse.linalg._linear import adjoint_times, as_matrix, length, loop, over, times, whole
 from jsparse.linalg._system import as_tolerance, run_solver, vary_together
@@ -184,7 +184,7 @@ def _solve_vector(A: Any, damp: Any, rtol: Any, most: int, b: jax.Array) -> Any:
     return with_derivative_of(last, correction), info
 
 
-@staged
+@batched_jit
 def _solve(A: Any, b: jax.Array, damp: Any, rtol: Any, *, most: int, strict: bool) -> Any:
     A, b, damp, rtol = vary_together(A, whole(A, b), damp, rtol)
     solve = functools.partial(

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray, on_device
-from jsparse._core.create import asarray
+from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.extras import from_extra
-from jsparse._core.staging import settled
+from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.segments import rowwise
 from jsparse._kernels.supernodes import exportable
-from jsparse._kernels.unstable import is_concrete, without_tangent
+from jsparse._ops.creation.asarray import asarray
 from jsparse.io import to_scipy
 from jsparse.linalg._linear import diagonal_of, dot, row_sizes, times
 from jsparse.linalg._system import check_finite
@@ -57,7 +57,7 @@ def smoother(A: Any) -> Smoother:
     )
 
 
-_settled_smoother = settled(smoother)
+_constant_smoother = constant_folded(batched_jit(smoother))
 
 
 def hierarchy(op: str, A: SparseArray) -> tuple[list[Any], Any]:
@@ -90,9 +90,9 @@ def hierarchy(op: str, A: SparseArray) -> tuple[list[Any], Any]:
     def ours(x: Any) -> SparseArray:
         return asarray(x.tocsr(), dtype=A.dtype)
 
-    levels = [(_settled_smoother(ours(x.A * unit)), ours(x.R), ours(x.P)) for x in finer]
+    levels = [(_constant_smoother(ours(x.A * unit)), ours(x.R), ours(x.P)) for x in finer]
     if last.A.shape[0] > _COARSEST:  # Its unknowns are hardly coupled.
-        return levels, _settled_smoother(ours(last.A * unit))
+        return levels, _constant_smoother(ours(last.A * unit))
     inverse = np.linalg.pinv(last.A.toarray(), rtol=10 * np.finfo(A.dtype).eps) / unit
     return levels, on_device(inverse.astype(A.dtype))
 

@@ -11,7 +11,9 @@ from jsparse._core.bsr import as_sparse
 from jsparse._core.values import astype
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import accumulator
-from jsparse._ops import reductions, unary
+from jsparse._ops.elementwise import unary
+from jsparse._ops.reductions import functions as reductions
+from jsparse._ops.reductions.along_axes import root_of_powers
 
 
 def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
@@ -32,7 +34,7 @@ def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
     dtype = jnp.finfo(jnp.result_type(x.dtype, 1.0)).dtype
     sizes = unary.abs(astype(x, accumulator(jnp.result_type(x.dtype, 1.0))))
     if ord is None or (ord in ("fro", "f") and len(axes) == 2):
-        result = reductions.root_of_powers(sizes, axes, 2)
+        result = root_of_powers(sizes, axes, 2)
     elif len(axes) == 2 and ord in (1, -1, jnp.inf, -jnp.inf):
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         sums = reductions.sum(sizes, summed, sparse=True)
@@ -49,5 +51,5 @@ def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
     elif ord == 0:
         result = poison(reductions.count_nonzero(sizes, axes).astype(dtype), x.ok.all())
     else:
-        result = reductions.root_of_powers(sizes, axes, float(ord))
+        result = root_of_powers(sizes, axes, float(ord))
     return result.astype(dtype)

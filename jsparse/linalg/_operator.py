@@ -6,8 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray
+from jsparse._core.axes import sparsify
 from jsparse._core.bsr import as_sparse
-from jsparse._core.convert import in_format, sparsify
+from jsparse._core.convert import compressed
 from jsparse._core.extras import from_extra
 from jsparse._core.values import astype
 
@@ -34,5 +35,5 @@ def as_operator(A: SparseArray, *, tags: Any = ()) -> Any:
             f"as_operator: A must be one matrix, got {A!r}. For a batch, use jax.vmap."
         )
     A = sparsify(A, 2)
-    A = astype(in_format(A, "csr") if A.format == "coo" else A, jnp.result_type(A.dtype, 1.0))
+    A = astype(compressed(A), jnp.result_type(A.dtype, 1.0))
     return SparseOperator(A, frozenset(tags if isinstance(tags, Iterable) else [tags]))

@@ -10,13 +10,13 @@ import numpy as np
 
 from jsparse._core.arguments import INT32_MAX
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batchable
 from jsparse._core.convert import to_format
-from jsparse._core.staging import Batchable
 from jsparse._kernels import analysis
+from jsparse._kernels.jax_compat import is_concrete, run_now, without_tangent
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.superlu import parity
 from jsparse._kernels.supernodes import Supernodes, exportable, static
-from jsparse._kernels.unstable import is_concrete, run_now, without_tangent
 from jsparse.linalg._ordering import analyze_in_order, match_rows
 from jsparse.linalg._system import as_square, working_dtype
 
@@ -54,8 +54,8 @@ class Plan(Batchable):
         return f"Plan({self.kind!r}, nnz={self.nnz})"
 
     def _fits(self, A: SparseArray) -> jax.Array:
-        """In a staged function, whether a CSR matrix has this pattern."""
-        indptr, indices = A._leaves
+        """Under `batched_jit`, whether a CSR matrix has this pattern."""
+        indptr, indices = A._index_leaves
         if len(indices) < len(self.indices):
             return jnp.bool_(False)
         pairs = [(indptr, self.indptr), (indices[: len(self.indices)], self.indices)]
@@ -87,7 +87,7 @@ def _sizes_on_host(op: str, A: SparseArray) -> Any:
             "and pass it as plan=."
         )
     first = (0,) * len(A.batch_shape)
-    indptr, indices = (np.asarray(leaf)[first] for leaf in A.check()._leaves)
+    indptr, indices = (np.asarray(leaf)[first] for leaf in A.check()._index_leaves)
     if max(len(indptr), 2 * int(indptr[-1])) + len(indptr) > INT32_MAX:
         raise ValueError(f"{op}: A must have fewer than 2^30 rows and entries together.")
     sizes = np.ones(len(indices))

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray
-from jsparse._core.staging import Batchable, Batched
+from jsparse._core.batching import Batchable, Batched
+from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.multifrontal import Sweep
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.supernodes import exportable, static
-from jsparse._kernels.unstable import is_concrete, without_tangent
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._system import SINGULAR, check_finite, run_solver
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray
-from jsparse._core.staging import staged
-from jsparse._core.values import failing_with
+from jsparse._core.batching import batched_jit
+from jsparse._core.values import nan_unless
 from jsparse._kernels.fronts import read
 from jsparse._kernels.multifrontal import Factor, Takahashi
 from jsparse._kernels.poison import poison
@@ -17,7 +17,7 @@ from jsparse._kernels.repivot import Repivot, Wanted
 from jsparse._kernels.segments import masked, take
 from jsparse._kernels.singular import SINGULAR_CONDITION
 from jsparse._kernels.supernodes import exportable
-from jsparse._ops.dense_products import times_dense
+from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._linear import scrambled
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, substitute
@@ -35,7 +35,7 @@ def _sound_error(dtype: Any) -> float:
 def _repivot(wanted: Wanted, needed: Any, A: SparseArray, plan: Plan, b: Any = None) -> jax.Array:
     b = jnp.zeros((plan.tree.n, 0), working_dtype(A.dtype)) if b is None else b
     orders = plan.row_order, plan.column_order
-    return Repivot(wanted)(needed, A._stored, A.values.astype(b.dtype), *orders, b)
+    return Repivot(wanted)(needed, A._kernel_pattern, A.values.astype(b.dtype), *orders, b)
 
 
 def _backward_error(A: SparseArray, x: jax.Array, b: jax.Array, transposed: bool) -> jax.Array:
@@ -69,7 +69,7 @@ def _singular_condition(A: SparseArray, given: Any) -> jax.Array:
     return jnp.where(is_exact, most, min(0.25 / float(limits.eps), most))
 
 
-@staged
+@batched_jit
 def factor(A: SparseArray, plan: Plan, *, given: Any) -> Factors:
     """`given` is the dtype that the entries were rounded to."""
     A, plan = vary_together(jax.lax.stop_gradient(A), plan)
@@ -121,7 +121,7 @@ def _solve_checked(
     return nan_unless_finite(jnp.where(holds | (largest < jnp.finfo(x.dtype).tiny), x, jnp.nan))
 
 
-@staged
+@batched_jit
 def solve(
     A: SparseArray, plan: Plan, factors: Factors, b: jax.Array, *, transposed: bool
 ) -> jax.Array:
@@ -133,7 +133,7 @@ def solve(
         solvers = (functools.partial(solver, flag) for flag in (transposed, not transposed))
         return jax.lax.custom_linear_solve(product, b, *solvers)
 
-    return failing_with(factors.ok, compute, A, b)
+    return nan_unless(factors.ok, compute, A, b)
 
 
 @jax.custom_jvp
@@ -177,13 +177,13 @@ def _(primals: Any, tangents: Any) -> Any:
     )
 
 
-@staged
+@batched_jit
 def _slogdet(A: SparseArray, plan: Plan, factors: Factors) -> tuple[jax.Array, jax.Array]:
     dtype = jnp.result_type(A.dtype, 1.0)
     A = A._replace(values=A.values.astype(factors.panels.dtype))
     A, plan, factors = vary_together(A, plan, jax.lax.stop_gradient(factors))
     ok = factors.ok | (factors.fault == Fault.SINGULAR)
-    sign, logabsdet = failing_with(ok, lambda A: _determinant(A, plan, factors), A)
+    sign, logabsdet = nan_unless(ok, lambda A: _determinant(A, plan, factors), A)
     return sign.astype(dtype), logabsdet.astype(jnp.finfo(dtype).dtype)
 
 

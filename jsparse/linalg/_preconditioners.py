@@ -10,13 +10,13 @@ import numpy as np
 
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batchable, Batched, batched_jit
 from jsparse._core.convert import to_format
-from jsparse._core.create import eye
-from jsparse._core.staging import Batchable, Batched, staged
 from jsparse._kernels.incomplete import IncompleteLU
 from jsparse._kernels.segments import rowwise
 from jsparse._kernels.supernodes import exportable, static
-from jsparse._ops.binary import add
+from jsparse._ops.creation.matrices import eye
+from jsparse._ops.elementwise.binary import add
 from jsparse.linalg import _multigrid
 from jsparse.linalg._linear import (
     as_matrix,
@@ -73,7 +73,7 @@ class Preconditioner(Batchable):
         return _apply(self, Batched(residual, 2))
 
 
-@staged
+@batched_jit
 def _apply(P: Preconditioner, r: jax.Array) -> jax.Array:
     dtype = jnp.result_type(r, *(x for x in jax.tree.leaves(P.parts) if x.dtype.kind in "fc"))
     parts, r = in_dtype(P.parts, dtype), r.astype(dtype)
@@ -115,7 +115,7 @@ def _incomplete(A: SparseArray, *, definite: bool) -> tuple[SparseArray, jax.Arr
 
     def attempt(state: Any) -> Any:
         weight = jnp.asarray(_COMPENSATIONS, A.dtype)[state[0]]
-        factors = A._replace(values=IncompleteLU()(A._stored, A.values, weight))
+        factors = A._replace(values=IncompleteLU()(A._kernel_pattern, A.values, weight))
         pivots = diagonal_of(factors)
         is_sound = (pivots.real if definite else abs(pivots)) > 8 * eps * given
         return state[0] + 1, factors.values, is_sound.all() & jnp.isfinite(factors.values).all()
@@ -131,7 +131,7 @@ def _incomplete(A: SparseArray, *, definite: bool) -> tuple[SparseArray, jax.Arr
     return A._replace(values=jnp.where(ok, values, jnp.nan)), ok
 
 
-@staged
+@batched_jit
 def _prepare(A: Any, *, kind: str) -> Preconditioner:
     A = jax.lax.stop_gradient(A)
     parts: Any

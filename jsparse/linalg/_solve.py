@@ -11,11 +11,11 @@ import numpy as np
 
 from jsparse._core.arguments import as_dense, as_int, as_size
 from jsparse._core.array import SparseArray
-from jsparse._core.staging import Batched, over_batches, staged
-from jsparse._core.values import failing_with
+from jsparse._core.batching import Batched, batched_jit, over_batches
+from jsparse._core.values import nan_unless
 from jsparse._kernels.host import call_on_host
-from jsparse._kernels.unstable import vary_like
-from jsparse._ops.dense_products import times_dense
+from jsparse._kernels.jax_compat import vary_like
+from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg import _cholesky, _host, _planned_lu
 from jsparse.linalg._iterative import METHODS, Info, Method, solve_vector
 from jsparse.linalg._linear import as_matrix, length, over, times, trace_function, whole
@@ -37,7 +37,7 @@ _DIRECT = ("lu", "cholesky")
 _NEEDS = {"cg": "positive definite", "minres": "Hermitian, with a positive definite preconditioner"}
 
 
-@staged
+@batched_jit
 def solve_on_host(
     A: SparseArray, b: jax.Array, rtol: Any, *, given: np.dtype
 ) -> tuple[jax.Array, Any]:
@@ -45,7 +45,7 @@ def solve_on_host(
         options: dict[str, Any] = {"format": A.format, "given": given, "transposed": transposed}
         types = [(side.shape, side.dtype), (side.shape[1:], side.real.dtype)]
         found = call_on_host(
-            functools.partial(_host.solve, **options), types, *A._leaves, A.values, side
+            functools.partial(_host.solve, **options), types, *A._index_leaves, A.values, side
         )
         x, error = vary_like(found, [side])
         # A derivative may underflow. `run_solver` refuses a solution that does.
@@ -63,7 +63,7 @@ def solve_on_host(
     limit = jnp.maximum(rtol, 64 * jnp.finfo(b.dtype).eps)
     if b.size == 0:
         return b, length(b)
-    x, error = failing_with(A._ok(), compute, A, b)
+    x, error = nan_unless(A._ok(), compute, A, b)
     return x, jax.lax.stop_gradient(error)
 
 
@@ -94,7 +94,7 @@ def _by_iterating(
     return jax.vmap(solve, 1, (1, 0))(b, x0)
 
 
-@staged
+@batched_jit
 def _record(A: Any, x: jax.Array, b: jax.Array) -> Info:
     """For a solution that took no iterations."""
     A, x, b = jax.lax.stop_gradient((A, x.astype(b.dtype), b))
@@ -102,7 +102,7 @@ def _record(A: Any, x: jax.Array, b: jax.Array) -> Info:
     return Info(jnp.isfinite(x).all(0), jnp.zeros(residual.shape, jnp.int32), residual)
 
 
-_staged_iterating = staged(_by_iterating)
+_iterate_each = batched_jit(_by_iterating)
 
 
 def _cause_of_lu(errors: Any) -> str:
@@ -223,7 +223,7 @@ def solve(
     def solver(A: Any, b: jax.Array) -> Any:
         args = A, Batched(whole(A, b), 2), start, rtol, atol
         if M is None or isinstance(M, Preconditioner):
-            return _staged_iterating(*args, M, **options)
+            return _iterate_each(*args, M, **options)
         # A function may close over traced arrays, so it cannot be a static argument.
         return over_batches(functools.partial(_by_iterating, M=M, **options), *args)
 

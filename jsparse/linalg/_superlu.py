@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray, on_device
+from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import swap_matrix_axes
-from jsparse._core.create import asarray
-from jsparse._core.staging import Batched, staged
-from jsparse._core.values import failing_with
+from jsparse._core.values import nan_unless
 from jsparse._kernels import superlu
 from jsparse._kernels.segments import accumulator, take
-from jsparse._ops.slicing import diagonal
+from jsparse._ops.creation.asarray import asarray
+from jsparse._ops.indexing.diagonals import diagonal
 from jsparse.linalg._system import SINGULAR, as_square, check_finite, run_solver
 from jsparse.linalg._triangular import solve_member
 
@@ -63,7 +63,7 @@ jax.export.register_pytree_node_serialization(
 )
 
 
-@staged
+@batched_jit
 def _solve(lu: Factorization, b: jax.Array) -> tuple[jax.Array, None]:
     def compute(b: jax.Array) -> jax.Array:
         y = solve_member(
@@ -75,10 +75,10 @@ def _solve(lu: Factorization, b: jax.Array) -> tuple[jax.Array, None]:
             .get(unique_indices=True)
         )
 
-    return failing_with(lu.lower._ok() & lu.upper._ok(), compute, b), None
+    return nan_unless(lu.lower._ok() & lu.upper._ok(), compute, b), None
 
 
-@staged
+@batched_jit
 def _solve_transposed(lu: Factorization, b: jax.Array) -> tuple[jax.Array, None]:
     lower, upper = (swap_matrix_axes(x._member()) for x in (lu.upper, lu.lower))
 
@@ -87,7 +87,7 @@ def _solve_transposed(lu: Factorization, b: jax.Array) -> tuple[jax.Array, None]
         y = solve_member(lower, b, lower=True, unit=False)
         return jnp.zeros_like(y).at[lu.rows].add(solve_member(upper, y, lower=False, unit=True))
 
-    return failing_with(lu.lower._ok() & lu.upper._ok(), compute, b), None
+    return nan_unless(lu.lower._ok() & lu.upper._ok(), compute, b), None
 
 
 def _parity(permutation: jax.Array) -> jax.Array:
@@ -102,7 +102,7 @@ def _parity(permutation: jax.Array) -> jax.Array:
     return 1 - 2 * ((smallest != own).sum() % 2)
 
 
-@staged
+@batched_jit
 def _slogdet(lu: Factorization) -> tuple[jax.Array, jax.Array]:
     pivots = diagonal(lu.upper)
     sign = (_parity(lu.rows) * _parity(lu.columns)).astype(pivots.dtype)
@@ -113,7 +113,7 @@ def by_superlu(op: str, A: SparseArray) -> Factorization:
     A = as_square(op, A)
     check_finite(op, A)
     dtype = accumulator(jnp.result_type(A.dtype, 1.0))
-    indptr, indices, values = map(np.asarray, (*A._leaves, A.values))
+    indptr, indices, values = map(np.asarray, (*A._index_leaves, A.values))
     matrix = superlu.to_scipy(A.format, indptr, indices, values.astype(dtype))
     if (factors := superlu.factor(matrix, A.dtype)) is None:
         raise np.linalg.LinAlgError(f"{op}: {SINGULAR}.")

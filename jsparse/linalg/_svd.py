@@ -8,8 +8,8 @@ from jax.tree_util import Partial
 
 from jsparse._core.arguments import as_size
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import batched_jit
 from jsparse._core.convert import to_format
-from jsparse._core.staging import staged
 from jsparse._kernels.gram import Gram
 from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.segments import with_derivative_of
@@ -60,16 +60,16 @@ def _gram(A: Any, gain: jax.Array, center: bool) -> Any:
         x, zero = poison(x / gain, A._ok()), jnp.zeros((), x.dtype)
         if not is_tall:
             x = _centred(x) if center else x
-            z = Gram()(A._stored, A.values, x.conj(), zero)[1].conj()
+            z = Gram()(A._kernel_pattern, A.values, x.conj(), zero)[1].conj()
             return (_centred(z) if center else z) / gain
-        y, z = Gram()(A._stored, A.values, x, dot(mean, x) if center else zero)
+        y, z = Gram()(A._kernel_pattern, A.values, x, dot(mean, x) if center else zero)
         return (z - mean.conj() * y.sum() if center else z) / gain
 
     return Partial(in_one_pass, to_format(A, "csr" if is_tall else "csc"), gain, mean)
 
 
 def _triplets(A: Any, key: Any, tol: Any, *, k: int, center: bool, maxiter: int | None) -> Any:
-    """In a staged function, `U`, `s`, `V` and an `Outcome`."""
+    """Under `batched_jit`, `U`, `s`, `V` and an `Outcome`."""
     is_tall, size = A.shape[0] >= A.shape[1], min(A.shape)
     gain = gain_of(A, A.shape[1], A.dtype)
     operator = _gram(A, gain.astype(A.dtype), center)
@@ -91,7 +91,7 @@ def _triplets(A: Any, key: Any, tol: Any, *, k: int, center: bool, maxiter: int 
     return (U, s, V, outcome) if is_tall else (V, s, U, outcome)
 
 
-_svds = staged(_triplets)
+_svds = batched_jit(_triplets)
 
 
 def _cause(outcomes: Any) -> str:
@@ -152,7 +152,7 @@ jax.export.register_namedtuple_serialization(
 )
 
 
-@staged
+@batched_jit
 def _pca(A: Any, key: Any, *, k: int, center: bool, dtype: Any) -> tuple[Any, jax.Array]:
     m, n = A.shape
     # The variances are then exact to rounding.

@@ -10,15 +10,15 @@ import numpy as np
 
 from jsparse._core.arguments import as_dense, broadcast_shapes
 from jsparse._core.array import SparseArray
+from jsparse._core.axes import as_matrix_batch
+from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.bsr import as_sparse
-from jsparse._core.convert import sparsify, to_format
-from jsparse._core.staging import settled
+from jsparse._core.convert import compressed
 from jsparse._core.trees import map_arrays
 from jsparse._core.values import astype
-from jsparse._kernels.alarm import alarm
+from jsparse._kernels.derivative_errors import check_derivative
+from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
 from jsparse._kernels.segments import accumulator
-from jsparse._kernels.unstable import is_concrete, vary_like, without_tangent
-from jsparse._ops.pattern import with_members_of
 
 SINGULAR = "the matrix is singular to the precision of its entries"
 
@@ -38,13 +38,7 @@ def as_square(op: str, A: Any) -> SparseArray:
     A = as_sparse(op, A, "A")
     if A.ndim < 2 or A.shape[-1] != A.shape[-2]:
         raise np.linalg.LinAlgError(f"{op}: A must be square, got shape {A.shape}.")
-    return compressed(A)
-
-
-def compressed(A: SparseArray) -> SparseArray:
-    """An array of two or more axes as a CSR or CSC matrix, or a batch of them."""
-    A = sparsify(with_members_of(A, 2), 2)
-    return to_format(A, "csr") if A.format == "coo" else A
+    return compressed(as_matrix_batch(A))
 
 
 def in_dtype(tree: Any, dtype: Any) -> Any:
@@ -63,7 +57,8 @@ def as_columns(op: str, name: str, b: Any, shape: tuple[int, ...]) -> Any:
     return b[:, None] if b.ndim == 1 else b
 
 
-@settled
+@constant_folded
+@batched_jit
 def _has_nan(x: jax.Array) -> jax.Array:
     return jnp.isnan(x).any()
 
@@ -84,7 +79,8 @@ class _FailedDerivative:
         )
 
 
-@settled
+@constant_folded
+@batched_jit
 def _narrowed(x: jax.Array, b: jax.Array, *, dtype: np.dtype, direct: bool) -> jax.Array:
     """`x` in `dtype`, with NaN for a column that overflows or underflows there."""
 
@@ -105,7 +101,7 @@ def with_alarm(op: str, tree: Any) -> Any:
         if isinstance(x, SparseArray):
             return x._replace(values=armed(x.values))
         is_inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
-        return alarm(x, _FailedDerivative(op), forward=False) if is_inexact else x
+        return check_derivative(x, _FailedDerivative(op), forward=False) if is_inexact else x
 
     return map_arrays(armed, tree)
 
@@ -134,7 +130,7 @@ def run_solver(
         x, report = solver(A, columns.astype(wide))
     else:
         x, report = solver(*with_alarm(op, (A, columns.astype(wide))))
-        x = alarm(x, _FailedDerivative(op), forward=True)
+        x = check_derivative(x, _FailedDerivative(op), forward=True)
     result = _narrowed(x, columns, dtype=dtype, direct=direct)
     if is_concrete(known := jax.tree.map(without_tangent, (result, x, report, A, columns))):
         returned, x, report, A, columns = known
@@ -153,7 +149,8 @@ def raise_unless(op: str, ok: Any, A: Any, cause: Callable[..., str], *report: A
         _raise(op, known[1], 0, cause(*map(np.asarray, known[2])))
 
 
-@settled
+@constant_folded
+@batched_jit
 def _is_finite(A: SparseArray) -> jax.Array:
     return jnp.isfinite(A._clean_values()).all()
 

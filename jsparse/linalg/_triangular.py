@@ -7,38 +7,37 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray
-from jsparse._core.staging import Batched, staged
-from jsparse._core.values import failing_with
+from jsparse._core.batching import Batched, batched_jit
+from jsparse._core.values import nan_unless
 from jsparse._kernels.triangular import Substitute
-from jsparse._ops.dense_products import times_dense
+from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._system import as_square, nan_unless_finite, run_solver, vary_together
 
 
 def solve_member(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> jax.Array:
-    """In a staged function, the solution for a compressed matrix and columns `b`."""
+    """Under `batched_jit`, the solution for a compressed matrix and columns `b`."""
     A, b = vary_together(A, b)
     rows, columns = A._coords()
     used = A._mask() & (
         (columns < rows if lower else columns > rows) | ((rows == columns) & (not unit))
     )
-    by_columns = A.format == "csc"
 
     def product(x: jax.Array) -> jax.Array:
         y = times_dense(A, x, values=jnp.where(used, A.values, 0))
         return y + x if unit else y
 
     def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
-        kernel = Substitute(lower != by_columns, unit, transposed != by_columns)
-        return nan_unless_finite(kernel(A._stored, A.values, b))
+        kernel = Substitute(lower != A._by_columns, unit, transposed != A._by_columns)
+        return nan_unless_finite(kernel(A._kernel_pattern, A.values, b))
 
     return jax.lax.custom_linear_solve(
         product, b, functools.partial(solve, False), functools.partial(solve, True)
     )
 
 
-@staged
+@batched_jit
 def _solve(A: SparseArray, b: jax.Array, **options: Any) -> tuple[jax.Array, None]:
-    return failing_with(A._ok(), functools.partial(solve_member, **options), A, b), None
+    return nan_unless(A._ok(), functools.partial(solve_member, **options), A, b), None
 
 
 def solve_triangular(

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import as_operand
-from jsparse._core.array import expect_sparse
-from jsparse._core.values import S, cleaned, with_values
-from jsparse._kernels.unstable import is_concrete
-from jsparse._ops.unary import on_values
+from jsparse._core.array import S, expect_sparse
+from jsparse._core.values import cleaned, with_values
+from jsparse._kernels.jax_compat import is_concrete
+from jsparse._ops.elementwise.unary import on_values
 
 
 def relu(x: S) -> S:

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import row_major
 from jsparse._core.sharded import Sharded
-from jsparse._core.staging import Batched, staged
 from jsparse._kernels.extremes import Extremes
 from jsparse._kernels.segments import accumulator
-from jsparse._ops.dense_products import times_dense
+from jsparse._ops.linear_algebra.times_dense import times_dense
 
 
 def _reduce_rows(A: SparseArray, values: jax.Array, x: jax.Array, how: str) -> jax.Array:
@@ -24,14 +24,14 @@ def _reduce_rows(A: SparseArray, values: jax.Array, x: jax.Array, how: str) -> j
         return times_dense(A, x, values=values)
     dtype = jnp.result_type(values, x, 1.0) if how == "mean" else jnp.result_type(values, x)
     values, x = values.astype(accumulator(dtype)), x.astype(accumulator(dtype))
-    rows = A._stored.in_layout(compressed=True)
+    rows = A._kernel_pattern.in_layout(compressed=True)
     if how != "mean":
         return Extremes(how)(rows, values, x, A._ok())[0].astype(dtype)
     counts = jnp.maximum(jnp.diff(rows.leaves[0]), 1).astype(x.dtype)
     return (times_dense(A, x, values=values) / counts[:, None]).astype(dtype)
 
 
-@staged
+@batched_jit
 def _aggregate(A: SparseArray, x: jax.Array, *, how: str) -> jax.Array:
     heads, width = math.prod(A._dense_shape), math.prod(x.shape[1 + len(A._dense_shape) :])
     values, features = A.values.reshape(A.capacity, heads), x.reshape(len(x), heads, width)

@@ -9,29 +9,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import Shape, as_dense, as_size, broadcast_shapes, index_dtype
-from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.axes import as_matrix_batch
+from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.bsr import as_blocksize
 from jsparse._core.construct import from_compressed
-from jsparse._core.convert import in_format, sparsify
-from jsparse._core.staging import Batched, staged
+from jsparse._core.convert import compressed
+from jsparse._core.formats import BSR
 from jsparse._core.values import with_values
 from jsparse._kernels.block_softmax import BlockSoftmax
 from jsparse._kernels.dense_product import BY_ROW, VALUES
 from jsparse._kernels.segments import accumulator
-from jsparse._ops.dense_products import block_product, sampled_dense, times_dense
-from jsparse._ops.pattern import with_members_of
-from jsparse._ops.products import as_precision
+from jsparse._ops.linear_algebra.matmul import as_precision
+from jsparse._ops.linear_algebra.times_dense import block_product, sampled_dense, times_dense
 from jsparse.nn._softmax import normalise
 
 
-@staged
+@batched_jit
 def _attend(mask: SparseArray, q: jax.Array, k: jax.Array, v: jax.Array, bias: Any) -> jax.Array:
     scores = sampled_dense(mask, q, k)
-    biased = mask._holding(scores if bias is None else scores + bias)
+    biased = mask._with_raw_values(scores if bias is None else scores + bias)
     return times_dense(mask, v, values=normalise(biased, axis=1, log=False))
 
 
-@staged
+@batched_jit
 def _attend_blocks(mask: BSR, q: jax.Array, k: jax.Array, v: jax.Array, bias: Any) -> jax.Array:
     precision = as_precision(None)
     scores = block_product(mask, VALUES, q, k, precision)
@@ -44,8 +45,7 @@ def _as_matrices(mask: SparseArray) -> SparseArray:
     """`mask` as a batch of compressed matrices."""
     if isinstance(mask, BSR):
         return mask
-    mask = sparsify(with_members_of(mask, 2), 2)
-    return in_format(mask, "csr" if mask.format == "coo" else mask.format)
+    return compressed(as_matrix_batch(mask))
 
 
 def _bias_by_head(mask: SparseArray, bias: jax.Array, heads: int) -> Batched:

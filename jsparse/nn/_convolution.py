@@ -8,12 +8,13 @@ import jax.numpy as jnp
 
 from jsparse._core.arguments import as_dense, as_size
 from jsparse._core.array import SparseArray
-from jsparse._core.convert import in_format, with_batch_shape
-from jsparse._core.staging import Batched
-from jsparse._core.values import also_failing, revalue
+from jsparse._core.axes import with_batch_shape
+from jsparse._core.batching import Batched
+from jsparse._core.convert import in_format
+from jsparse._core.values import inherit_failure, revalue
 from jsparse._kernels.convolution import INPUT, OUTPUT, Convolution
 from jsparse._kernels.segments import accumulator
-from jsparse._ops.products import as_precision
+from jsparse._ops.linear_algebra.matmul import as_precision
 from jsparse.nn._grids import as_geometry, as_grid, centred_geometry
 from jsparse.nn._neighbors import Neighbors, between, check_geometry, matched, of_convolution
 
@@ -67,7 +68,7 @@ def _apply(
     pattern: SparseArray, x: SparseArray, table: Neighbors, *parameters: Any, **options: Any
 ) -> SparseArray:
     batch = jnp.broadcast_shapes(x.batch_shape, pattern.batch_shape)
-    result = also_failing(with_batch_shape(pattern._pattern(), batch), x)
+    result = inherit_failure(with_batch_shape(pattern._pattern(), batch), x)
     return revalue(_convolve, result, x, Batched(table.table, 2), *parameters, **options)
 
 

@@ -19,17 +19,17 @@ from jsparse._core.arguments import (
     is_valid_indptr,
 )
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import batched_jit
 from jsparse._core.coordinates import in_range
-from jsparse._core.draft import Draft, entries
-from jsparse._core.restructure import restructure
-from jsparse._core.staging import staged
+from jsparse._core.entries import draft_entries
+from jsparse._core.lookup import read_points, slots_of
+from jsparse._core.restructure import Draft, restructure
 from jsparse._kernels.bags import Bags
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.rows import read
 from jsparse._kernels.segments import accumulator, masked, take
-from jsparse._kernels.structural import Made
-from jsparse._kernels.unstable import is_concrete
-from jsparse._ops.pattern import read_points, slots_of
+from jsparse._kernels.structural import NewPattern
 
 
 def _as_table(op: str, table: Any) -> tuple[Any, int]:
@@ -53,7 +53,7 @@ def _padding_row(op: str, padding_idx: Any, rows: int) -> int | None:
     return row % rows
 
 
-@staged
+@batched_jit
 def _look_up(table: Any, ids: jax.Array, *, padding: int | None) -> jax.Array:
     if isinstance(table, SparseArray):
         rows = read_points(table, ids)
@@ -97,7 +97,7 @@ def _stored_rows(
     return rows, jnp.where(in_range([ids], table.shape[:1]), slots, -1), left_out
 
 
-@staged
+@batched_jit
 def _pool(
     table: Any, ids: jax.Array, indptr: Any, weights: Any, *, mode: str, padding: int | None
 ) -> jax.Array:
@@ -172,18 +172,18 @@ def embedding_bag(
     )
 
 
-def _describe_rows(ids: jax.Array, table: jax.Array) -> Draft:
+def _draft_rows(ids: jax.Array, table: jax.Array) -> Draft:
     ids = ids.ravel()
     valid = in_range([ids], table.shape[:1])
     status = statuses.unless(valid, statuses.BAD_INDEX)
-    draft = entries([ids], ids, table.shape[:1], "coo", status, keep=valid, repeats=True)
+    draft = draft_entries([ids], ids, table.shape[:1], "coo", status, keep=valid, repeats=True)
 
-    def plan(capacity: int) -> Made:
+    def plan(capacity: int) -> NewPattern:
         leaves, _, count = draft.plan(capacity)
-        return Made(leaves, leaves[0][:, 0], count)
+        return NewPattern(leaves, leaves[0][:, 0], count)
 
     return dataclasses.replace(
-        draft, plan=plan, move=lambda rows, _: read(table, (rows,)), make=None
+        draft, values=table, plan=plan, move=lambda table, rows, _: read(table, (rows,)), build=None
     )
 
 
@@ -201,4 +201,4 @@ def active_rows(table: Any, ids: Any, *, capacity: int | None = None) -> SparseA
     op = "active_rows"
     (table, rows), ids = _as_table(op, as_dense(op, "table", table)), as_indices(op, "ids", ids)
     check_range(op, "ids", ids, rows)
-    return restructure(op, _describe_rows, [ids], [table], capacity=capacity, bound=ids.size)
+    return restructure(op, _draft_rows, [ids], [table], capacity=capacity, bound=ids.size)

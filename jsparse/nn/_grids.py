@@ -11,8 +11,8 @@ import numpy as np
 from jsparse._core.arguments import Shape, as_ints, index_dtype
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import to_format
-from jsparse._core.draft import Combine, Draft, entries
-from jsparse._core.restructure import at_most
+from jsparse._core.entries import Combine, draft_entries
+from jsparse._core.restructure import Draft, at_most
 from jsparse._kernels.convolution import Geometry
 from jsparse._kernels.segments import take
 
@@ -126,4 +126,4 @@ def covering_windows(x: SparseArray, geometry: Geometry, combine: Combine) -> Dr
     for axis, index, choice, size in zip(axes, x._coords(), choices, shape, strict=True):
         coords.append(axis.outputs(index)[:, choice].ravel())
         keep &= (coords[-1] >= 0) & (coords[-1] < size)
-    return entries(coords, x.values, shape, "coo", x.status, keep=keep, combine=combine)
+    return draft_entries(coords, x.values, shape, "coo", x.status, keep=keep, combine=combine)

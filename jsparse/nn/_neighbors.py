@@ -11,11 +11,10 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, index_dtype
 from jsparse._core.array import SparseArray
-from jsparse._core.draft import Draft
-from jsparse._core.restructure import restructure
-from jsparse._core.staging import Batchable, settled
+from jsparse._core.batching import Batchable, batched_jit, constant_folded
+from jsparse._core.restructure import Draft, restructure
 from jsparse._kernels.convolution import Geometry, NeighborTable
-from jsparse._kernels.unstable import is_concrete
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse.nn._grids import (
     as_geometry,
     as_grid,
@@ -62,10 +61,13 @@ def _positions(x: SparseArray) -> SparseArray:
     return x._pattern()._replace(_shape=x._sparse_shape)
 
 
-@settled
+@constant_folded
+@batched_jit
 def _table(inputs: SparseArray, outputs: SparseArray, *, geometry: Geometry) -> jax.Array:
     dtype = index_dtype([], widened(inputs, geometry).indices, outputs.indices)
-    return NeighborTable(geometry)(*(x._indexed_by(dtype)._stored for x in (inputs, outputs)))
+    return NeighborTable(geometry)(
+        *(x._indexed_by(dtype)._kernel_pattern for x in (inputs, outputs))
+    )
 
 
 def between(
@@ -76,15 +78,15 @@ def between(
     return Neighbors(inputs, outputs, table, geometry, submanifold)
 
 
-def _describe_outputs(x: SparseArray, *, geometry: Geometry) -> Draft:
-    x = x._holding(jnp.zeros(x.capacity, bool))
+def _draft_outputs(x: SparseArray, *, geometry: Geometry) -> Draft:
+    x = x._with_raw_values(jnp.zeros(x.capacity, bool))
     return covering_windows(x, geometry, lambda _, slots, capacity: jnp.zeros(capacity, bool))
 
 
 def of_convolution(op: str, x: SparseArray, geometry: Geometry, capacity: int | None) -> Neighbors:
     bound = most_outputs(x, geometry)
     outputs = restructure(
-        op, _describe_outputs, [_positions(x)], capacity=capacity, bound=bound, geometry=geometry
+        op, _draft_outputs, [_positions(x)], capacity=capacity, bound=bound, geometry=geometry
     )
     return between(x, outputs, geometry)
 
@@ -140,7 +142,8 @@ def neighbors(
     return between(x, x, centred, submanifold=True)
 
 
-@settled
+@constant_folded
+@batched_jit
 def _status_if_same(x: SparseArray, model: SparseArray) -> jax.Array:
     same = x.indices == model.indices.astype(x.indices.dtype)
     return statuses.combine(x.status, model.status, statuses.unless(same, statuses.OTHER_NEIGHBORS))

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import as_dense
-from jsparse._core.array import SparseArray, expect_sparse
-from jsparse._core.values import S, failing_with, with_values
+from jsparse._core.array import S, SparseArray, expect_sparse
+from jsparse._core.values import nan_unless, with_values
 from jsparse._kernels.segments import accumulator, masked
 
 
@@ -43,7 +43,7 @@ def _normalise(
         return (out if bias is None else out + per_channel(bias)).astype(dtype), running
 
     # In training the members of a batch share their statistics, and so their failure.
-    return failing_with(x.ok.all() | (not training), compute, x.values, running, affine)
+    return nan_unless(x.ok.all() | (not training), compute, x.values, running, affine)
 
 
 def batch_norm(

@@ -10,16 +10,16 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_dense, as_indices, as_shape, index_dtype
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.convert import in_format
 from jsparse._core.coordinates import in_range
-from jsparse._core.draft import Draft, entries
-from jsparse._core.restructure import at_most, restructure
-from jsparse._core.staging import settled
+from jsparse._core.entries import draft_entries
+from jsparse._core.lookup import slots_of
+from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._kernels.convolution import Geometry
+from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.segments import accumulator, masked, with_derivative_of
-from jsparse._kernels.unstable import is_concrete, without_tangent
-from jsparse._ops.pattern import slots_of
-from jsparse._ops.reducers import Groups
+from jsparse._ops.reductions.reducers import Groups
 from jsparse.nn._grids import as_geometry, as_grid, covering_windows, most_outputs, overlap
 
 
@@ -40,7 +40,7 @@ def _reduce(values: jax.Array, slots: jax.Array, capacity: int, how: str) -> jax
     return with_derivative_of(best, groups.sum(masked(hits, values)) / ties)
 
 
-def _describe_pooled(x: SparseArray, *, geometry: Geometry, how: str) -> Draft:
+def _draft_pooled(x: SparseArray, *, geometry: Geometry, how: str) -> Draft:
     def combine(values: jax.Array, slots: jax.Array, capacity: int) -> jax.Array:
         return _reduce(jnp.repeat(values, overlap(geometry), 0), slots, capacity, how)
 
@@ -54,7 +54,7 @@ def _pool(
     geometry = as_geometry(op, grid, window, window if stride is None else stride, padding, 1)
     bound = most_outputs(grid, geometry)
     out = restructure(
-        op, _describe_pooled, [grid], capacity=capacity, bound=bound, geometry=geometry, how=how
+        op, _draft_pooled, [grid], capacity=capacity, bound=bound, geometry=geometry, how=how
     )
     return in_format(out, x.format)
 
@@ -123,7 +123,8 @@ def avg_pool(
     return _pool("avg_pool", "mean", x, window, stride, padding, capacity)
 
 
-@settled
+@constant_folded
+@batched_jit
 def _cells(
     points: jax.Array, size: Any, origin: Any, batch: Any, *, shape: Shape
 ) -> list[jax.Array]:
@@ -136,17 +137,17 @@ def _cells(
     return [jnp.zeros_like(cells[:, 0]) if batch is None else batch, *cells.T]
 
 
-def _describe_voxels(
-    cells: list[jax.Array], features: jax.Array, *, shape: Shape, how: str
-) -> Draft:
+def _draft_voxels(cells: list[jax.Array], features: jax.Array, *, shape: Shape, how: str) -> Draft:
     def combine(values: jax.Array, slots: jax.Array, capacity: int) -> jax.Array:
         return _reduce(values, slots, capacity, how)
 
     keep = in_range(cells, shape)
-    return entries(cells, features, shape, "coo", statuses.HEALTHY, keep=keep, combine=combine)
+    return draft_entries(
+        cells, features, shape, "coo", statuses.HEALTHY, keep=keep, combine=combine
+    )
 
 
-_slots_of_cells = settled(slots_of)
+_slots_of_cells = constant_folded(batched_jit(slots_of))
 
 
 def _grid_shape(shape: Shape, ndim: int, channels: Shape, batch: Any) -> Shape:
@@ -222,7 +223,7 @@ def voxelize(
     bound = at_most(len(points), grid)
     x = restructure(
         op,
-        _describe_voxels,
+        _draft_voxels,
         [cells],
         [features],
         capacity=capacity,

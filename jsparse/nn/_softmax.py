@@ -6,21 +6,24 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import as_axis
-from jsparse._core.array import BSR, SparseArray, expect_sparse
+from jsparse._core.array import S, SparseArray, expect_sparse
+from jsparse._core.axes import fold_batches
 from jsparse._core.bsr import by_entries
-from jsparse._core.convert import fold_batches
 from jsparse._core.coordinates import Numbering
+from jsparse._core.formats import BSR
 from jsparse._core.sharded import Sharded
-from jsparse._core.values import S, revalue
+from jsparse._core.values import revalue
 from jsparse._kernels.block_softmax import BlockSoftmax
 from jsparse._kernels.segments import accumulator, masked
-from jsparse._ops.pattern import sample
-from jsparse._ops.reducers import Groups
+from jsparse._ops.indexing.sample import sample
+from jsparse._ops.reductions.reducers import Groups
 
 
 def _along_rows_of_blocks(x: SparseArray) -> Any:
     dtype = jnp.exp(x.values[:0]).dtype
-    return BlockSoftmax()(x._leaves[0], x.values.astype(accumulator(dtype)), None).astype(dtype)
+    return BlockSoftmax()(x._index_leaves[0], x.values.astype(accumulator(dtype)), None).astype(
+        dtype
+    )
 
 
 def normalise(x: SparseArray, *, axis: int, log: bool) -> jax.Array:

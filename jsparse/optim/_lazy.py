@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from jsparse._core.array import SparseArray
+from jsparse._core.axes import fold_batches
 from jsparse._core.bsr import without_blocks
-from jsparse._core.convert import fold_batches
 from jsparse._core.extras import from_extra
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._kernels import rows

@@ -9,20 +9,20 @@ import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense, as_operand, index_dtype
-from jsparse._core.array import BSR, SparseArray
-from jsparse._core.bsr import blocks_of, from_blocks, without_blocks
+from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.construct import from_triplets
-from jsparse._core.convert import in_format, tobsr
+from jsparse._core.convert import in_format, with_blocks_of
 from jsparse._core.coordinates import ravel, unravel
-from jsparse._core.staging import Batched, staged
+from jsparse._core.lookup import slots_of
 from jsparse._core.values import cleaned, with_values
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.largest import Largest, magnitude_keys
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import accumulator, scatter, take
 from jsparse._kernels.selection import Retain
-from jsparse._kernels.unstable import is_concrete
-from jsparse._ops.binary import add
-from jsparse._ops.pattern import retain, slots_of
+from jsparse._ops.elementwise.binary import add
+from jsparse._ops.searching.retain import retain
 
 
 def _keys(values: jax.Array, ndim: int) -> jax.Array:
@@ -59,7 +59,7 @@ def _some_cells(key: jax.Array, W: SparseArray, scores: Any) -> tuple[jax.Array,
     pool = from_triplets("prune_and_regrow", cells, jnp.zeros(len(cells)), shape)
     if scores is not None:
         scored = _keys(scores.values, 1)
-        pool = add(pool, scores._holding(jnp.zeros(scores.capacity)))
+        pool = add(pool, scores._with_raw_values(jnp.zeros(scores.capacity)))
     keys = jax.random.bits(rank, (pool.capacity,), "uint32") >> 1 | 1
     if scores is not None:
         top_bit = np.array(1 << 8 * scored.dtype.itemsize - 1, scored.dtype)
@@ -69,7 +69,7 @@ def _some_cells(key: jax.Array, W: SparseArray, scores: Any) -> tuple[jax.Array,
     return jnp.where(is_free, keys, 0), lambda slots: take(pool.indices, slots).T
 
 
-@staged
+@batched_jit
 def _old_slots(W: SparseArray, key: jax.Array, scores: Any, fraction: Any) -> SparseArray:
     """The new pattern, whose values are each entry's slot in `W` plus 1, or 0 for a new one."""
     is_small = math.prod(W._sparse_shape) <= 4 * W.capacity + 256
@@ -83,12 +83,14 @@ def _old_slots(W: SparseArray, key: jax.Array, scores: Any, fraction: Any) -> Sp
     candidates = Pattern(
         (jnp.arange(len(keys), dtype=index_dtype([len(keys)]))[:, None],), keys.shape
     )
-    chosen = Retain(W.capacity).plan((candidates, _largest(keys, len(keys), count))).carried
+    chosen = (
+        Retain(capacity=W.capacity).plan((candidates, _largest(keys, len(keys), count))).payload
+    )
     indices, zeros = jnp.stack(list(coords_of(chosen)), 1), jnp.zeros(W.capacity, nnz.dtype)
     grown = from_triplets(
         "prune_and_regrow", indices, zeros, W._sparse_shape, mask=chosen >= 0, format=W.format
     )
-    numbered = W._holding(jnp.arange(1, W.capacity + 1, dtype=nnz.dtype))
+    numbered = W._with_raw_values(jnp.arange(1, W.capacity + 1, dtype=nnz.dtype))
     kept = retain(numbered, _largest(_keys(W.values, 1), nnz, nnz - count))
     moved = add(kept, grown, capacity=W.capacity)._indexed_by(W.indices.dtype)
     status = statuses.unless((fraction >= 0) & (fraction <= 1), statuses.BAD_FRACTION)
@@ -96,7 +98,7 @@ def _old_slots(W: SparseArray, key: jax.Array, scores: Any, fraction: Any) -> Sp
     return moved._replace(status=statuses.combine(W.status, given, status, moved.status))
 
 
-@staged
+@batched_jit
 def _follow(moved: SparseArray, per_slot: jax.Array) -> jax.Array:
     return take(per_slot, moved.values - 1)
 
@@ -110,8 +112,8 @@ def _as_scores(W: SparseArray, scores: Any) -> Any:
     if scores.shape != W.shape:
         raise ValueError(f"prune_and_regrow: scores must have shape {W.shape}, got {scores.shape}.")
     if not isinstance(scores, SparseArray):
-        return Batched(W._tiled(scores) if isinstance(W, BSR) else scores, len(W._shape))
-    scores = blocks_of(tobsr(scores, W.blocksize)) if isinstance(W, BSR) else without_blocks(scores)
+        return Batched(W._tiled(scores), len(W._shape))
+    scores = with_blocks_of(W, scores)._as_blocks()
     if (scores.batch_shape, scores.sparse_ndim) != (W.batch_shape, W.sparse_ndim):
         raise ValueError(
             f"prune_and_regrow: scores must have the sparse axes of {W!r}, got {scores!r}."
@@ -120,9 +122,8 @@ def _as_scores(W: SparseArray, scores: Any) -> Any:
 
 
 def _rewire(key: jax.Array, W: SparseArray, scores: Any, fraction: Any) -> SparseArray:
-    plain = blocks_of(W) if isinstance(W, BSR) else W
     keys = Batched(jax.random.split(key, W.batch_shape), key.ndim) if W.batch_shape else key
-    return _old_slots(plain, keys, _as_scores(W, scores), fraction)
+    return _old_slots(W._as_blocks(), keys, _as_scores(W, scores), fraction)
 
 
 def _moved_state(leaf: Any, W: SparseArray, moved: SparseArray) -> Any:
@@ -184,7 +185,7 @@ def prune_and_regrow(
         if path not in moves:
             return x
         y = with_values(moves[path], _moved_state(cleaned(x).values, x, moves[path]))
-        return from_blocks(y) if isinstance(x, BSR) else y
+        return x._from_blocks(y)
 
     def new_state(path: Any, leaf: Any) -> Any:
         # Optax keeps a parameter's state under a path that ends with the parameter's own. The lazy

@@ -8,21 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core import status as statuses
-from jsparse._core.array import BSR, SparseArray
+from jsparse._core.array import SparseArray
+from jsparse._core.axes import fold_batches
+from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.bsr import without_blocks
-from jsparse._core.convert import fold_batches, tobsr
+from jsparse._core.convert import with_blocks_of
 from jsparse._core.extras import from_extra
-from jsparse._core.staging import settled, staged
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._core.values import astype, cleaned, status_of_match, with_values
 from jsparse._kernels import rows
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import scatter
-from jsparse._kernels.unstable import is_concrete
-from jsparse._ops.binary import add
-from jsparse._ops.broadcasting import broadcast_to
-from jsparse._ops.pattern import sample
-from jsparse._ops.reductions import count_nonzero
+from jsparse._ops.elementwise.binary import add
+from jsparse._ops.indexing.sample import sample
+from jsparse._ops.manipulation.broadcast import broadcast_to
+from jsparse._ops.reductions.functions import count_nonzero
 from jsparse.optim._frameworks import in_kind, lacks_pattern, with_pattern_of
 from jsparse.optim._padding import counts_slots
 
@@ -35,7 +36,7 @@ def _with_pattern_where(use: jax.Array, x: SparseArray, model: SparseArray) -> S
     def choose(ours: jax.Array, theirs: jax.Array) -> jax.Array:
         return jnp.where(use, theirs, ours.astype(theirs.dtype))
 
-    return jax.tree.map(choose, x._pattern(), model._pattern())._holding(x.values)
+    return jax.tree.map(choose, x._pattern(), model._pattern())._with_raw_values(x.values)
 
 
 def _as_gradient_of(gradient: Any, parameter: Any) -> Any:
@@ -61,7 +62,7 @@ def _as_gradient_of(gradient: Any, parameter: Any) -> Any:
     return _in_slots_of(_with_pattern_where(averaged, gradient, parameter), parameter)
 
 
-@staged
+@batched_jit
 def _in_slots_of(gradient: SparseArray, parameter: SparseArray) -> SparseArray:
     status = statuses.combine(
         gradient.status, parameter.status, status_of_match(gradient, parameter)
@@ -81,11 +82,12 @@ def _padded_axis(x: Any) -> int | None:
         return None
     if lacks_pattern(x):
         return 0
-    full = is_concrete(nnz := x._filled) and (np.asarray(nnz) == x.capacity).all()
+    full = is_concrete(nnz := x._slots_used) and (np.asarray(nnz) == x.capacity).all()
     return None if full else len(x.batch_shape)
 
 
-@settled
+@constant_folded
+@batched_jit
 def _status_unless_padded(x: SparseArray) -> jax.Array:
     full = x._nnz() == x.capacity
     return statuses.combine(x.status, statuses.unless(full, statuses.COUNTS_PADDING))
@@ -179,7 +181,7 @@ def clean_gradients(gradients: Any, params: Any) -> Any:
     return map_arrays(_as_gradient_of, gradients, params)
 
 
-@staged
+@batched_jit
 def _add_to_dense(parameter: jax.Array, update: SparseArray) -> jax.Array:
     coords, steps = update._coords(), poison(update.values, update._ok()).astype(parameter.dtype)
     out = rows.write(parameter, coords, rows.read(parameter, coords) + steps)
@@ -208,9 +210,8 @@ def _apply(parameter: Any, update: Any) -> Any:
         )
     if is_concrete(update.status):
         update.check()
-    if isinstance(parameter, BSR):
-        update = tobsr(update, parameter.blocksize)
     if isinstance(parameter, SparseArray):
+        update = with_blocks_of(parameter, update)
         return astype(add(parameter, update, capacity=parameter.capacity), parameter.dtype)
     return _add_to_dense(parameter, fold_batches(without_blocks(update)))
 

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.array import COO, SparseArray
+from jsparse._core.array import SparseArray
 from jsparse._core.convert import to_format
-from jsparse._core.values import also_failing, with_values
+from jsparse._core.formats import COO
+from jsparse._core.lookup import read_points
+from jsparse._core.values import inherit_failure, with_values
 from jsparse._kernels.segments import accumulator, masked, take
-from jsparse._ops.dense_products import sampled_dense, times_dense
-from jsparse._ops.pattern import read_points
+from jsparse._ops.linear_algebra.times_dense import sampled_dense, times_dense
 from jsparse.sharding._exchange import return_halo, with_local_columns
 from jsparse.sharding._layout import Layout, placed
 
@@ -50,7 +51,7 @@ def everywhere(layout: Layout, blocks: SparseArray) -> SparseArray:
 
 @functools.partial(jax.jit, static_argnames=["layout", "f"])
 def map_blocks(layout: Layout, blocks: SparseArray, f: Callable[..., Any]) -> SparseArray:
-    return blocks._holding(layout.on_devices(lambda block: f(block).values, blocks))
+    return blocks._with_raw_values(layout.on_devices(lambda block: f(block).values, blocks))
 
 
 @functools.partial(jax.jit, static_argnames=["layout", "f"])
@@ -144,4 +145,4 @@ def diagonal_block(layout: Layout, block: SparseArray, *, transposed: bool) -> S
         (size, size),
         mask=jnp.append(inside, jnp.ones(size, bool)),
     )
-    return also_failing(to_format(square, "csr"), block)
+    return inherit_failure(to_format(square, "csr"), block)

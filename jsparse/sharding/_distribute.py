@@ -12,13 +12,14 @@ from jax.sharding import PartitionSpec as P
 
 from jsparse._core.arguments import as_shape, index_dtype
 from jsparse._core.array import SparseArray, wrap
+from jsparse._core.axes import split_batches
 from jsparse._core.bsr import as_sparse
-from jsparse._core.convert import split_batches, to_format
+from jsparse._core.convert import to_format
 from jsparse._core.status import HEALTHY
-from jsparse._kernels.unstable import is_concrete, run_now
-from jsparse._ops.axes import reshape
-from jsparse._ops.dense_products import is_matrix
-from jsparse._ops.joining import pad
+from jsparse._kernels.jax_compat import is_concrete, run_now
+from jsparse._ops.linear_algebra.times_dense import is_matrix
+from jsparse._ops.manipulation.concatenate import pad
+from jsparse._ops.manipulation.reshape import reshape
 from jsparse.sharding._layout import placed
 from jsparse.sharding._matrix import ShardedCSR
 from jsparse.sharding._plan import Plan, make_plan, needed_runs, share_of
@@ -61,7 +62,7 @@ def _from_host(
 ) -> ShardedCSR:
     """`A` has the rows of `blocks`, in order. Each device is sent its own block alone."""
     count, height = _layout("shard_rows", mesh, axis_name, shape[0])
-    indptr, indices, values = (np.asarray(leaf) for leaf in (*A._leaves, A.values))
+    indptr, indices, values = (np.asarray(leaf) for leaf in (*A._index_leaves, A.values))
 
     @functools.cache
     def block(i: int) -> list[Any]:
@@ -95,13 +96,13 @@ def _from_host(
 
 def _fullest(A: SparseArray, height: int) -> int:
     """The most entries in one block."""
-    indptr = np.asarray(A._leaves[0])
+    indptr = np.asarray(A._index_leaves[0])
     return int(np.diff(np.append(indptr[:: max(height, 1)], indptr[-1])).max())
 
 
 def _needs(A: SparseArray, blocks: Sequence[int], height: int, count: int) -> list[np.ndarray]:
     """What each of `blocks`, whose rows `A` has in order, needs from the other devices."""
-    indptr, indices = map(np.asarray, A._leaves)
+    indptr, indices = map(np.asarray, A._index_leaves)
     bounds = indptr[np.minimum(height * np.arange(len(blocks) + 1), len(A))]
     return [
         needed_runs(indices[start:stop], block, share_of(A.shape[1], count))

@@ -10,7 +10,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jsparse._core.array import SparseArray
-from jsparse._core.values import failing_with
+from jsparse._core.values import nan_unless
 from jsparse.sharding._exchange import with_halo, with_local_columns
 from jsparse.sharding._plan import Plan, share_of
 
@@ -96,7 +96,7 @@ class Layout:
             if plan and (renumber or columns):
                 block = with_local_columns(block, plan, axis)
             failures = jax.lax.psum(jnp.int32(~block._ok()), axis)
-            return failing_with(failures == 0, fetching, block, rows, columns)
+            return nan_unless(failures == 0, fetching, block, rows, columns)
 
         rows = [self.spread(x) for x in by_row]
         columns = [self.spread(x) if plan else placed(x, self.mesh) for x in by_column]

@@ -12,13 +12,14 @@ from jax.sharding import PartitionSpec as P
 
 from jsparse._core.arguments import as_axes, as_axis, as_dense, as_int, as_operand
 from jsparse._core.array import SparseArray, on_device
-from jsparse._core.convert import fold_batches, swap_matrix_axes, to_format
+from jsparse._core.axes import fold_batches
+from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._core.sharded import Sharded
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import accumulator
-from jsparse._kernels.unstable import is_concrete
-from jsparse._ops.axes import reshape
-from jsparse._ops.slicing import window
-from jsparse._ops.unary import map_values
+from jsparse._ops.elementwise.unary import map_values
+from jsparse._ops.manipulation.reshape import reshape
+from jsparse._ops.manipulation.split import window
 from jsparse.sharding import _blockwise
 from jsparse.sharding._layout import Layout
 from jsparse.sharding._plan import Plan, share_of
@@ -127,7 +128,7 @@ class ShardedCSR(Sharded):
         if not axes:
             raise ValueError("sum: axis=() would make a ShardedCSR dense. Call gather() first.")
         dtype = jax.eval_shape(lambda: jnp.zeros(1, self.dtype).sum(dtype=dtype)).dtype
-        blocks = self.blocks._holding(self.values.astype(dtype).astype(accumulator(dtype)))
+        blocks = self.blocks._with_raw_values(self.values.astype(dtype).astype(accumulator(dtype)))
         if len(axes) == 1 and axes[0] == self._transposed:
             sums = _blockwise.transposed_product(layout, blocks, jnp.ones(self._rows, blocks.dtype))
         else:
@@ -176,7 +177,7 @@ class ShardedCSR(Sharded):
         facts = [f"shape={self.shape}", f"axis={self._axis!r}", f"mesh={dict(self._mesh.shape)}"]
         if hasattr(self.values, "dtype"):
             facts.append(f"traffic={self.traffic} B/column")
-        indptr = self.blocks._leaves[0]
+        indptr = self.blocks._index_leaves[0]
         # Counting across processes is a collective, which would hang if one alone printed.
         if is_concrete(indptr) and getattr(indptr, "is_fully_addressable", False):
             counts = np.asarray(indptr)[..., -1]

@@ -10,8 +10,8 @@ from jsparse._core.array import SparseArray
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
 from jsparse._kernels.analysis import graph_of
-from jsparse._kernels.unstable import is_concrete, run_now
-from jsparse._ops.dense_products import is_matrix
+from jsparse._kernels.jax_compat import is_concrete, run_now
+from jsparse._ops.linear_algebra.times_dense import is_matrix
 from jsparse.sharding._plan import share_of
 
 # Rows are swapped until no part has more than this many times the mean number of entries.
@@ -157,8 +157,8 @@ def partition(A: SparseArray, parts: int) -> np.ndarray:
     if not is_concrete(A._pattern()):
         raise TypeError(f"{op}: the pattern of A is traced. Call partition outside jit.")
     with run_now():
-        pattern = to_format(A.check()._holding(np.ones(A.capacity, bool)), "csr")
-    indptr, indices = map(np.asarray, pattern._leaves)
+        pattern = to_format(A.check()._with_raw_values(np.ones(A.capacity, bool)), "csr")
+    indptr, indices = map(np.asarray, pattern._index_leaves)
     nnz, dtype = indptr[-1], index_dtype(A.shape)
     if not nnz or parts == 1:
         return np.arange(len(A), dtype=dtype)

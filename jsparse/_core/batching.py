@@ -1,0 +1,108 @@
+"""Runs functions written for one member of a batch: compiled, and mapped over batch axes."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+
+from jsparse._core.arguments import Shape, broadcast_shapes
+from jsparse._kernels.jax_compat import Tracer, is_concrete, run_now, without_explicit_sharding
+
+# XLA folds larger constants slowly, one op at a time.
+_LARGEST_FOLDED = 1024
+
+
+class Batchable:
+    """A pytree whose leaves all start with the axes `batch_shape`."""
+
+    @property
+    def batch_shape(self) -> Shape:
+        raise NotImplementedError
+
+    def _check_leaves(self) -> None:
+        """Raise if the leaves disagree."""
+
+    def _member(self) -> Any:
+        """What a function under `batched_jit` receives once no batch axis is left."""
+        return self
+
+
+@jax.tree_util.register_pytree_node_class
+class Batched(Batchable):
+    """A dense argument whose axes before the last `ndim` are batch axes."""
+
+    def __init__(self, array: Any, ndim: int) -> None:
+        self.array, self.ndim = array, ndim
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.array.shape[: max(0, self.array.ndim - self.ndim)]
+
+    def _member(self) -> Any:
+        return self.array
+
+    def tree_flatten(self) -> tuple[tuple[Any], int]:
+        return (self.array,), self.ndim
+
+    @classmethod
+    def tree_unflatten(cls, ndim: int, leaves: Sequence[Any]) -> Self:
+        return cls(leaves[0], ndim)
+
+
+def over_batches(f: Callable[..., Any], *args: Any) -> Any:
+    """Map `f` over the broadcast batch axes of the `Batchable` arguments. The rest are shared."""
+    for x in args:
+        if isinstance(x, Batchable):
+            x._check_leaves()
+    shapes = [x.batch_shape if isinstance(x, Batchable) else () for x in args]
+    if not any(shapes):
+        return f(*(x._member() if isinstance(x, Batchable) else x for x in args))
+    batch = broadcast_shapes("batch axes", *shapes)
+    leading = [shape[0] if len(shape) == len(batch) else None for shape in shapes]
+    args = tuple(
+        jax.tree.map(lambda leaf: leaf[0], x) if size not in (None, batch[0]) else x
+        for x, size in zip(args, leading, strict=True)
+    )
+    axes = [0 if size == batch[0] else None for size in leading]
+    return jax.vmap(functools.partial(over_batches, f), axes)(*args)
+
+
+def batched_jit(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `f` and map it over batch axes. Keyword arguments are static."""
+
+    def run(static: Any, args: Any) -> Any:
+        options, constant = static
+        leaves, tree = jax.tree.flatten(args)
+        for i in constant:
+            leaves[i] = jax.lax.optimization_barrier(leaves[i])
+        return over_batches(
+            without_explicit_sharding(functools.partial(f, **dict(options))),
+            *jax.tree.unflatten(tree, leaves),
+        )
+
+    run.__name__ = f.__name__.lstrip("_")
+    compiled = jax.jit(run, static_argnums=0)
+
+    @functools.wraps(f)
+    def call(*args: Any, **options: Any) -> Any:
+        constant = [
+            i
+            for i, leaf in enumerate(jax.tree.leaves(args))
+            if not isinstance(leaf, Tracer) and getattr(leaf, "size", 0) > _LARGEST_FOLDED
+        ]
+        return compiled((tuple(options.items()), tuple(constant)), args)
+
+    return call
+
+
+def constant_folded(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, run at trace time if its arguments are concrete, so that its result is concrete too."""
+
+    @functools.wraps(f)
+    def call(*args: Any, **options: Any) -> Any:
+        with run_now() if is_concrete(args) else contextlib.nullcontext():
+            return f(*args, **options)
+
+    return call

@@ -1,0 +1,122 @@
+"""Functions of one operand, which change the stored values and keep the pattern."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, cast
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core.arguments import as_int
+from jsparse._core.array import S, SparseArray, expect_sparse
+from jsparse._core.batching import over_batches
+from jsparse._core.formats import BSR
+from jsparse._core.sharded import Sharded
+from jsparse._core.values import nan_unless, revalue, with_values
+from jsparse._kernels.segments import rowwise
+
+
+def map_values(f: Callable[[jax.Array], Any], x: S) -> S:
+    """Apply `f` to each stored value. Absent entries stay absent, whatever `f(0)` is.
+
+    `f` sees one entry at a time, a scalar or a block of the dense axes, and keeps its shape.
+    For anything else, compute on `x.values` and use `with_values`.
+
+    Examples:
+      >>> js.map_values(lambda v: v + 10, js.asarray([0, 1, 2])).todense()
+      Array([ 0, 11, 12], dtype=int32)
+    """
+    if isinstance(x, Sharded):
+        return x._map_values(f)
+    if isinstance(x, BSR):
+        return cast(S, BSR._from_blocks(map_values(jax.vmap(jax.vmap(f)), x._as_blocks())))
+
+    def apply(x: SparseArray) -> jax.Array:
+        # Padding repeats a real value, so it is safe wherever `f` and its derivative are.
+        mask = rowwise(x._mask(), x.values)
+        spare = jnp.where(mask[:1], jax.lax.stop_gradient(x.values[:1]), jnp.ones((), x.dtype))
+        values = jax.vmap(f)(jnp.where(mask, x.values, spare))
+        if getattr(values, "shape", None) != x.values.shape:
+            raise ValueError(
+                f"map_values: f must map an entry of shape {x._dense_shape} to the same shape, got "
+                f"{jax.tree.map(lambda v: v.shape[1:], values)}. Use x.with_values instead."
+            )
+        return values
+
+    return with_values(
+        x, over_batches(lambda x: nan_unless(x._ok(), apply, x), expect_sparse("map_values", x))
+    )
+
+
+def _apply(x: SparseArray, *args: Any, function: Callable[..., jax.Array]) -> jax.Array:
+    return function(x._safe_values(), *args)
+
+
+def on_values(op: str, function: Callable[..., jax.Array], x: S, *args: Any) -> S:
+    """`map_values` for a function of ours that is safe at zero, which can be compiled once."""
+    if isinstance(x, Sharded):
+        return x._map_values(lambda value: function(value, *args))
+    return revalue(_apply, expect_sparse(op, x), *args, function=function)
+
+
+class Unary(Protocol):
+    def __call__(self, x: S) -> S: ...
+
+
+def _unary(name: str, given: str, result: str) -> Unary:
+    function = getattr(jnp, name)
+
+    def op(x: S) -> S:
+        return on_values(name, function, x)
+
+    op.__name__ = op.__qualname__ = name
+    op.__doc__ = f"""`jax.numpy.{name}` of each stored value. The pattern and capacity stay.
+
+    Examples:
+      >>> js.{name}(js.asarray([0, {given}])).values.tolist()
+      [{result}]
+    """
+    return op
+
+
+abs = _unary("abs", "-2", "2")
+negative = _unary("negative", "2", "-2")
+sign = _unary("sign", "-2", "-1")
+sqrt = _unary("sqrt", "4", "2.0")
+square = _unary("square", "3", "9")
+sin = _unary("sin", "1", "0.841...")
+tan = _unary("tan", "1", "1.557...")
+arcsin = _unary("arcsin", "1", "1.570...")
+arctan = _unary("arctan", "1", "0.785...")
+sinh = _unary("sinh", "1", "1.175...")
+tanh = _unary("tanh", "1", "0.761...")
+arcsinh = _unary("arcsinh", "1", "0.881...")
+arctanh = _unary("arctanh", "0.5", "0.549...")
+log1p = _unary("log1p", "1", "0.693...")
+expm1 = _unary("expm1", "1", "1.718...")
+floor = _unary("floor", "0.5", "0.0")
+ceil = _unary("ceil", "0.5", "1.0")
+trunc = _unary("trunc", "-1.5", "-1.0")
+deg2rad = _unary("deg2rad", "180", "3.141...")
+rad2deg = _unary("rad2deg", "1", "57.29...")
+isnan = _unary("isnan", "jnp.nan", "True")
+isinf = _unary("isinf", "jnp.inf", "True")
+conj = _unary("conj", "1 + 2j", "(1-2j)")
+real = _unary("real", "1 + 2j", "1.0")
+imag = _unary("imag", "1 + 2j", "2.0")
+
+
+def _round(x: SparseArray, *, decimals: int) -> jax.Array:
+    return jnp.round(x.values, decimals)
+
+
+def round(x: S, decimals: int = 0) -> S:
+    """`jax.numpy.round` of each stored value. The pattern and capacity stay.
+
+    Examples:
+      >>> js.round(js.asarray([0, 2.5])).values.tolist()
+      [2.0]
+    """
+    decimals = as_int("round", "decimals", decimals)
+    if isinstance(x, Sharded):
+        return x._map_values(lambda value: jnp.round(value, decimals))
+    return revalue(_round, expect_sparse("round", x), decimals=decimals)

@@ -1,0 +1,1 @@
+"""Indexing: reading and writing at indices, diagonals and patterns."""

@@ -1,0 +1,124 @@
+"""`tril`, `triu`, `diagonal` and `trace`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._core.arguments import Shape, as_axis, as_int
+from jsparse._core.array import SparseArray
+from jsparse._core.axes import make_axes_sparse
+from jsparse._core.batching import batched_jit
+from jsparse._core.bsr import as_sparse
+from jsparse._core.entries import draft_moved
+from jsparse._core.restructure import Draft, apply_kernel, restructure
+from jsparse._core.sharded import Sharded
+from jsparse._core.values import todense
+from jsparse._kernels.poison import poison
+from jsparse._kernels.search import Diagonal
+from jsparse._kernels.selection import Band
+from jsparse._ops.reductions import functions as reductions
+
+
+def _clip_offset(op: str, k: Any, rows: int, columns: int) -> int:
+    return min(max(as_int(op, "the diagonal's offset", k), -rows), columns)
+
+
+def _triangle(op: str, x: SparseArray, k: int, capacity: int | None) -> SparseArray:
+    x = as_sparse(op, x)
+    if x.ndim < 2:
+        raise ValueError(f"{op} needs 2 or more axes, got shape {x.shape}.")
+    rows, columns = x.shape[-2:]
+    k = _clip_offset(op, k, rows, columns)
+    low, high = (-rows, k) if op == "tril" else (k, columns)
+    x, _ = make_axes_sparse(x, [x.ndim - 2, x.ndim - 1])
+    kernel = Band(-high, -low) if x._by_columns else Band(low, high)
+    return apply_kernel(op, kernel, [x], capacity=capacity, bound=x.capacity)
+
+
+def tril(x: SparseArray, k: int = 0, *, capacity: int | None = None) -> SparseArray:
+    """Keep the entries on or below diagonal `k` of the last two axes, stored zeros included.
+
+    The default capacity is the result's `nnz`, or `x.capacity` if the pattern is traced.
+
+    Examples:
+      >>> js.tril(js.asarray([[1, 2], [3, 0]])).values
+      Array([1, 3], dtype=int32)
+    """
+    return _triangle("tril", x, k, capacity)
+
+
+def triu(x: SparseArray, k: int = 0, *, capacity: int | None = None) -> SparseArray:
+    """Keep the entries on or above diagonal `k` of the last two axes, as `tril` does below.
+
+    Examples:
+      >>> js.triu(js.asarray([[1, 2], [3, 0]])).values
+      Array([1, 2], dtype=int32)
+    """
+    return _triangle("triu", x, k, capacity)
+
+
+def _draft_diagonal(x: SparseArray, *, k: int, axes: Shape, length: int) -> Draft:
+    coords, rest = x._coords(), [axis for axis in range(x.sparse_ndim) if axis not in axes]
+    rows, columns = (coords[axis] for axis in axes)
+    kept, shape = (
+        [*(coords[axis] for axis in rest), jnp.minimum(rows, columns)],
+        (*(x._shape[axis] for axis in rest), length),
+    )
+    return draft_moved(
+        x, kept, shape, order=() if rest else [0], keep=columns - rows == k, format="coo"
+    )
+
+
+def _on_diagonal(op: str, x: SparseArray, offset: int, axis1: int, axis2: int) -> tuple[Any, int]:
+    """A diagonal, sparse or dense, and the axis along which it runs."""
+    x = as_sparse(op, x)
+    axes = [as_axis(op, axis, x.ndim) for axis in (axis1, axis2)]
+    if axes[0] == axes[1]:
+        raise ValueError(f"{op}: axis1 and axis2 must differ, but both are {axes[0]}.")
+    rows, columns = (x.shape[axis] for axis in axes)
+    k = _clip_offset(op, offset, rows, columns)
+    length = min(rows + min(k, 0), columns - max(k, 0))
+    x, rank = make_axes_sparse(x, axes)
+    if x._compressed:
+        return _read_diagonal(x, k=k if axes[0] < axes[1] else -k), rank
+    options: dict[str, Any] = {
+        "k": k,
+        "axes": tuple(axis - rank for axis in axes),
+        "length": length,
+    }
+    line = restructure(op, _draft_diagonal, [x], capacity=x.capacity, bound=None, **options)
+    return line, rank + line.sparse_ndim - 1
+
+
+@batched_jit
+def _read_diagonal(x: SparseArray, *, k: int) -> jax.Array:
+    corner = (-min(k, 0), max(k, 0))
+    return Diagonal(x._in_order(corner))(x._kernel_pattern, x.values, x._ok())
+
+
+def diagonal(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> jax.Array:
+    """A diagonal as a dense array, along a new last axis, as `numpy.diagonal` gives it.
+
+    Examples:
+      >>> js.diagonal(js.asarray([[1, 2], [3, 0]]))
+      Array([1, 0], dtype=int32)
+    """
+    if isinstance(x, Sharded) and (axis1, axis2) == (0, 1):
+        return x.diagonal(offset)
+    line, axis = _on_diagonal("diagonal", x, offset, axis1, axis2)
+    return jnp.moveaxis(todense(line) if isinstance(line, SparseArray) else line, axis, -1)
+
+
+def trace(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> jax.Array:
+    """The sum along a diagonal, as a dense array.
+
+    Examples:
+      >>> js.trace(js.eye(3))
+      Array(3., dtype=float32)
+    """
+    line, axis = _on_diagonal("trace", x, offset, axis1, axis2)
+    if isinstance(line, SparseArray):
+        return reductions.sum(line, axis)
+    # An empty diagonal has no NaN to pass on.
+    return poison(line.sum(axis), x.ok)

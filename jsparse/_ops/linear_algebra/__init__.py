@@ -1,0 +1,1 @@
+"""Matrix and vector products. Solvers are in `jsparse.linalg`."""

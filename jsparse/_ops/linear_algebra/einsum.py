@@ -1,0 +1,66 @@
+"""`einsum`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from jsparse._core.array import SparseArray
+from jsparse._core.bsr import without_blocks
+from jsparse._ops.linear_algebra.contraction import Labels, contract
+from jsparse._ops.linear_algebra.matmul import as_factor, as_precision
+
+
+def _parse(subscripts: str, ndims: Sequence[int]) -> tuple[list[Labels], Labels]:
+    term = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
+    text = subscripts.replace(" ", "")
+    if not re.fullmatch(f"{term}(,{term})*(->{term})?", text):
+        raise ValueError(
+            f"einsum: cannot read the subscripts {subscripts!r}. They look like 'ij,jk->ik'."
+        )
+    inputs, arrow, output = text.partition("->")
+    terms = inputs.split(",")
+    hidden = [ndim - len(t.replace("...", "")) for t, ndim in zip(terms, ndims, strict=False)]
+    if len(terms) != len(ndims) or any(
+        n < 0 or (n and "..." not in t) for t, n in zip(terms, hidden, strict=True)
+    ):
+        raise ValueError(f"einsum: {subscripts!r} does not suit operands with {list(ndims)} axes.")
+
+    def labels(term: str, count: int) -> Labels:
+        # An ellipsis's axes are numbered from the right, below every letter.
+        before, dots, after = term.partition("...")
+        return (*map(ord, before), *reversed(range(count if dots else 0)), *map(ord, after))
+
+    if not arrow:
+        output = "..." + "".join(
+            sorted(c for c, n in Counter(inputs).items() if n == 1 and c.isalpha())
+        )
+    out = labels(output, max(hidden))
+    if len(set(out)) < len(out) or not set(output) <= set(inputs + "."):
+        raise ValueError(
+            f"einsum: each output letter of {subscripts!r} must come once, and be in an input."
+        )
+    return [labels(t, n) for t, n in zip(terms, hidden, strict=True)], out
+
+
+def einsum(subscripts: str, *operands: Any, precision: Any = None) -> jax.Array:
+    """`numpy.einsum` of one sparse operand and any dense ones. The result is dense.
+
+    Time follows the stored entries, so the sparse operand's dense size may be any.
+    `precision` is as for `matmul`.
+
+    Examples:
+      >>> js.einsum("ij,i,j->", js.eye(2), jnp.array([1., 2.]), jnp.array([3., 4.]))
+      Array(11., dtype=float32)
+    """
+    arrays = [without_blocks(as_factor("einsum", "each operand", x)) for x in operands]
+    sparse = [i for i, x in enumerate(arrays) if isinstance(x, SparseArray)]
+    if len(sparse) != 1:
+        raise TypeError(
+            f"einsum takes exactly one sparse operand, got {len(sparse)}. For two, use js.tensordot."
+        )
+    labels, out = _parse(subscripts, [x.ndim for x in arrays])
+    x, names = arrays.pop(sparse[0]), labels.pop(sparse[0])
+    return contract("einsum", x, arrays, [names, *labels], out, as_precision(precision))

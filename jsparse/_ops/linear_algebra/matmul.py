@@ -1,0 +1,167 @@
+"""`matmul` and `tensordot`: their arguments, and which kernel serves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparse._core.arguments import as_axes, as_dense, as_size, broadcast_shapes
+from jsparse._core.array import SparseArray
+from jsparse._core.axes import align_batch_axes, fold_batches
+from jsparse._core.bsr import without_blocks
+from jsparse._core.foreign import from_scipy
+from jsparse._core.formats import BSR
+from jsparse._core.values import astype
+from jsparse._ops.elementwise.binary import multiply
+from jsparse._ops.linear_algebra.contraction import (
+    Labels,
+    contract,
+    label_sizes,
+    without_broadcasts,
+)
+from jsparse._ops.linear_algebra.semirings import SEMIRINGS, semiring_product
+from jsparse._ops.linear_algebra.times_dense import is_matrix, matrix_product
+from jsparse._ops.linear_algebra.times_sparse import contract_sparse
+from jsparse._ops.manipulation.transpose import transpose
+from jsparse._ops.reductions import functions as reductions
+
+
+def as_factor(op: str, name: str, x: Any) -> Any:
+    x = from_scipy(x)
+    return x if isinstance(x, SparseArray) else as_dense(op, name, x)
+
+
+def _operands(op: str, a: Any, b: Any, capacity: int | None) -> tuple[Any, Any]:
+    a, b = as_factor(op, "a", a), as_factor(op, "b", b)
+    sparse = isinstance(a, SparseArray) + isinstance(b, SparseArray)
+    if not sparse:
+        raise TypeError(f"{op} needs a sparse operand. Use jax.numpy.{op}, or js.asarray.")
+    if sparse == 1 and capacity is not None:
+        raise TypeError(f"{op}: the result is dense, since an operand is. Leave capacity out.")
+    return a, b
+
+
+def as_precision(precision: Any) -> Any:
+    """Unlike JAX's, the default loses no bits on a GPU or TPU."""
+    if precision is None:
+        return jax.config.values["jax_default_matmul_precision"] or jax.lax.Precision.HIGHEST
+    # JAX raises its own error for a value that it does not take.
+    jax.eval_shape(lambda x: jax.lax.dot(x, x, precision=precision), np.zeros(1, np.float32))
+    return tuple(precision) if isinstance(precision, list) else precision
+
+
+def check_inner_sizes(op: str, a: Any, b: Any, least: int) -> None:
+    if min(a.ndim, b.ndim) < least or a.shape[-1] != b.shape[-min(2, b.ndim)]:
+        raise ValueError(
+            f"{op}: shapes {a.shape} and {b.shape} do not multiply. The columns of the first must "
+            "be as many as the rows of the second."
+        )
+
+
+def _with_dense(op: str, a: Any, b: Any, labels: Sequence[Labels], precision: Any) -> jax.Array:
+    left, right, out = labels
+    if isinstance(a, SparseArray):
+        return contract(op, a, [b], [left, right], out, precision)
+    return contract(op, b, [a], [right, left], out, precision)
+
+
+def _matmul_labels(left: int, right: int) -> tuple[Labels, Labels, Labels]:
+    """Labels for the operands of a `matmul` with these ranks, and for its result."""
+    stack = tuple(range(max(left, right), 2, -1))
+    a = (*stack, 0, 1)[-left:]
+    b = (*stack, 1, 2)[-right:] if right > 1 else (1,)
+    return a, b, (*stack, *(name for name in (0, 2) if name in a + b))
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    semiring: str | None = None,
+    capacity: int | None = None,
+    precision: Any = None,
+) -> Any:
+    """`a @ b`, by NumPy's rules for vectors and stacks of matrices.
+
+    Args:
+      a: A sparse or dense array.
+      b: Likewise. If either is dense, so is the result. So is the product of two vectors.
+      semiring: `"min_plus"`, `"max_plus"`, `"max_times"` or `"or_and"`, to use those two operations as
+        sum and product. An absent entry is then the semiring's zero, such as `inf` for `"min_plus"`,
+        in a sparse result too. The result is boolean for `"or_and"`, and otherwise float.
+      capacity: Slots in a sparse result. By default, its `nnz`. Traced patterns need it, or
+        `auto_jit`. Memory follows the operands and the result, never the terms that are summed.
+      precision: As in `jax.numpy`, but the highest unless `jax.default_matmul_precision` is set.
+        A lower one may speed up products over blocks or dense axes on a GPU or TPU. Others ignore it.
+
+    Examples:
+      >>> A = js.asarray([[0, 2], [3, 0]], format="csr")
+      >>> js.matmul(A, jnp.array([1, 10])), js.matmul(A, A)
+      (Array([20,  3], dtype=int32), CSR(int32[2,2], nnz=2, capacity=2))
+    """
+    a, b = _operands("matmul", a, b, capacity)
+    check_inner_sizes("matmul", a, b, 1)
+    precision = as_precision(precision)
+    if a.ndim > 2 and b.ndim > 2:
+        broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
+    if semiring not in (None, *SEMIRINGS):
+        raise ValueError(f"matmul: semiring must be one of {SEMIRINGS} or None, got {semiring!r}.")
+    if semiring == "or_and":
+        a, b = (
+            astype(x, np.bool_) if isinstance(x, SparseArray) else x.astype(bool) for x in (a, b)
+        )
+    elif semiring:
+        return semiring_product(a, b, semiring, capacity)
+    if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
+        x, dense = (a, b) if isinstance(a, SparseArray) else (b, a)
+        if is_matrix(x) or isinstance(x, BSR):
+            return matrix_product(x, dense, on_left=x is b, precision=precision)
+        return _with_dense("matmul", a, b, _matmul_labels(a.ndim, b.ndim), precision)
+    a, b = without_blocks(a), without_blocks(b)
+    if a.ndim == b.ndim == 1:
+        return reductions.sum(product := multiply(a, b), dtype=product.dtype)
+    a, b = align_batch_axes(*(fold_batches(x) if len(x._shape) < 2 else x for x in (a, b)))
+    *labels, out = _matmul_labels(len(a._shape), len(b._shape))
+    shapes = [a._shape, b._shape]
+    labels = without_broadcasts(shapes, labels, label_sizes("matmul", shapes, labels))
+    return contract_sparse("matmul", a, b, labels, out, capacity)
+
+
+def tensordot(
+    a: Any, b: Any, axes: Any = 2, *, capacity: int | None = None, precision: Any = None
+) -> Any:
+    """Sum products over pairs of axes, as `numpy.tensordot` does. The rest is as for `matmul`.
+
+    Examples:
+      >>> js.tensordot(js.eye(2), jnp.array([[1., 2.], [3., 4.]]))
+      Array(5., dtype=float32)
+    """
+    a, b = map(without_blocks, _operands("tensordot", a, b, capacity))
+    precision = as_precision(precision)
+    if not isinstance(axes, Sequence) and np.ndim(axes) == 0:
+        count = as_size("tensordot", "axes", axes)
+        axes = (range(-count, 0), range(count))
+    first, second = (
+        as_axes("tensordot", chosen, x.ndim) for chosen, x in zip(axes, (a, b), strict=True)
+    )
+    if [a.shape[i] for i in first] != [b.shape[j] for j in second]:
+        raise ValueError(
+            f"tensordot: axes {first} of shape {a.shape} do not match axes {second} of shape {b.shape}."
+        )
+    left = tuple(range(a.ndim))
+    right = tuple(first[second.index(j)] if j in second else a.ndim + j for j in range(b.ndim))
+    out = tuple(name for name in left + right if name not in first)
+    if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
+        return _with_dense("tensordot", a, b, (left, right, out), precision)
+    if not out:
+        return reductions.sum(
+            product := multiply(a, transpose(b, [right.index(i) for i in left])),
+            dtype=product.dtype,
+        )
+    rank = len(a.batch_shape)
+    if min(first, default=rank) < rank or len(out) == rank:
+        a, rank = fold_batches(a), 0
+    return contract_sparse(
+        "tensordot", a, fold_batches(b), [left[rank:], right], out[rank:], capacity
+    )

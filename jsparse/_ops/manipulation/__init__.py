@@ -1,0 +1,1 @@
+"""Array manipulation: reshaping, transposing, joining and splitting."""

@@ -1,0 +1,135 @@
+"""`batch` and `unbatch`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core import status as statuses
+from jsparse._core.arguments import Shape, as_shape, as_size, index_dtype
+from jsparse._core.array import S, SparseArray, expect_sparse, on_device, wrap
+from jsparse._core.axes import map_leaves
+from jsparse._core.bsr import as_blocksize, without_blocks
+from jsparse._core.convert import in_format, resize
+from jsparse._core.formats import BSR
+from jsparse._core.values import astype
+from jsparse._kernels.jax_compat import is_concrete, without_explicit_sharding
+
+
+def _fit(leaf: Any, axis: int, size: int, **padding: Any) -> Any:
+    """`leaf` cut or padded along `axis`, on the host if possible, so that no size compiles anything."""
+    xp: Any = np if is_concrete(leaf) else jnp
+    leaf = xp.asarray(leaf)[(slice(None),) * axis + (slice(size),)]
+    return xp.pad(
+        leaf, [(0, (size - leaf.shape[axis]) * (i == axis)) for i in range(leaf.ndim)], **padding
+    )
+
+
+def _enlarged(x: SparseArray, shape: Shape, capacity: int, dtype: np.dtype) -> SparseArray:
+    """`x` in a larger shape, at another capacity and with indices of `dtype`."""
+    rank = len(x.batch_shape)
+    xp: Any = np if is_concrete(x._index_leaves) else jnp
+    *indptr, indices = x._index_leaves
+    indptr = [
+        _fit(leaf, rank, shape[x._order[0]] + 1, mode="edge").astype(dtype) for leaf in indptr
+    ]
+    indices = _fit(indices, rank, capacity, constant_values=-1).astype(dtype)
+    old, new = (
+        np.array(x._padding_index(sizes), dtype, ndmin=indices.ndim) for sizes in (x._shape, shape)
+    )
+    indices = xp.where((indices < 0) | (indices >= old), new, indices)
+    return wrap(x.format, (*indptr, indices), _fit(x.values, rank, capacity), x.status, shape)
+
+
+def _stack(*leaves: Any) -> Any:
+    return (
+        on_device(np.stack(leaves))
+        if is_concrete(leaves)
+        else without_explicit_sharding(jnp.stack)(leaves)
+    )
+
+
+def batch(
+    arrays: Iterable[SparseArray],
+    *,
+    shape: Sequence[int] | None = None,
+    capacity: int | None = None,
+) -> SparseArray:
+    """Pad arrays to one shape and capacity, and stack their leaves along a new batch axis.
+
+    Args:
+      arrays: Sparse arrays that differ at most in format, dtype, capacity and the sizes of their
+        sparse axes. The result has the format of the first.
+      shape: Each member's shape. By default, the largest size along each axis.
+      capacity: Each member's slots. By default, the largest capacity.
+
+    Examples:
+      >>> both = js.batch([js.eye(2), js.eye(3)])
+      >>> both
+      COO(float32[2,3,3], batch_shape=(2,), nnz=[2,3], capacity=3)
+      >>> jax.vmap(js.sum)(both)
+      Array([2., 3.], dtype=float32)
+    """
+    members = [expect_sparse("batch", x, "each of arrays") for x in arrays]
+    blocksizes = {x.blocksize if isinstance(x, BSR) else None for x in members}
+    if len(blocksizes) == 1 and (blocksize := blocksizes.pop()):
+        if shape is not None:
+            m, n = as_shape("batch", shape)
+            height, width = as_blocksize("batch", blocksize, (m, n))
+            shape = (m // height, n // width, height, width)
+        return BSR._from_blocks(
+            batch([x._as_blocks() for x in members], shape=shape, capacity=capacity)
+        )
+    members = [without_blocks(x) for x in members]
+    layouts = {(x.batch_shape, x.sparse_ndim, x._dense_shape) for x in members}
+    if len(layouts) != 1:
+        raise ValueError(
+            "batch needs one or more arrays with the same batch axes, number of sparse axes and "
+            f"dense axes, got {sorted(layouts)}."
+        )
+    first = members[0]
+    largest = tuple(map(max, zip(*(x._shape for x in members), strict=True)))
+    shape = largest if shape is None else as_shape("batch", shape)
+    if (
+        len(shape) != len(largest)
+        or shape[first.sparse_ndim :] != first._dense_shape
+        or any(np.less(shape, largest))
+    ):
+        raise ValueError(
+            f"batch: shape={shape} must be at least {largest}, with the same dense axes."
+        )
+    capacity = (
+        max(x.capacity for x in members)
+        if capacity is None
+        else as_size("batch", "capacity", capacity)
+    )
+    known = [x for x in members if x.capacity > capacity and is_concrete(x._pattern())]
+    if (
+        needed := max((int(np.asarray(x.nnz).max(initial=0)) for x in known), default=0)
+    ) > capacity:
+        raise statuses.too_small("batch", needed, capacity)
+    dtype = jnp.result_type(*(x.dtype for x in members))
+    index = index_dtype((*shape, capacity), *(x.indices for x in members))
+    members = [
+        resize("batch", astype(in_format(x, first.format), dtype), min(x.capacity, capacity))
+        for x in members
+    ]
+    return jax.tree.map(_stack, *(_enlarged(x, shape, capacity, index) for x in members))
+
+
+def member(x: S, index: Any) -> S:
+    return map_leaves(lambda leaf: leaf[index], x)
+
+
+def unbatch(x: S) -> list[S]:
+    """The members along the first batch axis, at the batch's shape and capacity.
+
+    Examples:
+      >>> js.unbatch(js.batch([js.eye(2), js.eye(3)]))[0]
+      COO(float32[3,3], nnz=2, capacity=3)
+    """
+    if not expect_sparse("unbatch", x).batch_shape:
+        raise ValueError(f"unbatch: {x!r} has no batch axis. Index it, or use js.split.")
+    return [member(x, i) for i in range(len(x))]

@@ -1,0 +1,139 @@
+"""`block` and `block_diag`."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from jsparse._core.arguments import Shape, as_shape, index_dtype
+from jsparse._core.array import SparseArray
+from jsparse._core.axes import fold_batches, sparsify, with_batch_shape
+from jsparse._core.bsr import without_blocks
+from jsparse._core.convert import in_format, resize
+from jsparse._core.entries import draft_moved
+from jsparse._core.restructure import Draft, restructure
+from jsparse._ops.creation.matrices import zeros
+from jsparse._ops.manipulation.concatenate import as_sparse_list, concatenate, place
+from jsparse._ops.manipulation.reshape import expand_dims
+
+
+def _depth(blocks: Any) -> int:
+    return 1 + max(map(_depth, blocks), default=0) if isinstance(blocks, list) else 0
+
+
+def _flatten(blocks: Any) -> list[Any]:
+    return [x for item in blocks for x in _flatten(item)] if isinstance(blocks, list) else [blocks]
+
+
+def _fill_gaps(rows: list[list[Any]], model: SparseArray) -> list[list[Any]]:
+    """A grid of blocks with zeros for each None, sized by its row and column."""
+    if len({len(row) for row in rows}) > 1:
+        raise ValueError(
+            "block: with None among the blocks, every row needs the same number of them."
+        )
+    try:
+        heights = [next(x.shape[-2] for x in row if x is not None) for row in rows]
+        widths = [
+            next(x.shape[-1] for x in column if x is not None) for column in zip(*rows, strict=True)
+        ]
+    except (StopIteration, IndexError):
+        raise ValueError("block: every row and column needs a matrix to give it a size.") from None
+
+    def gap(height: int, width: int) -> SparseArray:
+        empty = zeros((*model._shape[:-2], height, width), dtype=model.dtype)
+        return with_batch_shape(empty, model.batch_shape)
+
+    return [
+        [gap(height, width) if x is None else x for x, width in zip(row, widths, strict=True)]
+        for row, height in zip(rows, heights, strict=True)
+    ]
+
+
+def block(arrays: list[Any], *, capacity: int | None = None) -> SparseArray:
+    """Assemble an array from nested lists of blocks, as `numpy.block` does.
+
+    In a list of lists, None stands for a block of zeros.
+
+    Examples:
+      >>> js.block([[js.eye(1), None], [js.eye(1), 2 * js.eye(1)]]).todense()
+      Array([[1., 0.],
+             [1., 2.]], dtype=float32)
+    """
+    depth = _depth(arrays)
+    given = as_sparse_list("block", [x for x in _flatten(arrays) if x is not None or depth != 2])
+    if len(given) < len(_flatten(arrays)):
+        arrays = _fill_gaps(arrays, given[0])
+    ndim = max(depth, *(x.ndim for x in given))
+
+    def join(blocks: Any, level: int, capacity: int | None) -> SparseArray:
+        if isinstance(blocks, list) != (level > 0):
+            raise ValueError("block: the lists must be nested equally deep.")
+        if level == 0:
+            return resize("block", expand_dims(blocks, range(ndim - blocks.ndim)), capacity)
+        return concatenate(
+            [join(item, level - 1, None) for item in blocks], -level, capacity=capacity
+        )
+
+    return in_format(join(arrays, depth, capacity), given[0].format)
+
+
+def _draft_diagonal_of_batch(x: SparseArray, *, shape: Shape, format: str) -> Draft:
+    member, rows, columns = x._indexed_by(index_dtype(shape, x.indices))._coords()
+    coords = [member * x._shape[1] + rows, member * x._shape[2] + columns]
+    return draft_moved(x, coords, shape, order=(0, 1), format=format)
+
+
+def _diagonal_shape(shape: Any, natural: Shape) -> Shape:
+    sizes = natural if shape is None else as_shape("block_diag", shape)
+    if len(sizes) != 2 or sizes[0] < natural[0] or sizes[1] < natural[1]:
+        raise ValueError(
+            f"block_diag: the blocks need a shape of at least {natural}, got shape={sizes}."
+        )
+    return sizes
+
+
+def block_diag(
+    arrays: Iterable[SparseArray],
+    *,
+    shape: Sequence[int] | None = None,
+    capacity: int | None = None,
+) -> SparseArray:
+    """Place matrices along the diagonal of a larger one, as for a batch of graphs.
+
+    Args:
+      arrays: Arrays with two sparse axes, or one array whose first axis runs over the matrices.
+      shape: The result's rows and columns, if it is to be larger than the blocks need.
+      capacity: As for `concatenate`.
+
+    Examples:
+      >>> js.block_diag([js.eye(1), 2 * js.eye(1)], shape=(2, 3)).todense()
+      Array([[1., 0., 0.],
+             [0., 2., 0.]], dtype=float32)
+    """
+    arrays = without_blocks(arrays)
+    if isinstance(arrays, SparseArray):
+        x = sparsify(fold_batches(arrays), min(3, arrays.ndim))
+        if x.sparse_ndim != 3:
+            raise ValueError(
+                f"block_diag needs a list of matrices or one array of 3 axes, got shape {x.shape}."
+            )
+        count, m, n = x._sparse_shape
+        options = {"shape": _diagonal_shape(shape, (count * m, count * n)), "format": arrays.format}
+        return restructure(
+            "block_diag",
+            _draft_diagonal_of_batch,
+            [x],
+            capacity=capacity,
+            bound=x.capacity,
+            **options,
+        )
+    blocks = [sparsify(x, min(2, len(x._shape))) for x in as_sparse_list("block_diag", arrays)]
+    if any(x.sparse_ndim != 2 or x._dense_shape != blocks[0]._dense_shape for x in blocks):
+        raise ValueError(
+            f"block_diag: each block needs 2 sparse axes and the same dense axes, got {blocks}."
+        )
+    *corners, natural = itertools.accumulate(
+        (x._sparse_shape for x in blocks), lambda a, b: (a[0] + b[0], a[1] + b[1]), initial=(0, 0)
+    )
+    return place(
+        "block_diag", blocks, corners, _diagonal_shape(shape, natural), blocks[0].format, capacity
+    )

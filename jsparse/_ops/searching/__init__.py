@@ -1,0 +1,1 @@
+"""Searching: finding, keeping and dropping entries by their values."""
