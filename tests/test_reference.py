@@ -15,7 +15,7 @@ FUNCTIONS = {
     for name in module.__all__
     if inspect.isfunction(getattr(module, name))
 }
-NEVER_RAISE = {"jsparse.issparse"}
+NEVER_RAISE = {"jsparse.issparse", "jsparse.show_config"}
 
 
 def sections(function):

@@ -54,11 +54,9 @@ def as_axis(op: str, axis: Any, ndim: int) -> int:
 
 
 def as_axes(op: str, axes: Axes, ndim: int) -> Shape:
-    return (
-        tuple(range(ndim))
-        if axes is None
-        else normalize_axis_tuple(as_ints(op, "axis", axes), ndim, op)
-    )
+    if axes is None:
+        return tuple(range(ndim))
+    return normalize_axis_tuple(as_ints(op, "axis", axes), ndim, op)
 
 
 def as_format(op: str, format: Any) -> str:
@@ -168,9 +166,8 @@ def check_range(
     bad = ((indices < lowest) | (indices >= size)) & np.asarray(where)
     if bad.any():
         position = tuple(np.argwhere(bad)[0].tolist())
-        place = (
-            f" at position {position[0] if len(position) == 1 else position}" if position else ""
-        )
+        shown = position[0] if len(position) == 1 else position
+        place = f" at position {shown}" if position else ""
         raise IndexError(
             f"{op}: {name} has {indices[position]}{place}, out of range for size {size}. "
             f"Each must be at least {lowest} and below {size}."
@@ -202,3 +199,8 @@ def is_valid_indptr(indptr: jax.Array, entries: int) -> jax.Array:
 
 def as_value_dtype(dtype: Any) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)
+
+
+def pad_widths(x: Any, axis: int, size: int) -> list[tuple[int, int]]:
+    """What `numpy.pad` needs to lengthen one axis of `x` to `size`."""
+    return [(0, size - length if i == axis else 0) for i, length in enumerate(x.shape)]

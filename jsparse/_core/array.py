@@ -22,6 +22,7 @@ from jsparse._kernels.segments import masked, masked_for_derivatives
 
 FORMATS: dict[str, type[SparseArray]] = {}  # By name. Each adds itself.
 _PICKLE_VERSION = 1
+_ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
 
 T = TypeVar("T")
 S = TypeVar("S", bound="SparseArray")
@@ -179,7 +180,14 @@ class SparseArray(Declared, Batchable):
         return query(self._pattern(), what=SparseArray._ok)
 
     def check(self) -> Self:
-        """Return this array, or raise the error that made it fail, or that its leaves disagree."""
+        """Return this array, or raise the error that made it fail.
+
+        Raises:
+          CapacityError: An op that it came from overflowed. `needed` is the capacity to try.
+          IndexError: An op that it came from had an index out of range.
+          ValueError: It is damaged, or its leaves disagree.
+          TypeError: It is traced. Use `ok` there.
+        """
         self._check_leaves()
         if isinstance(self.status, Tracer):
             raise TypeError(
@@ -196,28 +204,25 @@ class SparseArray(Declared, Batchable):
 
     def __repr__(self) -> str:
         name, leaves = type(self).__name__, self._flatten()[0]
-        if not all(
-            isinstance(x, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct)
-            for x in leaves
-        ):
-            fields = ", ".join(
-                f"{field}={leaf!r}" for field, leaf in zip(self._fields, leaves, strict=True)
-            )
+        if not all(isinstance(x, _ARRAYS) for x in leaves):
+            pairs = zip(self._fields, leaves, strict=True)
+            fields = ", ".join(f"{field}={leaf!r}" for field, leaf in pairs)
             return f"{name}(shape={self._shape}, {fields})"
+        return f"{name}({', '.join(self._facts())})".replace("\n", "")
+
+    def _facts(self) -> list[str]:
         facts = [f"{self.dtype}[{','.join(map(str, self.shape))}]"]
         if self.batch_shape:
             facts.append(f"batch_shape={self.batch_shape}")
         facts += self._layout_facts()
-        known = not any(
-            isinstance(x, Tracer | jax.ShapeDtypeStruct) for x in (*self._index_leaves, self.status)
-        )
-        error = statuses.error_of(self.status) if known else None
-        if known and not error:
-            facts.append(f"nnz={np.array2string(np.asarray(self.nnz), threshold=8, separator=',')}")
-        facts.append(f"capacity={self.capacity}")
-        if error:
-            facts.append(f"failed with {type(error).__name__}: {error}")
-        return f"{name}({', '.join(facts)})".replace("\n", "")
+        capacity = f"capacity={self.capacity}"
+        pattern = (*self._index_leaves, self.status)
+        if any(isinstance(leaf, Tracer | jax.ShapeDtypeStruct) for leaf in pattern):
+            return [*facts, capacity]
+        if error := statuses.error_of(self.status):
+            return [*facts, capacity, f"failed with {type(error).__name__}: {error}"]
+        nnz = np.array2string(np.asarray(self.nnz), threshold=8, separator=",")
+        return [*facts, f"nnz={nnz}", capacity]
 
     def _layout_facts(self) -> list[str]:
         return [f"sparse_ndim={self.sparse_ndim}"] if self._dense_shape else []
@@ -265,16 +270,14 @@ class SparseArray(Declared, Batchable):
     def _replace(self, **fields: Any) -> Self:
         """A copy with other leaves or another `_shape`, unchecked."""
         x = object.__new__(type(self))
-        x.__dict__.update(
-            {name: self.__dict__[name] for name in (*self._fields, "_shape")}, **fields
-        )
+        own = {name: self.__dict__[name] for name in (*self._fields, "_shape")}
+        x.__dict__.update(own, **fields)
         return x
 
     def _with_raw_values(self, values: Any) -> Self:
         """This pattern with `values` as they are, which may have other dense axes."""
-        return self._replace(
-            values=values, _shape=self._sparse_shape + values.shape[len(self.batch_shape) + 1 :]
-        )
+        dense_shape = values.shape[len(self.batch_shape) + 1 :]
+        return self._replace(values=values, _shape=self._sparse_shape + dense_shape)
 
     @property
     def _kernel_pattern(self) -> Pattern:
@@ -285,13 +288,14 @@ class SparseArray(Declared, Batchable):
         check_leaves(type(self), self._shape, vars(self))
 
     def _pattern(self) -> Self:
+        """This array without its values, which is concrete even if they are traced."""
         self._check_leaves()
         return self._replace(values=None)
 
     def _indexed_by(self, dtype: np.dtype) -> Self:
-        return self._replace(
-            **{name: self.__dict__[name].astype(dtype) for name in self._fields[:-2]}
-        )
+        """This array with indices of `dtype`."""
+        leaves = {name: self.__dict__[name].astype(dtype) for name in self._fields[:-2]}
+        return self._replace(**leaves)
 
     # What each format defines for itself.
 
@@ -338,12 +342,9 @@ class SparseArray(Declared, Batchable):
     # The rest is for functions under `batched_jit`, which see one member of a batch.
 
     def _member(self) -> Self:
-        dtype = self.indices.dtype
-        if (
-            self.status.dtype == INT32
-            and dtype in (INT32, INT64)
-            and self._index_leaves[0].dtype == dtype
-        ):
+        """This array with index leaves that kernels take, marked as damaged if they made no sense."""
+        dtypes = {leaf.dtype for leaf in self._index_leaves}
+        if self.status.dtype == INT32 and dtypes in ({INT32}, {INT64}):
             return self
         if self.status.dtype == jax.dtypes.float0:
             raise TypeError(
@@ -367,6 +368,7 @@ class SparseArray(Declared, Batchable):
         return self._in_order(self._kernel_pattern.coords())
 
     def _clean_values(self, fill: Any = 0) -> jax.Array:
+        """The values with `fill` for padding."""
         return masked(self._mask(), self.values, fill)
 
     def _safe_values(self, fill: Any = 0) -> jax.Array:
@@ -377,6 +379,7 @@ class SparseArray(Declared, Batchable):
 @constant_folded
 @batched_jit
 def query(x: SparseArray, *, what: Any) -> Any:
+    """`what` of each member of the batch."""
     return what(x)
 
 

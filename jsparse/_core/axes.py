@@ -31,15 +31,8 @@ def _draft_sparsified(x: SparseArray, *, ndim: int) -> Draft:
     ]
     values = x.values.reshape(x.capacity * block, *x._shape[ndim:])
     order = (*x._order, *range(x.sparse_ndim, ndim))
-    return draft_entries(
-        coords,
-        values,
-        x._shape[:ndim],
-        "coo",
-        x.status,
-        keep=jnp.repeat(x._mask(), block),
-        order=order,
-    )
+    keep = jnp.repeat(x._mask(), block)
+    return draft_entries(coords, values, x._shape[:ndim], "coo", x.status, keep=keep, order=order)
 
 
 def sparsify(x: SparseArray, ndim: int) -> SparseArray:
@@ -56,14 +49,9 @@ def _draft_blocked(x: SparseArray, *, ndim: int) -> Draft:
     def fill_blocks(values: jax.Array, slots: jax.Array, capacity: int) -> jax.Array:
         return segment_sum(values, (slots, *coords[ndim:]), capacity, *x._sparse_shape[ndim:])
 
+    leading, shape = coords[:ndim], x._shape[:ndim]
     return draft_entries(
-        coords[:ndim],
-        x.values,
-        x._shape[:ndim],
-        "coo",
-        x.status,
-        keep=x._mask(),
-        combine=fill_blocks,
+        leading, x.values, shape, "coo", x.status, keep=x._mask(), combine=fill_blocks
     )
 
 
@@ -109,24 +97,17 @@ def fold_batches(x: SparseArray) -> SparseArray:
         return x
     bound = x.capacity * math.prod(x.batch_shape)
     options = {"shape": x._sparse_shape, "order": x._order}
+    view = _view(x._pattern())
     return restructure(
-        "unbatching",
-        _draft_folded,
-        _view(x._pattern()),
-        [x.values],
-        capacity=None,
-        bound=bound,
-        **options,
+        "unbatching", _draft_folded, view, [x.values], capacity=None, bound=bound, **options
     )
 
 
 def _draft_member(x: SparseArray, member: jax.Array, *, ndim: int) -> Draft:
     coords, leading, rest = x._coords(), x._shape[:ndim], x._sparse_shape[ndim:]
     shape = (math.prod(leading), *rest)
-    rows = Pattern(
-        (padded([ravel(coords[:ndim], leading, coords[0]), *coords[ndim:]], shape, x._mask()),),
-        shape,
-    )
+    owners = ravel(coords[:ndim], leading, coords[0])
+    rows = Pattern((padded([owners, *coords[ndim:]], shape, x._mask()),), shape)
     draft = Draft.of_kernel(TakeRows(), (rows, member[None]), (x.values,), shape, "coo", x.status)
     return draft.as_coo(rest, lambda leaves: leaves[0][:, 1:])
 
@@ -134,26 +115,14 @@ def _draft_member(x: SparseArray, member: jax.Array, *, ndim: int) -> Draft:
 def split_batches(x: SparseArray, ndim: int) -> SparseArray:
     """A COO array with its first `ndim` sparse axes made batch axes."""
     leading, rest = x._shape[:ndim], x._sparse_shape[ndim:]
-    members = np.arange(math.prod(leading), dtype=index_dtype([math.prod(leading)])).reshape(
-        leading
-    )
-    rank = len(x.batch_shape)
-    if rank:
-        x = _with_unit_axes(x, rank, ndim)
+    count, rank = math.prod(leading), len(x.batch_shape)
+    members = np.arange(count, dtype=index_dtype([count])).reshape(leading)
+    if rank:  # The batch axes that it has come before the new ones, with which it broadcasts.
+        x = map_leaves(lambda leaf: jnp.expand_dims(leaf, range(rank, rank + ndim)), x)
     capacity = None if is_concrete(x._pattern()) else at_most(x.capacity, rest)
+    operands = [x, Batched(members, 0)]
     return restructure(
-        "batching",
-        _draft_member,
-        [x, Batched(members, 0)],
-        capacity=capacity,
-        bound=None,
-        ndim=ndim,
-    )
-
-
-def _with_unit_axes(x: S, position: int, count: int) -> S:
-    return map_leaves(
-        lambda leaf: leaf.reshape(*leaf.shape[:position], *[1] * count, *leaf.shape[position:]), x
+        "batching", _draft_member, operands, capacity=capacity, bound=None, ndim=ndim
     )
 
 
@@ -175,11 +144,9 @@ def make_axes_sparse(x: SparseArray, axes: Iterable[int]) -> tuple[SparseArray, 
 def with_batch_shape(x: S, shape: Shape) -> S:
     """`x` with its batch axes broadcast to `shape`."""
     rank = len(x.batch_shape)
-    return (
-        x
-        if x.batch_shape == shape
-        else map_leaves(lambda leaf: jnp.broadcast_to(leaf, shape + leaf.shape[rank:]), x)
-    )
+    if x.batch_shape == shape:
+        return x
+    return map_leaves(lambda leaf: jnp.broadcast_to(leaf, shape + leaf.shape[rank:]), x)
 
 
 def with_member_ndim(x: SparseArray, ndim: int) -> SparseArray:
@@ -200,9 +167,9 @@ def align_batch_axes(*arrays: SparseArray) -> list[SparseArray]:
 
 def align_axes(*arrays: SparseArray) -> list[SparseArray]:
     """The arrays, with axes that face each other from the right all of one kind."""
-    lined = align_batch_axes(*arrays)
-    dense = min(len(x._dense_shape) for x in lined)
-    return [sparsify(x, len(x._shape) - dense) for x in lined]
+    aligned = align_batch_axes(*arrays)
+    dense = min(len(x._dense_shape) for x in aligned)
+    return [sparsify(x, len(x._shape) - dense) for x in aligned]
 
 
 def as_matrix_batch(x: SparseArray) -> SparseArray:

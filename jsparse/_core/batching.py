@@ -70,17 +70,15 @@ def over_batches(f: Callable[..., Any], *args: Any) -> Any:
 
 
 def batched_jit(f: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `f` and map it over batch axes. Keyword arguments are static."""
+    """`jit` of `f`, mapped over batch axes, so that `f` sees one member. Keyword arguments are static."""
 
     def run(static: Any, args: Any) -> Any:
         options, constant = static
         leaves, tree = jax.tree.flatten(args)
         for i in constant:
             leaves[i] = jax.lax.optimization_barrier(leaves[i])
-        return over_batches(
-            without_explicit_sharding(functools.partial(f, **dict(options))),
-            *jax.tree.unflatten(tree, leaves),
-        )
+        member = without_explicit_sharding(functools.partial(f, **dict(options)))
+        return over_batches(member, *jax.tree.unflatten(tree, leaves))
 
     run.__name__ = f.__name__.lstrip("_")
     compiled = jax.jit(run, static_argnums=0)

@@ -18,6 +18,7 @@ from jsparse._core.arguments import (
     check_range,
     index_dtype,
     is_valid_indptr,
+    pad_widths,
 )
 from jsparse._core.array import FORMATS, SparseArray
 from jsparse._core.batching import Batched
@@ -44,9 +45,8 @@ def init_coo(
     mask: Any = None,
     capacity: int | None = None,
 ) -> None:
-    vars(self).update(
-        vars(from_triplets("COO", indices, values, shape, mask=mask, capacity=capacity))
-    )
+    built = from_triplets("COO", indices, values, shape, mask=mask, capacity=capacity)
+    vars(self).update(vars(built))
 
 
 def init_compressed(
@@ -59,9 +59,8 @@ def init_compressed(
     capacity: int | None = None,
 ) -> None:
     op = type(self).__name__
-    vars(self).update(
-        vars(from_compressed(op, self.format, indptr, indices, values, shape, capacity))
-    )
+    built = from_compressed(op, self.format, indptr, indices, values, shape, capacity)
+    vars(self).update(vars(built))
 
 
 def _sparse_shape(op: str, shape: Shape, slots: Shape, sparse_ndim: int, values: Any) -> Shape:
@@ -88,7 +87,7 @@ def _pad_on_host(op: str, arrays: Sequence[Any], axis: int, capacity: int | None
     given, length = arrays[0].shape[axis], max(1, as_size(op, "capacity", capacity))
     while length < given:
         length *= 2
-    return [np.pad(x, [(0, (length - given) * (i == axis)) for i in range(x.ndim)]) for x in arrays]
+    return [np.pad(x, pad_widths(x, axis, length)) for x in arrays]
 
 
 def _as_values(op: str, values: Any, cast: Cast, pattern: Any) -> tuple[Any, bool]:
@@ -115,6 +114,15 @@ def _draft_triplets(
     return draft_entries(coords, values, shape, format, status, keep=keep, repeats=True)
 
 
+def _as_mask(op: str, mask: Any, slots: Shape) -> Any:
+    mask = as_dense(op, "mask", mask)
+    if mask.shape != slots or (mask.size and mask.dtype != bool):
+        raise ValueError(
+            f"{op}: mask must be booleans of shape {slots}, got {mask.dtype} of {mask.shape}."
+        )
+    return mask if mask.dtype == bool else mask.astype(bool)
+
+
 def from_triplets(
     op: str,
     indices: Any,
@@ -136,33 +144,25 @@ def from_triplets(
         )
     slots = indices.shape[:-1]
     shape = _sparse_shape(op, shape, slots, indices.shape[-1], values)
-    if mask is not None:
-        mask = as_dense(op, "mask", mask)
-        if mask.shape != slots or (mask.size and mask.dtype != bool):
-            raise ValueError(
-                f"{op}: mask must be booleans of shape {slots}, got {mask.dtype} of {mask.shape}."
-            )
-        mask = mask if mask.dtype == bool else mask.astype(bool)
+    mask = None if mask is None else _as_mask(op, mask, slots)
     if is_concrete((indices, mask)):
+        host, where = np.asarray(indices), True if mask is None else mask
         for axis, size in enumerate(shape):
-            where = True if mask is None else mask
-            check_range(
-                op, f"axis {axis} of indices", np.asarray(indices)[..., axis], size, where=where
-            )
+            check_range(op, f"axis {axis} of indices", host[..., axis], size, where=where)
 
     def build(values: Any) -> SparseArray:
-        arrays = [indices, mask, values]
+        coords, keep = indices, mask
         if capacity is not None and isinstance(indices, np.ndarray):
-            arrays[1] = np.ones(slots, bool) if mask is None else mask
-            arrays[:] = _pad_on_host(op, arrays, len(slots) - 1, capacity)
-        operands = (Batched(arrays[0], 2), None if arrays[1] is None else Batched(arrays[1], 1))
-        data = [Batched(arrays[2], values.ndim - len(slots) + 1)]
-        options: dict[str, Any] = {
-            "bound": at_most(slots[-1], shape),
-            "shape": shape,
-            "format": format,
-        }
-        return restructure(op, _draft_triplets, operands, data, capacity=capacity, **options)
+            keep = np.ones(slots, bool) if mask is None else mask
+            coords, keep, values = _pad_on_host(
+                op, [indices, keep, values], len(slots) - 1, capacity
+            )
+        operands = (Batched(coords, 2), None if keep is None else Batched(keep, 1))
+        data = [Batched(values, values.ndim - len(slots) + 1)]
+        options: dict[str, Any] = {"capacity": capacity, "shape": shape, "format": format}
+        return restructure(
+            op, _draft_triplets, operands, data, bound=at_most(slots[-1], shape), **options
+        )
 
     if not on_host:
         return _cast(build(values), cast)
@@ -229,12 +229,10 @@ def from_compressed(
         )
         operands = (Batched(indptr, 1), Batched(minors, 1))
         data = [Batched(values, values.ndim - len(slots) + 1)]
-        options: dict[str, Any] = {
-            "bound": at_most(slots[-1], shape),
-            "shape": shape,
-            "format": format,
-        }
-        return restructure(op, _draft_compressed, operands, data, capacity=capacity, **options)
+        options: dict[str, Any] = {"capacity": capacity, "shape": shape, "format": format}
+        return restructure(
+            op, _draft_compressed, operands, data, bound=at_most(slots[-1], shape), **options
+        )
 
     def coords() -> np.ndarray:
         lengths = np.diff(np.asarray(indptr)).ravel()

@@ -1,7 +1,7 @@
 """Changes of format and of capacity."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from jsparse._kernels.structural import NewPattern
 
 @constant_folded
 @batched_jit
-def _relabel(x: SparseArray) -> Any:
+def _other_layout(x: SparseArray) -> Any:
     """COO's pattern as CSR's, or the reverse. The slots stay as they are."""
     return x._kernel_pattern.in_layout(compressed=not x._compressed).leaves
 
@@ -71,7 +71,7 @@ def to_format(x: SparseArray, format: str) -> SparseArray:
     target._check_size(x._sparse_shape, x.capacity)
     if x._by_columns != target._by_columns:
         return _resorted(x, format)
-    return wrap(format, _relabel(x._pattern()), x.values, x.status, x._shape)
+    return wrap(format, _other_layout(x._pattern()), x.values, x.status, x._shape)
 
 
 def _draft_tiled(x: SparseArray, *, blocksize: Shape) -> Draft:
@@ -94,6 +94,9 @@ def tobsr(x: SparseArray, blocksize: Any, *, capacity: int | None = None) -> Spa
       blocksize: A block's rows and columns, or one size for both.
       capacity: Blocks in the result. By default, those it stores if the pattern is concrete. If it
         is traced, one for each slot of `x`, up to the whole matrix.
+
+    Returns:
+      A `BSR` whose cells that had no entry are stored zeros.
 
     Raises:
       ValueError: The blocks do not tile the matrix.
@@ -164,18 +167,35 @@ def resize(op: str, x: S, capacity: int | None) -> S:
     """`x` at `capacity`, or as it is if that is None."""
     if capacity is None or as_size(op, "capacity", capacity) == x.capacity:
         return x
-    return restructure(op, _draft_resized, [x], capacity=capacity, bound=None)  # type: ignore[return-value]
+    return cast(S, restructure(op, _draft_resized, [x], capacity=capacity, bound=None))
 
 
 def with_capacity(x: S, capacity: int) -> S:
     """The same array with `capacity` slots.
 
+    Args:
+      capacity: At least the number of slots in use.
+
     Raises:
       CapacityError: The pattern is concrete and does not fit. A traced result has `ok` false.
+
+    Examples:
+      >>> js.eye(2).with_capacity(8)
+      COO(float32[2,2], nnz=2, capacity=8)
     """
     return resize("with_capacity", x, as_size("with_capacity", "capacity", capacity))
 
 
 def trim(x: S) -> S:
-    """The same array with no more slots than it needs. The pattern must be concrete."""
-    return resize("trim", x, int(np.asarray(x.check()._slots_used).max(initial=0)))
+    """The same array with no more slots than it needs, or than the fullest of a batch does.
+
+    Raises:
+      TypeError: The pattern is traced.
+      CapacityError: The array has overflowed, as for `check`.
+
+    Examples:
+      >>> js.eye(2, capacity=8).trim()
+      COO(float32[2,2], nnz=2, capacity=2)
+    """
+    most = np.asarray(x.check()._slots_used).max(initial=0)
+    return resize("trim", x, int(most))

@@ -11,7 +11,9 @@ import numpy as np
 
 from jsparse._core.arguments import INT32_MAX, Shape, index_dtype
 from jsparse._kernels.assemble import Assemble
+from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import take
+from jsparse._kernels.selection import Retain
 
 
 def _strides(shape: Shape) -> list[int]:
@@ -28,6 +30,7 @@ def ravel(coords: Sequence[jax.Array], shape: Shape, like: jax.Array) -> jax.Arr
 
 
 def unravel(flat: jax.Array, shape: Shape) -> list[jax.Array]:
+    """The reverse of `ravel`."""
     return reshape_coords([flat], (math.prod(shape),), shape)
 
 
@@ -81,16 +84,13 @@ def _convert_radix(coords: Sequence[jax.Array], old: Shape, new: Shape) -> list[
             digits, carry = list(digits), jnp.zeros_like(c)
             for axis in reversed(range(len(new))):
                 beyond = digits[axis] - new[axis] + ((c >> bit) & 1) * worth[axis] + carry
-                digits[axis], carry = (
-                    jnp.where(beyond < 0, beyond + new[axis], beyond),
-                    (beyond >= 0).astype(dtype),
-                )
+                digits[axis] = jnp.where(beyond < 0, beyond + new[axis], beyond)
+                carry = (beyond >= 0).astype(dtype)
             return digits, None
 
         if bits:
-            digits = jax.lax.scan(
-                add, digits, (np.arange(bits, dtype=dtype), np.array(table, dtype))
-            )[0]
+            steps = (np.arange(bits, dtype=dtype), np.array(table, dtype))
+            digits, _ = jax.lax.scan(add, digits, steps)
     return digits
 
 
@@ -131,11 +131,10 @@ class Numbering:
         self.numbers = jnp.split(numbers, np.cumsum(lengths[:-1]))
 
     def coords(self, numbers: jax.Array) -> list[jax.Array]:
-        return (
-            unravel(numbers, self._shape)
-            if self._table is None
-            else list(take(self._table, numbers).T)
-        )
+        """The positions that have these numbers."""
+        if self._table is None:
+            return unravel(numbers, self._shape)
+        return list(take(self._table, numbers).T)
 
 
 def in_range(coords: Sequence[jax.Array], shape: Shape) -> jax.Array:
@@ -148,3 +147,9 @@ def in_range(coords: Sequence[jax.Array], shape: Shape) -> jax.Array:
 def padded(coords: Sequence[jax.Array], shape: Shape, mask: jax.Array) -> jax.Array:
     """COO indices from `coords`, with padding where `mask` is false."""
     return jnp.stack([jnp.where(mask, c, size) for c, size in zip(coords, shape, strict=True)], 1)
+
+
+def true_places(flags: jax.Array, count: int, dtype: Any) -> jax.Array:
+    """Where `flags` is true, then -1 up to a length of `count`, which must hold them all."""
+    places = Pattern((jnp.arange(len(flags), dtype=dtype)[:, None],), flags.shape)
+    return Retain(capacity=count).plan((places, flags)).payload

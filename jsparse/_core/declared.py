@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -12,13 +12,10 @@ if TYPE_CHECKING:
     from jax.typing import ArrayLike, DTypeLike
 
     from jsparse._core.array import SparseArray
-    from jsparse._core.formats import BSR, COO, CSC, CSR
+    from jsparse._core.formats import BSR, COO, CSC, CSR, Same
     from jsparse._ops.elementwise import binary
     from jsparse._ops.indexing.at import At
     from jsparse._ops.reductions import functions as reductions
-
-# Two arrays of one of these formats give a third. Two BSRs need not, if their blocks differ.
-Same = TypeVar("Same", "COO", "CSR", "CSC")
 
 
 class Declared:

@@ -15,6 +15,15 @@ from jsparse._core.batching import batched_jit
 _FEW_SLOTS = 1 << 16
 
 
+def _rounded_up(needed: int) -> int:
+    """A size with room to spare: half as much again for few slots, and up to an eighth for many."""
+    if needed < _FEW_SLOTS:
+        step, needed = 1 << needed.bit_length(), needed + needed // 2
+    else:
+        step = 1 << (needed.bit_length() - 4)
+    return (needed // step + 1) * step
+
+
 @dataclasses.dataclass
 class CapacityHint:
     """The capacity to try first for calls that are alike, so that most need no counting pass."""
@@ -25,10 +34,9 @@ class CapacityHint:
         """A capacity for `needed` entries: the last one if it suits, or else one of few sizes."""
         if needed > INT32_MAX // 2:
             return needed
-        if not needed <= (capacity := self.capacity) <= max(2 * needed, _FEW_SLOTS):
-            few = needed < _FEW_SLOTS
-            step = 1 << max(needed.bit_length() - (0 if few else 4), 0)
-            self.capacity = capacity = (needed + (needed // 2 if few else 0)) // step * step + step
+        capacity = self.capacity  # Read once, since another thread may change it.
+        if not needed <= capacity <= max(2 * needed, _FEW_SLOTS):
+            self.capacity = capacity = _rounded_up(needed)
         return capacity
 
 
@@ -48,7 +56,7 @@ def _first_slots(leaf: jax.Array, rank: int, capacity: int) -> np.ndarray:
     return part if 2 * part.size > leaf.size else part.copy()
 
 
-def cut(x: SparseArray, capacity: int) -> SparseArray:
+def drop_padding(x: SparseArray, capacity: int) -> SparseArray:
     """A concrete array without its slots from `capacity` on, which are padding."""
     if capacity == x.capacity:
         return x

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import jax
 
@@ -241,3 +241,7 @@ class BSR(Compressed):
 
     def _untiled(self, dense: Any) -> Any:
         return dense.swapaxes(-2, -3).reshape(dense.shape[:-4] + self.shape[-2:])
+
+
+# Two arrays of one of these formats give a third. Two BSRs need not, if their blocks differ.
+Same = TypeVar("Same", COO, CSR, CSC)

@@ -19,7 +19,7 @@ from jsparse._kernels.jax_compat import without_tangent
 from jsparse._kernels.pattern import Leaves, Pattern
 
 
-def _draft(pattern: jax.Array, x: jax.Array, *, ndim: int, format: str) -> Draft:
+def _draft_nonzeros(pattern: jax.Array, x: jax.Array, *, ndim: int, format: str) -> Draft:
     shape, dense = x.shape[:ndim], x.shape[ndim:]
     m, n = math.prod(shape[:-1]), shape[-1]
     if dense:
@@ -43,7 +43,7 @@ def from_dense(
     ndim = x.ndim - batch_ndim
     result = restructure(
         "asarray",
-        _draft,
+        _draft_nonzeros,
         [Batched(without_tangent(x), ndim)],
         [Batched(x, ndim)],
         capacity=capacity,

@@ -19,7 +19,7 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import SparseArray, wrap
 from jsparse._core.batching import Batchable, batched_jit, over_batches
-from jsparse._core.eager import cut, hint_for
+from jsparse._core.eager import drop_padding, hint_for
 from jsparse._kernels.jax_compat import is_concrete, run_now
 from jsparse._kernels.pattern import Leaves
 from jsparse._kernels.poison import guard, poison
@@ -266,14 +266,14 @@ def _eagerly(
             return result
         if bound is not None:
             result, needed = _build(*args, recipe=recipe, capacity=bound)
-            return cut(result, _slots_needed(op, needed, None))
+            return drop_padding(result, _slots_needed(op, needed, None))
         hint = hint_for((recipe, *(x.shape for x in jax.tree.leaves(args))))
         result, needed = _build(*args, recipe=recipe, capacity=hint.capacity)
         most = _slots_needed(op, needed, None)
         enough = hint.fit(most)
         if most > result.capacity:
             result, _ = _build(*args, recipe=recipe, capacity=enough)
-        return cut(result, most)
+        return drop_padding(result, most)
 
 
 def _on_known_pattern(
@@ -295,9 +295,10 @@ def _on_known_pattern(
 def _with_guess(op: str, recipe: _Recipe, args: Any) -> SparseArray:
     known = guesses.current.value
     if known is None:
+        function = "take" if op == "indexing" else op
         raise TypeError(
             f"{op} cannot tell how many entries its result has while the pattern is traced. "
-            "Pass capacity=, or wrap the function in js.auto_jit."
+            f"Call {function} with capacity=, or wrap your function in js.auto_jit."
         )
     # No capacity is in the key, so a guess survives when an earlier op's guess grows.
     key = (op, *(x.shape for x in args if hasattr(x, "shape")))

@@ -38,24 +38,34 @@ def revalue(f: Callable[..., jax.Array], x: S, *args: Any, **options: Any) -> S:
 
 @constant_folded
 @batched_jit
-def _combined(*patterns: SparseArray) -> jax.Array:
+def _first_failure(*patterns: SparseArray) -> jax.Array:
     return statuses.combine(*(x.status for x in patterns))
 
 
 def inherit_failure(x: S, *others: SparseArray) -> S:
     """`x`, marked as failed where one of `others` is, for ops that read them into its pattern."""
-    return x._replace(status=_combined(*(y._pattern() for y in others), x._pattern()))
+    return x._replace(status=_first_failure(*(y._pattern() for y in others), x._pattern()))
 
 
 # Plain JAX, unlike `revalue`, so that XLA can fuse it and keep a sharded batch where it is.
 @batched_jit
-def _given(x: SparseArray, values: jax.Array) -> jax.Array:
+def _cleaned_values(x: SparseArray, values: jax.Array) -> jax.Array:
     strong = jax.lax.convert_element_type(values, values.dtype)
     return nan_unless(x._ok(), masked, x._mask(), strong)
 
 
 def with_values(x: S, values: Any) -> S:
     """This pattern with other values, which may have another dtype and other dense axes.
+
+    Args:
+      values: A value for each slot, of shape `(*batch_shape, capacity, ...)`. Those of padding are
+        ignored.
+
+    Returns:
+      An array with the same format, indices and capacity.
+
+    Raises:
+      ValueError: The leading axes differ. To make a batch of values, use `jax.vmap`.
 
     Examples:
       >>> js.eye(2).with_values(jnp.array([3, 4])).todense()
@@ -70,7 +80,7 @@ def with_values(x: S, values: Any) -> S:
             "for each slot. To make a batch of values, use jax.vmap."
         )
     return x._with_raw_values(
-        _given(x._pattern(), Batched(values, values.ndim - len(x.batch_shape)))
+        _cleaned_values(x._pattern(), Batched(values, values.ndim - len(x.batch_shape)))
     )
 
 
@@ -92,7 +102,15 @@ def _cast(x: SparseArray, *, dtype: Any) -> jax.Array:
 
 
 def astype(x: S, dtype: Any) -> S:
-    """This array with its values cast to `dtype`. Entries that become zero stay stored."""
+    """This array with its values cast. Entries that become zero stay stored.
+
+    Args:
+      dtype: Any of JAX's.
+
+    Examples:
+      >>> js.asarray([0, 0.5, 2]).astype(int).values
+      Array([0, 2], dtype=int32)
+    """
     return x if x.dtype == dtype else revalue(_cast, x, dtype=dtype)
 
 
@@ -109,7 +127,12 @@ def _todense(x: SparseArray) -> jax.Array:
 
 
 def todense(x: SparseArray) -> jax.Array:
-    """The dense array, which is all NaN if this one has failed and holds floats."""
+    """The dense array, which is all NaN if this one has failed and holds floats.
+
+    Examples:
+      >>> js.eye(1, 2).todense()
+      Array([[1., 0.]], dtype=float32)
+    """
     return _todense(x)
 
 

@@ -19,7 +19,7 @@ from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import accumulator
 from jsparse._ops.elementwise.unary import map_values
 from jsparse._ops.manipulation.reshape import reshape
-from jsparse._ops.manipulation.split import window
+from jsparse._ops.manipulation.split import slice_axes
 from jsparse.sharding import _blockwise
 from jsparse.sharding._layout import Layout
 from jsparse.sharding._plan import Plan, share_of
@@ -119,7 +119,7 @@ class ShardedCSR(Sharded):
         if is_concrete(blocks):
             blocks = on_device(jax.device_get(blocks))
         matrix = to_format(reshape(fold_batches(blocks), (devices * height, n)), "csr")
-        matrix = window("gather", matrix, {0: slice(self._rows)})
+        matrix = slice_axes("gather", matrix, {0: slice(self._rows)})
         return to_format(swap_matrix_axes(matrix), "csr") if self._transposed else matrix
 
     def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> jax.Array:

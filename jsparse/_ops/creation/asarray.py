@@ -1,32 +1,47 @@
 """`asarray`."""
 
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from jsparse._core.arguments import Shape, as_dense, as_format, as_int
-from jsparse._core.array import SparseArray
+from jsparse._core.array import FORMATS, SparseArray
 from jsparse._core.axes import with_sparse_ndim
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import resize, to_format
 from jsparse._core.foreign import from_foreign, from_foreign_blocks
-from jsparse._core.formats import BSR
+from jsparse._core.formats import BSR, COO, CSC, CSR
 from jsparse._core.from_dense import from_dense
 from jsparse._core.values import astype
 
 
-def _check_sparse_ndim(sparse_ndim: Any, shape: Shape, format: str | None) -> None:
-    if not shape or not (
-        sparse_ndim is None or 1 <= as_int("asarray", "sparse_ndim", sparse_ndim) <= len(shape)
-    ):
+class _Options(TypedDict, total=False):
+    sparse_ndim: int | None
+    dtype: Any
+    capacity: int | None
+
+
+def _check_sparse_ndim(sparse_ndim: Any, shape: Shape, format: type[SparseArray]) -> None:
+    ndim = 1 if sparse_ndim is None else as_int("asarray", "sparse_ndim", sparse_ndim)
+    if not 1 <= ndim <= len(shape):
         raise ValueError(
             f"asarray: sparse_ndim must be from 1 to the rank, got {sparse_ndim} for shape {shape}."
         )
-    if format in ("csr", "csc") and (len(shape) < 2 or sparse_ndim not in (None, 2)):
+    if format._compressed and (len(shape) < 2 or sparse_ndim not in (None, 2)):
         raise ValueError(
-            f"asarray: {format.upper()} has 2 sparse axes, got shape {shape} and "
+            f"asarray: {format.__name__} has 2 sparse axes, got shape {shape} and "
             f'sparse_ndim={sparse_ndim}. Use format="coo".'
         )
 
 
+@overload
+def asarray(x: Any, *, format: Literal["coo"], **options: Unpack[_Options]) -> COO: ...
+@overload
+def asarray(x: Any, *, format: Literal["csr"], **options: Unpack[_Options]) -> CSR: ...
+@overload
+def asarray(x: Any, *, format: Literal["csc"], **options: Unpack[_Options]) -> CSC: ...
+@overload
+def asarray(x: Any, *, format: Literal["bsr"], **options: Unpack[_Options]) -> BSR: ...
+@overload
+def asarray(x: Any, *, format: str | None = None, **options: Unpack[_Options]) -> SparseArray: ...
 def asarray(
     x: Any,
     *,
@@ -49,8 +64,15 @@ def asarray(
       capacity: Slots in the result. By default, its `nnz`, or a jsparse source's capacity.
         A traced dense `x` needs it, or `auto_jit`.
 
+    Returns:
+      A sparse array of the shape of `x`. From a dense one it stores the non-zeros.
+
     Raises:
-      CapacityError: The pattern is concrete and does not fit. A traced result has `ok` false.
+      CapacityError: The pattern is concrete and the result does not fit. A traced result has `ok`
+        false instead.
+      ValueError: `format` or `sparse_ndim` does not suit the shape, or a value does not fit
+        `dtype`.
+      TypeError: `x` is not an array of numbers, or is traced and dense with no `capacity`.
 
     Examples:
       >>> x = js.asarray([[0, 2], [3, 0]], format="csr")
@@ -61,17 +83,16 @@ def asarray(
         return blocks
     if isinstance(x, BSR) and format in (None, "bsr") and sparse_ndim is None:
         return resize("asarray", x if dtype is None else astype(x, dtype), capacity)
-    if format is not None:
-        as_format("asarray", format)
+    wanted = FORMATS["coo" if format is None else as_format("asarray", format)]
     # Changing the axes changes the slots needed, so then the capacity applies at the end.
-    regrouped = sparse_ndim is not None or (format in ("csr", "csc") and getattr(x, "ndim", 2) != 2)
+    regrouped = sparse_ndim is not None or (wanted._compressed and getattr(x, "ndim", 2) != 2)
     x = from_foreign(without_blocks(x), dtype, None if regrouped else capacity)
     if isinstance(x, SparseArray):
-        _check_sparse_ndim(sparse_ndim, x.shape if sparse_ndim is None else x._shape, format)
+        _check_sparse_ndim(sparse_ndim, x.shape if sparse_ndim is None else x._shape, wanted)
         y = x if dtype is None else astype(x, dtype)
         y = y if sparse_ndim is None else with_sparse_ndim(y, sparse_ndim)
         return resize("asarray", to_format(y, format or y.format), capacity)
-    x, format = as_dense("asarray", "x", x, dtype), format or "coo"
-    _check_sparse_ndim(sparse_ndim, x.shape, format)
-    batch_ndim = x.ndim - 2 if format != "coo" and sparse_ndim is None else 0
-    return from_dense(x, format, sparse_ndim or x.ndim - batch_ndim, batch_ndim, capacity)
+    x = as_dense("asarray", "x", x, dtype)
+    _check_sparse_ndim(sparse_ndim, x.shape, wanted)
+    batch_ndim = x.ndim - 2 if wanted._compressed and sparse_ndim is None else 0
+    return from_dense(x, wanted.format, sparse_ndim or x.ndim - batch_ndim, batch_ndim, capacity)

@@ -35,7 +35,19 @@ def zeros(
     dtype: Any = None,
     capacity: int | None = None,
 ) -> SparseArray:
-    """An array with no entries, float by default, with `capacity` slots or none.
+    """An array with no entries.
+
+    Args:
+      shape: The size of each axis.
+      format: `"coo"`, `"csr"` or `"csc"`. For CSR and CSC, axes before the last two are batch axes.
+      dtype: By default, JAX's default float.
+      capacity: Slots in the result, for entries to come. By default, none.
+
+    Returns:
+      An array whose slots are all padding.
+
+    Raises:
+      ValueError: A size is negative, or `format` cannot hold `shape`.
 
     Examples:
       >>> js.zeros((2, 3), format="csr", capacity=4)
@@ -56,18 +68,21 @@ def _draft_diagonals(*diagonals: jax.Array, offsets: Shape, shape: Shape, format
     ranks = np.argsort(offsets)[:: -1 if by_columns else 1]
     lengths = np.array([_diagonal_length(shape, k) for k in offsets])[ranks]
     sizes = np.array([diagonal.size for diagonal in diagonals])
-    index, dtype = index_dtype((*shape, total := int(lengths.sum()))), jnp.result_type(*diagonals)
+    total = int(lengths.sum())
+    index, dtype = index_dtype((*shape, total)), jnp.result_type(*diagonals)
     starts = np.cumulative_sum(lengths, include_initial=True).astype(index)
-    # Facts of each diagonal are looked up, so that the program does not grow with their number.
     owner = expand(jax.lax.optimization_barrier(starts), total)
-    k, first, size = (
-        take(jnp.asarray(facts[ranks], index), owner)
-        for facts in (np.array(offsets), np.cumsum(sizes) - sizes, sizes)
-    )
+
+    # Facts of each diagonal are looked up, so that the program does not grow with their number.
+    def of_owner(facts: Any) -> jax.Array:
+        return take(jnp.asarray(np.asarray(facts)[ranks], index), owner)
+
+    k, first, size = of_owner(offsets), of_owner(np.cumsum(sizes) - sizes), of_owner(sizes)
     step = jnp.arange(total, dtype=index) - take(jnp.asarray(starts), owner)
     given = tuple(diagonal.astype(dtype).ravel() for diagonal in diagonals)
     values = Gather(distinct=False)(first + jnp.minimum(step, size - 1), given, True)
-    coords, order = [step - jnp.minimum(k, 0), step + jnp.maximum(k, 0)], [0 if by_columns else 1]
+    coords = [step - jnp.minimum(k, 0), step + jnp.maximum(k, 0)]
+    order = [0 if by_columns else 1]
     return draft_entries(coords, values, shape, format, statuses.HEALTHY, keep=True, order=order)
 
 
@@ -90,7 +105,22 @@ def eye(
     dtype: Any = None,
     capacity: int | None = None,
 ) -> SparseArray:
-    """An `n` by `m` matrix with ones on diagonal `k`, square and float by default.
+    """A matrix with ones on a diagonal.
+
+    Args:
+      n: The number of rows.
+      m: The number of columns; by default, `n`.
+      k: The diagonal: 0 is the main one, and positive ones are above it.
+      format: `"coo"`, `"csr"` or `"csc"`.
+      dtype: By default, JAX's default float.
+      capacity: Slots in the result. By default, the diagonal's length.
+
+    Returns:
+      An `n` by `m` matrix, whose pattern is concrete even inside `jit`.
+
+    Raises:
+      ValueError: A size is negative.
+      CapacityError: The diagonal is longer than `capacity`.
 
     Examples:
       >>> js.eye(2, 3, k=1).todense()
@@ -123,6 +153,14 @@ def diags(
       format: `"coo"`, `"csr"` or `"csc"`.
       dtype: By default, that of the diagonals.
       capacity: Slots in the result. By default, its `nnz`.
+
+    Returns:
+      A matrix whose pattern is concrete, even if the diagonals are traced.
+
+    Raises:
+      ValueError: An offset repeats, a diagonal has the wrong length, or scalars come with no
+        `shape`.
+      CapacityError: The diagonals have more elements than `capacity`.
 
     Examples:
       >>> js.diags([-1, 2], [-1, 0], shape=(2, 2)).todense()

@@ -12,11 +12,38 @@ from jsparse._core.arguments import Shape, as_shape, as_size, as_value_dtype, in
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.construct import from_entries
-from jsparse._core.coordinates import unravel
+from jsparse._core.coordinates import true_places, unravel
 from jsparse._kernels.assemble import Assemble
-from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take
-from jsparse._kernels.selection import Retain
+
+
+def _distinct_positions(keys: jax.Array, shape: Shape, count: int) -> list[jax.Array]:
+    """A uniform sample of positions, given a key for each axis."""
+    size, index = math.prod(shape), index_dtype((*shape, 4 * count + 256))
+    if size <= 4 * count + 256:
+        shuffled = jax.random.permutation(keys[0], jnp.arange(size, dtype=index))
+        return unravel(shuffled[:count], shape)
+    # The first `count` distinct draws are a uniform sample. Too few is far less likely than
+    # 2^-64, and would leave indices of -1, which fail.
+    draws = jnp.arange(2 * count + 64, dtype=index)
+    # One generator for all axes, since each takes XLA long to compile.
+    along = jax.vmap(lambda key, n: jax.random.randint(key, draws.shape, 0, n, index))
+    coords = list(along(keys, np.array(shape, index)))
+    assemble = Assemble(
+        shape, compressed=False, unsorted=len(shape), repeats=True, capacity=len(draws)
+    )
+    slots = assemble.plan(coords).payload
+    first_draws = scatter(jnp.full_like(draws, len(draws)), slots, draws, "min")
+    chosen = true_places(take(first_draws, slots) == draws, len(draws), index)[:count]
+    return [take(c, chosen, -1) for c in coords]
+
+
+def _random_values(key: jax.Array, count: int, dtype: np.dtype) -> jax.Array:
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return jax.lax.complex(*jax.random.uniform(key, (2, count), jnp.finfo(dtype).dtype))
+    if jnp.issubdtype(dtype, jnp.floating):
+        return jax.random.uniform(key, (count,), dtype)
+    return jax.random.randint(key, (count,), 1, 100).astype(dtype)
 
 
 @constant_folded
@@ -25,32 +52,9 @@ def _draw(
     key: jax.Array, *, shape: Shape, nnz: int, dtype: np.dtype
 ) -> tuple[jax.Array, jax.Array]:
     keys = jax.random.split(key, 1 + len(shape))
-    size, index = math.prod(shape), index_dtype((*shape, 4 * nnz + 256))
-    if size <= 4 * nnz + 256:
-        coords = unravel(
-            jax.random.permutation(keys[1], jnp.arange(size, dtype=index))[:nnz], shape
-        )
-    else:
-        # The first `nnz` distinct draws are a uniform sample. Too few is far less likely than
-        # 2^-64, and would leave indices of -1, which fail.
-        draws = jnp.arange(2 * nnz + 64, dtype=index)
-        # One generator for all axes, since each takes XLA long to compile.
-        along = jax.vmap(lambda key, n: jax.random.randint(key, draws.shape, 0, n, index))
-        coords = list(along(keys[1:], np.array(shape, index)))
-        _, slots, _ = Assemble(shape, False, len(shape), repeats=True, capacity=len(draws)).plan(
-            coords
-        )
-        first = take(scatter(jnp.full_like(draws, len(draws)), slots, draws, "min"), slots) == draws
-        numbered = Pattern((draws[:, None],), draws.shape)
-        chosen = Retain(capacity=len(draws)).plan((numbered, first)).payload[:nnz]
-        coords = [take(c, chosen, -1) for c in coords]
-    if jnp.issubdtype(dtype, jnp.complexfloating):
-        values = jax.lax.complex(*jax.random.uniform(keys[0], (2, nnz), jnp.finfo(dtype).dtype))
-    elif jnp.issubdtype(dtype, jnp.floating):
-        values = jax.random.uniform(keys[0], (nnz,), dtype)
-    else:
-        values = jax.random.randint(keys[0], (nnz,), 1, 100).astype(dtype)
-    return jnp.stack(coords, 1), values
+    return jnp.stack(_distinct_positions(keys[1:], shape, nnz), 1), _random_values(
+        keys[0], nnz, dtype
+    )
 
 
 def random(
@@ -64,7 +68,22 @@ def random(
 ) -> SparseArray:
     """An array with exactly `nnz` entries, at positions drawn uniformly.
 
-    Floats, and both parts of complex values, are uniform on [0, 1). Integers run from 1 to 99.
+    Args:
+      key: A random key, which may be traced.
+      shape: The size of each axis. Time and memory do not depend on it.
+      nnz: The number of entries.
+      format: `"coo"`, `"csr"` or `"csc"`.
+      dtype: By default, JAX's default float.
+      capacity: Slots in the result. By default, `nnz`.
+
+    Returns:
+      An array whose floats, and both parts of whose complex values, are uniform on [0, 1). Integers
+      run from 1 to 99.
+
+    Raises:
+      ValueError: `shape` has fewer than `nnz` cells.
+      CapacityError: The key is concrete and the result does not fit. A traced result has `ok` false
+        instead.
 
     Examples:
       >>> js.random(jax.random.key(0), (10**6, 10**6), 5)

@@ -1,9 +1,10 @@
 """Elementwise functions of two operands, and the rule on when their result is sparse."""
 
-from typing import Any
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jsparse._core.arguments import as_operand, broadcast_shapes
 from jsparse._core.array import SparseArray, would_densify
@@ -12,7 +13,7 @@ from jsparse._core.batching import Batched, batched_jit, constant_folded
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format, resize
 from jsparse._core.foreign import from_scipy
-from jsparse._core.formats import BSR
+from jsparse._core.formats import BSR, Same
 from jsparse._core.lookup import read_dense
 from jsparse._core.restructure import apply_kernel, at_most
 from jsparse._core.sharded import Sharded
@@ -40,23 +41,24 @@ _UNIONS = (
 )
 
 
-def _call(left: Any, right: Any, *, name: str, swap: bool) -> jax.Array:
+def _jnp_call(left: Any, right: Any, *, name: str, swap: bool) -> jax.Array:
     left, right = (right, left) if swap else (left, right)
     ndim = max(jnp.ndim(left), jnp.ndim(right))
-    operands = (
-        jnp.expand_dims(x, range(ndim - x.ndim)) if jnp.ndim(x) else x for x in (left, right)
-    )
-    return getattr(jnp, name)(*operands)
+
+    def full_rank(x: Any) -> Any:
+        return jnp.expand_dims(x, range(ndim - x.ndim)) if jnp.ndim(x) else x
+
+    return getattr(jnp, name)(full_rank(left), full_rank(right))
 
 
-def _with_dense(x: SparseArray, dense: Any, **options: Any) -> jax.Array:
-    return _call(x._safe_values(1), read_dense(dense, x, 1), **options)
+def _values_with_dense(x: SparseArray, dense: Any, **options: Any) -> jax.Array:
+    return _jnp_call(x._safe_values(1), read_dense(dense, x, 1), **options)
 
 
 @constant_folded
 @batched_jit
 def _keeps_zero(dense: Any, *, dtype: Any, **options: Any) -> jax.Array:
-    return ~jnp.any(_call(jnp.zeros((), dtype), dense, **options))
+    return ~jnp.any(_jnp_call(jnp.zeros((), dtype), dense, **options))
 
 
 def _with_blocks(op: str, a: Any, b: Any, capacity: int | None) -> Any:
@@ -110,7 +112,7 @@ def _of_sparse_and_dense(
                 raise TypeError(
                     f"{op}: the result is dense, since an operand is. Leave capacity out."
                 )
-            return todense_with(_call, x, dense, name=op, swap=swap)
+            return todense_with(_jnp_call, x, dense, name=op, swap=swap)
         if not is_concrete(dense):
             raise would_densify(f"For some values of a traced operand, {op}")
         if not _keeps_zero(dense, dtype=x.dtype, name=op, swap=swap):
@@ -118,7 +120,7 @@ def _of_sparse_and_dense(
     if shape != x.shape:
         x = broadcast(op, x, shape, capacity)
     operand = Batched(dense, len(x._shape)) if jnp.ndim(dense) else dense
-    return resize(op, revalue(_with_dense, x, operand, name=op, swap=swap), capacity)
+    return resize(op, revalue(_values_with_dense, x, operand, name=op, swap=swap), capacity)
 
 
 def binary(op: str, a: Any, b: Any, capacity: int | None = None) -> Any:
@@ -157,21 +159,36 @@ def _scaled(x: Any, name: str, scale: Any) -> Any:
     return scale * (x if isinstance(x, Sharded) else as_operand("add", "the dense operand", x))
 
 
+@overload
+def add(
+    a: Same, b: Same, *, alpha: Any = 1, beta: Any = 1, capacity: int | None = None
+) -> Same: ...
+@overload
+def add(
+    a: SparseArray, b: SparseArray, *, alpha: Any = 1, beta: Any = 1, capacity: int | None = None
+) -> SparseArray: ...
+@overload
+def add(a: Any, b: Any, *, alpha: Any = 1, beta: Any = 1, capacity: int | None = None) -> Any: ...
 def add(a: Any, b: Any, *, alpha: Any = 1, beta: Any = 1, capacity: int | None = None) -> Any:
-    """`alpha * a + beta * b`, over the union of the patterns. Entries that cancel stay stored.
+    """`alpha * a + beta * b`. Entries that cancel stay stored.
 
     Args:
       a: A sparse array, or a dense one.
-      b: Likewise. The two broadcast. If one is dense with the result's shape, so is the result.
+      b: Likewise. The two broadcast.
       alpha: A scalar, which may be traced.
       beta: Likewise.
-      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the
-        sum of the capacities if they are traced.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the sum
+        of the capacities if they are traced.
+
+    Returns:
+      A sparse array over the union of the patterns, in the first sparse operand's format. If an
+      operand is dense with the result's shape, the result is dense.
 
     Raises:
-      CapacityError: The patterns are concrete and the result does not fit. A traced result has
-        `ok` false instead.
       TypeError: Absent entries would not stay zero, as in `x + 1`.
+      ValueError: The shapes do not broadcast.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.add(js.asarray([1, 0, 2]), js.asarray([0, 0, 3]), beta=10).todense()
@@ -180,8 +197,30 @@ def add(a: Any, b: Any, *, alpha: Any = 1, beta: Any = 1, capacity: int | None =
     return binary("add", _scaled(a, "alpha", alpha), _scaled(b, "beta", beta), capacity)
 
 
+@overload
+def subtract(a: Same, b: Same, *, capacity: int | None = None) -> Same: ...
+@overload
+def subtract(a: SparseArray, b: SparseArray, *, capacity: int | None = None) -> SparseArray: ...
+@overload
+def subtract(a: Any, b: Any, *, capacity: int | None = None) -> Any: ...
 def subtract(a: Any, b: Any, *, capacity: int | None = None) -> Any:
-    """`a - b`, by the rules of `add`.
+    """`a - b`. Entries that cancel stay stored.
+
+    Args:
+      a: A sparse array, or a dense one.
+      b: Likewise. The two broadcast.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the sum
+        of the capacities if they are traced.
+
+    Returns:
+      A sparse array over the union of the patterns, in the first sparse operand's format. If an
+      operand is dense with the result's shape, the result is dense.
+
+    Raises:
+      TypeError: Absent entries would not stay zero, as in `x - 1`.
+      ValueError: The shapes do not broadcast.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.subtract(js.asarray([1, 0, 2]), js.asarray([1, 0, 0])).values
@@ -190,8 +229,27 @@ def subtract(a: Any, b: Any, *, capacity: int | None = None) -> Any:
     return binary("subtract", a, b, capacity)
 
 
+@overload
+def multiply(a: Same, b: Same | complex, *, capacity: int | None = None) -> Same: ...
+@overload
+def multiply(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray: ...
 def multiply(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
-    """`a * b`, stored where every sparse operand has an entry. Absent times `inf` is absent.
+    """`a * b`. An absent entry times anything, even `inf` or NaN, is absent.
+
+    Args:
+      a: A sparse array, or a dense one.
+      b: Likewise. The two broadcast.
+      capacity: Slots in the result. With a dense operand it is by default the sparse one's, times
+        the copies that broadcasting makes. With two sparse ones it is its `nnz` if the patterns are
+        concrete, and the smaller capacity if they are traced.
+
+    Returns:
+      A sparse array, stored where every sparse operand has an entry, in the first one's format.
+
+    Raises:
+      ValueError: The shapes do not broadcast.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.multiply(js.asarray([[2, 0]]), jnp.array([[1], [3]])).todense()
@@ -201,10 +259,29 @@ def multiply(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
     return binary("multiply", a, b, capacity)
 
 
+@overload
+def divide(a: SparseArray, b: ArrayLike, *, capacity: int | None = None) -> SparseArray: ...
+@overload
+def divide(a: ArrayLike, b: SparseArray, *, capacity: int | None = None) -> jax.Array: ...
+@overload
+def divide(a: Any, b: Any, *, capacity: int | None = None) -> Any: ...
 def divide(a: Any, b: Any, *, capacity: int | None = None) -> Any:
-    """Sparse `a` over dense `b`, with the pattern of `a`. Absent over 0 is absent.
+    """`a / b`. An absent entry over anything, even 0, is absent.
 
-    A sparse `b` needs a dense `a` of the result's shape, and gives a dense result.
+    Args:
+      a: A sparse array, or a dense one of the result's shape.
+      b: A dense array or scalar, or a sparse array if `a` is dense. The two broadcast.
+      capacity: Slots in a sparse result. By default, those of `a`, times the copies that
+        broadcasting makes.
+
+    Returns:
+      A sparse array with the pattern of `a`, or a dense one if `b` is sparse.
+
+    Raises:
+      TypeError: Both are sparse, so that absent entries would give 0 / 0.
+      ValueError: The shapes do not broadcast.
+      CapacityError: The pattern is concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.divide(js.asarray([4, 0]), jnp.array([2, 0])).todense()
@@ -213,8 +290,31 @@ def divide(a: Any, b: Any, *, capacity: int | None = None) -> Any:
     return binary("divide", a, b, capacity)
 
 
+@overload
+def power(a: SparseArray, b: complex, *, capacity: int | None = None) -> SparseArray: ...
+@overload
+def power(a: ArrayLike, b: SparseArray, *, capacity: int | None = None) -> jax.Array: ...
+@overload
+def power(a: Any, b: Any, *, capacity: int | None = None) -> Any: ...
 def power(a: Any, b: Any, *, capacity: int | None = None) -> Any:
-    """`a ** b`: sparse for a concrete positive exponent, dense beside a full dense operand.
+    """`a ** b`, element by element.
+
+    Args:
+      a: A sparse array, or a dense one of the result's shape.
+      b: A concrete positive exponent, a dense array of the result's shape, or a sparse array if `a`
+        is dense.
+      capacity: Slots in a sparse result. By default, those of `a`, times the copies that
+        broadcasting makes.
+
+    Returns:
+      A sparse array with the pattern of `a`. If an operand is dense with the result's shape, the
+      result is dense.
+
+    Raises:
+      TypeError: Absent entries might not stay zero, as for an exponent that is 0, negative or
+        traced.
+      CapacityError: The pattern is concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.power(js.asarray([3, 0]), 2).todense()
@@ -223,8 +323,30 @@ def power(a: Any, b: Any, *, capacity: int | None = None) -> Any:
     return binary("power", a, b, capacity)
 
 
+@overload
+def maximum(a: Same, b: Same, *, capacity: int | None = None) -> Same: ...
+@overload
+def maximum(a: SparseArray, b: SparseArray, *, capacity: int | None = None) -> SparseArray: ...
+@overload
+def maximum(a: Any, b: Any, *, capacity: int | None = None) -> Any: ...
 def maximum(a: Any, b: Any, *, capacity: int | None = None) -> Any:
-    """The larger of `a` and `b`, absent entries counting as zeros, by the rules of `add`.
+    """The larger of `a` and `b`, absent entries counting as zeros.
+
+    Args:
+      a: A sparse array, or a dense one.
+      b: Likewise. The two broadcast.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the sum
+        of the capacities if they are traced.
+
+    Returns:
+      A sparse array over the union of the patterns, in the first sparse operand's format. If an
+      operand is dense with the result's shape, the result is dense.
+
+    Raises:
+      TypeError: Absent entries would not stay zero, as in `maximum(x, 1)`.
+      ValueError: The shapes do not broadcast.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.maximum(js.asarray([-1, 0, 2]), js.asarray([0, 0, 3])).values
@@ -233,8 +355,30 @@ def maximum(a: Any, b: Any, *, capacity: int | None = None) -> Any:
     return binary("maximum", a, b, capacity)
 
 
+@overload
+def minimum(a: Same, b: Same, *, capacity: int | None = None) -> Same: ...
+@overload
+def minimum(a: SparseArray, b: SparseArray, *, capacity: int | None = None) -> SparseArray: ...
+@overload
+def minimum(a: Any, b: Any, *, capacity: int | None = None) -> Any: ...
 def minimum(a: Any, b: Any, *, capacity: int | None = None) -> Any:
-    """The smaller of `a` and `b`, absent entries counting as zeros, by the rules of `add`.
+    """The smaller of `a` and `b`, absent entries counting as zeros.
+
+    Args:
+      a: A sparse array, or a dense one.
+      b: Likewise. The two broadcast.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the sum
+        of the capacities if they are traced.
+
+    Returns:
+      A sparse array over the union of the patterns, in the first sparse operand's format. If an
+      operand is dense with the result's shape, the result is dense.
+
+    Raises:
+      TypeError: Absent entries would not stay zero, as in `minimum(x, -1)`.
+      ValueError: The shapes do not broadcast.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.minimum(js.asarray([-1, 0, 2]), 1).values

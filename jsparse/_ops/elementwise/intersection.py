@@ -38,10 +38,11 @@ def all_pairs(
     def flat(grid: jax.Array) -> jax.Array:
         return grid.reshape(a.capacity * b.capacity, *grid.shape[2:])
 
-    extra = a.sparse_ndim - b.sparse_ndim
-    zero = [jnp.zeros(a.capacity * b.capacity, a.indices.dtype)]
-    left = zero * -extra + [jnp.repeat(c, b.capacity) for c in a._coords()]
-    right = zero * extra + [jnp.tile(c, a.capacity) for c in b._coords()]
+    # The operand with fewer axes is at index 0 along those that it lacks.
+    ndim = max(a.sparse_ndim, b.sparse_ndim)
+    zero = jnp.zeros(a.capacity * b.capacity, a.indices.dtype)
+    left = [zero] * (ndim - a.sparse_ndim) + [jnp.repeat(c, b.capacity) for c in a._coords()]
+    right = [zero] * (ndim - b.sparse_ndim) + [jnp.tile(c, a.capacity) for c in b._coords()]
     keep = a._mask()[:, None] & b._mask()[None]
     values = f(masked(keep, a.values[:, None]), masked(keep, b.values[None]))
     return left, right, flat(values), flat(keep)

@@ -16,10 +16,18 @@ from jsparse._kernels.segments import rowwise
 
 
 def map_values(f: Callable[[jax.Array], Any], x: S) -> S:
-    """Apply `f` to each stored value. Absent entries stay absent, whatever `f(0)` is.
+    """Apply a function to each stored value. Absent entries stay absent, whatever `f(0)` is.
 
-    `f` sees one entry at a time, a scalar or a block of the dense axes, and keeps its shape.
-    For anything else, compute on `x.values` and use `with_values`.
+    Args:
+      f: It sees one entry at a time, a scalar or a block of the dense axes, and keeps its shape.
+        For anything else, compute on `x.values` and use `with_values`.
+      x: A sparse array.
+
+    Returns:
+      An array with the pattern, format and capacity of `x`, in the dtype that `f` gives.
+
+    Raises:
+      ValueError: `f` changes an entry's shape.
 
     Examples:
       >>> js.map_values(lambda v: v + 10, js.asarray([0, 1, 2])).todense()
@@ -42,9 +50,8 @@ def map_values(f: Callable[[jax.Array], Any], x: S) -> S:
             )
         return values
 
-    return with_values(
-        x, over_batches(lambda x: nan_unless(x._ok(), apply, x), expect_sparse("map_values", x))
-    )
+    values = over_batches(lambda x: nan_unless(x._ok(), apply, x), expect_sparse("map_values", x))
+    return with_values(x, values)
 
 
 def _apply(x: SparseArray, *args: Any, function: Callable[..., jax.Array]) -> jax.Array:
@@ -69,7 +76,16 @@ def _unary(name: str, given: str, result: str) -> Unary:
         return on_values(name, function, x)
 
     op.__name__ = op.__qualname__ = name
-    op.__doc__ = f"""`jax.numpy.{name}` of each stored value. The pattern and capacity stay.
+    op.__doc__ = f"""`jax.numpy.{name}` of each stored value.
+
+    Args:
+      x: A sparse array. Its absent entries stay absent, since the function is 0 at 0.
+
+    Returns:
+      An array with the pattern, format and capacity of `x`, in the dtype that `jax.numpy` gives.
+
+    Raises:
+      TypeError: `x` is not sparse.
 
     Examples:
       >>> js.{name}(js.asarray([0, {given}])).values.tolist()
@@ -110,7 +126,17 @@ def _round(x: SparseArray, *, decimals: int) -> jax.Array:
 
 
 def round(x: S, decimals: int = 0) -> S:
-    """`jax.numpy.round` of each stored value. The pattern and capacity stay.
+    """`jax.numpy.round` of each stored value. Values that become zero stay stored.
+
+    Args:
+      x: A sparse array.
+      decimals: The decimal places to keep.
+
+    Returns:
+      An array with the pattern, format and capacity of `x`.
+
+    Raises:
+      TypeError: `x` is not sparse.
 
     Examples:
       >>> js.round(js.asarray([0, 2.5])).values.tolist()

@@ -20,7 +20,7 @@ from jsparse._kernels.segments import take_last
 from jsparse._ops.indexing.take import as_positions
 
 
-def _draft(x: SparseArray, indices: list[jax.Array], values: Any, *, combine: Any) -> Draft:
+def _draft_updated(x: SparseArray, indices: list[jax.Array], values: Any, *, combine: Any) -> Draft:
     shape = jnp.broadcast_shapes(*(index.shape for index in indices))
     x = x._indexed_by(index_dtype([], x.indices, *indices))
     new = [jnp.broadcast_to(index, shape).ravel().astype(x.indices.dtype) for index in indices]
@@ -38,10 +38,11 @@ def _draft(x: SparseArray, indices: list[jax.Array], values: Any, *, combine: An
     )
 
 
-def _index_arrays(op: str, key: tuple[Any, ...], x: SparseArray) -> list[Any]:
-    """An index array for each sparse axis, which broadcast to the shape that NumPy's indexing gives."""
+def _sparse_items(op: str, key: tuple[Any, ...], x: SparseArray) -> list[Any]:
+    """What `key` says of each sparse axis. It must take the dense axes whole."""
     dots = [i for i, item in enumerate(key) if item is ...]
-    spare, split = len(x._shape) - len(key) + len(dots), dots[0] if dots else len(key)
+    split = dots[0] if dots else len(key)
+    spare = len(x._shape) - len(key) + len(dots)
     items = [*key[:split], *[slice(None)] * spare, *key[split + 1 :]]
     items, dense = items[: x.sparse_ndim], items[x.sparse_ndim :]
     whole = all(isinstance(item, slice) and item == slice(None) for item in dense)
@@ -49,6 +50,12 @@ def _index_arrays(op: str, key: tuple[Any, ...], x: SparseArray) -> list[Any]:
         raise IndexError(
             f"{op} takes an integer, a slice or an integer array for each of {x.sparse_ndim} sparse axes."
         )
+    return items
+
+
+def _index_arrays(op: str, key: tuple[Any, ...], x: SparseArray) -> list[Any]:
+    """An index array for each sparse axis, which broadcast to the shape that NumPy's indexing gives."""
+    items = _sparse_items(op, key, x)
     sliced = [axis for axis, item in enumerate(items) if isinstance(item, slice)]
     arrays = {
         axis: as_positions(op, item, axis, x._shape[axis])
@@ -65,7 +72,7 @@ def _index_arrays(op: str, key: tuple[Any, ...], x: SparseArray) -> list[Any]:
         index = np.asarray(index) if is_concrete(index) else index  # So that it stays concrete.
         arrays[axis] = index.reshape(index.shape + (1,) * (len(sliced) - before))
     for place, (axis, steps) in enumerate(zip(sliced, ranges, strict=True)):
-        after = len(sliced) - place - 1 + len(picked) * (place < before)
+        after = len(sliced) - place - 1 + (len(picked) if place < before else 0)
         index = np.arange(steps.start, steps.stop, steps.step, dtype=dtype)
         arrays[axis] = index.reshape(len(index), *[1] * after)
     return [arrays[axis] for axis in range(x.sparse_ndim)]
@@ -80,7 +87,8 @@ def _kind(dtype: Any) -> int:
 class At:
     """Updates by an integer, slice or index array per sparse axis, for every member of a batch.
 
-    Absent entries are inserted, zeros too. A traced result's default capacity has room for all the indices.
+    `x.at[index].set(values)` and `.add(values)` return a new array. Absent entries are inserted,
+    zeros too. A traced result's default capacity has room for all the indices.
 
     Examples:
       >>> js.eye(2).at[0, 1].set(5).at[[0, 0], [0, 0]].add(1).todense()
@@ -95,11 +103,37 @@ class At:
         return At(self.array, key if isinstance(key, tuple) else (key,))
 
     def set(self, values: Any, *, capacity: int | None = None) -> SparseArray:
-        """Replace the entries. If an index repeats, its last value stays."""
+        """Replace the entries. If an index repeats, its last value stays.
+
+        Args:
+          values: They broadcast to the shape that the indices pick, and are cast to the array's
+            dtype.
+          capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and
+            `x.capacity` plus the number of indices if it is traced.
+
+        Raises:
+          IndexError: A concrete index is out of range. A traced one makes `ok` false instead.
+          TypeError: The dtype cannot hold that kind of number.
+          CapacityError: The pattern is concrete and the result does not fit. A traced result has
+            `ok` false instead.
+        """
         return self._update("at[].set", values, capacity, take_last)
 
     def add(self, values: Any, *, capacity: int | None = None) -> SparseArray:
-        """Add to the entries. If an index repeats, all its values are added."""
+        """Add to the entries. If an index repeats, all its values are added.
+
+        Args:
+          values: They broadcast to the shape that the indices pick, and are cast to the array's
+            dtype.
+          capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and
+            `x.capacity` plus the number of indices if it is traced.
+
+        Raises:
+          IndexError: A concrete index is out of range. A traced one makes `ok` false instead.
+          TypeError: The dtype cannot hold that kind of number.
+          CapacityError: The pattern is concrete and the result does not fit. A traced result has
+            `ok` false instead.
+        """
         return self._update("at[].add", values, capacity, None)
 
     def _update(self, op: str, values: Any, capacity: int | None, combine: Any) -> SparseArray:
@@ -119,5 +153,11 @@ class At:
             values = np.array(values, x.dtype)  # NumPy refuses one that does not fit.
         bound = at_most(x.capacity + math.prod(shape), x._sparse_shape)
         return restructure(
-            op, _draft, [x, indices], [values], capacity=capacity, bound=bound, combine=combine
+            op,
+            _draft_updated,
+            [x, indices],
+            [values],
+            capacity=capacity,
+            bound=bound,
+            combine=combine,
         )

@@ -39,7 +39,19 @@ def _triangle(op: str, x: SparseArray, k: int, capacity: int | None) -> SparseAr
 def tril(x: SparseArray, k: int = 0, *, capacity: int | None = None) -> SparseArray:
     """Keep the entries on or below diagonal `k` of the last two axes, stored zeros included.
 
-    The default capacity is the result's `nnz`, or `x.capacity` if the pattern is traced.
+    Args:
+      x: A sparse array.
+      k: The highest diagonal kept: 0 is the main one, and positive ones are above it.
+      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and
+        `x.capacity` if it is traced.
+
+    Returns:
+      An array with the shape, dtype and format of `x`. A BSR gives a CSR.
+
+    Raises:
+      ValueError: `x` has fewer than two axes.
+      CapacityError: The pattern is concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.tril(js.asarray([[1, 2], [3, 0]])).values
@@ -49,7 +61,21 @@ def tril(x: SparseArray, k: int = 0, *, capacity: int | None = None) -> SparseAr
 
 
 def triu(x: SparseArray, k: int = 0, *, capacity: int | None = None) -> SparseArray:
-    """Keep the entries on or above diagonal `k` of the last two axes, as `tril` does below.
+    """Keep the entries on or above diagonal `k` of the last two axes, stored zeros included.
+
+    Args:
+      x: A sparse array.
+      k: The lowest diagonal kept: 0 is the main one, and positive ones are above it.
+      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and
+        `x.capacity` if it is traced.
+
+    Returns:
+      An array with the shape, dtype and format of `x`. A BSR gives a CSR.
+
+    Raises:
+      ValueError: `x` has fewer than two axes.
+      CapacityError: The pattern is concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.triu(js.asarray([[1, 2], [3, 0]])).values
@@ -61,13 +87,10 @@ def triu(x: SparseArray, k: int = 0, *, capacity: int | None = None) -> SparseAr
 def _draft_diagonal(x: SparseArray, *, k: int, axes: Shape, length: int) -> Draft:
     coords, rest = x._coords(), [axis for axis in range(x.sparse_ndim) if axis not in axes]
     rows, columns = (coords[axis] for axis in axes)
-    kept, shape = (
-        [*(coords[axis] for axis in rest), jnp.minimum(rows, columns)],
-        (*(x._shape[axis] for axis in rest), length),
-    )
-    return draft_moved(
-        x, kept, shape, order=() if rest else [0], keep=columns - rows == k, format="coo"
-    )
+    kept = [*(coords[axis] for axis in rest), jnp.minimum(rows, columns)]
+    shape = (*(x._shape[axis] for axis in rest), length)
+    order = () if rest else [0]
+    return draft_moved(x, kept, shape, order=order, keep=columns - rows == k, format="coo")
 
 
 def _on_diagonal(op: str, x: SparseArray, offset: int, axis1: int, axis2: int) -> tuple[Any, int]:
@@ -98,7 +121,19 @@ def _read_diagonal(x: SparseArray, *, k: int) -> jax.Array:
 
 
 def diagonal(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> jax.Array:
-    """A diagonal as a dense array, along a new last axis, as `numpy.diagonal` gives it.
+    """Read a diagonal, as `numpy.diagonal` does.
+
+    Args:
+      x: A sparse array.
+      offset: The diagonal: 0 is the main one, and positive ones are above it.
+      axis1: The axis of the rows.
+      axis2: The axis of the columns.
+
+    Returns:
+      A dense array with the other axes, and then the diagonal. Absent entries give zeros.
+
+    Raises:
+      ValueError: The two axes are the same, or out of range.
 
     Examples:
       >>> js.diagonal(js.asarray([[1, 2], [3, 0]]))
@@ -111,7 +146,19 @@ def diagonal(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) ->
 
 
 def trace(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> jax.Array:
-    """The sum along a diagonal, as a dense array.
+    """The sum along a diagonal.
+
+    Args:
+      x: A sparse array.
+      offset: The diagonal: 0 is the main one, and positive ones are above it.
+      axis1: The axis of the rows.
+      axis2: The axis of the columns.
+
+    Returns:
+      A dense array with the other axes, so a scalar for a matrix.
+
+    Raises:
+      ValueError: The two axes are the same, or out of range.
 
     Examples:
       >>> js.trace(js.eye(3))

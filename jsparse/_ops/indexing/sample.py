@@ -44,6 +44,12 @@ def sample(x: Any, pattern: S) -> S:
         never built. Its absent entries give stored zeros.
       pattern: The result has its format, slots and capacity.
 
+    Returns:
+      `pattern` with those values, in the dtype of `x`.
+
+    Raises:
+      ValueError: `x` does not broadcast to the shape of `pattern`.
+
     Examples:
       >>> js.sample(jnp.array([9, 8, 7]), js.asarray([0, 4, 0])).todense()
       Array([0, 8, 0], dtype=int32)
@@ -59,7 +65,8 @@ def sample(x: Any, pattern: S) -> S:
     if not isinstance(x, SparseArray):
         return revalue(_sample_dense, pattern._pattern(), Batched(x, ndim))
     x = with_member_ndim(x, ndim)
-    if 0 < (indexed := len(x._shape) - len(pattern._dense_shape)) < x.sparse_ndim:
+    indexed = len(x._shape) - len(pattern._dense_shape)
+    if 0 < indexed < x.sparse_ndim:
         x = with_sparse_ndim(x, indexed)
     return revalue(_sample_sparse, inherit_failure(pattern._pattern(), x), x)
 
@@ -77,6 +84,9 @@ def locate(x: SparseArray, indices: Any) -> jax.Array:
     Args:
       x: A sparse array. The result starts with its batch axes.
       indices: Integers of shape `(..., sparse_ndim)`, or a tuple with an array per sparse axis.
+
+    Returns:
+      Integers with the batch axes of `x`, then the indices' own. For a BSR, each is a block's slot.
 
     Raises:
       IndexError: A concrete index is out of range. A traced one counts as absent.

@@ -34,7 +34,7 @@ from jsparse._ops.manipulation.transpose import move_axes
 
 @constant_folded
 @batched_jit
-def _wrap(index: jax.Array, *, size: int) -> jax.Array:
+def _from_start(index: jax.Array, *, size: int) -> jax.Array:
     index = index.astype(index_dtype([size], index))
     return jnp.where(index < 0, index + size, index)
 
@@ -46,7 +46,7 @@ def as_positions(op: str, index: Any, axis: int, size: int) -> Any:
     if isinstance(index, np.ndarray):
         index = index.astype(index_dtype([size], index))
         return np.where(index < 0, index + size, index)
-    return _wrap(index, size=size)
+    return _from_start(index, size=size)
 
 
 def _draft_along(x: SparseArray, index: jax.Array, *, axis: int) -> Draft:
@@ -62,17 +62,19 @@ def _draft_along(x: SparseArray, index: jax.Array, *, axis: int) -> Draft:
     )
 
 
-def _draft(x: SparseArray, *indices: jax.Array) -> Draft:
+def _draft_leading(x: SparseArray, *indices: jax.Array) -> Draft:
     """`indices` are for the leading axes of `x`, which is in row-major order."""
-    new, n = jnp.broadcast_shapes(*(index.shape for index in indices)), len(indices)
-    wanted, rest = [jnp.broadcast_to(index, new).ravel() for index in indices], x._sparse_shape[n:]
+    n, new = len(indices), jnp.broadcast_shapes(*(index.shape for index in indices))
+    wanted = [jnp.broadcast_to(index, new).ravel() for index in indices]
+    rest = x._sparse_shape[n:]
     valid = in_range(wanted, x._shape[:n])
     if n == 1:
         pattern, chosen = x._kernel_pattern, wanted[0]
     else:
         coords = x._coords()
         rows = Numbering(x._shape[:n], (coords[:n], x._mask()), (wanted, valid))
-        (numbers, chosen), shape = rows.numbers, (rows.size, *rest)
+        numbers, chosen = rows.numbers
+        shape = (rows.size, *rest)
         others = [c.astype(numbers.dtype) for c in coords[n:]]
         pattern = Pattern((padded([numbers, *others], shape, x._mask()),), shape)
     status = statuses.combine(x.status, statuses.unless(valid, statuses.BAD_INDEX))
@@ -91,17 +93,22 @@ def _draft(x: SparseArray, *indices: jax.Array) -> Draft:
 @constant_folded
 @batched_jit
 def _status_with(x: SparseArray, *indices: jax.Array, sizes: Shape) -> jax.Array:
-    return statuses.combine(
-        x.status,
-        statuses.unless(in_range(jnp.broadcast_arrays(*indices), sizes), statuses.BAD_INDEX),
-    )
+    valid = in_range(jnp.broadcast_arrays(*indices), sizes)
+    return statuses.combine(x.status, statuses.unless(valid, statuses.BAD_INDEX))
 
 
 def _take_dense(x: SparseArray, *indices: jax.Array, axes: Shape) -> jax.Array:
-    picked = segments.take(
-        move_axes(x.values, [1 + axis for axis in axes], 0), tuple(jnp.broadcast_arrays(*indices))
-    )
+    values = move_axes(x.values, [1 + axis for axis in axes], 0)
+    picked = segments.take(values, tuple(jnp.broadcast_arrays(*indices)))
     return jnp.moveaxis(picked, max(index.ndim for index in indices), 0)
+
+
+def _bound(x: SparseArray, count: int, slice_shape: Shape) -> int | None:
+    """Slots that always hold `count` slices of `x`, if there is a useful number."""
+    if count <= 1:
+        return at_most(x.capacity, slice_shape)
+    # Several indices may all pick the fullest slice.
+    return None if slice_shape else count
 
 
 def gather(
@@ -116,32 +123,27 @@ def gather(
     first_dense = x.ndim - len(x._dense_shape)
     if min(axes) >= first_dense:
         status = _status_with(x._pattern(), *arrays, sizes=tuple(x.shape[axis] for axis in axes))
-        x = revalue(
-            _take_dense,
-            x._replace(status=status),
-            *arrays,
-            axes=tuple(axis - first_dense for axis in axes),
-        )
+        dense_axes = tuple(axis - first_dense for axis in axes)
+        x = revalue(_take_dense, x._replace(status=status), *arrays, axes=dense_axes)
         return resize(op, x, capacity), first_dense
     x, rank = make_axes_sparse(x, axes)
     if len(axes) == x.sparse_ndim and (len(axes) > 1 or not new):
         return read_points(x, *arrays), rank
     rest = tuple(size for axis, size in enumerate(x._sparse_shape, rank) if axis not in axes)
-    # One index picks each entry once at most. Several may repeat, which gives no useful bound.
-    bound = at_most(x.capacity, rest) if math.prod(new) <= 1 else None if rest else math.prod(new)
+    bound = _bound(x, math.prod(new), rest)
     if len(axes) == len(new) == 1 and (axes[0] - rank == x._order[0] or suits_compression(x)):
         result = restructure(
             op, _draft_along, [x, *arrays], capacity=capacity, bound=bound, axis=axes[0] - rank
         )
         return result, axes[0]
     x = row_major(move_axes(x, axes, rank))
-    return restructure(op, _draft, [x, *arrays], capacity=capacity, bound=bound), rank
+    return restructure(op, _draft_leading, [x, *arrays], capacity=capacity, bound=bound), rank
 
 
 def take(
     x: SparseArray, indices: Any, axis: int | None = None, *, capacity: int | None = None
-) -> Any:
-    """The slices at `indices` along an axis, as a sparse array. A single cell is a dense scalar.
+) -> SparseArray | Any:
+    """The slices at `indices` along an axis.
 
     Args:
       x: A sparse array. CSR gives rows, and CSC columns, in time that follows the result alone.
@@ -150,8 +152,15 @@ def take(
       capacity: Slots in the result. By default, its `nnz`. A traced pattern or traced indices
         need it, or `auto_jit`.
 
+    Returns:
+      A sparse array with the axes of `indices` in place of `axis`, in the format of `x` if that can
+      hold it. A single cell is a dense scalar.
+
     Raises:
       IndexError: A concrete index is out of range. A traced one makes `ok` false instead.
+      TypeError: The pattern or the indices are traced, and there is no `capacity`.
+      CapacityError: The pattern is concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.take(js.asarray([[1, 0], [0, 2]]), [1, 1], axis=0).todense()

@@ -94,43 +94,48 @@ def _sum_terms(shape: Shape, entries: Any, tables: Sequence[jax.Array], **option
     return jax.lax.platform_dependent(out, entries, tables, cpu=on_cpu, default=add)
 
 
+def _coords_by_label(x: SparseArray, labels: Labels) -> tuple[dict[int, jax.Array], jax.Array]:
+    """The index along each sparse label, and a mask of the entries that agree where one repeats."""
+    coords: dict[int, jax.Array] = {}
+    keep = x._mask()
+    for name, c in zip(labels, x._coords(), strict=False):
+        keep &= coords.setdefault(name, c) == c
+    return coords, keep
+
+
 def _contract_member(
     x: SparseArray, *dense: jax.Array, labels: tuple[Labels, ...], out: Labels, precision: Any
 ) -> jax.Array:
     sizes = label_sizes("einsum", [x._shape, *(d.shape for d in dense)], labels)
     dtype = jnp.result_type(x.dtype, *dense)
     wide = jnp.dtype("float32") if dtype == jnp.bool_ else accumulator(dtype)
-    coords: dict[int, jax.Array] = {}
-    keep = x._mask()
-    for name, c in zip(labels[0], x._coords(), strict=False):
-        keep &= coords.setdefault(name, c) == c
+    coords, keep = _coords_by_label(x, labels[0])
 
     def flatten(names: Sequence[int]) -> tuple[jax.Array, int]:
         shape = tuple(sizes[name] for name in names)
-        return jnp.where(
-            keep, ravel([coords[name] for name in names], shape, x.indices), -1
-        ), math.prod(shape)
+        flat = ravel([coords[name] for name in names], shape, x.indices)
+        return jnp.where(keep, flat, -1), math.prod(shape)
 
-    row_labels, rest = (
-        [name for name in out if name in coords],
-        [name for name in out if name not in coords],
-    )
+    row_labels = [name for name in out if name in coords]
+    rest = [name for name in out if name not in coords]
     rows, count = flatten(row_labels)
     shape = tuple(sizes[name] for name in rest)
-    values, block = masked(keep, x.values).astype(wide), labels[0][x.sparse_ndim :]
-    simple = len(dense) == 1 and not block
+    values = masked(keep, x.values).astype(wide)
+    block = labels[0][x.sparse_ndim :]
+    is_matmul = len(dense) == 1 and not block
+    # Each dense operand becomes a table, in which every entry looks up a row.
     gathers, tables, terms = [], [], [(_ENTRY, *block)]
     for array, names in zip(dense, labels[1:], strict=True):
         indexed = [name for name in dict.fromkeys(names) if name in coords]
-        free = rest if simple else [name for name in dict.fromkeys(names) if name not in coords]
+        free = rest if is_matmul else [name for name in dict.fromkeys(names) if name not in coords]
         table = _arrange(array.astype(wide), names, [*indexed, *free])
-        if indexed or simple:
+        if indexed or is_matmul:
             columns, length = flatten(indexed)
             table = table.reshape(length, *table.shape[len(indexed) :])
-        gathers.append(columns if indexed or simple else None)
+        gathers.append(columns if indexed or is_matmul else None)
         tables.append(table)
         terms.append((_ENTRY, *free) if indexed else tuple(free))
-    if simple:
+    if is_matmul:
         table = tables[0].reshape(len(tables[0]), math.prod(shape))
         sides = (count, len(table))
         matrix = Pattern((padded([rows, columns], sides, keep),), sides)
@@ -145,6 +150,18 @@ def _contract_member(
 @batched_jit
 def _contract(x: SparseArray, *dense: jax.Array, **options: Any) -> jax.Array:
     return nan_unless(x._ok(), functools.partial(_contract_member, **options), x, *dense)
+
+
+def _batch_first(array: Any, names: Labels, mapped: Labels) -> Any:
+    """A dense operand with the axes `mapped` as batch axes, if it has any of them."""
+    member = [name for name in names if name not in mapped]
+    if len(member) == len(names):
+        return array
+    array = jnp.transpose(
+        array, [names.index(name) for name in (*mapped, *member) if name in names]
+    )
+    missing = [axis for axis, name in enumerate(mapped) if name not in names]
+    return Batched(jnp.expand_dims(array, missing), len(member))
 
 
 def contract(
@@ -164,23 +181,13 @@ def contract(
     if any(name not in out or any(names.count(name) > 1 for names in labels) for name in mapped):
         x, mapped = fold_batches(x), ()
     x = sparsify(x, max(repeated, default=0) + 1 - len(mapped))
-    members = [tuple(name for name in names if name not in mapped) for names in (*labels, out)]
-    operands = []
-    for array, names, member in zip(dense, labels[1:], members[1:], strict=False):
-        if member != names:
-            array = jnp.transpose(
-                array, [names.index(name) for name in (*mapped, *member) if name in names]
-            )
-            array = Batched(
-                jnp.expand_dims(array, [i for i, name in enumerate(mapped) if name not in names]),
-                len(member),
-            )
-        operands.append(array)
-    result = _contract(
-        x, *operands, labels=tuple(members[:-1]), out=members[-1], precision=precision
-    )
-    return (
-        result.transpose([(*mapped, *members[-1]).index(name) for name in out])
-        if mapped
-        else result
-    )
+    *members, member_out = [
+        tuple(name for name in names if name not in mapped) for names in (*labels, out)
+    ]
+    operands = [
+        _batch_first(array, names, mapped) for array, names in zip(dense, labels[1:], strict=True)
+    ]
+    result = _contract(x, *operands, labels=tuple(members), out=member_out, precision=precision)
+    if not mapped:
+        return result
+    return result.transpose([(*mapped, *member_out).index(name) for name in out])

@@ -23,9 +23,8 @@ def _parse(subscripts: str, ndims: Sequence[int]) -> tuple[list[Labels], Labels]
     inputs, arrow, output = text.partition("->")
     terms = inputs.split(",")
     hidden = [ndim - len(t.replace("...", "")) for t, ndim in zip(terms, ndims, strict=False)]
-    if len(terms) != len(ndims) or any(
-        n < 0 or (n and "..." not in t) for t, n in zip(terms, hidden, strict=True)
-    ):
+    fits = (n == 0 or (n > 0 and "..." in t) for t, n in zip(terms, hidden, strict=True))
+    if len(terms) != len(ndims) or not all(fits):
         raise ValueError(f"einsum: {subscripts!r} does not suit operands with {list(ndims)} axes.")
 
     def labels(term: str, count: int) -> Labels:
@@ -34,9 +33,8 @@ def _parse(subscripts: str, ndims: Sequence[int]) -> tuple[list[Labels], Labels]
         return (*map(ord, before), *reversed(range(count if dots else 0)), *map(ord, after))
 
     if not arrow:
-        output = "..." + "".join(
-            sorted(c for c, n in Counter(inputs).items() if n == 1 and c.isalpha())
-        )
+        once = [letter for letter, n in Counter(inputs).items() if n == 1 and letter.isalpha()]
+        output = "..." + "".join(sorted(once))
     out = labels(output, max(hidden))
     if len(set(out)) < len(out) or not set(output) <= set(inputs + "."):
         raise ValueError(
@@ -46,10 +44,22 @@ def _parse(subscripts: str, ndims: Sequence[int]) -> tuple[list[Labels], Labels]
 
 
 def einsum(subscripts: str, *operands: Any, precision: Any = None) -> jax.Array:
-    """`numpy.einsum` of one sparse operand and any dense ones. The result is dense.
+    """`numpy.einsum` of one sparse operand and any dense ones.
 
     Time follows the stored entries, so the sparse operand's dense size may be any.
-    `precision` is as for `matmul`.
+
+    Args:
+      subscripts: A letter for each axis of each operand, such as `"ij,jk->ik"`. The output may be
+        left out, and `...` stands for more axes.
+      *operands: One sparse array, and any number of dense ones, in any order.
+      precision: As for `matmul`.
+
+    Returns:
+      A dense array.
+
+    Raises:
+      TypeError: There is no sparse operand, or more than one.
+      ValueError: The subscripts do not suit the operands.
 
     Examples:
       >>> js.einsum("ij,i,j->", js.eye(2), jnp.array([1., 2.]), jnp.array([3., 4.]))

@@ -31,19 +31,36 @@ def _draft_kron(a: SparseArray, b: SparseArray, *, format: str) -> Draft:
     )
 
 
-def kron(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
-    """The Kronecker product, for each member of a batch. A dense operand has every cell stored.
+def _operands(op: str, a: Any, b: Any) -> tuple[SparseArray, SparseArray, str]:
+    """Both as sparse arrays, and the format of the first that was one."""
+    a, b = (without_blocks(from_scipy(x)) for x in (a, b))
+    format = expect_sparse(op, a if isinstance(a, SparseArray) else b, "a or b").format
+    return sparse_operand(op, a), sparse_operand(op, b), format
 
-    A traced result's default capacity is the product of the operands' capacities.
+
+def kron(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
+    """The Kronecker product, for each member of a batch.
+
+    Args:
+      a: A sparse array. Either operand may be dense instead, and then has every cell stored.
+      b: Likewise.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the
+        product of the capacities if they are traced.
+
+    Returns:
+      An array whose sizes are the products of the operands', in the first sparse operand's format.
+
+    Raises:
+      TypeError: Neither operand is sparse.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.kron(js.asarray([1, 0]), js.asarray([2, 3])).todense()
       Array([2, 3, 0, 0], dtype=int32)
     """
-    a, b = (without_blocks(from_scipy(x)) for x in (a, b))
-    format = expect_sparse("kron", a if isinstance(a, SparseArray) else b, "a or b").format
-    operands = [sparse_operand("kron", x) for x in (a, b)]
-    operands = align_batch_axes(*(without_dense_axes(x) for x in operands))
+    a, b, format = _operands("kron", a, b)
+    operands = align_batch_axes(without_dense_axes(a), without_dense_axes(b))
     bound = math.prod(x.capacity for x in operands)
     return restructure("kron", _draft_kron, operands, capacity=capacity, bound=bound, format=format)
 
@@ -69,14 +86,12 @@ def kronsum(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
       Array([[5, 1],
              [1, 5]], dtype=int32)
     """
-    a, b = (without_blocks(from_scipy(x)) for x in (a, b))
-    format = expect_sparse("kronsum", a if isinstance(a, SparseArray) else b, "a or b").format
-    a, b = (sparse_operand("kronsum", x) for x in (a, b))
+    a, b, format = _operands("kronsum", a, b)
     for name, x in (("a", a), ("b", b)):
         if len(x._shape) != 2 or x.shape[-2] != x.shape[-1]:
             raise ValueError(
                 f"kronsum: {name} has shape {x.shape}. Pass a square matrix, or a js.batch of them."
             )
     within = kron(eye(b.shape[-1], format=format, dtype=a.dtype), a)
-    across = kron(b, eye(a.shape[-1], dtype=b.dtype))
-    return add(within, across, capacity=capacity)
+    between = kron(b, eye(a.shape[-1], dtype=b.dtype))
+    return add(within, between, capacity=capacity)

@@ -1,17 +1,18 @@
 """`matmul` and `tensordot`: their arguments, and which kernel serves."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from jsparse._core.arguments import as_axes, as_dense, as_size, broadcast_shapes
 from jsparse._core.array import SparseArray
 from jsparse._core.axes import align_batch_axes, fold_batches
 from jsparse._core.bsr import without_blocks
 from jsparse._core.foreign import from_scipy
-from jsparse._core.formats import BSR
+from jsparse._core.formats import BSR, Same
 from jsparse._core.values import astype
 from jsparse._ops.elementwise.binary import multiply
 from jsparse._ops.linear_algebra.contraction import (
@@ -25,6 +26,15 @@ from jsparse._ops.linear_algebra.times_dense import is_matrix, matrix_product
 from jsparse._ops.linear_algebra.times_sparse import contract_sparse
 from jsparse._ops.manipulation.transpose import transpose
 from jsparse._ops.reductions import functions as reductions
+
+
+class _Options(TypedDict, total=False):
+    capacity: int | None
+    precision: Any
+
+
+class _MatmulOptions(_Options, total=False):
+    semiring: str | None
 
 
 def as_factor(op: str, name: str, x: Any) -> Any:
@@ -74,6 +84,35 @@ def _matmul_labels(left: int, right: int) -> tuple[Labels, Labels, Labels]:
     return a, b, (*stack, *(name for name in (0, 2) if name in a + b))
 
 
+def _as_booleans(x: Any) -> Any:
+    return astype(x, np.bool_) if isinstance(x, SparseArray) else x.astype(bool)
+
+
+def _inner_product(a: SparseArray, b: SparseArray) -> jax.Array:
+    products = multiply(a, b)
+    return reductions.sum(products, dtype=products.dtype)
+
+
+def _sparse_matmul(a: SparseArray, b: SparseArray, capacity: int | None) -> Any:
+    if a.ndim == b.ndim == 1:
+        return _inner_product(a, b)
+    a, b = align_batch_axes(*(fold_batches(x) if len(x._shape) < 2 else x for x in (a, b)))
+    *labels, out = _matmul_labels(len(a._shape), len(b._shape))
+    shapes = [a._shape, b._shape]
+    labels = without_broadcasts(shapes, labels, label_sizes("matmul", shapes, labels))
+    return contract_sparse("matmul", a, b, labels, out, capacity)
+
+
+@overload
+def matmul(a: Same, b: Same, **_: Unpack[_MatmulOptions]) -> Same: ...
+@overload
+def matmul(a: SparseArray, b: SparseArray, **_: Unpack[_MatmulOptions]) -> SparseArray: ...
+@overload
+def matmul(a: SparseArray, b: ArrayLike, **_: Unpack[_MatmulOptions]) -> jax.Array: ...
+@overload
+def matmul(a: ArrayLike, b: SparseArray, **_: Unpack[_MatmulOptions]) -> jax.Array: ...
+@overload
+def matmul(a: Any, b: Any, **_: Unpack[_MatmulOptions]) -> Any: ...
 def matmul(
     a: Any,
     b: Any,
@@ -86,7 +125,7 @@ def matmul(
 
     Args:
       a: A sparse or dense array.
-      b: Likewise. If either is dense, so is the result. So is the product of two vectors.
+      b: Likewise.
       semiring: `"min_plus"`, `"max_plus"`, `"max_times"` or `"or_and"`, to use those two operations as
         sum and product. An absent entry is then the semiring's zero, such as `inf` for `"min_plus"`,
         in a sparse result too. The result is boolean for `"or_and"`, and otherwise float.
@@ -94,6 +133,16 @@ def matmul(
         `auto_jit`. Memory follows the operands and the result, never the terms that are summed.
       precision: As in `jax.numpy`, but the highest unless `jax.default_matmul_precision` is set.
         A lower one may speed up products over blocks or dense axes on a GPU or TPU. Others ignore it.
+
+    Returns:
+      The result is dense if an operand is. Two sparse operands give a sparse array in the format of
+      `a`, or a dense scalar if no axis is left.
+
+    Raises:
+      ValueError: The shapes do not multiply, or `semiring` is unknown.
+      TypeError: Neither operand is sparse, or both are, with a traced pattern and no `capacity`.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> A = js.asarray([[0, 2], [3, 0]], format="csr")
@@ -108,9 +157,7 @@ def matmul(
     if semiring not in (None, *SEMIRINGS):
         raise ValueError(f"matmul: semiring must be one of {SEMIRINGS} or None, got {semiring!r}.")
     if semiring == "or_and":
-        a, b = (
-            astype(x, np.bool_) if isinstance(x, SparseArray) else x.astype(bool) for x in (a, b)
-        )
+        a, b = _as_booleans(a), _as_booleans(b)
     elif semiring:
         return semiring_product(a, b, semiring, capacity)
     if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
@@ -118,20 +165,37 @@ def matmul(
         if is_matrix(x) or isinstance(x, BSR):
             return matrix_product(x, dense, on_left=x is b, precision=precision)
         return _with_dense("matmul", a, b, _matmul_labels(a.ndim, b.ndim), precision)
-    a, b = without_blocks(a), without_blocks(b)
-    if a.ndim == b.ndim == 1:
-        return reductions.sum(product := multiply(a, b), dtype=product.dtype)
-    a, b = align_batch_axes(*(fold_batches(x) if len(x._shape) < 2 else x for x in (a, b)))
-    *labels, out = _matmul_labels(len(a._shape), len(b._shape))
-    shapes = [a._shape, b._shape]
-    labels = without_broadcasts(shapes, labels, label_sizes("matmul", shapes, labels))
-    return contract_sparse("matmul", a, b, labels, out, capacity)
+    return _sparse_matmul(without_blocks(a), without_blocks(b), capacity)
 
 
+@overload
+def tensordot(a: SparseArray, b: ArrayLike, axes: Any = 2, **_: Unpack[_Options]) -> jax.Array: ...
+@overload
+def tensordot(a: ArrayLike, b: SparseArray, axes: Any = 2, **_: Unpack[_Options]) -> jax.Array: ...
+@overload
+def tensordot(a: Any, b: Any, axes: Any = 2, **_: Unpack[_Options]) -> SparseArray | Any: ...
 def tensordot(
     a: Any, b: Any, axes: Any = 2, *, capacity: int | None = None, precision: Any = None
 ) -> Any:
-    """Sum products over pairs of axes, as `numpy.tensordot` does. The rest is as for `matmul`.
+    """Sum products over pairs of axes, as `numpy.tensordot` does.
+
+    Args:
+      a: A sparse or dense array.
+      b: Likewise.
+      axes: How many last axes of `a` pair with the first of `b`, or else the paired axes of each.
+      capacity: Slots in a sparse result. By default, its `nnz`. Traced patterns need it, or
+        `auto_jit`.
+      precision: As for `matmul`.
+
+    Returns:
+      The other axes of `a`, then those of `b`. The result is dense if an operand is. Two sparse
+      operands give a sparse array in the format of `a`, or a dense scalar if no axis is left.
+
+    Raises:
+      ValueError: Paired axes differ in size.
+      TypeError: Neither operand is sparse, or both are, with a traced pattern and no `capacity`.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.tensordot(js.eye(2), jnp.array([[1., 2.], [3., 4.]]))
@@ -155,10 +219,7 @@ def tensordot(
     if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
         return _with_dense("tensordot", a, b, (left, right, out), precision)
     if not out:
-        return reductions.sum(
-            product := multiply(a, transpose(b, [right.index(i) for i in left])),
-            dtype=product.dtype,
-        )
+        return _inner_product(a, transpose(b, [right.index(i) for i in left]))
     rank = len(a.batch_shape)
     if min(first, default=rank) < rank or len(out) == rank:
         a, rank = fold_batches(a), 0

@@ -37,11 +37,9 @@ def _sampled_sparse(
     pattern: SparseArray, a: SparseArray, b: SparseArray, *, dense_left: bool
 ) -> jax.Array:
     # With a dense `a`, the terms to visit are the pattern's entries times the columns of `b`.
-    return (
-        masked_product(pattern, b, a, wanted=0)
-        if dense_left
-        else masked_product(a, b, pattern, wanted=2)
-    )
+    if dense_left:
+        return masked_product(pattern, b, a, wanted=0)
+    return masked_product(a, b, pattern, wanted=2)
 
 
 def _sample_with_sparse(a: Any, b: Any, pattern: S) -> S:
@@ -75,6 +73,12 @@ def sampled_matmul(a: Any, b: Any, pattern: S, *, precision: Any = None) -> S:
       pattern: It has the product's shape. The result has its format, slots and capacity.
       precision: As for `matmul`.
 
+    Returns:
+      `pattern` with those values, in the promoted dtype of `a` and `b`.
+
+    Raises:
+      ValueError: The shapes do not multiply, or the product's is not that of `pattern`.
+
     Examples:
       >>> x = jnp.array([[1., 2.], [3., 4.]])
       >>> js.sampled_matmul(x, x.T, js.eye(2)).values
@@ -83,18 +87,12 @@ def sampled_matmul(a: Any, b: Any, pattern: S, *, precision: Any = None) -> S:
     op = "sampled_matmul"
     if isinstance(pattern, Sharded):
         return pattern._sampled(a, b)
-    a, b, shape = (
-        without_blocks(as_factor(op, "a", a)),
-        without_blocks(as_factor(op, "b", b)),
-        expect_sparse(op, pattern, "pattern").shape,
-    )
+    a, b = without_blocks(as_factor(op, "a", a)), without_blocks(as_factor(op, "b", b))
+    shape = expect_sparse(op, pattern, "pattern").shape
     check_inner_sizes(op, a, b, 2)
     precision = as_precision(precision)
-    if (
-        *broadcast_shapes(op, a.shape[:-2], b.shape[:-2], shape[:-2]),
-        a.shape[-2],
-        b.shape[-1],
-    ) != shape:
+    stack = broadcast_shapes(op, a.shape[:-2], b.shape[:-2], shape[:-2])
+    if (*stack, a.shape[-2], b.shape[-1]) != shape:
         raise ValueError(
             f"{op}: the product of shapes {a.shape} and {b.shape} does not have the pattern's shape {shape}."
         )

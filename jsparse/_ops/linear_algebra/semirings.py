@@ -16,7 +16,7 @@ from jsparse._kernels.extremes import Extremes
 from jsparse._kernels.segments import accumulator, take, with_derivative_of
 from jsparse._kernels.semiring import LeastTerms, MinPlus
 from jsparse._ops.linear_algebra.times_sparse import contract_sparse
-from jsparse._ops.manipulation.reshape import expand_dims, squeeze
+from jsparse._ops.manipulation.reshape import expand_dims, reshape, squeeze
 from jsparse._ops.manipulation.transpose import matrix_transpose
 
 SEMIRINGS = ("min_plus", "max_plus", "max_times", "or_and")
@@ -53,31 +53,40 @@ def _winning_terms(
     # With these signs the winner is the least term.
     signed = {"min_plus": (u, v), "max_plus": (-u, -v), "max_times": (-u, v)}[semiring]
     kernel = LeastTerms(multiply=semiring == "max_times")
-    left, right = kernel(
-        [x._indexed_by(index)._kernel_pattern for x in (a, b, c)], *jax.lax.stop_gradient(signed)
-    )
-    return (jnp.multiply if kernel.multiply else jnp.add)(take(u, left), take(v, right)).astype(
-        dtype
-    )
+    patterns = [x._indexed_by(index)._kernel_pattern for x in (a, b, c)]
+    left, right = kernel(patterns, *jax.lax.stop_gradient(signed))
+    times = jnp.multiply if kernel.multiply else jnp.add
+    return times(take(u, left), take(v, right)).astype(dtype)
 
 
 def _as_csr(x: SparseArray) -> SparseArray:
     return to_format(as_matrix_batch(x), "csr")
 
 
+def _with_unit_axis(x: Any, axis: int) -> Any:
+    return expand_dims(x, axis) if isinstance(x, SparseArray) else jnp.expand_dims(x, axis)
+
+
+def _with_vector(a: Any, b: Any, semiring: str, capacity: int | None) -> Any:
+    """A vector is a matrix of one row on the left, and of one column on the right."""
+    if a.ndim == 1:
+        out = semiring_product(_with_unit_axis(a, -2), b, semiring, capacity)
+    else:
+        out = semiring_product(a, _with_unit_axis(b, -1), semiring, capacity)
+    axis = -1 if b.ndim == 1 else -2
+    if not isinstance(out, SparseArray):
+        return out.squeeze(axis)
+    if out.ndim > 1:
+        return squeeze(out, axis)
+    zero = {"min_plus": jnp.inf, "max_plus": -jnp.inf, "max_times": 0}[semiring]
+    return jnp.where((out.nnz > 0) | ~out.ok, reshape(out, ()), zero)
+
+
 def semiring_product(a: Any, b: Any, semiring: str, capacity: int | None) -> Any:
     """`matmul` in any of `SEMIRINGS` but the last, for operands whose shapes have been checked."""
     a, b = without_blocks(a), without_blocks(b)
     if a.ndim == 1 or b.ndim == 1:
-        x, axis = (a, -2) if a.ndim == 1 else (b, -1)
-        matrix = (expand_dims if isinstance(x, SparseArray) else jnp.expand_dims)(x, axis)
-        left, right = (matrix, b) if axis == -2 else (a, matrix)
-        out = semiring_product(left, right, semiring, capacity)
-        axis = -1 if b.ndim == 1 else axis
-        if isinstance(out, SparseArray) and out.ndim == 1:
-            zero = {"min_plus": jnp.inf, "max_plus": -jnp.inf, "max_times": 0}[semiring]
-            return jnp.where((out.nnz > 0) | ~out.ok, squeeze(out), zero)
-        return squeeze(out, axis) if isinstance(out, SparseArray) else out.squeeze(axis)
+        return _with_vector(a, b, semiring, capacity)
     if not isinstance(a, SparseArray):
         return semiring_product(matrix_transpose(b), a.swapaxes(-1, -2), semiring, None).mT
     dtype = jnp.result_type(a.dtype, b.dtype)

@@ -51,20 +51,21 @@ def _product(
     column_major = on_left and dense.ndim > 1
     if not isinstance(x, BSR):
         return times_dense(x, dense, transposed=transposed, column_major=column_major)
-    columns = dense.T if column_major else dense if dense.ndim > 1 else dense[:, None]
-    out = block_product(x, BY_COLUMN if transposed else BY_ROW, x.values, columns, precision)
-    return out.T if column_major else out if dense.ndim > 1 else out[:, 0]
+
+    def times(columns: jax.Array) -> jax.Array:
+        return block_product(x, BY_COLUMN if transposed else BY_ROW, x.values, columns, precision)
+
+    if dense.ndim == 1:
+        return times(dense[:, None])[:, 0]
+    return times(dense.T).T if column_major else times(dense)
 
 
 def matrix_product(x: SparseArray, dense: Any, *, on_left: bool, precision: Any) -> jax.Array:
     """`x @ dense`, or `dense @ x` if `on_left`, for a batch of matrices `x`."""
     source = vars(x).get("_transposed", x)
+    transposed = on_left != (source is not x)
     return _product(
-        source,
-        Batched(dense, 2),
-        on_left=on_left,
-        transposed=on_left != (source is not x),
-        precision=precision,
+        source, Batched(dense, 2), on_left=on_left, transposed=transposed, precision=precision
     )
 
 

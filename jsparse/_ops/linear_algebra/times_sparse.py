@@ -1,6 +1,7 @@
 """Products of two sparse arrays, whole or at a pattern."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 
@@ -72,6 +73,10 @@ def _suit_csr(*matrices: SparseArray) -> bool:
     return all(map(is_matrix, matrices)) and suits_compression(*matrices)
 
 
+def _is_matrix_product(left: Labels, right: Labels, out: Labels) -> bool:
+    return left[1] == right[0] and out == (left[0], right[1]) and len({*left, *right}) == 3
+
+
 def contract_sparse(
     op: str,
     a: SparseArray,
@@ -82,12 +87,7 @@ def contract_sparse(
 ) -> SparseArray:
     """Contract each member of `a` with that of `b`. Labels name members' axes, each axis once."""
     format, (left, right) = a.format, labels
-    if (
-        _suit_csr(a, b)
-        and left[1] == right[0]
-        and out == (left[0], right[1])
-        and len({*left, *right}) == 3
-    ):
+    if _suit_csr(a, b) and _is_matrix_product(left, right, out):
         if a._by_columns and b._by_columns:
             return swap_matrix_axes(
                 _csr_product(op, swap_matrix_axes(b), swap_matrix_axes(a), capacity)
@@ -98,10 +98,8 @@ def contract_sparse(
 
     def arranged(x: SparseArray, names: Sequence[int], wanted: Sequence[int]) -> SparseArray:
         rank = len(x.batch_shape)
-        return transpose(
-            without_dense_axes(x),
-            [*range(rank), *(rank + names.index(name) for name in wanted)],
-        )
+        order = [*range(rank), *(rank + names.index(name) for name in wanted)]
+        return transpose(without_dense_axes(x), order)
 
     shared = [name for name in out if name in left and name in right]
     summed = [name for name in left if name in right and name not in out]
@@ -110,15 +108,8 @@ def contract_sparse(
         row_major(arranged(a, left, shared + own[0] + summed)),
         row_major(arranged(b, right, shared + summed + own[1])),
     ]
-    result = restructure(
-        op,
-        _draft_tensors,
-        operands,
-        capacity=capacity,
-        bound=None,
-        shared=len(shared),
-        summed=len(summed),
-    )
+    counts: dict[str, Any] = {"shared": len(shared), "summed": len(summed)}
+    result = restructure(op, _draft_tensors, operands, capacity=capacity, bound=None, **counts)
     # Any label left out of `out` is an axis of size 1 that broadcast.
     names = shared + own[0] + own[1]
     result = arranged(result, names, [*out, *(name for name in names if name not in out)])

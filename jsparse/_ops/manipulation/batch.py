@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core import status as statuses
-from jsparse._core.arguments import Shape, as_shape, as_size, index_dtype
+from jsparse._core.arguments import Shape, as_shape, as_size, index_dtype, pad_widths
 from jsparse._core.array import S, SparseArray, expect_sparse, on_device, wrap
 from jsparse._core.axes import map_leaves
 from jsparse._core.bsr import as_blocksize, without_blocks
@@ -22,9 +22,7 @@ def _fit(leaf: Any, axis: int, size: int, **padding: Any) -> Any:
     """`leaf` cut or padded along `axis`, on the host if possible, so that no size compiles anything."""
     xp: Any = np if is_concrete(leaf) else jnp
     leaf = xp.asarray(leaf)[(slice(None),) * axis + (slice(size),)]
-    return xp.pad(
-        leaf, [(0, (size - leaf.shape[axis]) * (i == axis)) for i in range(leaf.ndim)], **padding
-    )
+    return xp.pad(leaf, pad_widths(leaf, axis, size), **padding)
 
 
 def _enlarged(x: SparseArray, shape: Shape, capacity: int, dtype: np.dtype) -> SparseArray:
@@ -44,11 +42,44 @@ def _enlarged(x: SparseArray, shape: Shape, capacity: int, dtype: np.dtype) -> S
 
 
 def _stack(*leaves: Any) -> Any:
-    return (
-        on_device(np.stack(leaves))
-        if is_concrete(leaves)
-        else without_explicit_sharding(jnp.stack)(leaves)
-    )
+    if is_concrete(leaves):
+        return on_device(np.stack(leaves))
+    return without_explicit_sharding(jnp.stack)(leaves)
+
+
+def _shape_in_blocks(shape: Sequence[int], blocksize: Shape) -> Shape:
+    m, n = as_shape("batch", shape)
+    height, width = as_blocksize("batch", blocksize, (m, n))
+    return (m // height, n // width, height, width)
+
+
+def _common_shape(members: Sequence[SparseArray], given: Sequence[int] | None) -> Shape:
+    layouts = {(x.batch_shape, x.sparse_ndim, x._dense_shape) for x in members}
+    if len(layouts) != 1:
+        raise ValueError(
+            "batch needs one or more arrays with the same batch axes, number of sparse axes and "
+            f"dense axes, got {sorted(layouts)}."
+        )
+    ((_, sparse_ndim, dense_shape),) = layouts
+    largest = tuple(map(max, zip(*(x._shape for x in members), strict=True)))
+    shape = largest if given is None else as_shape("batch", given)
+    same_axes = len(shape) == len(largest) and shape[sparse_ndim:] == dense_shape
+    if not same_axes or any(np.less(shape, largest)):
+        raise ValueError(
+            f"batch: shape={shape} must be at least {largest}, with the same dense axes."
+        )
+    return shape
+
+
+def _common_capacity(members: Sequence[SparseArray], given: int | None) -> int:
+    if given is None:
+        return max(x.capacity for x in members)
+    capacity = as_size("batch", "capacity", given)
+    known = [x for x in members if x.capacity > capacity and is_concrete(x._pattern())]
+    needed = max((int(np.asarray(x.nnz).max(initial=0)) for x in known), default=0)
+    if needed > capacity:
+        raise statuses.too_small("batch", needed, capacity)
+    return capacity
 
 
 def batch(
@@ -65,6 +96,14 @@ def batch(
       shape: Each member's shape. By default, the largest size along each axis.
       capacity: Each member's slots. By default, the largest capacity.
 
+    Returns:
+      An array with one more batch axis, which comes first, and the promoted dtype.
+
+    Raises:
+      ValueError: There are no arrays, their kinds of axes differ, or `shape` is smaller than one of
+        them.
+      CapacityError: A concrete member does not fit. A traced one has `ok` false instead.
+
     Examples:
       >>> both = js.batch([js.eye(2), js.eye(3)])
       >>> both
@@ -75,47 +114,16 @@ def batch(
     members = [expect_sparse("batch", x, "each of arrays") for x in arrays]
     blocksizes = {x.blocksize if isinstance(x, BSR) else None for x in members}
     if len(blocksizes) == 1 and (blocksize := blocksizes.pop()):
-        if shape is not None:
-            m, n = as_shape("batch", shape)
-            height, width = as_blocksize("batch", blocksize, (m, n))
-            shape = (m // height, n // width, height, width)
+        shape = None if shape is None else _shape_in_blocks(shape, blocksize)
         return BSR._from_blocks(
             batch([x._as_blocks() for x in members], shape=shape, capacity=capacity)
         )
     members = [without_blocks(x) for x in members]
-    layouts = {(x.batch_shape, x.sparse_ndim, x._dense_shape) for x in members}
-    if len(layouts) != 1:
-        raise ValueError(
-            "batch needs one or more arrays with the same batch axes, number of sparse axes and "
-            f"dense axes, got {sorted(layouts)}."
-        )
-    first = members[0]
-    largest = tuple(map(max, zip(*(x._shape for x in members), strict=True)))
-    shape = largest if shape is None else as_shape("batch", shape)
-    if (
-        len(shape) != len(largest)
-        or shape[first.sparse_ndim :] != first._dense_shape
-        or any(np.less(shape, largest))
-    ):
-        raise ValueError(
-            f"batch: shape={shape} must be at least {largest}, with the same dense axes."
-        )
-    capacity = (
-        max(x.capacity for x in members)
-        if capacity is None
-        else as_size("batch", "capacity", capacity)
-    )
-    known = [x for x in members if x.capacity > capacity and is_concrete(x._pattern())]
-    if (
-        needed := max((int(np.asarray(x.nnz).max(initial=0)) for x in known), default=0)
-    ) > capacity:
-        raise statuses.too_small("batch", needed, capacity)
+    shape, capacity = _common_shape(members, shape), _common_capacity(members, capacity)
     dtype = jnp.result_type(*(x.dtype for x in members))
     index = index_dtype((*shape, capacity), *(x.indices for x in members))
-    members = [
-        resize("batch", astype(in_format(x, first.format), dtype), min(x.capacity, capacity))
-        for x in members
-    ]
+    members = [astype(in_format(x, members[0].format), dtype) for x in members]
+    members = [resize("batch", x, min(x.capacity, capacity)) for x in members]
     return jax.tree.map(_stack, *(_enlarged(x, shape, capacity, index) for x in members))
 
 
@@ -124,7 +132,16 @@ def member(x: S, index: Any) -> S:
 
 
 def unbatch(x: S) -> list[S]:
-    """The members along the first batch axis, at the batch's shape and capacity.
+    """Split a batch into its members.
+
+    Args:
+      x: A sparse array with a batch axis.
+
+    Returns:
+      The members along the first axis, each at the batch's shape and capacity.
+
+    Raises:
+      ValueError: `x` has no batch axis.
 
     Examples:
       >>> js.unbatch(js.batch([js.eye(2), js.eye(3)]))[0]

@@ -1,8 +1,9 @@
 """`block` and `block_diag`."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from jsparse._core.arguments import Shape, as_shape, index_dtype
 from jsparse._core.array import SparseArray
@@ -30,11 +31,10 @@ def _fill_gaps(rows: list[list[Any]], model: SparseArray) -> list[list[Any]]:
         raise ValueError(
             "block: with None among the blocks, every row needs the same number of them."
         )
+    columns = list(zip(*rows, strict=True))
     try:
         heights = [next(x.shape[-2] for x in row if x is not None) for row in rows]
-        widths = [
-            next(x.shape[-1] for x in column if x is not None) for column in zip(*rows, strict=True)
-        ]
+        widths = [next(x.shape[-1] for x in column if x is not None) for column in columns]
     except (StopIteration, IndexError):
         raise ValueError("block: every row and column needs a matrix to give it a size.") from None
 
@@ -51,7 +51,19 @@ def _fill_gaps(rows: list[list[Any]], model: SparseArray) -> list[list[Any]]:
 def block(arrays: list[Any], *, capacity: int | None = None) -> SparseArray:
     """Assemble an array from nested lists of blocks, as `numpy.block` does.
 
-    In a list of lists, None stands for a block of zeros.
+    Args:
+      arrays: Lists of sparse arrays, nested equally deep. In a list of lists, None stands for a
+        block of zeros.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the sum
+        of the capacities if they are traced.
+
+    Returns:
+      An array in the first block's format, with the promoted dtype.
+
+    Raises:
+      ValueError: The blocks do not line up, or a row or column of them is all None.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.block([[js.eye(1), None], [js.eye(1), 2 * js.eye(1)]]).todense()
@@ -91,6 +103,20 @@ def _diagonal_shape(shape: Any, natural: Shape) -> Shape:
     return sizes
 
 
+def _diagonal_of_batch(x: SparseArray, shape: Any, capacity: int | None) -> SparseArray:
+    op, format = "block_diag", x.format
+    x = sparsify(fold_batches(x), min(3, x.ndim))
+    if x.sparse_ndim != 3:
+        raise ValueError(
+            f"{op} needs a list of matrices or one array of 3 axes, got shape {x.shape}."
+        )
+    count, m, n = x._sparse_shape
+    options = {"shape": _diagonal_shape(shape, (count * m, count * n)), "format": format}
+    return restructure(
+        op, _draft_diagonal_of_batch, [x], capacity=capacity, bound=x.capacity, **options
+    )
+
+
 def block_diag(
     arrays: Iterable[SparseArray],
     *,
@@ -104,6 +130,14 @@ def block_diag(
       shape: The result's rows and columns, if it is to be larger than the blocks need.
       capacity: As for `concatenate`.
 
+    Returns:
+      A matrix in the first block's format, with the promoted dtype.
+
+    Raises:
+      ValueError: A block is not a matrix, or `shape` is too small.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
+
     Examples:
       >>> js.block_diag([js.eye(1), 2 * js.eye(1)], shape=(2, 3)).todense()
       Array([[1., 0., 0.],
@@ -111,29 +145,13 @@ def block_diag(
     """
     arrays = without_blocks(arrays)
     if isinstance(arrays, SparseArray):
-        x = sparsify(fold_batches(arrays), min(3, arrays.ndim))
-        if x.sparse_ndim != 3:
-            raise ValueError(
-                f"block_diag needs a list of matrices or one array of 3 axes, got shape {x.shape}."
-            )
-        count, m, n = x._sparse_shape
-        options = {"shape": _diagonal_shape(shape, (count * m, count * n)), "format": arrays.format}
-        return restructure(
-            "block_diag",
-            _draft_diagonal_of_batch,
-            [x],
-            capacity=capacity,
-            bound=x.capacity,
-            **options,
-        )
+        return _diagonal_of_batch(arrays, shape, capacity)
     blocks = [sparsify(x, min(2, len(x._shape))) for x in as_sparse_list("block_diag", arrays)]
     if any(x.sparse_ndim != 2 or x._dense_shape != blocks[0]._dense_shape for x in blocks):
         raise ValueError(
             f"block_diag: each block needs 2 sparse axes and the same dense axes, got {blocks}."
         )
-    *corners, natural = itertools.accumulate(
-        (x._sparse_shape for x in blocks), lambda a, b: (a[0] + b[0], a[1] + b[1]), initial=(0, 0)
-    )
-    return place(
-        "block_diag", blocks, corners, _diagonal_shape(shape, natural), blocks[0].format, capacity
-    )
+    ends = np.cumsum([(0, 0), *(x._sparse_shape for x in blocks)], axis=0, dtype=object)
+    *corners, natural = map(tuple, ends.tolist())
+    shape = _diagonal_shape(shape, natural)
+    return place("block_diag", blocks, corners, shape, blocks[0].format, capacity)

@@ -28,35 +28,31 @@ def copies(x: SparseArray, sparse_shape: Shape) -> int:
     return math.prod(sparse_shape[axis] for axis in _stretched(x._sparse_shape, sparse_shape))
 
 
-def _draft(x: SparseArray, *, shape: Shape, format: str) -> Draft:
-    extra, axes, count = (
-        len(shape) - x.sparse_ndim,
-        _stretched(x._sparse_shape, shape),
-        copies(x, shape),
-    )
+def _draft_broadcast(x: SparseArray, *, shape: Shape, format: str) -> Draft:
+    extra = len(shape) - x.sparse_ndim
+    axes, count = _stretched(x._sparse_shape, shape), copies(x, shape)
     kept = [axis + extra for axis in x._order if axis + extra not in axes]
     # Listing the copies in the result's own order spares a sort.
     inner = bool(kept) and axes[0] > kept[0]
     grid = (x.capacity, count) if inner else (count, x.capacity)
+    copy_axis, slot_axis = (1, 0) if inner else (0, 1)
 
-    def spread(array: jax.Array, per_copy: bool) -> jax.Array:
+    def repeated(array: jax.Array, along: int) -> jax.Array:
         rest = array.shape[1:]
-        array = jnp.broadcast_to(jnp.expand_dims(array, int(inner != per_copy)), grid + rest)
+        array = jnp.broadcast_to(jnp.expand_dims(array, along), grid + rest)
         return array.reshape(math.prod(grid), *rest)
 
-    coords = {axis + extra: spread(c, False) for axis, c in enumerate(x._coords())}
-    places = unravel(
-        jnp.arange(count, dtype=index_dtype([count], x.indices)),
-        tuple(shape[axis] for axis in axes),
-    )
-    coords.update({axis: spread(c, True) for axis, c in zip(axes, places, strict=True)})
+    coords = {axis + extra: repeated(c, copy_axis) for axis, c in enumerate(x._coords())}
+    numbers = jnp.arange(count, dtype=index_dtype([count], x.indices))
+    places = unravel(numbers, tuple(shape[axis] for axis in axes))
+    coords |= {axis: repeated(c, slot_axis) for axis, c in zip(axes, places, strict=True)}
     return draft_entries(
         [coords[axis] for axis in range(len(shape))],
-        spread(x.values, False),
+        repeated(x.values, copy_axis),
         shape,
         format,
         x.status,
-        keep=spread(x._mask(), False),
+        keep=repeated(x._mask(), copy_axis),
         order=kept + axes if inner else axes + kept,
     )
 
@@ -76,11 +72,18 @@ def broadcast_member(
         return resize(op, x, capacity)
     bound = x.capacity * copies(x, shape[:cut])
     return restructure(
-        op, _draft, [x], capacity=capacity, bound=bound, shape=shape[:cut], format=x.format
+        op,
+        _draft_broadcast,
+        [x],
+        capacity=capacity,
+        bound=bound,
+        shape=shape[:cut],
+        format=x.format,
     )
 
 
 def broadcast(op: str, x: SparseArray, shape: Shape, capacity: int | None = None) -> SparseArray:
+    """`broadcast_to`, for a shape that has been checked."""
     rank = len(shape) - len(x._shape) if x.batch_shape else 0
     return with_batch_shape(broadcast_member(op, x, shape[rank:], capacity), shape[:rank])
 
@@ -90,8 +93,19 @@ def broadcast_to(
 ) -> SparseArray:
     """Repeat the entries along new axes and axes of size 1.
 
-    New axes are batch axes if `x` has some, and otherwise sparse. A traced result's default
-    capacity is that of `x` times the number of copies.
+    Args:
+      x: A sparse array.
+      shape: The result's shape. New axes are batch axes if `x` has some, and otherwise sparse.
+      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and
+        `x.capacity` times the number of copies if it is traced.
+
+    Returns:
+      An array of `shape`, in the format of `x` if that can hold it, and otherwise COO.
+
+    Raises:
+      ValueError: `x` does not broadcast to `shape`.
+      CapacityError: The pattern is concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.broadcast_to(js.asarray([0, 5]), (2, 2)).todense()

@@ -58,37 +58,45 @@ def _check_joinable(op: str, arrays: Sequence[SparseArray], axis: int) -> None:
         raise ValueError(f"{op}: shapes may differ only along axis {axis}, got {shapes}.")
 
 
-def _alike(arrays: Sequence[SparseArray], axes: Sequence[int]) -> tuple[list[SparseArray], int]:
-    """Arrays of one rank with the same kinds of axes, `axes` sparse; and their batch rank."""
+def _aligned(arrays: Sequence[SparseArray], axis: int) -> list[SparseArray]:
+    """Arrays of one rank with the same kinds of axes, of which `axis` is sparse."""
     if all(x.sparse_ndim == x.ndim for x in arrays):
-        return list(arrays), 0
-    lined = [make_axes_sparse(x, axes)[0] for x in align_batch_axes(*arrays)]
-    lined = align_batch_axes(*lined)
-    return [sparsify(x, max(y.sparse_ndim for y in lined)) for x in lined], len(
-        lined[0].batch_shape
-    )
+        return list(arrays)
+    arrays = [make_axes_sparse(x, [axis])[0] for x in align_batch_axes(*arrays)]
+    arrays = align_batch_axes(*arrays)
+    sparse_ndim = max(x.sparse_ndim for x in arrays)
+    return [sparsify(x, sparse_ndim) for x in arrays]
 
 
 def _join(
     op: str, arrays: Sequence[SparseArray], axis: int, format: str, capacity: int | None
 ) -> SparseArray:
-    arrays, rank = _alike(arrays, [axis])
-    axis, shape = axis - rank, arrays[0]._sparse_shape
+    arrays = _aligned(arrays, axis)
+    axis -= len(arrays[0].batch_shape)
+    shape = arrays[0]._sparse_shape
     *starts, total = itertools.accumulate((x._shape[axis] for x in arrays), initial=0)
-    corners = [tuple(start * (i == axis) for i in range(len(shape))) for start in starts]
+    corners = [tuple(start if i == axis else 0 for i in range(len(shape))) for start in starts]
     return place(op, arrays, corners, (*shape[:axis], total, *shape[axis + 1 :]), format, capacity)
 
 
 def concatenate(
     arrays: Iterable[SparseArray], axis: int = 0, *, capacity: int | None = None
 ) -> SparseArray:
-    """Join arrays along an axis. The result has the first one's format and the promoted dtype.
+    """Join arrays along an axis.
 
     Args:
       arrays: Sparse arrays whose shapes differ only along `axis`.
       axis: A batch or dense axis becomes sparse.
       capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the
         sum of the capacities if they are traced.
+
+    Returns:
+      An array with the first one's format and the promoted dtype.
+
+    Raises:
+      ValueError: There are no arrays, or their shapes differ along another axis.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.concatenate([js.eye(2), js.eye(2, 1)], axis=1).todense()
@@ -186,6 +194,20 @@ def stack(
 ) -> SparseArray:
     """Join arrays of one shape along a new sparse axis. For a batch axis, use `batch`.
 
+    Args:
+      arrays: Sparse arrays of one shape.
+      axis: Where the new axis goes in the result.
+      capacity: Slots in the result. By default, its `nnz` if the patterns are concrete and the sum
+        of the capacities if they are traced.
+
+    Returns:
+      An array with the promoted dtype. It is COO, since a stack of matrices has three sparse axes.
+
+    Raises:
+      ValueError: There are no arrays, or their shapes differ.
+      CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
+        false instead.
+
     Examples:
       >>> js.stack([js.eye(2), js.eye(2)])
       COO(float32[2,2,2], nnz=4, capacity=4)
@@ -199,28 +221,45 @@ def stack(
     return _join("stack", [expand_dims(x, axis) for x in arrays], axis, arrays[0].format, capacity)
 
 
+def _as_widths(pad_width: Any, ndim: int) -> list[list[int]]:
+    widths = np.asarray(pad_width)
+    if widths.dtype.kind not in "iu":
+        raise TypeError(f"pad: pad_width must be integers, got {pad_width!r}.")
+    allowed = [(), (1,), (2,), (1, 1), (1, 2), (ndim, 1), (ndim, 2)]
+    if widths.shape not in allowed or widths.min() < 0:
+        raise ValueError(
+            f"pad: pad_width must give 0 or more before and after each of {ndim} axes, got {pad_width}."
+        )
+    return np.broadcast_to(widths, (ndim, 2)).tolist()
+
+
 def pad(x: SparseArray, pad_width: Any, *, capacity: int | None = None) -> SparseArray:
-    """Add absent entries before and after each axis. `pad_width` is as for `numpy.pad`.
+    """Add absent entries before and after each axis.
+
+    Args:
+      x: A sparse array. A batch or dense axis that is padded becomes sparse.
+      pad_width: As for `numpy.pad`: a `(before, after)` for each axis, or one pair or number for
+        all.
+      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete and
+        `x.capacity` if it is traced.
+
+    Returns:
+      A larger array with the same entries, in the format of `x` if that can hold it.
+
+    Raises:
+      ValueError: A width is negative, or `pad_width` does not suit the number of axes.
+      TypeError: A width is not an integer.
+      CapacityError: The pattern is concrete and the result does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> js.pad(js.asarray([7]), (1, 2)).todense()
       Array([0, 7, 0, 0], dtype=int32)
     """
     x = as_sparse("pad", x)
-    format, widths = x.format, np.asarray(pad_width)
-    if widths.dtype.kind not in "iu":
-        raise TypeError(f"pad: pad_width must be integers, got {pad_width!r}.")
-    if (
-        widths.shape not in [(), (1,), (2,), (1, 1), (1, 2), (x.ndim, 1), (x.ndim, 2)]
-        or widths.min() < 0
-    ):
-        raise ValueError(
-            f"pad: pad_width must give 0 or more before and after each of {x.ndim} axes, got {pad_width}."
-        )
-    pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
-    x, rank = make_axes_sparse(
-        x, [axis for axis, pair in enumerate(pairs) if any(pair)] or [len(x.batch_shape)]
-    )
+    format, pairs = x.format, _as_widths(pad_width, x.ndim)
+    widened = [axis for axis, pair in enumerate(pairs) if any(pair)]
+    x, rank = make_axes_sparse(x, widened or [len(x.batch_shape)])
     pairs = pairs[rank:][: x.sparse_ndim]
     shape = tuple(size + sum(pair) for size, pair in zip(x._sparse_shape, pairs, strict=True))
     return place("pad", [x], [tuple(before for before, _ in pairs)], shape, format, capacity)

@@ -31,10 +31,12 @@ def _slice_dense(x: SparseArray, *, ranges: tuple[range, ...]) -> jax.Array:
 def _resolve(chosen: slice, size: int) -> range:
     """The indices that a slice picks, spelled so that no number is out of an index's range."""
     picked = range(size)[chosen]
-    return picked if len(picked) > 1 else range(picked[0], picked[0] + 1) if picked else range(0)
+    if len(picked) == 1:
+        return range(picked[0], picked[0] + 1)
+    return picked or range(0)
 
 
-def window(
+def slice_axes(
     op: str, x: SparseArray, slices: Mapping[int, slice], capacity: int | None = None
 ) -> SparseArray:
     """`x` sliced along the axes that `slices` names."""
@@ -57,6 +59,17 @@ def window(
     return x
 
 
+def _even_cuts(op: str, size: int, count: int) -> list[int]:
+    if count < 1:
+        raise ValueError(f"{op}: the number of pieces must be 1 or more, got {count}.")
+    each, spare = divmod(size, count)
+    if op == "split" and spare:
+        raise ValueError(
+            f"split: size {size} does not divide into {count} equal pieces. Use array_split."
+        )
+    return [i * each + min(i, spare) for i in range(1, count)]
+
+
 def _split(
     op: str, x: SparseArray, cuts: Any, axis: int, capacity: int | None
 ) -> list[SparseArray]:
@@ -64,18 +77,11 @@ def _split(
     axis = as_axis(op, axis, x.ndim)
     size = x.shape[axis]
     if np.ndim(cuts) == 0:
-        if (count := as_int(op, "the number of pieces", cuts)) < 1:
-            raise ValueError(f"{op}: the number of pieces must be 1 or more, got {count}.")
-        each, spare = divmod(size, count)
-        if op == "split" and spare:
-            raise ValueError(
-                f"split: size {size} does not divide into {count} equal pieces. Use array_split."
-            )
-        cuts = [i * each + min(i, spare) for i in range(1, count)]
+        cuts = _even_cuts(op, size, as_int(op, "the number of pieces", cuts))
     if axis < len(x.batch_shape):
         x = fold_batches(x)
     edges = (0, *as_ints(op, "each cut", cuts), size)
-    return [window(op, x, {axis: slice(*pair)}, capacity) for pair in itertools.pairwise(edges)]
+    return [slice_axes(op, x, {axis: slice(*pair)}, capacity) for pair in itertools.pairwise(edges)]
 
 
 def split(
@@ -94,6 +100,14 @@ def split(
       capacity: Slots in each piece. By default, its `nnz` if the pattern is concrete and
         `x.capacity` if it is traced.
 
+    Returns:
+      The pieces, in the format of `x`.
+
+    Raises:
+      ValueError: The axis does not divide into that many equal pieces.
+      CapacityError: The pattern is concrete and a piece does not fit. A traced result has `ok`
+        false instead.
+
     Examples:
       >>> [piece.todense().tolist() for piece in js.split(js.asarray([1, 0, 0, 4]), 2)]
       [[1, 0], [0, 4]]
@@ -109,6 +123,21 @@ def array_split(
     capacity: int | None = None,
 ) -> list[SparseArray]:
     """As `split`, but the first pieces are one longer if the axis does not divide evenly.
+
+    Args:
+      x: A sparse array.
+      indices_or_sections: The number of pieces, or where to cut.
+      axis: The axis to cut.
+      capacity: Slots in each piece. By default, its `nnz` if the pattern is concrete and
+        `x.capacity` if it is traced.
+
+    Returns:
+      The pieces, in the format of `x`.
+
+    Raises:
+      ValueError: The number of pieces is below 1.
+      CapacityError: The pattern is concrete and a piece does not fit. A traced result has `ok`
+        false instead.
 
     Examples:
       >>> [piece.shape for piece in js.array_split(js.eye(7), 2)]

@@ -19,10 +19,10 @@ from jsparse._kernels.reorder import Transpose
 
 
 def _draft_transposed(x: SparseArray, *, axes: Shape) -> Draft:
-    coords, shape = x._coords(), tuple(x._shape[axis] for axis in axes)
-    return draft_moved(
-        x, [coords[axis] for axis in axes], shape, order=[axes.index(axis) for axis in x._order]
-    )
+    coords = x._coords()
+    shape = tuple(x._shape[axis] for axis in axes)
+    order = [axes.index(axis) for axis in x._order]
+    return draft_moved(x, [coords[axis] for axis in axes], shape, order=order)
 
 
 def _transpose_dense(x: SparseArray, *, axes: Shape) -> jax.Array:
@@ -52,9 +52,18 @@ def _transpose_blocks(x: BSR, order: Shape) -> SparseArray:
 
 
 def transpose(x: SparseArray, axes: Sequence[int] | None = None) -> SparseArray:
-    """Reorder the axes; by default, reverse them. CSR and CSC swap, over the same leaves.
+    """Reorder the axes.
 
-    Batch or dense axes that move among the sparse ones become sparse.
+    Args:
+      x: A sparse array. Batch or dense axes that move among the sparse ones become sparse.
+      axes: The old place of each new axis. By default, the axes are reversed.
+
+    Returns:
+      An array with the same entries. CSR and CSC swap, over the same leaves and at no cost, while
+      COO and BSR are sorted again. The capacity stays unless axes become sparse.
+
+    Raises:
+      ValueError: `axes` does not name each axis once.
 
     Examples:
       >>> js.transpose(js.eye(2, 3, format="csr"))
@@ -73,7 +82,8 @@ def transpose(x: SparseArray, axes: Sequence[int] | None = None) -> SparseArray:
     if _moves(leading := order[:rank]):
         x = map_leaves(lambda leaf: leaf.transpose(*leading, *range(rank, leaf.ndim)), x)
     order = tuple(axis - rank for axis in order[rank:])
-    x = sparsify(x, next(n for n in range(x.sparse_ndim, len(order) + 1) if _is_closed(order, n)))
+    sparse_ndim = next(n for n in range(x.sparse_ndim, len(order) + 1) if _is_closed(order, n))
+    x = sparsify(x, sparse_ndim)
     sparse, dense = order[: x.sparse_ndim], order[x.sparse_ndim :]
     if _moves(dense):
         x = revalue(_transpose_dense, x, axes=tuple(axis - len(sparse) for axis in dense))

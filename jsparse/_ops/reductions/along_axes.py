@@ -22,7 +22,7 @@ from jsparse._ops.reductions.reducers import Groups
 Reducer = Callable[..., jax.Array]
 
 
-def _apply(
+def _reduce_groups(
     x: SparseArray,
     ids: jax.Array,
     count: int,
@@ -39,17 +39,11 @@ def _apply(
     values = values.reshape(x.capacity * block, *values.shape[1 + len(dense) :])
     places = None
     if reducer is reducers.place_of_extreme:
-        coords = x._coords()
-        places = ravel(
-            [coords[axis] for axis in sparse], tuple(x._shape[axis] for axis in sparse), ids
-        )
-    groups = Groups(
-        jnp.repeat(ids, block),
-        count,
-        math.prod(x._shape[axis] for axis in axes),
-        places,
-        None if indptr is None else block * indptr,
-    )
+        coords, sizes = x._coords(), tuple(x._shape[axis] for axis in sparse)
+        places = ravel([coords[axis] for axis in sparse], sizes, ids)
+    cells = math.prod(x._shape[axis] for axis in axes)
+    starts = None if indptr is None else block * indptr
+    groups = Groups(jnp.repeat(ids, block), count, cells, places, starts)
     return reducer(groups, values, **dict(options))
 
 
@@ -80,12 +74,12 @@ def _to_dense(
         result = result / float(cells) if reducer is reducers.mean else result
     else:
         result = nan_unless(
-            x._ok(), lambda x: _apply(x, ids, count, axes, reducer, options, indptr), x
+            x._ok(), lambda x: _reduce_groups(x, ids, count, axes, reducer, options, indptr), x
         )
     return result.reshape(_result_shape(x._shape, axes, keepdims))
 
 
-def _draft(
+def _draft_reduced(
     x: SparseArray, *, axes: Shape, keepdims: bool, reducer: Reducer, options: Any, format: str
 ) -> Draft:
     shape = _result_shape(x._sparse_shape, axes, keepdims)
@@ -97,11 +91,33 @@ def _draft(
     ]
 
     def combine(values: jax.Array, slots: jax.Array, capacity: int) -> jax.Array:
-        return _apply(x._with_raw_values(values), slots, capacity, axes, reducer, options).reshape(
-            capacity, *dense
-        )
+        return _reduce_groups(
+            x._with_raw_values(values), slots, capacity, axes, reducer, options
+        ).reshape(capacity, *dense)
 
     return draft_entries(coords, x.values, shape, format, x.status, keep=x._mask(), combine=combine)
+
+
+def _check_not_empty(op: str, shape: Shape, axes: Shape, sparse: bool) -> None:
+    """Raise if `op` over no cells has no value, or has one that an absent entry cannot stand for."""
+    if all(shape[axis] for axis in axes):
+        return
+    has_no_identity = op in ("max", "min", "argmax", "argmin")
+    if has_no_identity or (sparse and op not in ("sum", "any", "count_nonzero")):
+        result = "sparse result" if sparse else "result"
+        raise ValueError(f"{op} over an empty axis of shape {shape} has no {result}.")
+
+
+def _keeping_a_sparse_axis(op: str, x: SparseArray, axes: Shape) -> SparseArray:
+    """`x` with a sparse axis that is not among `axes`, which a sparse result needs."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if not kept:
+        raise ValueError(
+            f"{op} over all axes is a scalar, which cannot be sparse. Use keepdims=True."
+        )
+    rank = len(x.batch_shape)
+    inner = [axis - rank for axis in kept if axis >= rank]
+    return sparsify(x, inner[0] + 1) if inner else fold_batches(x)
 
 
 def reduce_along(
@@ -114,14 +130,10 @@ def reduce_along(
     capacity: int | None,
     **options: Any,
 ) -> Any:
+    """Check the arguments of the reduction `op`, and run `reducer` with `options`."""
     x = as_sparse(op, x)
     format, axes = x.format, tuple(sorted(as_axes(op, axis, x.ndim)))
-    if any(x.shape[i] == 0 for i in axes) and (
-        "how" in options or (sparse and op not in ("sum", "any", "count_nonzero"))
-    ):
-        raise ValueError(
-            f"{op} over an empty axis of shape {x.shape} has no {'sparse ' * sparse}result."
-        )
+    _check_not_empty(op, x.shape, axes, sparse)
     if capacity is not None and not sparse:
         raise TypeError(f"{op}: capacity is for a sparse result. Pass sparse=True too.")
     if reducer is reducers.place_of_extreme:
@@ -129,14 +141,7 @@ def reduce_along(
     elif axes and axes[0] < len(x.batch_shape):
         x = fold_batches(x)
     if sparse and not keepdims:
-        kept = [i for i in range(x.ndim) if i not in axes]
-        if not kept:
-            raise ValueError(
-                f"{op} over all axes is a scalar, which cannot be sparse. Use keepdims=True."
-            )
-        rank = len(x.batch_shape)
-        inner = [i - rank for i in kept if i >= rank]
-        x = sparsify(x, inner[0] + 1) if inner else fold_batches(x)
+        x = _keeping_a_sparse_axis(op, x, axes)
     axes = tuple(i - len(x.batch_shape) for i in axes)
     static: dict[str, Any] = {
         "axes": axes,
@@ -147,7 +152,9 @@ def reduce_along(
     if not sparse:
         return _to_dense(x, **static)
     bound = at_most(x.capacity, _result_shape(x._sparse_shape, axes, True))
-    return restructure(op, _draft, [x], capacity=capacity, bound=bound, format=format, **static)
+    return restructure(
+        op, _draft_reduced, [x], capacity=capacity, bound=bound, format=format, **static
+    )
 
 
 def root_of_powers(sizes: SparseArray, axes: Shape, p: float) -> jax.Array:

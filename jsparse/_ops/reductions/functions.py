@@ -1,6 +1,8 @@
 """`sum`, `max`, `mean` and the other reductions."""
 
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from jax import Array
 
 from jsparse._core.arguments import Axes, as_int
 from jsparse._core.array import SparseArray
@@ -8,7 +10,30 @@ from jsparse._core.sharded import Sharded
 from jsparse._ops.reductions import reducers
 from jsparse._ops.reductions.along_axes import reduce_along
 
+# For the overloads, by which `sparse` decides the type of the result.
+Yes = Literal[True]
+No = Literal[False]
 
+
+class Plain(TypedDict, total=False):
+    keepdims: bool
+    capacity: int | None
+
+
+class Typed(Plain, total=False):
+    dtype: Any
+
+
+class Spread(Plain, total=False):
+    ddof: float
+
+
+@overload
+def sum(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Typed]) -> Array: ...
+@overload
+def sum(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Typed]) -> SparseArray: ...
+@overload
+def sum(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Typed]) -> Any: ...
 def sum(
     x: SparseArray,
     axis: Axes = None,
@@ -21,13 +46,19 @@ def sum(
     """Add up the cells along some axes.
 
     Args:
-      x: A sparse array. In every reduction its absent entries count as zeros.
+      x: A sparse array, whose absent entries count as zeros.
       axis: An axis or several; by default all, batch axes too.
-      dtype: The result's dtype; by default as in `jax.numpy`, which widens small integers.
+      dtype: The result's dtype. By default as in `jax.numpy`, which widens small integers.
       keepdims: Whether the reduced axes stay, at size 1.
-      sparse: Whether to return a sparse array, stored where a reduced slice has an entry.
-      capacity: Slots in a sparse result. By default, its `nnz` if the pattern is concrete and
-        `x.capacity` if it is traced.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      The sums, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.sum(js.asarray([[1, 2], [0, 0]]), axis=1)
@@ -38,6 +69,12 @@ def sum(
     return reduce_along("sum", reducers.total, x, axis, keepdims, sparse, capacity, dtype=dtype)
 
 
+@overload
+def mean(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Typed]) -> Array: ...
+@overload
+def mean(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Typed]) -> SparseArray: ...
+@overload
+def mean(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Typed]) -> Any: ...
 def mean(
     x: SparseArray,
     axis: Axes = None,
@@ -47,7 +84,22 @@ def mean(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """The mean of the cells. The options are as for `sum`.
+    """The mean of the cells along some axes.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      dtype: The result's dtype. By default as in `jax.numpy`, which gives floats.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      The means, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.mean(js.asarray([3, 0]))
@@ -56,6 +108,12 @@ def mean(
     return reduce_along("mean", reducers.mean, x, axis, keepdims, sparse, capacity, dtype=dtype)
 
 
+@overload
+def prod(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Typed]) -> Array: ...
+@overload
+def prod(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Typed]) -> SparseArray: ...
+@overload
+def prod(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Typed]) -> Any: ...
 def prod(
     x: SparseArray,
     axis: Axes = None,
@@ -65,7 +123,22 @@ def prod(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """The product of the cells, 0 if one is absent. The options are as for `sum`.
+    """The product of the cells along some axes, which is 0 if one is absent.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      dtype: The result's dtype. By default as in `jax.numpy`, which widens small integers.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      The products, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.prod(js.asarray([3, 2]))
@@ -74,6 +147,12 @@ def prod(
     return reduce_along("prod", reducers.prod, x, axis, keepdims, sparse, capacity, dtype=dtype)
 
 
+@overload
+def max(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Plain]) -> Array: ...
+@overload
+def max(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Plain]) -> SparseArray: ...
+@overload
+def max(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Plain]) -> Any: ...
 def max(
     x: SparseArray,
     axis: Axes = None,
@@ -82,7 +161,21 @@ def max(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """The largest cell. The options are as for `sum`.
+    """The largest cell along some axes. Cells that tie share the gradient.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      The maxima, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range, or one that is reduced is empty.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.max(js.asarray([-3, 0]))
@@ -91,6 +184,12 @@ def max(
     return reduce_along("max", reducers.extreme, x, axis, keepdims, sparse, capacity, how="max")
 
 
+@overload
+def min(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Plain]) -> Array: ...
+@overload
+def min(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Plain]) -> SparseArray: ...
+@overload
+def min(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Plain]) -> Any: ...
 def min(
     x: SparseArray,
     axis: Axes = None,
@@ -99,7 +198,21 @@ def min(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """The smallest cell. The options are as for `sum`.
+    """The smallest cell along some axes. Cells that tie share the gradient.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      The minima, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range, or one that is reduced is empty.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.min(js.asarray([-3, 0]))
@@ -108,6 +221,16 @@ def min(
     return reduce_along("min", reducers.extreme, x, axis, keepdims, sparse, capacity, how="min")
 
 
+@overload
+def argmax(
+    x: SparseArray, axis: int | None = None, *, sparse: No = ..., **_: Unpack[Plain]
+) -> Array: ...
+@overload
+def argmax(
+    x: SparseArray, axis: int | None = None, *, sparse: Yes, **_: Unpack[Plain]
+) -> SparseArray: ...
+@overload
+def argmax(x: Any, axis: int | None = None, *, sparse: bool = ..., **_: Unpack[Plain]) -> Any: ...
 def argmax(
     x: SparseArray,
     axis: int | None = None,
@@ -116,7 +239,21 @@ def argmax(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """Where the first largest cell is, along one axis or all. The options are as for `sum`.
+    """Where the first largest cell is along an axis.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: One axis. By default, the index is into the flattened array.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      Integer indices, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range, or one that is reduced is empty.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.argmax(js.asarray([-3, 0]))
@@ -128,6 +265,16 @@ def argmax(
     )
 
 
+@overload
+def argmin(
+    x: SparseArray, axis: int | None = None, *, sparse: No = ..., **_: Unpack[Plain]
+) -> Array: ...
+@overload
+def argmin(
+    x: SparseArray, axis: int | None = None, *, sparse: Yes, **_: Unpack[Plain]
+) -> SparseArray: ...
+@overload
+def argmin(x: Any, axis: int | None = None, *, sparse: bool = ..., **_: Unpack[Plain]) -> Any: ...
 def argmin(
     x: SparseArray,
     axis: int | None = None,
@@ -136,7 +283,21 @@ def argmin(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """Where the first smallest cell is, along one axis or all. The options are as for `sum`.
+    """Where the first smallest cell is along an axis.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: One axis. By default, the index is into the flattened array.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      Integer indices, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range, or one that is reduced is empty.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.argmin(js.asarray([3, 0]))
@@ -148,6 +309,12 @@ def argmin(
     )
 
 
+@overload
+def any(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Plain]) -> Array: ...
+@overload
+def any(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Plain]) -> SparseArray: ...
+@overload
+def any(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Plain]) -> Any: ...
 def any(
     x: SparseArray,
     axis: Axes = None,
@@ -156,7 +323,21 @@ def any(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """Whether some cell is non-zero. The options are as for `sum`.
+    """Whether some cell along some axes is non-zero.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      Booleans, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.any(js.asarray([3, 0]))
@@ -165,6 +346,12 @@ def any(
     return reduce_along("any", reducers.any_true, x, axis, keepdims, sparse, capacity)
 
 
+@overload
+def all(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Plain]) -> Array: ...
+@overload
+def all(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Plain]) -> SparseArray: ...
+@overload
+def all(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Plain]) -> Any: ...
 def all(
     x: SparseArray,
     axis: Axes = None,
@@ -173,7 +360,21 @@ def all(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """Whether every cell is non-zero. The options are as for `sum`.
+    """Whether every cell along some axes is non-zero.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      Booleans, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.all(js.asarray([3, 0]))
@@ -182,6 +383,16 @@ def all(
     return reduce_along("all", reducers.all_true, x, axis, keepdims, sparse, capacity)
 
 
+@overload
+def count_nonzero(
+    x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Plain]
+) -> Array: ...
+@overload
+def count_nonzero(
+    x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Plain]
+) -> SparseArray: ...
+@overload
+def count_nonzero(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Plain]) -> Any: ...
 def count_nonzero(
     x: SparseArray,
     axis: Axes = None,
@@ -190,7 +401,21 @@ def count_nonzero(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """The number of non-zero cells, so without stored zeros. The options are as for `sum`.
+    """The number of non-zero cells along some axes. Stored zeros do not count.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      Integer counts, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.count_nonzero(js.asarray([3, 0]))
@@ -201,6 +426,12 @@ def count_nonzero(
     )
 
 
+@overload
+def var(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Spread]) -> Array: ...
+@overload
+def var(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Spread]) -> SparseArray: ...
+@overload
+def var(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Spread]) -> Any: ...
 def var(
     x: SparseArray,
     axis: Axes = None,
@@ -210,7 +441,22 @@ def var(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """The variance, divided by the count less `ddof`. The options are as for `sum`.
+    """The variance of the cells along some axes.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      ddof: What to take from the number of cells before dividing by it.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      The variances, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.var(js.asarray([4, 0]))
@@ -219,6 +465,12 @@ def var(
     return reduce_along("var", reducers.var, x, axis, keepdims, sparse, capacity, ddof=ddof)
 
 
+@overload
+def std(x: SparseArray, axis: Axes = None, *, sparse: No = ..., **_: Unpack[Spread]) -> Array: ...
+@overload
+def std(x: SparseArray, axis: Axes = None, *, sparse: Yes, **_: Unpack[Spread]) -> SparseArray: ...
+@overload
+def std(x: Any, axis: Axes = None, *, sparse: bool = ..., **_: Unpack[Spread]) -> Any: ...
 def std(
     x: SparseArray,
     axis: Axes = None,
@@ -228,7 +480,22 @@ def std(
     sparse: bool = False,
     capacity: int | None = None,
 ) -> Any:
-    """The square root of `var`. The options are as for `sum`.
+    """The standard deviation of the cells along some axes.
+
+    Args:
+      x: A sparse array, whose absent entries count as zeros.
+      axis: An axis or several; by default all, batch axes too.
+      ddof: What to take from the number of cells before dividing by it.
+      keepdims: Whether the reduced axes stay, at size 1.
+      sparse: Whether the result is sparse, with an entry where a reduced slice has one.
+      capacity: Slots in a sparse result. By default, its `nnz`, or `x.capacity` if `x` is traced.
+
+    Returns:
+      The square roots of `var`, as a dense array unless `sparse` is true.
+
+    Raises:
+      ValueError: An axis is out of range.
+      CapacityError: A concrete sparse result does not fit. A traced one has `ok` false instead.
 
     Examples:
       >>> js.std(js.asarray([4, 0]))

@@ -44,11 +44,8 @@ class Groups:
 
     def sum(self, values: jax.Array) -> jax.Array:
         if self.count == 1:  # A plain sum is faster and rounds less.
-            return (
-                masked(self.mask, values)
-                .sum(0, accumulator(values.dtype), keepdims=True)
-                .astype(values.dtype)
-            )
+            total = masked(self.mask, values).sum(0, accumulator(values.dtype), keepdims=True)
+            return total.astype(values.dtype)
         if not jnp.issubdtype(values.dtype, jnp.inexact):
             return segment_sum(values, self.ids, self.count)
         return self.float_sum(values)
@@ -63,10 +60,9 @@ class Groups:
         return take(totals, self.ids)
 
     def sizes(self, like: jax.Array) -> jax.Array:
-        return rowwise(
-            self.sum(jnp.ones_like(self.ids)) if self.indptr is None else jnp.diff(self.indptr),
-            like,
-        )
+        if self.indptr is not None:
+            return rowwise(jnp.diff(self.indptr), like)
+        return rowwise(self.sum(jnp.ones_like(self.ids)), like)
 
     def has_gaps(self, like: jax.Array) -> jax.Array:
         return self.sizes(like) < min(self.cells, np.iinfo(self.ids.dtype).max)
@@ -74,10 +70,9 @@ class Groups:
     def gaps(self, like: jax.Array) -> jax.Array:
         """The number of absent cells in each group, in the real dtype of `like`."""
         real, sizes = jnp.finfo(accumulator(like.dtype)).dtype, self.sizes(like)
-        exact = self.cells <= np.iinfo(sizes.dtype).max
-        return (
-            (self.cells - sizes).astype(real) if exact else float(self.cells) - sizes.astype(real)
-        )
+        if self.cells <= np.iinfo(sizes.dtype).max:
+            return (self.cells - sizes).astype(real)
+        return float(self.cells) - sizes.astype(real)
 
     def extreme(self, values: jax.Array, how: str) -> jax.Array:
         """The `"max"` or `"min"` of the stored values alone, with no derivative."""
@@ -87,18 +82,17 @@ class Groups:
 
     def in_order(self, values: jax.Array) -> tuple["Groups", jax.Array]:
         """The groups and values with each group's entries together, in the order of their places."""
-        places = (
-            jnp.arange(len(self.ids), dtype=self.ids.dtype) if self.places is None else self.places
-        )
-        shape = (self.count, len(self.ids) if self.places is None else self.cells)
+        places, length = self.places, self.cells
+        if places is None:
+            places, length = jnp.arange(len(self.ids), dtype=self.ids.dtype), len(self.ids)
+        shape = (self.count, length)
         dtype = index_dtype(shape, places)
         assemble = Assemble(
             shape, compressed=False, unsorted=2, repeats=False, capacity=len(places)
         )
         (pairs,), source, _ = assemble.plan([self.ids.astype(dtype), places.astype(dtype)])
-        return dataclasses.replace(self, ids=pairs[:, 0], places=pairs[:, 1], indptr=None), take(
-            values, source
-        )
+        groups = dataclasses.replace(self, ids=pairs[:, 0], places=pairs[:, 1], indptr=None)
+        return groups, take(values, source)
 
 
 def _sum_dtype(values: jax.Array, dtype: Any) -> Any:
@@ -130,12 +124,10 @@ def _variance(groups: Groups, values: jax.Array, ddof: float) -> tuple[jax.Array
 
     values, result = _inexact(values)
     centre = mean(groups, values)
-    squares = groups.sum(square(values - groups.spread(centre))) + groups.gaps(values) * square(
-        centre
-    )
-    return squares / float(groups.cells - ddof if groups.cells > ddof else np.nan), jnp.finfo(
-        result
-    ).dtype
+    of_stored = groups.sum(square(values - groups.spread(centre)))
+    of_absent = groups.gaps(values) * square(centre)
+    divisor = float(groups.cells - ddof) if groups.cells > ddof else np.nan
+    return (of_stored + of_absent) / divisor, jnp.finfo(result).dtype
 
 
 def var(groups: Groups, values: jax.Array, *, ddof: float) -> jax.Array:
@@ -154,9 +146,8 @@ def root_of_powers(groups: Groups, sizes: jax.Array, *, p: float) -> jax.Array:
     unit = groups.extreme(sizes, "max" if p > 0 else "min")
     vanishes = (unit == 0) | (groups.has_gaps(sizes) & (p < 0)) | (groups.sizes(sizes) == 0)
     unit = jnp.where(vanishes | jnp.isinf(unit), 1, unit)
-    sums = groups.sum(
-        masked(groups.mask, sizes / masked(groups.mask, groups.spread(unit), 1), 1) ** p
-    )
+    scaled = sizes / masked(groups.mask, groups.spread(unit), 1)
+    sums = groups.sum(masked(groups.mask, scaled, 1) ** p)
     # The root has no derivative at 0, where an empty row must not turn the others' into NaN.
     vanishes &= ~jnp.isnan(sums)
     return jnp.where(vanishes, 0, unit * jnp.where(vanishes, 1, sums) ** (1 / p))
@@ -173,9 +164,9 @@ def all_true(groups: Groups, values: jax.Array) -> jax.Array:
 def prod(groups: Groups, values: jax.Array, *, dtype: Any = None) -> jax.Array:
     # A scan, since a multiplying scatter has no derivative.
     def step(left: Any, right: Any) -> Any:
-        return right[0], jnp.where(
-            rowwise(left[0] == right[0], right[1]), left[1] * right[1], right[1]
-        )
+        (left_id, left_product), (right_id, right_product) = left, right
+        same_group = rowwise(left_id == right_id, right_product)
+        return right_id, jnp.where(same_group, left_product * right_product, right_product)
 
     result = _sum_dtype(values, dtype)
     groups, values = groups.in_order(values.astype(accumulator(result)))
@@ -187,9 +178,8 @@ def prod(groups: Groups, values: jax.Array, *, dtype: Any = None) -> jax.Array:
 
 def _extreme_or_zero(groups: Groups, values: jax.Array, how: str) -> jax.Array:
     best = groups.extreme(values, how)
-    return jnp.where(
-        groups.has_gaps(values), getattr(jnp, f"{how}imum")(best, jnp.zeros_like(best)), best
-    )
+    better = jnp.maximum if how == "max" else jnp.minimum
+    return jnp.where(groups.has_gaps(values), better(best, jnp.zeros_like(best)), best)
 
 
 def extreme(groups: Groups, values: jax.Array, *, how: str) -> jax.Array:
@@ -200,9 +190,8 @@ def extreme(groups: Groups, values: jax.Array, *, how: str) -> jax.Array:
     hits = values == groups.spread(best)
     gaps = jnp.where(best == 0, groups.gaps(values), 0)
     ties = jnp.maximum(groups.sum(hits.astype(gaps.dtype)) + gaps, 1)
-    return with_derivative_of(
-        best, groups.sum(jnp.where(hits, values, 0)) / ties.astype(values.dtype)
-    )
+    mean_of_ties = groups.sum(jnp.where(hits, values, 0)) / ties.astype(values.dtype)
+    return with_derivative_of(best, mean_of_ties)
 
 
 def place_of_extreme(groups: Groups, values: jax.Array, *, how: str) -> jax.Array:

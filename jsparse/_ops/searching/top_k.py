@@ -13,15 +13,13 @@ from jsparse._core.axes import make_axes_sparse, without_dense_axes
 from jsparse._core.batching import Batched
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format, row_major
-from jsparse._core.coordinates import Numbering, unravel
+from jsparse._core.coordinates import Numbering, true_places, unravel
 from jsparse._core.entries import draft_entries, draft_retained
 from jsparse._core.restructure import Draft, restructure
 from jsparse._kernels.index import compress
 from jsparse._kernels.jax_compat import without_tangent
 from jsparse._kernels.largest import Largest, magnitude_keys
 from jsparse._kernels.move import Gather
-from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.selection import Retain
 from jsparse._ops.manipulation.transpose import move_axes
 
 
@@ -58,9 +56,9 @@ def _draft_dense(plain: jax.Array, x: jax.Array, *, k: int, axis: int | None) ->
     dtype, k = index_dtype([x.size, lines]), min(k, length)
     indptr = jnp.arange(lines + 1, dtype=dtype) * length
     flags = Largest()(indptr, magnitude_keys(plain.ravel()), jnp.asarray(k, dtype))
-    cells = Pattern((jnp.arange(x.size, dtype=dtype)[:, None],), (x.size,))
-    chosen = Retain(capacity=lines * k).plan((cells, flags)).payload
-    coords, back = unravel(chosen, x.shape), [order.index(i) for i in range(x.ndim)]
+    chosen = true_places(flags, lines * k, dtype)
+    coords = unravel(chosen, x.shape)
+    back = [order.index(i) for i in range(x.ndim)]
     return draft_entries(
         [coords[i] for i in back],
         Gather()(chosen, (x.ravel(),), True),
@@ -97,7 +95,8 @@ def top_k(x: Any, k: int, *, axis: int | None = None) -> SparseArray:
     """
     op = "top_k"
     x = without_blocks(x) if isinstance(x, SparseArray) else as_dense(op, "x", x)
-    k, axis = as_size(op, "k", k), None if axis is None else as_axis(op, axis, x.ndim)
+    k = as_size(op, "k", k)
+    axis = None if axis is None else as_axis(op, axis, x.ndim)
     if isinstance(x, SparseArray):
         return _of_sparse(x, k, axis)
     if not x.ndim:
