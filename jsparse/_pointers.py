@@ -48,7 +48,7 @@ SPARSE = (
     Pointer(
         "diags_array dia_array dia_matrix spdiags",
         "js.diags(diagonals, offsets, shape=shape)",
-        "Each diagonal has its own length, with no padding.",
+        "Each diagonal has its own length, without the padding of the DIA format.",
     ),
     Pointer("eye_array identity", "js.eye(n)"),
     Pointer("random_array rand", "js.random(key, shape, nnz)", "It takes a count, not a density."),
@@ -87,12 +87,12 @@ LINALG = (
     Pointer(
         "cg minres bicgstab gmres",
         'js.linalg.solve(A, b, method="{name}")',
-        "The result is the solution alone.",
+        "The result is the solution alone, unless you pass `full_output=True`.",
     ),
     Pointer(
         "bicg cgs qmr tfqmr lgmres gcrotmk",
         'js.linalg.solve(A, b, method="gmres")',
-        "GMRES and BiCGSTAB solve the same systems.",
+        "GMRES and BiCGSTAB are the methods for nonsymmetric systems. Either can fail to converge.",
     ),
     Pointer("splu factorized SuperLU", "js.linalg.factorize(A).solve(b)"),
     Pointer("spilu", 'js.linalg.preconditioner(A, "ilu")', "It has no fill."),
@@ -152,7 +152,9 @@ ARRAY = (
     Pointer("maxprint", "print(js.io.to_scipy(A))", "`repr` lists no entries."),
     Pointer("A", "A.toarray()"),
     Pointer("H getH", "A.conj().T"),
-    Pointer("getnnz", "A.nnz", "`A.count_nonzero(axis)` counts along an axis."),
+    Pointer(
+        "getnnz", "A.nnz", "`A.count_nonzero(axis)` counts along an axis, but skips stored zeros."
+    ),
     Pointer("getrow", "A[k : k + 1]"),
     Pointer("getcol", "A[:, k : k + 1]"),
 )
