@@ -10,6 +10,7 @@ validation:
   anchors: warn
 nav:
   - index.md
+  - install.md
   - model.md
   - sharp-edges.md
   - coming-from.md
