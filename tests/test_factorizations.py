@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.sparse.linalg
 from numpy.linalg import LinAlgError
 
 import jsparse as js
@@ -265,6 +266,33 @@ def test_a_plan_counts_the_factor_of_its_permutation(forms, ordering):
     else:
         assert plan.nnz < 0.9 * analyze(js.asarray(a), ordering="natural").nnz
     assert_close(solve(js.asarray(a), a @ np.ones(87), method="cholesky", plan=plan), np.ones(87))
+
+
+def amd_entries(a):
+    with choice.override("native"):
+        plan = analyze(js.asarray(a.tocsr()), ordering="amd")
+    np.testing.assert_array_equal(np.sort(plan.permutation), np.arange(a.shape[0]))
+    return plan.nnz
+
+
+def test_amd_adds_no_fill_where_none_is_needed():
+    n, rng = 1000, np.random.default_rng(0)
+    tree = sp.coo_array((np.ones(n - 1), (np.arange(1, n), rng.integers(np.arange(1, n)))), (n, n))
+    arrow = sp.coo_array(np.arange(n)[:, None] < np.full(n, 3), dtype=float)  # Three dense rows.
+    cliques = sp.block_diag([np.ones((k, k)) for k in (1, 2, 7, 30)])
+    for a in (tree, arrow, cliques, sp.block_diag([arrow, tree]), sp.eye_array(n)):
+        p = rng.permutation(a.shape[0])
+        a = (a + a.T + sp.eye_array(len(p))).tocsr()[p][:, p]
+        assert amd_entries(a) == sp.tril(a).nnz
+
+
+@pytest.mark.parametrize("sides", [(60, 60), (14, 14, 14)])
+def test_amd_fills_a_grid_about_as_little_as_superlu(sides):
+    lines = (sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(n, n)) for n in sides)
+    p = np.random.default_rng(0).permutation(np.prod(sides))  # In order, ties decide too much.
+    a = functools.reduce(sp.kronsum, lines).tocsc()[p][:, p]
+    lu = scipy.sparse.linalg.splu(a, "MMD_AT_PLUS_A", options={"SymmetricMode": True})
+    assert amd_entries(a) < 1.05 * lu.L.nnz
 
 
 def test_what_cholesky_refuses():
