@@ -215,6 +215,7 @@ def test_nothing_densifies_unasked(op):
             TypeError,
             "capacity=.*auto_jit",
         ),
+        (lambda x: jax.jit(lambda x: x[np.arange(2)])(x), TypeError, "Call take with capacity="),
         (lambda x: js.sqrt(np.ones(2)), TypeError, "js.asarray"),
     ],
 )

@@ -20,7 +20,7 @@ from jsparse._core.arguments import (
     is_valid_indptr,
     pad_widths,
 )
-from jsparse._core.array import FORMATS, SparseArray
+from jsparse._core.array import FORMATS, SparseArray, format_for
 from jsparse._core.batching import Batched
 from jsparse._core.bsr import as_blocksize
 from jsparse._core.casting import Cast, sum_then_cast
@@ -246,7 +246,7 @@ def from_compressed(
 def from_entries(
     op: str, indices: Any, values: Any, shape: Shape, format: str, capacity: int | None, **cast: Any
 ) -> SparseArray:
-    if as_format(op, format) == "coo" or len(shape) == 2:
+    if format_for(as_format(op, format), len(shape)) == format:
         return from_triplets(op, indices, values, shape, capacity=capacity, format=format, **cast)
     return resize(
         op, to_format(from_triplets(op, indices, values, shape, **cast), format), capacity

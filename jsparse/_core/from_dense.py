@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, index_dtype
-from jsparse._core.array import SparseArray
+from jsparse._core.array import FORMATS, SparseArray
 from jsparse._core.batching import Batched
 from jsparse._core.convert import to_format
 from jsparse._core.coordinates import padded, unravel
@@ -19,7 +19,7 @@ from jsparse._kernels.jax_compat import without_tangent
 from jsparse._kernels.pattern import Leaves, Pattern
 
 
-def _draft_nonzeros(pattern: jax.Array, x: jax.Array, *, ndim: int, format: str) -> Draft:
+def _draft_nonzeros(pattern: jax.Array, x: jax.Array, *, ndim: int, compressed: bool) -> Draft:
     shape, dense = x.shape[:ndim], x.shape[ndim:]
     m, n = math.prod(shape[:-1]), shape[-1]
     if dense:
@@ -33,7 +33,7 @@ def _draft_nonzeros(pattern: jax.Array, x: jax.Array, *, ndim: int, format: str)
     draft = Draft.of_kernel(
         FromDense(), pattern.reshape(m, n), values, (m, n), "csr", statuses.HEALTHY
     )
-    return draft if format == "csr" else draft.as_coo(shape, indices_of)
+    return draft if compressed else draft.as_coo(shape, indices_of)
 
 
 def from_dense(
@@ -49,7 +49,7 @@ def from_dense(
         capacity=capacity,
         bound=None,
         ndim=sparse_ndim,
-        format="coo" if format == "coo" else "csr",
+        compressed=FORMATS[format]._compressed,
     )
     return to_format(result, format)
 
