@@ -26,6 +26,7 @@ nav:
   - reference.md
   - architecture.md
 markdown_extensions: [tables, fenced_code]
+hooks: [docs/contents.py]
 plugins:
   - search
   - mkdocstrings:
@@ -33,11 +34,17 @@ plugins:
         python:
           options:
             extensions: [docs/reference.py]
-            show_if_no_docstring: true
-            docstring_options: {warn_missing_types: false}
+            merge_init_into_class: true
+            docstring_options:
+              warn_missing_types: false
+              returns_multiple_items: false
+              returns_named_value: false
             inherited_members: false
             show_source: false
             show_root_heading: true
+            heading_level: 3
+            show_overloads: false
+            docstring_section_style: list
             show_bases: false
             show_attribute_values: false
             show_labels: false

@@ -10,7 +10,12 @@ import jsparse as js
 def _describe(member, runtime):
     if text := inspect.getdoc(runtime):
         # A method shares its function's text, where `self` has another name.
-        options = {"warn_missing_types": False, "warn_unknown_params": False}
+        options = {
+            "warn_missing_types": False,
+            "warn_unknown_params": False,
+            "returns_multiple_items": False,
+            "returns_named_value": False,
+        }
         member.docstring = griffe.Docstring(
             text, parent=member, parser="google", parser_options=options
         )
@@ -31,6 +36,15 @@ def _function(name, runtime):
 
 
 class RuntimeNames(griffe.Extension):
+    def on_function_instance(self, *, func, **_):
+        # These say nothing that the docstring does not say better.
+        vague = ("Any", "S", "T")
+        for parameter in func.parameters:
+            if str(parameter.annotation) in vague:
+                parameter.annotation = None
+        if str(func.returns) in vague:
+            func.returns = None
+
     def on_attribute_instance(self, *, attr, **_):
         if attr.parent.path == "jsparse._ops.elementwise.unary" and attr.name in js.__all__:
             runtime = getattr(js, attr.name)
