@@ -20,7 +20,7 @@ from jsparse._kernels import cpu
 from jsparse._kernels.move import Gather
 from jsparse._kernels.pattern import Leaves, Pattern
 from jsparse._kernels.segments import scatter
-from jsparse._kernels.table import BatchForm, Kernel, Type, differentiate, expect
+from jsparse._kernels.table import BatchForm, Kernel, Type, differentiate, expect, is_batched
 
 Values = tuple[Any, ...]
 
@@ -43,18 +43,17 @@ class Structural(Kernel):
 
     def sized(self, structure: Any, capacity: int, index_dtype: np.dtype) -> tuple[Self, Any]:
         """This kernel at `capacity`, and `structure` with indices all of `index_dtype` or wider."""
+        has_int64 = any(leaf.dtype == np.int64 for leaf in jax.tree.leaves(structure))
+        dtype = np.int64 if has_int64 else index_dtype
 
-        def is_index(leaf: Any) -> bool:
-            return jnp.issubdtype(leaf.dtype, jnp.integer)
+        def widen(leaf: Any) -> Any:
+            return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.integer) else leaf
 
-        wide = any(leaf.dtype == np.int64 for leaf in jax.tree.leaves(structure))
-        dtype = np.int64 if wide else index_dtype
-        widened = jax.tree.map(
-            lambda leaf: leaf.astype(dtype) if is_index(leaf) else leaf, structure
-        )
+        widened = jax.tree.map(widen, structure)
         return dataclasses.replace(self, capacity=capacity), widened
 
     def plan(self, structure: Any) -> NewPattern:
+        """The new pattern, with the maps that `move` takes."""
         return self(structure, None, True)
 
     @abc.abstractmethod
@@ -62,24 +61,28 @@ class Structural(Kernel):
         """The shape rule for the structure."""
 
     @abc.abstractmethod
-    def plan_reference(self, structure: Any) -> NewPattern: ...
+    def plan_reference(self, structure: Any) -> NewPattern:
+        """The reference form of `plan`."""
 
     def slots(self, structure: Any) -> list[int]:
         """The length of each array of values."""
-        parts = jax.tree.leaves(structure, lambda x: isinstance(x, Pattern))
+        parts = jax.tree.leaves(structure, is_leaf=lambda x: isinstance(x, Pattern))
         return [x.capacity for x in parts if isinstance(x, Pattern)]
 
     def maps_type(self, structure: Any, pattern: Pattern) -> Any:
+        """The shape rule for the maps, given the new pattern's type."""
         return Type((self.capacity,), pattern.dtype)
 
     def values_type(self, structure: Any, values: Values) -> Type:
+        """The shape rule for the values."""
+        dense_shape, dtype = values[0].shape[1:], values[0].dtype
         for x, slots in zip(values, self.slots(structure), strict=True):
-            expect("values", x, [slots, *values[0].shape[1:]], values[0].dtype)
-        return Type((self.capacity, *values[0].shape[1:]), values[0].dtype)
+            expect("values", x, [slots, *dense_shape], dtype)
+        return Type((self.capacity, *dense_shape), dtype)
 
     def move(self, structure: Any, maps: Any, values: Values, ok: Any) -> jax.Array:
         """The new values, with zeros for padding. They and their gradients are NaN unless `ok`."""
-        return Gather(self.distinct)(maps, values, ok)
+        return Gather(distinct=self.distinct)(maps, values, ok)
 
     def results(self, structure: Any, values: Values | None, ok: Type) -> NewPattern:
         pattern = self.pattern_type(structure)
@@ -88,43 +91,52 @@ class Structural(Kernel):
             raise TypeError(
                 f"{pattern.dtype} cannot index {self.capacity} slots in {pattern.shape}."
             )
-        payload = (
-            self.values_type(structure, values) if values else self.maps_type(structure, pattern)
-        )
+        if values:
+            payload = self.values_type(structure, values)
+        else:
+            payload = self.maps_type(structure, pattern)
         return NewPattern(pattern.leaves, payload, Type((), pattern.dtype))
 
     def reference(self, structure: Any, values: Values | None, ok: jax.Array) -> NewPattern:
-        return (
-            self._in_two_steps(structure, values, ok) if values else self.plan_reference(structure)
-        )
+        if values:
+            return self._plan_then_move(structure, values, ok)
+        return self.plan_reference(structure)
 
-    def _in_two_steps(
+    def _plan_then_move(
         self, structure: Any, values: Values, ok: jax.Array, move: Any = None
     ) -> NewPattern:
+        move = move or self.move
         leaves, maps, count = self.plan(structure)
         fits = (count >= 0) & (count <= self.capacity)
-        return NewPattern(leaves, (move or self.move)(structure, maps, values, ok & fits), count)
+        return NewPattern(leaves, move(structure, maps, values, ok & fits), count)
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
-        if operands[1] is None:
+        _, values, _ = operands
+        if values is None:
             return self(*operands), ()
-        return differentiate(self._in_two_steps, operands, tangents)
+        return differentiate(self._plan_then_move, operands, tangents)
 
     def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
-        if operands[1] is None or jax.tree.leaves(axes[0]):
+        """Members that share the structure share one plan."""
+        structure, values, _ = operands
+        structure_axes, values_axes, ok_axis = axes
+        if values is None or is_batched(structure_axes):
             return None
-        move = jax.vmap(self.move, (None, None, *axes[1:]))
-        shared = [None] * len(self.pattern_type(operands[0]).leaves)
-        return functools.partial(self._in_two_steps, move=move), [*shared, 0, None]
+        move = jax.vmap(self.move, in_axes=(None, None, values_axes, ok_axis))
+        leaves_axes = [None for _ in self.pattern_type(structure).leaves]
+        return functools.partial(self._plan_then_move, move=move), [*leaves_axes, 0, None]
 
     def run(
         self, kernel: str, types: NewPattern, *arrays: Any, options: Sequence[int], ok: Any
     ) -> NewPattern:
-        """Call C++ whose results are `(indptr, indices, *payload, count)`."""
-        missing = [Type((0,), types.count.dtype)] * (2 - len(types.leaves))
-        leaves, tree = jax.tree.flatten(types)
-        results = cpu.call(kernel, missing + leaves, *arrays, options=options, ok=ok)
-        return jax.tree.unflatten(tree, results[len(missing) :])
+        """Call C++ whose results are `(indptr, indices, *payload, count)`. COO's `indptr` is empty."""
+        results, tree = jax.tree.flatten(types)
+        if len(types.leaves) == 2:
+            outputs = cpu.call(kernel, results, *arrays, options=options, ok=ok)
+        else:
+            no_indptr = Type((0,), types.count.dtype)
+            outputs = cpu.call(kernel, [no_indptr, *results], *arrays, options=options, ok=ok)[1:]
+        return jax.tree.unflatten(tree, outputs)
 
     def run_with_payload(
         self,
@@ -142,18 +154,14 @@ class Structural(Kernel):
         structure, values, ok = operands
         if values and not is_word(values[0]):
             return None
-        firsts = itertools.accumulate((x.capacity for x in patterns[:-1]), initial=0)
-        payloads = values or [np.array(first, patterns[0].dtype) for first in firsts]
-        blocks = [(*x.for_cpu(), payload) for x, payload in zip(patterns, payloads, strict=True)]
+        first_slots = itertools.accumulate((x.capacity for x in patterns[:-1]), initial=0)
+        payloads = values or [np.array(first, patterns[0].dtype) for first in first_slots]
+        inputs: list[Any] = []
+        for pattern, payload in zip(patterns, payloads, strict=True):
+            inputs += [*pattern.for_cpu(), payload]
         shape = self.pattern_type(structure).shape
-        return self.run(
-            kernel,
-            self.types(*operands),
-            *itertools.chain(*blocks),
-            *arrays,
-            options=[len(shape), *shape, *options],
-            ok=ok,
-        )
+        options = [len(shape), *shape, *options]
+        return self.run(kernel, self.types(*operands), *inputs, *arrays, options=options, ok=ok)
 
 
 def is_word(values: Any) -> bool:

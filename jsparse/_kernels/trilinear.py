@@ -7,7 +7,6 @@ that it is given, and transposing it asks for another of the three.
 
 import abc
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,16 +52,18 @@ class Trilinear(Kernel):
 
     def results(self, structure: Any, u: Type, v: Type, ok: Type) -> Type:
         shapes = list(self.shapes(structure, v))
-        result = shapes.pop(self.wanted)
-        expect("values" if self.wanted else "the first factor", u, shapes[0])
-        expect("the second factor", v, shapes[1], u.dtype)
+        shape = shapes.pop(self.wanted)
+        u_shape, v_shape = shapes
+        expect("the first factor" if self.wanted == 0 else "values", u, u_shape)
+        expect("the second factor", v, v_shape, u.dtype)
         expect("ok", ok, [], bool)
-        return Type(result, u.dtype)
+        return Type(shape, u.dtype)
 
     def reference(self, structure: Any, u: Any, v: Any, ok: Any, *, parallel: bool = False) -> Any:
-        shape, wide = self.types(structure, u, v, ok).shape, accumulator(u.dtype)
+        shape = self.types(structure, u, v, ok).shape
         if 0 in (*shape, u.size, v.size):
             return poison(jnp.zeros(shape, u.dtype), ok)
+        wide = accumulator(u.dtype)
         if wide != u.dtype:
             return self(structure, u.astype(wide), v.astype(wide), ok).astype(u.dtype)
         return poison(self.product(structure, u, v, shape, parallel=parallel), ok)
@@ -72,22 +73,27 @@ class Trilinear(Kernel):
 
     def on_cpu(self, structure: Any, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
         result = self.types(structure, u, v, ok)
-        return (
-            self.call_cpu(structure, u, v, ok, result)
-            if result.size and u.size and v.size
-            else None
-        )
+        if not (result.size and u.size and v.size):
+            return None
+        return self.call_cpu(structure, u, v, ok, result)
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
-        return self(*operands), self.tangent(*operands, *tangents[1:3])
+        structure, u, v, ok = operands
+        _, du, dv, _ = tangents
+        return self(*operands), self.tangent(structure, u, v, ok, du, dv)
 
     def tangent(self, structure: Any, u: Any, v: Any, ok: Any, du: Any, dv: Any) -> jax.Array:
-        pairs = [pair for pair in [(du, v), (u, dv)] if all(x is not None for x in pair)]
-        return functools.reduce(jnp.add, (self(structure, *pair, ok) for pair in pairs))
+        """The product rule. One of `du` and `dv` may be None, for zero."""
+        if dv is None:
+            return self(structure, du, v, ok)
+        if du is None:
+            return self(structure, u, dv, ok)
+        return self(structure, du, v, ok) + self(structure, u, dv, ok)
 
     def transpose(self, cotangent: jax.Array, structure: Any, u: Any, v: Any, ok: Any) -> Any:
+        # The cotangent stands in for the result, and the linear operand becomes the one wanted.
         arrays = [u, v]
         arrays.insert(self.wanted, cotangent)
-        wanted = next(i for i, x in enumerate(arrays) if isinstance(x, Type))
-        del arrays[wanted]
-        return dataclasses.replace(self, wanted=wanted)(structure, *arrays, ok)
+        linear = next(i for i, x in enumerate(arrays) if isinstance(x, Type))
+        del arrays[linear]
+        return dataclasses.replace(self, wanted=linear)(structure, *arrays, ok)
