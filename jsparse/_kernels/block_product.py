@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.dense_product import BY_COLUMN, BY_ROW, VALUES
+from jsparse._kernels.dense_product import BY_ROW, VALUES, fold_into_columns, lone_dense_axis
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import masked, scatter, take
 from jsparse._kernels.table import BatchForm, Shape, Type
@@ -25,23 +25,22 @@ class BlockProduct(Trilinear, name="block_product"):
         pattern.check_compressed()
         if v.ndim != 2:
             raise ValueError(f"a dense factor of shape {v.shape} is not a matrix.")
-        sizes = [count * size for count, size in zip(pattern.shape, self.blocksize, strict=True)]
-        return [(pattern.capacity, *self.blocksize), *((size, v.shape[1]) for size in sizes)]
+        block_rows, block_columns = pattern.shape
+        height, width = self.blocksize
+        return [
+            (pattern.capacity, height, width),
+            (block_rows * height, v.shape[1]),
+            (block_columns * width, v.shape[1]),
+        ]
 
     def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
         """A batch of dense operands is one operand with more columns."""
-        if self.wanted == VALUES or axes[2] is None or len(jax.tree.leaves(axes)) > 1:
-            return None
-
-        def folded(pattern: Pattern, values: jax.Array, v: jax.Array, ok: jax.Array) -> jax.Array:
-            v = jnp.moveaxis(v, axes[2], 1)
-            out = self(pattern, values, jax.lax.collapse(v, 1), ok)
-            return out.reshape(len(out), *v.shape[1:])
-
-        return folded, [1]
+        axis = lone_dense_axis(self, axes)
+        return None if axis is None else fold_into_columns(self, axis)
 
     def product(self, pattern: Pattern, u: Any, v: Any, shape: Shape, *, parallel: bool) -> Any:
-        (rows, columns), (height, width) = pattern.coords(), self.blocksize
+        rows, columns = pattern.coords()
+        height, width = self.blocksize
 
         def blocks(x: jax.Array, size: int, index: jax.Array) -> jax.Array:
             return take(x.reshape(-1, size, x.shape[1]), index)
@@ -53,10 +52,12 @@ class BlockProduct(Trilinear, name="block_product"):
             out = multiply("pik,pjk->pij", blocks(u, height, rows), blocks(v, width, columns))
             return masked(pattern.mask(), out)
         if self.wanted == BY_ROW:
-            terms, targets = multiply("pij,pjk->pik", u, blocks(v, width, columns)), rows
+            terms = multiply("pij,pjk->pik", u, blocks(v, width, columns))
+            targets, count = rows, pattern.shape[0]
         else:
-            terms, targets = multiply("pij,pik->pjk", u, blocks(v, height, rows)), columns
-        sums = jnp.zeros((pattern.shape[self.wanted == BY_COLUMN], *terms.shape[1:]), u.dtype)
+            terms = multiply("pij,pik->pjk", u, blocks(v, height, rows))
+            targets, count = columns, pattern.shape[1]
+        sums = jnp.zeros((count, *terms.shape[1:]), u.dtype)
         return scatter(sums, jnp.where(pattern.mask(), targets, -1), terms, "add").reshape(shape)
 
     def call_cpu(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:

@@ -1,6 +1,8 @@
 """Sparse @ dense with the largest or smallest term in place of the sum, and its derivatives."""
 
 import dataclasses
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,6 +14,41 @@ from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take, worst
 from jsparse._kernels.table import Kernel, Shape, Type, expect
 from jsparse._kernels.trilinear import Trilinear
+
+
+def best_terms(
+    a: Pattern,
+    values: jax.Array,
+    x: jax.Array,
+    *,
+    combine: Callable[[jax.Array, jax.Array], jax.Array],
+    how: str,
+    skip_infinity: bool = False,
+    parallel: bool,
+) -> tuple[jax.Array, jax.Array]:
+    """Each row's `"max"` or `"min"` of `combine(value, x[column])`, and the first slot with it, or -1.
+
+    NaN beats every number. With `skip_infinity`, a term of `inf` has no slot, as if it were absent.
+    """
+    arrays = (*a.coords(), values, jnp.arange(a.capacity, dtype=a.dtype))
+    shape = (a.shape[0], x.shape[1])
+    size = chunk_size(a.capacity, x.shape[1], parallel=parallel)
+
+    def keep_best(out: jax.Array, rows: Any, columns: Any, weights: Any, _: Any) -> jax.Array:
+        return scatter(out, rows, combine(weights[:, None], take(x, columns)), how)
+
+    best = fold_chunks(keep_best, jnp.full(shape, worst(x.dtype, how)), arrays, size)
+
+    def keep_first(out: jax.Array, rows: Any, columns: Any, weights: Any, slots: Any) -> jax.Array:
+        terms = combine(weights[:, None], take(x, columns))
+        wins = terms == take(best, rows)
+        if skip_infinity:
+            wins &= terms < jnp.inf
+        wins |= jnp.isnan(terms)
+        return scatter(out, rows, jnp.where(wins, slots[:, None], a.capacity), "min")
+
+    winners = fold_chunks(keep_first, jnp.full(shape, a.capacity, a.dtype), arrays, size)
+    return best, jnp.where(winners < a.capacity, winners, -1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,31 +65,15 @@ class Extremes(Kernel, name="extremes"):
         a.check_compressed()
         expect("x", x, [a.shape[1], None])
         best = DenseProduct(BY_ROW).results(a, values, x, ok)
-        return [best, Type(best.shape, a.dtype)][: 1 + self.winners]
+        return self._as_results(best, Type(best.shape, a.dtype))
+
+    def _as_results(self, best: Any, winners: Any) -> list[Any]:
+        return [best, winners] if self.winners else [best]
 
     def reference(self, a: Pattern, values: Any, x: Any, ok: Any, *, parallel: bool = False) -> Any:
-        arrays = (*a.coords(), values, jnp.arange(a.capacity, dtype=a.dtype))
-        shape, size = (a.shape[0], x.shape[1]), chunk_size(a.capacity, x.shape[1], parallel)
-
-        def search(start: Any, update: Any, how: str) -> jax.Array:
-            def step(
-                out: jax.Array, rows: Any, columns: Any, weights: Any, slots: Any
-            ) -> jax.Array:
-                return scatter(
-                    out, rows, update(weights[:, None] * take(x, columns), rows, slots), how
-                )
-
-            return fold_chunks(step, jnp.full(shape, start), arrays, size)
-
-        def slot_if_best(terms: jax.Array, rows: jax.Array, slots: jax.Array) -> jax.Array:
-            return jnp.where(
-                (terms == take(best, rows)) | jnp.isnan(terms), slots[:, None], a.capacity
-            )
-
-        best = search(worst(x.dtype, self.how), lambda terms, *_: terms, self.how)
-        winners = search(jnp.asarray(a.capacity, a.dtype), slot_if_best, "min")
-        winners = jnp.where(winners < a.capacity, winners, -1)
-        return [WinningTerms(BY_ROW)((a, winners), values, x, ok), winners][: 1 + self.winners]
+        _, winners = best_terms(a, values, x, combine=operator.mul, how=self.how, parallel=parallel)
+        best = WinningTerms(BY_ROW)((a, winners), values, x, ok)
+        return self._as_results(best, winners)
 
     def on_accelerator(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
         return self.reference(a, values, x, ok, parallel=True)
@@ -60,15 +81,16 @@ class Extremes(Kernel, name="extremes"):
     def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
         if x.dtype not in cpu.REAL or a.capacity >= 2**31:
             return None
-        results, options = self.types(a, values, x, ok), [self.how == "min"]
+        results = self.types(a, values, x, ok)
+        options = [self.how == "min"]
         return cpu.call("extremes", results, *a.leaves, values, x, options=options, ok=ok)
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+        a, values, x, ok = operands
+        _, dvalues, dx, _ = tangents
         best, winners = Extremes(self.how, winners=True)(*operands)
-        tangent = WinningTerms(BY_ROW).tangent(
-            (operands[0], winners), *operands[1:], *tangents[1:3]
-        )
-        return [best, winners][: 1 + self.winners], tangent
+        tangent = WinningTerms(BY_ROW).tangent((a, winners), values, x, ok, dvalues, dx)
+        return self._as_results(best, winners), tangent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +105,10 @@ class WinningTerms(Trilinear, name="winning_terms"):
 
     def product(self, structure: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
         a, winners = structure
-        cells = (take(a.leaves[1], winners, -1), jnp.arange(winners.shape[1], dtype=a.dtype)[None])
+        # Where in the dense operand each winning term has its factor.
+        dense_rows = take(a.leaves[1], winners, -1)
+        dense_columns = jnp.arange(winners.shape[1], dtype=a.dtype)[None]
+        cells = (dense_rows, dense_columns)
         if self.wanted == BY_ROW:
             return take(u, winners) * take(v, cells)
         if self.wanted == VALUES:

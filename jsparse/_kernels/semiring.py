@@ -4,16 +4,17 @@ They have no derivatives: ops read the winning terms again for those.
 """
 
 import dataclasses
+import operator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.dense_product import chunk_size, fold_chunks
+from jsparse._kernels.extremes import best_terms
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.search import Locate
-from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.segments import take
 from jsparse._kernels.table import Kernel, Type, expect
 
 
@@ -28,20 +29,9 @@ class MinPlus(Kernel, name="min_plus"):
         return [Type((a.shape[0], x.shape[1]), dtype) for dtype in (x.dtype, a.dtype)]
 
     def reference(self, a: Pattern, values: Any, x: Any, *, parallel: bool = False) -> Any:
-        arrays = (*a.coords(), values, jnp.arange(a.capacity, dtype=a.dtype))
-        shape, size = (a.shape[0], x.shape[1]), chunk_size(a.capacity, x.shape[1], parallel)
-
-        def least(out: jax.Array, rows: Any, columns: Any, weights: Any, _: Any) -> jax.Array:
-            return scatter(out, rows, weights[:, None] + take(x, columns), "min")
-
-        def first(out: jax.Array, rows: Any, columns: Any, weights: Any, slots: Any) -> jax.Array:
-            terms = weights[:, None] + take(x, columns)
-            wins = ((terms == take(best, rows)) & (terms < jnp.inf)) | jnp.isnan(terms)
-            return scatter(out, rows, jnp.where(wins, slots[:, None], a.capacity), "min")
-
-        best = fold_chunks(least, jnp.full(shape, jnp.inf, x.dtype), arrays, size)
-        winners = fold_chunks(first, jnp.full(shape, a.capacity, a.dtype), arrays, size)
-        return best, jnp.where(winners < a.capacity, winners, -1)
+        return best_terms(
+            a, values, x, combine=operator.add, how="min", skip_infinity=True, parallel=parallel
+        )
 
     def on_accelerator(self, a: Pattern, values: jax.Array, x: jax.Array) -> Any:
         return self.reference(a, values, x, parallel=True)
@@ -69,22 +59,28 @@ class LeastTerms(Kernel, name="least_terms"):
     def reference(self, patterns: Any, u: jax.Array, v: jax.Array) -> Any:
         """In round `t`, every slot of `c` tries entry `t` of its row of `a`."""
         a, b, c = patterns
-        (indptr, inner), (rows, columns) = a.leaves, c.coords()
+        indptr, inner = a.leaves
+        rows, columns = c.coords()
         starts, ends = take(indptr[:-1], rows), take(indptr[1:], rows)
+        combine = jnp.multiply if self.multiply else jnp.add
 
         def attempt(t: jax.Array, state: Any) -> Any:
-            best, left, right = state
+            best, best_p, _ = state
             p = starts + t
             q = Locate()(b, [take(inner, p), columns])
-            term = (jnp.multiply if self.multiply else jnp.add)(take(u, p), take(v, q))
-            beats = (left < 0) | (term < best) | (jnp.isnan(term) & ~jnp.isnan(best))
+            term = combine(take(u, p), take(v, q))
+            beats = (best_p < 0) | (term < best) | (jnp.isnan(term) & ~jnp.isnan(best))
             wins = (p < ends) & (q < b.capacity) & beats
-            return jnp.where(wins, term, best), jnp.where(wins, p, left), jnp.where(wins, q, right)
+            return [jnp.where(wins, new, old) for new, old in zip((term, p, q), state, strict=True)]
 
-        none, longest = jnp.full_like(rows, -1), jnp.diff(indptr).max(initial=0)
-        start = (jnp.zeros(c.capacity, u.dtype), none, none)
-        return jax.lax.fori_loop(longest * 0, jnp.minimum(longest, a.capacity), attempt, start)[1:]
+        none = jnp.full_like(rows, -1)
+        longest = jnp.diff(indptr).max(initial=0)
+        start = [jnp.zeros(c.capacity, u.dtype), none, none]
+        zero = longest * 0  # Both bounds of the loop must have one dtype.
+        _, p, q = jax.lax.fori_loop(zero, jnp.minimum(longest, a.capacity), attempt, start)
+        return p, q
 
     def on_cpu(self, patterns: Any, u: jax.Array, v: jax.Array) -> Any:
-        results, options = self.types(patterns, u, v), [patterns[2].shape[1], self.multiply]
+        results = self.types(patterns, u, v)
+        options = [patterns[2].shape[1], self.multiply]
         return cpu.call("least_terms", results, *jax.tree.leaves(patterns), u, v, options=options)
