@@ -5,7 +5,7 @@ by side, so that column `n + j` is node `j` too. The reference forms pass over a
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.table import Type
+
+State = TypeVar("State")
 
 
 def per_node(graph: Pattern) -> Type:
@@ -29,20 +31,47 @@ def nodes_of(graph: Pattern) -> jax.Array:
 
 def edges_of(graph: Pattern) -> tuple[jax.Array, jax.Array]:
     """Each slot's start and end, which are `n` for padding."""
-    n, (starts, ends) = graph.shape[0], graph.coords()
-    return starts, jnp.where(starts < n, jnp.where(ends < n, ends, ends - n), n)
+    n = graph.shape[0]
+    starts, columns = graph.coords()
+    stored = starts < n
+    ends = jnp.where(columns < n, columns, columns - n)
+    return starts, jnp.where(stored, ends, n)
+
+
+def in_rounds(
+    step: Callable[[State], tuple[State, jax.Array]], start: State, *, last_round: int
+) -> tuple[State, Any]:
+    """Repeat `state, changed = step(state)` while it changes, in rounds 0 to `last_round` at most.
+
+    It returns the last such pair. The limit ends the loop even if the indices are damaged.
+    """
+
+    def goes_on(carry: Any) -> jax.Array:
+        _, changed, done = carry
+        return changed & (done <= last_round)
+
+    def advance(carry: Any) -> Any:
+        state, _, done = carry
+        return *step(state), done + 1
+
+    state, changed, _ = jax.lax.while_loop(goes_on, advance, (start, True, 0))
+    return state, changed
 
 
 def until_unchanged(step: Callable[[jax.Array], jax.Array], start: jax.Array) -> jax.Array:
     """Repeat `step` on an array with an item for each node, for at most a round for each."""
 
-    def again(state: Any) -> Any:
-        new = step(state[0])
-        return new, (new != state[0]).any(), state[2] + 1
+    def step_and_compare(old: jax.Array) -> tuple[jax.Array, jax.Array]:
+        new = step(old)
+        return new, (new != old).any()
 
-    return jax.lax.while_loop(lambda s: s[1] & (s[2] <= len(start)), again, (start, True, 0))[0]
+    return in_rounds(step_and_compare, start, last_round=len(start))[0]
 
 
 def spread_least(labels: jax.Array, starts: jax.Array, ends: jax.Array) -> jax.Array:
     """For each node, the least of `labels` among the nodes from which it can be reached."""
-    return until_unchanged(lambda x: scatter(x, ends, take(x, starts, len(x)), "min"), labels)
+
+    def along_edges(labels: jax.Array) -> jax.Array:
+        return scatter(labels, ends, take(labels, starts, len(labels)), "min")
+
+    return until_unchanged(along_edges, labels)

@@ -7,13 +7,20 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.adjacency import edges_of, nodes_of, per_node, spread_least, until_unchanged
+from jsparse._kernels.adjacency import (
+    edges_of,
+    in_rounds,
+    nodes_of,
+    per_node,
+    spread_least,
+    until_unchanged,
+)
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.table import Kernel, Type, expect
 
 
-def _merged(roots: jax.Array, starts: jax.Array, ends: jax.Array) -> jax.Array:
+def _join_sets(roots: jax.Array, starts: jax.Array, ends: jax.Array) -> jax.Array:
     """The smallest node of each node's set, once these edges join the sets that `roots` name."""
 
     def hook(roots: jax.Array) -> jax.Array:
@@ -29,15 +36,16 @@ def _strong_roots(nodes: jax.Array, starts: jax.Array, ends: jax.Array) -> jax.A
     n = len(nodes)
 
     def split(state: Any) -> Any:
-        live, _, _, rounds = state
+        live, _ = state
         tails, heads = jnp.where(live, starts, n), jnp.where(live, ends, n)
-        forward, backward = spread_least(nodes, tails, heads), spread_least(nodes, heads, tails)
-        same = (take(forward, starts) == take(forward, ends)) & (
-            take(backward, starts) == take(backward, ends)
-        )
-        return live & same, forward, (live & ~same).any(), rounds + 1
+        forward = spread_least(nodes, tails, heads)
+        backward = spread_least(nodes, heads, tails)
+        same = take(forward, starts) == take(forward, ends)
+        same &= take(backward, starts) == take(backward, ends)
+        return (live & same, forward), (live & ~same).any()
 
-    return jax.lax.while_loop(lambda s: s[2] & (s[3] <= n), split, (starts < n, nodes, True, 0))[1]
+    (_, roots), _ = in_rounds(split, (starts < n, nodes), last_round=n)
+    return roots
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +59,10 @@ class Components(Kernel, name="components"):
 
     def reference(self, graph: Pattern) -> jax.Array:
         nodes = nodes_of(graph)
-        roots = (_strong_roots if self.strong else _merged)(nodes, *edges_of(graph))
-        return take(jnp.cumsum(roots == nodes, dtype=nodes.dtype) - 1, roots)
+        find_roots = _strong_roots if self.strong else _join_sets
+        roots = find_roots(nodes, *edges_of(graph))
+        root_numbers = jnp.cumsum(roots == nodes, dtype=nodes.dtype) - 1
+        return take(root_numbers, roots)
 
     def on_cpu(self, graph: Pattern) -> Any:
         kernel = "strong_components" if self.strong else "weak_components"
@@ -76,20 +86,18 @@ class SpanningForest(Kernel, name="spanning_forest"):
         starts, ends = (take(x, order) for x in edges_of(graph))
 
         def grow(state: Any) -> Any:
-            roots, taken, _, rounds = state
+            roots, taken = state
             a, b = take(roots, starts, n), take(roots, ends, n)
             offers = jnp.where(a != b, ranks, size)
-            least = scatter(scatter(jnp.full_like(roots, size), a, offers, "min"), b, offers, "min")
-            roots = _merged(roots, take(starts, least, n), take(ends, least, n))
-            return (
-                roots,
-                scatter(taken, take(order, least, -1), True),
-                (least < size).any(),
-                rounds + 1,
-            )
+            least = scatter(jnp.full_like(roots, size), a, offers, "min")
+            least = scatter(least, b, offers, "min")
+            roots = _join_sets(roots, take(starts, least, n), take(ends, least, n))
+            taken = scatter(taken, take(order, least, -1), True)
+            return (roots, taken), (least < size).any()
 
-        start = (nodes_of(graph), jnp.zeros(size, bool), True, 0)
-        return jax.lax.while_loop(lambda s: s[2] & (s[3] <= n.bit_length()), grow, start)[1]
+        start = (nodes_of(graph), jnp.zeros(size, bool))
+        (_, taken), _ = in_rounds(grow, start, last_round=n.bit_length())
+        return taken
 
     def on_cpu(self, graph: Pattern, keys: jax.Array) -> Any:
         return cpu.call("spanning_forest", [self.types(graph, keys)], *graph.leaves, keys)

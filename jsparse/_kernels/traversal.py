@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.adjacency import edges_of, nodes_of, per_node
+from jsparse._kernels.adjacency import edges_of, in_rounds, nodes_of, per_node
 from jsparse._kernels.components import Components
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take
@@ -24,7 +24,13 @@ class BreadthFirst(Kernel, name="breadth_first"):
         return [per_node(graph)] * 2
 
     def reference(self, graph: Pattern, source: jax.Array) -> Any:
-        (starts, ends), nodes, n = edges_of(graph), nodes_of(graph), graph.shape[0]
+        n = graph.shape[0]
+        starts, ends = edges_of(graph)
+        nodes = nodes_of(graph)
+
+        def has_frontier(state: Any) -> jax.Array:
+            levels, _, level = state
+            return (levels == level).any()
 
         def advance(state: Any) -> Any:
             levels, predecessors, level = state
@@ -35,7 +41,8 @@ class BreadthFirst(Kernel, name="breadth_first"):
 
         none = jnp.full_like(nodes, -1)
         start = (jnp.where(nodes == source, 0, none), none, jnp.zeros_like(source))
-        return jax.lax.while_loop(lambda s: (s[0] == s[2]).any(), advance, start)[:2]
+        levels, predecessors, _ = jax.lax.while_loop(has_frontier, advance, start)
+        return levels, predecessors
 
     def on_cpu(self, graph: Pattern, source: jax.Array) -> Any:
         return cpu.call("breadth_first", self.types(graph, source), *graph.leaves, source)
@@ -55,24 +62,25 @@ class ShortestPaths(Kernel, name="shortest_paths"):
 
     def reference(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Any:
         """Bellman and Ford's algorithm."""
-        (starts, ends), nodes, n = edges_of(graph), nodes_of(graph), graph.shape[0]
+        n = graph.shape[0]
+        starts, ends = edges_of(graph)
+        nodes = nodes_of(graph)
         slots = jnp.arange(graph.capacity, dtype=graph.dtype)
 
         def relax(state: Any) -> Any:
-            distances, edges, _, rounds = state
+            distances, edges = state
             offers = take(distances, starts, jnp.inf) + weights
             better = offers < take(distances, ends, -jnp.inf)
             least = scatter(distances, jnp.where(better, ends, n), offers, "min")
             winners = jnp.where(better & (offers == take(least, ends)), ends, n)
             first = scatter(jnp.full_like(nodes, graph.capacity), winners, slots, "min")
-            return least, jnp.where(least < distances, first, edges), better.any(), rounds + 1
+            edges = jnp.where(least < distances, first, edges)
+            return (least, edges), better.any()
 
         distances = jnp.where(nodes == source, 0, jnp.full(n, jnp.inf, weights.dtype))
-        start = (distances, jnp.full_like(nodes, -1), True, 0)
-        distances, edges, falling, _ = jax.lax.while_loop(
-            lambda s: s[2] & (s[3] <= n), relax, start
-        )
-        ok = ~falling & (nodes == source).any() & ~(jnp.isnan(weights) & graph.mask()).any()
+        start = (distances, jnp.full_like(nodes, -1))
+        (distances, edges), still_falling = in_rounds(relax, start, last_round=n)
+        ok = ~still_falling & (nodes == source).any() & ~(jnp.isnan(weights) & graph.mask()).any()
         return jnp.where(ok, distances, jnp.nan), jnp.where(ok, edges, -1)
 
     def on_cpu(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Any:
@@ -89,15 +97,23 @@ class CuthillMcKee(Kernel, name="cuthill_mckee"):
 
     def reference(self, graph: Pattern) -> jax.Array:
         """All components advance together, and are then put one after another."""
-        (starts, ends), nodes, n = edges_of(graph), nodes_of(graph), graph.shape[0]
+        n = graph.shape[0]
+        starts, ends = edges_of(graph)
+        nodes = nodes_of(graph)
         unplaced = jnp.full_like(nodes, n)
 
         def ranks(*keys: jax.Array) -> jax.Array:
             order = Argsort((max(n, graph.shape[1]),) * len(keys))(keys)
             return scatter(nodes, order, nodes)
 
-        by_degree, labels = ranks(jnp.diff(graph.leaves[0])), Components(strong=False)(graph)
+        by_degree = ranks(jnp.diff(graph.leaves[0]))
+        labels = Components(strong=False)(graph)
+        # Each component starts from its node of least degree.
         seeds = take(scatter(unplaced, labels, by_degree, "min"), labels)
+
+        def has_frontier(state: Any) -> jax.Array:
+            _, parents = state
+            return (parents < n).any()
 
         def place_level(state: Any) -> Any:
             places, parents = state
@@ -107,7 +123,7 @@ class CuthillMcKee(Kernel, name="cuthill_mckee"):
             return places, jnp.where(places < n, n, parents)
 
         start = (unplaced, jnp.where(by_degree == seeds, 0, unplaced))
-        places = jax.lax.while_loop(lambda s: (s[1] < n).any(), place_level, start)[0]
+        places, _ = jax.lax.while_loop(has_frontier, place_level, start)
         return Argsort((n, n))([seeds, places])
 
     def on_cpu(self, graph: Pattern) -> Any:
