@@ -15,6 +15,7 @@ from jsparse._kernels.supernodes import Bucket, Supernodes
 # `entry_rows` and `entry_columns`, and the `slots` and `mirrors` that hold it and its transpose, or -1.
 Analysis = dict[str, np.ndarray]
 
+# The callback through which the C++ hands over each array: its name, address and length.
 _KEEP = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 # The most cells of the fronts that plain JAX takes in one step.
 _CELLS_AT_ONCE = 2**22
@@ -30,8 +31,9 @@ def analyze(matrix: Any, permutation: np.ndarray | None, most: int) -> Analysis:
     found: Analysis = {}
 
     def keep(name: bytes, data: int, size: int) -> None:
-        found[name.decode()] = array = np.empty(size, np.int32)
+        array = np.empty(size, np.int32)
         ctypes.memmove(array.ctypes.data, data, array.nbytes)
+        found[name.decode()] = array
 
     arrays = [matrix.indptr, matrix.indices, permutation]
     pointers = [x if x is None else np.ascontiguousarray(x, np.int32).ctypes for x in arrays]
@@ -46,9 +48,8 @@ def graph_of(matrix: Any) -> Any:
     """The pattern of `matrix + matrix.T` without its diagonal, as ones."""
     import scipy.sparse
 
-    ones = scipy.sparse.csr_array(
-        (np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape
-    )
+    leaves = (np.ones(matrix.nnz), matrix.indices, matrix.indptr)
+    ones = scipy.sparse.csr_array(leaves, matrix.shape)
     lower = scipy.sparse.tril(ones + ones.T, -1).sign()
     return (lower + lower.T).tocsr()
 
@@ -62,29 +63,42 @@ def _minimum_degree(graph: Any) -> np.ndarray:
     return np.argsort(scipy.sparse.linalg.spilu(dominant, drop_tol=1, **options).perm_c)
 
 
-def _postorder(graph: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The columns with each subtree of the elimination tree in a run, and their parents then, or n."""
-    n, indices = graph.shape[0], graph.indices.tolist()
+def _elimination_tree(graph: Any) -> list[int]:
+    """Each column's parent, or n for a root, by Liu's algorithm."""
+    n = graph.shape[0]
+    indices = graph.indices.tolist()
     parents, ancestors = [n] * n, [n] * n
     for j, (start, end) in enumerate(itertools.pairwise(graph.indptr.tolist())):
         for i in indices[start:end]:
             while i < j:
                 parents[i] = min(parents[i], j)
                 ancestors[i], i = j, ancestors[i]
+    return parents
+
+
+def _postorder(graph: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The columns with each subtree of the elimination tree in a run, and their parents then, or n."""
+    n = graph.shape[0]
+    parents = _elimination_tree(graph)
     children: list[list[int]] = [[] for _ in range(n + 1)]
     for j, parent in enumerate(parents):
         children[parent].append(j)
-    stack, visited = [n], []
+    stack = [n]
+    visited = []
     while stack:
-        visited.append(stack.pop())
-        stack += children[visited[-1]]
-    order = np.array(visited[::-1])
-    return order[:-1], np.argsort(order)[np.array(parents, int)[order[:-1]]]
+        node = stack.pop()
+        visited.append(node)
+        stack += children[node]
+    with_root = np.array(visited[::-1])
+    order = with_root[:-1]
+    new_number = np.argsort(with_root)
+    return order, new_number[np.array(parents, int)[order]]
 
 
 def _column_rows(graph: Any, parents: np.ndarray) -> Any:
     """Yield the rows below the diagonal of each column of the factor, as a set that is then reused."""
-    indices, inherited = graph.indices.tolist(), dict[int, set[int]]()
+    indices = graph.indices.tolist()
+    inherited: dict[int, set[int]] = {}
     for j, (start, end) in enumerate(itertools.pairwise(graph.indptr.tolist())):
         rows = inherited.pop(j, set())
         rows.discard(j)
@@ -97,7 +111,8 @@ def _column_rows(graph: Any, parents: np.ndarray) -> Any:
 
 def _in_python(matrix: Any, permutation: np.ndarray | None, most: int) -> Analysis:
     """What the C++ does, but that a supernode stores no zeros."""
-    n, graph = matrix.shape[0], graph_of(matrix)
+    n = matrix.shape[0]
+    graph = graph_of(matrix)
     if permutation is None:
         permutation = _minimum_degree(graph) if n else np.zeros(0, int)
     postorder, parents = _postorder(graph[permutation][:, permutation])
@@ -112,20 +127,26 @@ def _in_python(matrix: Any, permutation: np.ndarray | None, most: int) -> Analys
 
 
 def _row_keys(row_starts: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
+    """A rising number for each entry of a compressed pattern, `n * run + row`, to search in."""
     return np.repeat(np.arange(len(row_starts) - 1), np.diff(row_starts)) * n + rows
 
 
 def _find_supernodes(graph: Any, parents: np.ndarray, counts: np.ndarray) -> Analysis:
+    """Join each column to the one before, if it is that one's parent and has the same rows."""
     n = len(counts)
     begins = np.ones(n + 1, bool)
     begins[1:n] = (parents[:-1] != np.arange(1, n)) | (counts[:-1] != counts[1:] + 1)
-    columns, owners = np.flatnonzero(begins), np.append(np.cumsum(begins[:n]) - 1, -1)
+    columns = np.flatnonzero(begins)
+    owners = np.append(np.cumsum(begins[:n]) - 1, -1)
     listed = (
         [j, *sorted(rows)] for j, rows in enumerate(_column_rows(graph, parents)) if begins[j]
     )
     rows = np.fromiter(itertools.chain.from_iterable(listed), int)
-    heights, above = counts[columns[:-1]], owners[parents[columns[1:] - 1]]
-    row_starts, parent_of_row = np.append(0, np.cumsum(heights)), np.repeat(above, heights)
+    heights = counts[columns[:-1]]
+    last_columns = columns[1:] - 1
+    above = owners[parents[last_columns]]
+    row_starts = np.append(0, np.cumsum(heights))
+    parent_of_row = np.repeat(above, heights)
     in_rows = np.searchsorted(_row_keys(row_starts, rows, n), parent_of_row * n + rows)
     in_parent = in_rows - row_starts[parent_of_row]
     return dict(
@@ -134,9 +155,11 @@ def _find_supernodes(graph: Any, parents: np.ndarray, counts: np.ndarray) -> Ana
 
 
 def _find_entries(matrix: Any, graph: Any, found: Analysis) -> Analysis:
+    """Where the matrix's own entries are, in the panels and in its slots."""
     import scipy.sparse
 
-    n, order, row_starts = graph.shape[0], found["order"], found["row_starts"]
+    n = graph.shape[0]
+    order, row_starts = found["order"], found["row_starts"]
     columns, rows = scipy.sparse.triu(graph + scipy.sparse.eye_array(n), format="csr").nonzero()
     owners = np.searchsorted(found["columns"], columns, "right") - 1
     in_rows = np.searchsorted(_row_keys(row_starts, found["rows"], n), owners * n + rows)
@@ -144,7 +167,8 @@ def _find_entries(matrix: Any, graph: Any, found: Analysis) -> Analysis:
     stored = np.append(_row_keys(matrix.indptr, matrix.indices, n), n * n)
 
     def slots(i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(stored, keys := order[i].astype(int) * n + order[j])
+        keys = order[i].astype(int) * n + order[j]
+        places = np.searchsorted(stored, keys)
         return np.where(stored[places] == keys, places, -1)
 
     return {
@@ -172,7 +196,8 @@ def _schedule(parents: np.ndarray, widths: np.ndarray, below: np.ndarray) -> tup
     scales = np.ceil(np.log2(np.maximum(np.maximum(widths, below), 8)))
     used, bucket_of = np.unique(scales, return_inverse=True)
     buckets = []
-    for members in (bucket_of == i for i in range(len(used))):
+    for bucket in range(len(used)):
+        members = bucket_of == bucket
         width, most_below = int(widths[members].max()), int(below[members].max())
         # With a level's mean count at once, padding at most doubles the work.
         mean = int(members.sum()) // len(np.unique(levels[members]))
@@ -184,16 +209,24 @@ def _schedule(parents: np.ndarray, widths: np.ndarray, below: np.ndarray) -> tup
 
 
 def supernodes_of(found: Analysis) -> Supernodes:
-    """With NumPy arrays for leaves."""
+    """The layout of the factor that an analysis found, with NumPy arrays for leaves."""
     widths, heights = sizes_of(found)
     panel_starts = np.append(0, np.cumsum(widths * heights))
     within = np.arange(len(found["order"])) - np.repeat(found["columns"][:-1], widths)
     queue, queue_starts, buckets = _schedule(found["parents"], widths, heights - widths)
-    names = ("columns", "row_starts", "entry_starts", "parents", "rows", "in_parent")
-    arrays = {name: found[name] for name in (*names, "entry_rows", "entry_columns")} | {
+    first_places = panel_starts[:-1]
+    arrays = {
+        "columns": found["columns"],
+        "row_starts": found["row_starts"],
         "panel_starts": panel_starts,
-        "places": np.repeat(panel_starts[:-1], np.diff(found["entry_starts"])) + found["in_panel"],
-        "diagonal": np.repeat(panel_starts[:-1], widths) + within * np.repeat(heights + 1, widths),
+        "entry_starts": found["entry_starts"],
+        "parents": found["parents"],
+        "rows": found["rows"],
+        "in_parent": found["in_parent"],
+        "places": np.repeat(first_places, np.diff(found["entry_starts"])) + found["in_panel"],
+        "entry_rows": found["entry_rows"],
+        "entry_columns": found["entry_columns"],
+        "diagonal": np.repeat(first_places, widths) + within * np.repeat(heights + 1, widths),
         "queue": queue,
         "queue_starts": queue_starts,
     }

@@ -45,30 +45,37 @@ class Assemble(Structural, name="assemble"):
 
     def move(self, structure: Any, maps: jax.Array, values: Values, ok: Any) -> jax.Array:
         if self.repeats:
-            return Scatter((self.capacity,), distinct=False, exact=True)(maps, *values, ok)[0]
+            add_up = Scatter((self.capacity,), distinct=False, exact=True)
+            return add_up(maps, *values, ok)[0]
         return Gather()(maps, values, ok)
 
     def plan_reference(self, coords: Sequence[jax.Array]) -> NewPattern:
-        dtype, rows, capacity = coords[0].dtype, self.shape[0], self.capacity
-        source = jnp.arange(len(coords[0]), dtype=dtype)
-        inside = (coords[0] >= 0) & (coords[0] < rows)
-        coords = [jnp.where(inside, c, size) for c, size in zip(coords, self.shape, strict=True)]
-        if keys := max(self.unsorted, self.repeats):
-            source = Argsort(self.shape[:keys])(coords[:keys])
-            coords = [take(c, source) for c in coords]
-        fresh = kept = coords[0] < rows
+        dtype, capacity = coords[0].dtype, self.capacity
+        source, coords = self._sort(coords)
+        kept = coords[0] < self.shape[0]
         if self.repeats:
-            fresh &= jnp.any(jnp.stack([c != jnp.roll(c, 1) for c in coords]), 0).at[:1].set(True)
-        chosen, count = compact(fresh, capacity, dtype)
-        if self.repeats:
-            slots = jnp.where(kept, jnp.cumsum(fresh, dtype=dtype) - 1, capacity)
+            is_first = kept & _starts_a_run(coords)
+            chosen, count = compact(is_first, capacity, dtype)
+            slots = jnp.where(kept, jnp.cumsum(is_first, dtype=dtype) - 1, capacity)
             mapping = scatter(jnp.full_like(source, capacity), source, slots)
         else:
+            chosen, count = compact(kept, capacity, dtype)
             mapping = take(source, chosen, -1)
         coords = [take(c, chosen, size) for c, size in zip(coords, self.shape, strict=True)]
-        return NewPattern(
-            from_coords(coords, self.shape, compressed=self.compressed).leaves, mapping, count
-        )
+        pattern = from_coords(coords, self.shape, compressed=self.compressed)
+        return NewPattern(pattern.leaves, mapping, count)
+
+    def _sort(self, coords: Sequence[jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
+        """The order of the entries, and their coordinates in it. Those dropped become padding."""
+        order = jnp.arange(len(coords[0]), dtype=coords[0].dtype)
+        inside = (coords[0] >= 0) & (coords[0] < self.shape[0])
+        padded = [jnp.where(inside, c, size) for c, size in zip(coords, self.shape, strict=True)]
+        # Padding must not come between the repeats of a position, and one key sends it to the end.
+        keys = max(self.unsorted, 1) if self.repeats else self.unsorted
+        if keys == 0:
+            return order, padded
+        order = Argsort(self.shape[:keys])(padded[:keys])
+        return order, [take(c, order) for c in padded]
 
     def on_cpu(
         self, coords: Sequence[jax.Array], values: Values | None, ok: Any
@@ -77,20 +84,22 @@ class Assemble(Structural, name="assemble"):
             return None
         if values and (values[0].ndim > 1 or values[0].dtype not in cpu.NUMBERS):
             return None
-        types, payload = (
-            self.types(coords, values, ok),
-            values[0] if values else np.zeros((), coords[0].dtype),
-        )
+        types = self.types(coords, values, ok)
+        # For a compressed result the C++ gives each slot's row, in place of `indptr`.
+        indices = types.leaves[-1]
+        leaves = [indices, indices] if self.compressed else [indices]
+        results = [*leaves, types.payload, types.count]
+        payload = values[0] if values else np.zeros((), coords[0].dtype)
+        options = [self.unsorted, self.repeats, *self.shape]
         *leaves, payload, count = cpu.call(
-            "assemble",
-            [*[types.leaves[-1]] * len(types.leaves), types.payload, types.count],
-            *coords,
-            payload,
-            options=[self.unsorted, self.repeats, *self.shape],
-            ok=ok,
+            "assemble", results, *coords, payload, options=options, ok=ok
         )
-        if self.compressed:
-            return NewPattern(
-                from_coords(leaves, self.shape, compressed=True).leaves, payload, count
-            )
-        return NewPattern(tuple(leaves), payload, count)
+        if not self.compressed:
+            return NewPattern(tuple(leaves), payload, count)
+        return NewPattern(from_coords(leaves, self.shape, compressed=True).leaves, payload, count)
+
+
+def _starts_a_run(coords: Sequence[jax.Array]) -> jax.Array:
+    """Whether each position differs from the one before it."""
+    differs = jnp.stack([c != jnp.roll(c, 1) for c in coords])
+    return jnp.any(differs, 0).at[:1].set(True)

@@ -38,27 +38,27 @@ class Bags(Fusion, name="bags"):
         owners, ids = bags.coords()
         valid = (ids >= 0) & (ids < len(table))
         weights = jnp.ones(len(ids), table.dtype) if weights is None else weights
-        leaves, weights, _ = Retain(capacity=len(ids))(
-            (bags, valid & (ids != self.padding)), (weights,), ok
-        )
-        operands = (Pattern(leaves, bags.shape), weights, table, ok)
-        pooled = (
-            Extremes("max")(*operands)[0]
-            if self.mode == "max"
-            else DenseProduct(BY_ROW).promoting(*operands)
-        )
+        keep = valid & (ids != self.padding)
+        leaves, weights, _ = Retain(capacity=len(ids))((bags, keep), (weights,), ok)
+        kept = Pattern(leaves, bags.shape)
+        if self.mode == "max":
+            (pooled,) = Extremes("max")(kept, weights, table, ok)
+        else:
+            pooled = DenseProduct(BY_ROW).promoting(kept, weights, table, ok)
         if self.mode == "mean":
-            pooled /= jnp.maximum(jnp.diff(leaves[0]), 1).astype(pooled.dtype)[:, None]
+            lengths = jnp.diff(leaves[0])
+            pooled /= jnp.maximum(lengths, 1).astype(pooled.dtype)[:, None]
         if not jnp.issubdtype(pooled.dtype, jnp.inexact):
             return pooled
         # A bad id shows in its own result, and leaves the other rows' gradients alone.
-        return masked(~segment_sum(~valid, owners, len(pooled)), pooled, jnp.nan)
+        has_bad_id = segment_sum(~valid, owners, len(pooled))
+        return masked(~has_bad_id, pooled, jnp.nan)
 
     def on_cpu(self, bags: Pattern, weights: Any, table: jax.Array, ok: jax.Array) -> Any:
         if self.mode == "max" or not table.size or table.dtype not in cpu.REAL:
             return None
-        arrays = (*bags.leaves, np.zeros(0, table.dtype) if weights is None else weights, table)
+        result = self.types(bags, weights, table, ok)
+        if weights is None:
+            weights = np.zeros(0, table.dtype)
         options = [self.padding, self.mode == "mean"]
-        return cpu.call(
-            "bags", [self.types(bags, weights, table, ok)], *arrays, options=options, ok=ok
-        )
+        return cpu.call("bags", [result], *bags.leaves, weights, table, options=options, ok=ok)

@@ -30,8 +30,12 @@ class BlockSoftmax(Kernel, name="block_softmax"):
         return scores
 
     def reference(self, indptr: jax.Array, scores: jax.Array, allowed: Any) -> jax.Array:
-        rows, count = expand(indptr, len(scores)), len(indptr) - 1
-        allowed = masked(rows < count, jnp.ones(scores.shape, bool) if allowed is None else allowed)
+        rows = expand(indptr, len(scores))
+        count = len(indptr) - 1
+        stored = rows < count
+        if allowed is None:
+            allowed = jnp.ones(scores.shape, bool)
+        allowed = masked(stored, allowed)
         scores = masked(allowed, scores, -np.inf)
         start = jnp.full((count, scores.shape[1], 1), -np.inf, scores.dtype)
         largest = scatter(start, rows, scores.max(2, keepdims=True), "max")
@@ -42,13 +46,14 @@ class BlockSoftmax(Kernel, name="block_softmax"):
         if scores.dtype != jnp.float32 or not scores.size:
             return None
         allowed = np.zeros(0, bool) if allowed is None else allowed
-        return cpu.call(
-            "block_softmax", [Type(scores.shape, scores.dtype)], indptr, scores, allowed
-        )
+        result = Type(scores.shape, scores.dtype)
+        return cpu.call("block_softmax", [result], indptr, scores, allowed)
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+        indptr, _, _ = operands
+        _, change, _ = tangents
         weights = self(*operands)
-        return weights, BlockSoftmaxTangent()(operands[0], weights, tangents[1])
+        return weights, BlockSoftmaxTangent()(indptr, weights, change)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +65,8 @@ class BlockSoftmaxTangent(Kernel, name="block_softmax_tangent"):
         return BlockSoftmax().results(indptr, weights, None)
 
     def reference(self, indptr: jax.Array, weights: jax.Array, tangent: jax.Array) -> jax.Array:
-        rows, count = expand(indptr, len(weights)), len(indptr) - 1
+        rows = expand(indptr, len(weights))
+        count = len(indptr) - 1
         terms = weights * masked(weights != 0, tangent)
         return masked(weights != 0, terms - weights * _row_sums(rows, count, terms))
 

@@ -10,7 +10,9 @@ from jsparse._kernels.pattern import Leaves
 
 
 def colour_columns(by_rows: Leaves, by_columns: Leaves) -> np.ndarray:
-    count, dtype = len(by_columns[0]) - 1, by_rows[1].dtype
+    """Each column's colour, from the pattern compressed both ways."""
+    count = len(by_columns[0]) - 1
+    dtype = by_rows[1].dtype
     if jax.default_backend() == "cpu" and cpu.in_use():
         result = jax.ShapeDtypeStruct((count,), dtype)
         return np.asarray(cpu.call("colour", [result], *by_rows, *by_columns)[0])
@@ -21,8 +23,8 @@ def colour_columns(by_rows: Leaves, by_columns: Leaves) -> np.ndarray:
         taken = 0
         for row in rows[start:end]:
             taken |= used[row]
-        lowest = ~taken & (taken + 1)
-        colours[column] = lowest.bit_length() - 1
+        lowest_free = ~taken & (taken + 1)
+        colours[column] = lowest_free.bit_length() - 1
         for row in rows[start:end]:
-            used[row] |= lowest
+            used[row] |= lowest_free
     return colours

@@ -28,10 +28,11 @@ class Geometry(NamedTuple):
     dilation: Shape
 
     def output_shape(self, shape: Shape) -> Shape:
-        return tuple(
-            (n + 2 * p - d * (k - 1) - 1) // s + 1
-            for n, k, s, p, d in zip(shape, *self, strict=True)
-        )
+        sizes = []
+        for size, window, stride, padding, dilation in zip(shape, *self, strict=True):
+            reach = dilation * (window - 1) + 1
+            sizes.append((size + 2 * padding - reach) // stride + 1)
+        return tuple(sizes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +49,13 @@ class NeighborTable(Kernel, name="neighbor_table"):
         return Type((math.prod(self.geometry.window), outputs.capacity), inputs.dtype)
 
     def reference(self, inputs: Pattern, outputs: Pattern) -> jax.Array:
-        offsets = np.indices(self.geometry.window, inputs.dtype).reshape(len(inputs.shape), -1, 1)
-        axes = zip(outputs.coords(), offsets, *self.geometry[1:], strict=True)
-        wanted = [(o * s - p)[None] + k * d for o, k, s, p, d in axes]
+        window, strides, paddings, dilations = self.geometry
+        offsets = np.indices(window, inputs.dtype).reshape(len(inputs.shape), -1, 1)
+        axes = zip(outputs.coords(), offsets, strides, paddings, dilations, strict=True)
+        wanted = [
+            (output * stride - padding)[None] + offset * dilation
+            for output, offset, stride, padding, dilation in axes
+        ]
         slots = Locate()(inputs, [index.ravel() for index in wanted]).reshape(wanted[0].shape)
         return jnp.where(outputs.mask()[None] & (slots < inputs.capacity), slots, -1)
 
@@ -58,8 +63,9 @@ class NeighborTable(Kernel, name="neighbor_table"):
         padded = [n + 2 * p for n, p in zip(inputs.shape, self.geometry.padding, strict=True)]
         if math.prod(padded) >= 2**62:
             return None
-        result, options = self.types(inputs, outputs), itertools.chain(inputs.shape, *self.geometry)
-        return cpu.call("neighbors", [result], *inputs.leaves, *outputs.leaves, options=[*options])
+        result = self.types(inputs, outputs)
+        options = list(itertools.chain(inputs.shape, *self.geometry))
+        return cpu.call("neighbors", [result], *inputs.leaves, *outputs.leaves, options=options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +81,8 @@ class Convolution(Trilinear, name="convolution"):
 
     def shapes(self, table: Type, v: Type) -> list[Shape]:
         expect("the table", table, [None, None], *INDEX)
-        (offsets, outputs), (depth, width) = table.shape, self.channels
+        offsets, outputs = table.shape
+        depth, width = self.channels
         return [(offsets, depth, width), (outputs, width), (self.inputs, depth)]
 
     # An offset at a time, each one large dense product, so that no temporary has the window's size.

@@ -11,7 +11,8 @@ def product(a: Pattern, values: jax.Array, dense: jax.Array, *, transposed: bool
     """`a @ dense` or `a.T @ dense`, for a compressed pattern and a vector or matrix."""
     from jax.experimental import sparse
 
-    (indptr, columns), (m, n) = a.leaves, a.shape
+    indptr, columns = a.leaves
+    m, n = a.shape
     # cuSPARSE checks nothing and knows no padding, so that goes in an extra row, as zeros.
     indptr = jax.lax.cummax(jnp.clip(indptr, 0, a.capacity).at[0].set(0))
     slots = jnp.arange(a.capacity, dtype=a.dtype)

@@ -1,4 +1,8 @@
-"""Errors from derivatives that are computed eagerly, where no Python code of an op runs."""
+"""Errors from derivatives that are computed eagerly, where no Python code of an op runs.
+
+The derivative of a linear solve is another solve, which has no result but its solution. One that
+fails gives NaN, with its residual in the NaN's spare bits. `check_derivative` raises on seeing it.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,36 +14,53 @@ import numpy as np
 from jsparse._kernels import jax_compat
 from jsparse._kernels.jax_compat import ad, batching
 
-# A linear solve's derivative has no result but the solution, so its NaN carries a figure.
-_QUIET_NAN, _DROPPED_BITS = 0x7FC00000, 11
+# In a float32 NaN, the bits below the quiet bit are free. A number without its sign and its low
+# bits fills 20 of those 22.
+_QUIET_NAN = 0x7FC00000
+_SPARE_BITS = 22
+_DROPPED_BITS = 11
+_NUMBER_BITS = 31 - _DROPPED_BITS
 
 
 def nan_holding(figure: jax.Array) -> jax.Array:
-    """A NaN whose spare bits hold three digits of a positive number, for `check_derivative` to report."""
+    """A float32 NaN that carries the magnitude of `figure`, to about three digits, in its spare bits.
+
+    Arithmetic on a CPU keeps those bits, so `check_derivative` can put the number in its error.
+    """
     bits = jnp.nan_to_num(abs(figure).astype(jnp.float32)).view(jnp.uint32)
-    return (bits >> _DROPPED_BITS | _QUIET_NAN).view(jnp.float32)
+    return ((bits >> _DROPPED_BITS) | _QUIET_NAN).view(jnp.float32)
 
 
 def _held_figure(x: jax.Array) -> float | None:
     """The largest figure in the NaNs of `x`. A device may have wiped them, or set every bit."""
     with np.errstate(all="ignore"):
         reals = np.asarray(x).real.astype(np.float32)
-    spare = reals[np.isnan(reals)].view(np.uint32) & (2**22 - 1)
-    figures = (spare[spare < 2**20] << _DROPPED_BITS).view(np.float32)
+    spare = reals[np.isnan(reals)].view(np.uint32) & (2**_SPARE_BITS - 1)
+    held = spare[spare < 2**_NUMBER_BITS]
+    figures = (held << _DROPPED_BITS).view(np.float32)
     return float(figures.max(initial=0)) or None
 
 
 def check_derivative(
     x: jax.Array, error: Callable[[float | None], Exception], *, forward: bool
 ) -> jax.Array:
-    """`x`, but `error` is raised if its tangent (if `forward`) or cotangent is concrete and has a NaN."""
-    return (
-        x
-        if jax_compat.is_concrete(x)
-        else _check_p.bind(x, error=error, raises=False, on_tangent=forward)
-    )
+    """`x` unchanged, but a NaN in a derivative that passes through it eagerly raises an error.
+
+    Under `jit` or `vmap` nothing is raised, and the NaN stays.
+
+    Args:
+      x: A solve's result if `forward`, and otherwise one of its operands.
+      error: Makes the exception from the figure that `nan_holding` stored, or from None if no NaN
+        has one. It must be hashable.
+      forward: Whether to check the tangent of `x`, or else its cotangent.
+    """
+    if jax_compat.is_concrete(x):
+        return x
+    return _check_p.bind(x, error=error, raises=False, on_tangent=forward)
 
 
+# The primitive is the identity. `raises` says whether it checks its own operand, and `on_tangent`
+# whether it has the tangent checked. Transposing a tangent's check switches it on or off.
 def _run(x: Any, *, error: Any, raises: bool, **_: Any) -> Any:
     if raises and jnp.isnan(x).any():
         raise error(_held_figure(x))

@@ -43,27 +43,29 @@ class FromDense(Structural, name="from_dense"):
         return poison(take(guard(values[0], ok), maps), ok)
 
     def plan_reference(self, x: jax.Array) -> NewPattern:
-        flags, dtype = x.astype(bool), self.index_dtype
+        dtype = self.index_dtype
+        flags = x.astype(bool)
         lengths = flags.sum(1, dtype=dtype)
         starts = jnp.cumsum(lengths, dtype=dtype) - lengths
         slots = jnp.where(flags, starts[:, None] + jnp.cumsum(flags, 1, dtype=dtype) - 1, -1)
-        coords = tuple(
-            scatter(
-                jnp.full(self.capacity, size, dtype),
-                slots,
-                jax.lax.broadcasted_iota(dtype, x.shape, axis),
-            )
-            for axis, size in enumerate(x.shape)
-        )
-        return NewPattern(
-            from_coords(coords, x.shape, compressed=True).leaves, coords, lengths.sum(dtype=dtype)
-        )
+
+        def coordinate(axis: int) -> jax.Array:
+            padding = jnp.full(self.capacity, x.shape[axis], dtype)
+            return scatter(padding, slots, jax.lax.broadcasted_iota(dtype, x.shape, axis))
+
+        coords = (coordinate(0), coordinate(1))
+        pattern = from_coords(coords, x.shape, compressed=True)
+        return NewPattern(pattern.leaves, coords, lengths.sum(dtype=dtype))
 
     def on_cpu(self, x: jax.Array, values: Values | None, ok: Any) -> NewPattern | None:
-        if values and (values[0].ndim > 2 or values[0].dtype not in cpu.NUMBERS):
-            return None
-        x = values[0] if values else x if x.dtype in cpu.NUMBERS else x.astype(bool)
-        made = self.run("from_dense", self.types(x, (x,), ok), x, options=[], ok=ok)
-        return (
-            made if values else made._replace(payload=tuple(Pattern(made.leaves, x.shape).coords()))
-        )
+        if values:
+            (x,) = values
+            if x.ndim > 2 or x.dtype not in cpu.NUMBERS:
+                return None
+        elif x.dtype not in cpu.NUMBERS:
+            x = x.astype(bool)
+        new = self.run("from_dense", self.types(x, (x,), ok), x, options=[], ok=ok)
+        if values:
+            return new
+        coords = Pattern(new.leaves, x.shape).coords()
+        return new._replace(payload=tuple(coords))

@@ -1,7 +1,6 @@
 """Walks over an elimination tree in plain JAX. A step takes many supernodes of a level at once."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
 import jax
@@ -43,7 +42,8 @@ class Fronts:
 
     def later_places(self) -> jax.Array:
         """The places in the ancestors' panels of the lower triangle on the `later` rows."""
-        tree, rows, columns = self.tree, self.later[:, :, None], self.later[:, None, :]
+        tree = self.tree
+        rows, columns = self.later[:, :, None], self.later[:, None, :]
         owners = take(self.owners, columns)
         start, end = take(tree.row_starts, owners), take(tree.row_starts, owners + 1)
         steps = max(width + below for _, width, below in tree.buckets).bit_length()
@@ -52,23 +52,28 @@ class Fronts:
             tried = found + (1 << (steps - 1 - step))
             return jnp.where((tried < end) & (take(tree.rows, tried) <= rows), tried, found)
 
+        # A binary search for each row among those of the column's supernode.
         found = jax.lax.fori_loop(np.int32(0), np.int32(steps), halve, start + 0 * rows)
         column_start = take(tree.diagonal, columns) - (columns - take(tree.columns, owners))
         return jnp.where((rows >= columns) & (columns >= 0), column_start + found - start, -1)
 
 
 def read(panels: jax.Array, places: jax.Array) -> jax.Array:
+    """`take` from each side."""
     return jax.vmap(take, (0, None))(panels, places)
 
 
 def write(panels: jax.Array, places: jax.Array, values: jax.Array, how: str = "set") -> jax.Array:
+    """`scatter` into each side."""
     return jax.vmap(lambda side, new: scatter(side, places, new, how))(panels, values)
 
 
-def _padded(tree: Supernodes, owners: jax.Array, nodes: jax.Array, bucket: Bucket) -> Fronts:
+def _fronts_of(tree: Supernodes, owners: jax.Array, nodes: jax.Array, bucket: Bucket) -> Fronts:
+    """The supernodes numbered `nodes`, padded to the size of `bucket`."""
     nodes = nodes[:, None]
     width, height = (take(jnp.diff(starts), nodes) for starts in (tree.columns, tree.row_starts))
-    own, later = _range(bucket.width)[None], width + _range(bucket.below)[None]
+    own = _range(bucket.width)[None]
+    later = width + _range(bucket.below)[None]
     local = jnp.hstack([jnp.where(own < width, own, -1), jnp.where(later < height, later, -1)])
     rows = jnp.where(local < 0, -1, take(tree.rows, take(tree.row_starts, nodes) + local))
     i, j = local[:, :, None], local[:, None, : bucket.width]
@@ -87,22 +92,28 @@ def walk(
     """Fold `visit` over all supernodes, children first if `upward`, and otherwise parents first."""
     if not state.size:
         return state
-    owners, count = expand(tree.columns, tree.n), len(tree.parents)
+    owners = expand(tree.columns, tree.n)
     levels = (len(tree.queue_starts) - 1) // len(tree.buckets)
-    starts = jnp.clip(tree.queue_starts, 0, count)
+    starts = jnp.clip(tree.queue_starts, 0, len(tree.parents))
 
-    def step(bucket: Bucket, end: jax.Array, carry: tuple) -> tuple:
-        turns = carry[0] + _range(bucket.at_once)
-        nodes = jnp.where(turns < end, take(tree.queue, turns), -1)
-        return carry[0] + bucket.at_once, visit(_padded(tree, owners, nodes, bucket), carry[1])
+    def visit_bucket(
+        bucket: Bucket, start: jax.Array, end: jax.Array, state: jax.Array
+    ) -> jax.Array:
+        """Visit the supernodes from `start` to `end` of the queue."""
+
+        def step(carry: tuple) -> tuple:
+            first, state = carry
+            turns = first + _range(bucket.at_once)
+            nodes = jnp.where(turns < end, take(tree.queue, turns), -1)
+            return first + bucket.at_once, visit(_fronts_of(tree, owners, nodes, bucket), state)
+
+        return jax.lax.while_loop(lambda carry: carry[0] < end, step, (start, state))[1]
 
     def visit_level(done: jax.Array, state: jax.Array) -> jax.Array:
-        first = (done if upward else levels - 1 - done) * len(tree.buckets)
+        level = done if upward else levels - 1 - done
+        first = level * len(tree.buckets)
         for i, bucket in enumerate(tree.buckets):
-            start, end = starts[first + i], starts[first + i + 1]
-            goes_on = functools.partial(lambda end, carry: carry[0] < end, end)
-            advance = functools.partial(step, Bucket(*bucket), end)
-            state = jax.lax.while_loop(goes_on, advance, (start, state))[1]
+            state = visit_bucket(Bucket(*bucket), starts[first + i], starts[first + i + 1], state)
         return state
 
     with jax.default_matmul_precision("highest"):

@@ -27,4 +27,6 @@ class Gram(Fusion, name="gram"):
         return y, DenseProduct(BY_COLUMN)(a, values, y.conj(), True).conj()
 
     def on_cpu(self, a: Pattern, *rest: jax.Array) -> Any:
-        return cpu.call("gram", self.types(a, *rest), *a.leaves, *rest) if all(a.shape) else None
+        if not all(a.shape):
+            return None
+        return cpu.call("gram", self.types(a, *rest), *a.leaves, *rest)

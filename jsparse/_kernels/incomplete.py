@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jsparse._kernels import cpu
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import masked, segment_sum, take
-from jsparse._kernels.sparse_product import MaskedProduct
+from jsparse._kernels.sparse_product import PRODUCT, MaskedProduct
 from jsparse._kernels.table import Kernel, Type, expect
 
 
@@ -32,7 +32,9 @@ class IncompleteLU(Kernel, name="incomplete_lu"):
 
     def reference(self, a: Pattern, values: jax.Array, weight: jax.Array) -> jax.Array:
         """Chow and Patel's sweeps over all entries at once. Each makes one more level exact."""
-        n, (rows, columns), values = a.shape[0], a.coords(), masked(a.mask(), values)
+        n = a.shape[0]
+        rows, columns = a.coords()
+        values = masked(a.mask(), values)
         on_diagonal = rows == columns
 
         def row_sums(terms: jax.Array) -> jax.Array:
@@ -40,11 +42,12 @@ class IncompleteLU(Kernel, name="incomplete_lu"):
 
         def product(lower: jax.Array, upper: jax.Array) -> jax.Array:
             lower, upper = masked(rows > columns, lower), masked(rows < columns, upper)
-            return MaskedProduct(2)((a, a, a), lower, upper, True)
+            return MaskedProduct(PRODUCT)((a, a, a), lower, upper, True)
 
         scales = jnp.sqrt(abs(row_sums(masked(on_diagonal, values))))
 
         def compensation(sizes: jax.Array) -> jax.Array:
+            """For the diagonal: the sizes of all the terms of `L @ U`, less those on the pattern."""
             upper = masked(rows < columns, sizes / take(scales, columns, 1))
             every = row_sums(masked(rows > columns, sizes) * take(row_sums(upper), columns))
             dropped = scales * (every - row_sums(product(sizes, upper)))
@@ -57,10 +60,16 @@ class IncompleteLU(Kernel, name="incomplete_lu"):
             new = masked(a.mask(), jnp.where(rows > columns, new / pivots, new))
             # Entries that are not exact yet may overflow, which must not spread through zeros.
             new = masked(jnp.isfinite(new), new)
-            return count + 1, new, (abs(new - old) > 8 * jnp.finfo(new.dtype).eps * abs(new)).any()
+            tolerance = 8 * jnp.finfo(new.dtype).eps
+            return count + 1, new, (abs(new - old) > tolerance * abs(new)).any()
 
-        start = jnp.int32(0), jnp.zeros_like(values), jnp.bool_(True)
-        return jax.lax.while_loop(lambda state: state[2] & (state[0] <= n), sweep, start)[1]
+        def goes_on(state: Any) -> jax.Array:
+            count, _, changed = state
+            return changed & (count <= n)
+
+        start = (jnp.int32(0), jnp.zeros_like(values), jnp.bool_(True))
+        _, factors, _ = jax.lax.while_loop(goes_on, sweep, start)
+        return factors
 
     def on_cpu(self, a: Pattern, values: jax.Array, weight: jax.Array) -> Any:
         return cpu.call("incomplete_lu", [self.types(a, values, weight)], *a.leaves, values, weight)

@@ -26,7 +26,8 @@ class Expand(Kernel, name="expand"):
 
     def reference(self, indptr: jax.Array, columns: jax.Array | None) -> jax.Array:
         ends = indptr[1:]
-        rows = jnp.cumsum(segment_sum(jnp.ones_like(ends), ends, self.capacity), dtype=ends.dtype)
+        rows_ending_here = segment_sum(jnp.ones_like(ends), ends, self.capacity)
+        rows = jnp.cumsum(rows_ending_here, dtype=ends.dtype)
         return rows if columns is None else jnp.stack([rows, columns], 1)
 
     def on_cpu(self, *operands: Any) -> Any:
@@ -42,7 +43,9 @@ class Compress(Kernel, name="compress"):
     def results(self, entries: Type) -> list[Type]:
         width = 1 if entries.shape[-1:] == (1,) else 2
         expect("indices", entries, [None, width], *INDEX)
-        return [Type((size,), entries.dtype) for size in (self.rows + 1, entries.shape[0])][:width]
+        indptr = Type((self.rows + 1,), entries.dtype)
+        columns = Type(entries.shape[:1], entries.dtype)
+        return [indptr] if width == 1 else [indptr, columns]
 
     def reference(self, entries: jax.Array) -> list[jax.Array]:
         rows, *columns = entries.T

@@ -45,6 +45,11 @@ def run_now() -> contextlib.AbstractContextManager[None]:
     return _outside_shard_map() if inside else jax.core.eval_context()
 
 
+def is_sharded(x: Any) -> bool:
+    """Whether the type of `x` says that an explicit mesh splits it."""
+    return any(jax.typeof(x).sharding.spec)
+
+
 def without_explicit_sharding(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, laid out by the compiler, since an explicit mesh has no rule for most gathers.
 
@@ -54,7 +59,7 @@ def without_explicit_sharding(f: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*args: Any) -> Any:
         axes = jax.sharding.get_abstract_mesh().explicit_axes
-        if not axes or any(any(jax.typeof(x).sharding.spec) for x in jax.tree.leaves(args)):
+        if not axes or any(is_sharded(x) for x in jax.tree.leaves(args)):
             return f(*args)
         return jax.sharding.auto_axes(f, axes=axes, out_sharding=PartitionSpec())(*args)
 
@@ -71,10 +76,12 @@ def vary_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
     The cast transposes to a sum over devices, without which gradients are silently wrong.
     """
     axes = frozenset().union(*map(_varying, models))
-    missing = [tuple(sorted(axes - _varying(x), key=str)) for x in arrays]
-    return [
-        jax.lax.pcast(x, m, to="varying") if m else x for x, m in zip(arrays, missing, strict=True)
-    ]
+
+    def vary(x: Any) -> Any:
+        missing = tuple(sorted(axes - _varying(x), key=str))
+        return jax.lax.pcast(x, missing, to="varying") if missing else x
+
+    return [vary(x) for x in arrays]
 
 
 def result_type(
@@ -89,7 +96,8 @@ def result_type(
 
 def bind(eqn: Any, operands: Sequence[Any], **changes: Any) -> Sequence[Any]:
     """The results of one equation of a jaxpr, on other operands and with some parameters changed."""
-    results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params | changes))
+    params = eqn.primitive.get_bind_params(eqn.params | changes)
+    results = eqn.primitive.bind(*operands, **params)
     return results if eqn.primitive.multiple_results else [results]
 
 

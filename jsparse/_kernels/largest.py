@@ -33,9 +33,11 @@ class Largest(Kernel, name="largest"):
         return Type(keys.shape, bool)
 
     def reference(self, indptr: jax.Array, keys: jax.Array, k: jax.Array) -> jax.Array:
-        runs, places = expand(indptr, len(keys)), jnp.arange(len(keys), dtype=indptr.dtype)
-        order = jax.lax.sort([~keys, places], num_keys=1)[1]
-        order = jax.lax.sort([take(runs, order), order], num_keys=1)[1]
+        runs = expand(indptr, len(keys))
+        places = jnp.arange(len(keys), dtype=indptr.dtype)
+        # Two stable sorts, by falling key and then by run: XLA's radix sort takes one key alone.
+        _, order = jax.lax.sort([~keys, places], num_keys=1)
+        _, order = jax.lax.sort([take(runs, order), order], num_keys=1)
         chosen = (places - take(indptr, runs) < k) & (places < indptr[-1])
         return scatter(jnp.zeros(len(keys), bool), order, chosen)
 

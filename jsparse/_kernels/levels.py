@@ -24,7 +24,9 @@ class _Queue(NamedTuple):
     entries: jax.Array
 
     def extended(self, unknowns: jax.Array, ready: jax.Array, lengths: jax.Array) -> "_Queue":
-        dtype, lengths = lengths.dtype, jnp.where(ready, lengths, 0)
+        """The queue with those `unknowns` that are `ready`, which have `lengths` entries."""
+        dtype = lengths.dtype
+        lengths = jnp.where(ready, lengths, 0)
         places = jnp.where(ready, self.length + jnp.cumsum(ready, dtype=dtype) - 1, -1)
         starts = self.entries + jnp.cumsum(lengths, dtype=dtype) - lengths
         return _Queue(
@@ -41,13 +43,17 @@ def eliminate(indptr: jax.Array, targets: jax.Array, factors: jax.Array, b: jax.
     `indptr` groups the entries by `j`. One whose target is negative is left out.
     """
     n, capacity, dtype = len(b), len(targets), targets.dtype
-    window = jnp.arange(min(capacity, max(_LEAST_WINDOW, -(-capacity // EXTRA_STEPS))), dtype=dtype)
+    window_size = max(_LEAST_WINDOW, (capacity + EXTRA_STEPS - 1) // EXTRA_STEPS)
+    window = jnp.arange(min(capacity, window_size), dtype=dtype)
     lengths = jnp.clip(jnp.diff(indptr), 0, capacity)
 
     def step(state: tuple) -> tuple:
         done, queue, waiting, b = state
-        numbers, available = done + window, window < queue.entries - done
-        place = Search()(Pattern((queue.starts[:, None],), (capacity,)), [numbers + 1])[0] - 1
+        numbers = done + window
+        available = window < queue.entries - done
+        starts = Pattern((queue.starts[:, None],), (capacity,))
+        started, _ = Search()(starts, [numbers + 1])
+        place = started - 1
         source = take(queue.unknowns, place)
         slots = jnp.where(available, take(indptr, source) + numbers - take(queue.starts, place), -1)
         target = take(targets, slots, -1)
@@ -61,9 +67,13 @@ def eliminate(indptr: jax.Array, targets: jax.Array, factors: jax.Array, b: jax.
         return done + available.sum(dtype=dtype), queue, waiting, b
 
     def goes_on(state: tuple) -> jax.Array:
-        return state[0] < jnp.minimum(state[1].entries, capacity)
+        done, queue, _, _ = state
+        return done < jnp.minimum(queue.entries, capacity)
 
-    zero, waiting = jnp.zeros((), dtype), segment_sum(jnp.ones_like(targets), targets, n)
+    zero = jnp.zeros((), dtype)
+    # For each unknown, the entries that have yet to change it.
+    waiting = segment_sum(jnp.ones_like(targets), targets, n)
     queue = _Queue(jnp.zeros(n, dtype), jnp.full(n, capacity, dtype), zero, zero)
     queue = queue.extended(jnp.arange(n, dtype=dtype), waiting == 0, lengths)
-    return jax.lax.while_loop(goes_on, step, (zero, queue, waiting, b))[-1]
+    *_, solution = jax.lax.while_loop(goes_on, step, (zero, queue, waiting, b))
+    return solution

@@ -16,9 +16,13 @@ def extend_matching(matched: np.ndarray, rows: np.ndarray, columns: np.ndarray) 
     """
     import scipy.sparse.csgraph
 
-    n, is_taken = len(matched), matched >= 0
-    source, sink, is_new = 2 * n, 2 * n + 1, matched[columns] != rows
-    free_rows, free_columns = np.setdiff1d(np.arange(n), matched), np.flatnonzero(~is_taken)
+    n = len(matched)
+    is_taken = matched >= 0
+    is_new = matched[columns] != rows
+    free_rows = np.setdiff1d(np.arange(n), matched)
+    free_columns = np.flatnonzero(~is_taken)
+    # The residual network, whose nodes are the rows, the columns and these two.
+    source, sink = 2 * n, 2 * n + 1
     edges = [
         (source, free_rows),
         (rows[is_new], n + columns[is_new]),
@@ -37,4 +41,6 @@ def extend_matching(matched: np.ndarray, rows: np.ndarray, columns: np.ndarray) 
 def has_full_rank(entries: Any) -> bool:
     """Whether some order of the rows of a square COO matrix puts entries all along the diagonal."""
     matched = np.where(entries.diagonal() != 0, np.arange(entries.shape[0]), -1)
-    return bool((matched >= 0).all() or (extend_matching(matched, *entries.coords) >= 0).all())
+    if (matched < 0).any():
+        matched = extend_matching(matched, *entries.coords)
+    return bool((matched >= 0).all())

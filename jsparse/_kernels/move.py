@@ -16,8 +16,9 @@ from jsparse._kernels.segments import masked, rowwise, scatter, segment_sum, tak
 from jsparse._kernels.table import INDEX, Kernel, Type, expect
 
 
-def _can_move(*arrays: Any) -> bool:
-    return arrays[0].dtype in cpu.MOVABLE and all(x.size for x in arrays)
+def _can_move(x: Any) -> bool:
+    """Whether the C++ can copy the values of `x`, and there are some."""
+    return x.dtype in cpu.MOVABLE and bool(x.size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,18 +38,21 @@ class Gather(Kernel, name="gather"):
         return poison(take(jnp.concatenate(arrays), source), ok)
 
     def on_cpu(self, source: jax.Array, arrays: Any, ok: jax.Array) -> Any:
-        if not _can_move(result := self.types(source, arrays, ok)):
+        result = self.types(source, arrays, ok)
+        if not _can_move(result):
             return None
         return cpu.call("gather", [result], source, *arrays, ok=ok)
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
         source, arrays, ok = operands
-        pairs = zip(arrays, tangents[1], strict=True)
-        moving = tuple(jnp.zeros_like(x) if t is None else t for x, t in pairs)
-        return self(*operands), self(source, moving, ok)
+        _, changes, _ = tangents
+        pairs = zip(arrays, changes, strict=True)
+        changes = tuple(jnp.zeros_like(x) if change is None else change for x, change in pairs)
+        return self(*operands), self(source, changes, ok)
 
     def transpose(self, cotangent: jax.Array, source: jax.Array, arrays: Any, ok: jax.Array) -> Any:
-        parts = Scatter(tuple(x.shape[0] for x in arrays), self.distinct)(source, cotangent, ok)
+        sizes = tuple(x.shape[0] for x in arrays)
+        parts = Scatter(sizes, distinct=self.distinct)(source, cotangent, ok)
         return [part for part, x in zip(parts, arrays, strict=True) if isinstance(x, Type)]
 
 
@@ -57,10 +61,9 @@ class Scatter(Kernel, name="scatter"):
     """`(slots, values, ok)` to arrays of `sizes`, with the sum of the values that go to each slot."""
 
     sizes: tuple[int, ...]
-    distinct: bool = True
-    exact: bool = (
-        False  # Whether a lone value must keep every bit. A sum loses -0.0 and subnormals.
-    )
+    distinct: bool = True  # Whether no slot comes twice in the map.
+    # Whether a lone value must keep every bit. A sum loses -0.0 and subnormals.
+    exact: bool = False
 
     def results(self, slots: Type, values: Type, ok: Type) -> tuple[Type, ...]:
         expect("the map", slots, [None], *INDEX)
@@ -75,8 +78,8 @@ class Scatter(Kernel, name="scatter"):
         else:
             out = segment_sum(values, slots, size)
         if self.exact and jnp.issubdtype(values.dtype, jnp.inexact):
-            lone = rowwise(segment_sum(jnp.ones_like(slots), slots, size) == 1, out)
-            out = jnp.where(lone, take_last(values, slots, size), out)
+            counts = segment_sum(jnp.ones_like(slots), slots, size)
+            out = jnp.where(rowwise(counts == 1, out), take_last(values, slots, size), out)
         return jnp.split(poison(out, ok), cuts)
 
     def on_cpu(self, slots: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
@@ -88,10 +91,12 @@ class Scatter(Kernel, name="scatter"):
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
         slots, _, ok = operands
-        return self(*operands), dataclasses.replace(self, exact=False)(slots, tangents[1], ok)
+        _, change, _ = tangents
+        linear = dataclasses.replace(self, exact=False)
+        return self(*operands), linear(slots, change, ok)
 
     def transpose(self, cotangents: Any, slots: jax.Array, values: Type, ok: jax.Array) -> Any:
-        return Gather(self.distinct)(slots, cotangents, ok)
+        return Gather(distinct=self.distinct)(slots, cotangents, ok)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +112,8 @@ class Tidy(Kernel, name="tidy"):
         return values
 
     def reference(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> jax.Array:
-        return poison(masked(jnp.arange(len(values), dtype=nnz.dtype) < nnz, values), ok)
+        stored = jnp.arange(len(values), dtype=nnz.dtype) < nnz
+        return poison(masked(stored, values), ok)
 
     # This touches the padding alone, and leaves XLA a loop with no scalar in it to vectorise.
     def on_cpu(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> Any:
@@ -116,7 +122,9 @@ class Tidy(Kernel, name="tidy"):
         return cpu.call("tidy", [self.types(values, nnz, ok)], values, nnz, ok=ok, in_place=True)
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
-        return self(*operands), self(tangents[0], *operands[1:])
+        _, nnz, ok = operands
+        change, _, _ = tangents
+        return self(*operands), self(change, nnz, ok)
 
     def transpose(self, cotangent: jax.Array, values: Type, nnz: jax.Array, ok: jax.Array) -> Any:
         return self(cotangent, nnz, True)

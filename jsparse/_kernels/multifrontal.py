@@ -19,14 +19,16 @@ from jsparse._kernels.supernodes import Supernodes
 from jsparse._kernels.table import BatchForm, Kernel, Type, expect, more_columns
 
 
-def _call(name: str, result: Any, tree: Supernodes, *arrays: Any, options: Any = None) -> Any:
+def _call_cpu(name: str, result: Any, tree: Supernodes, *arrays: Any, options: Any = None) -> Any:
     blas.connect()
     types = [Type(result.shape, result.dtype)]
     return cpu.call(name, types, *tree.for_cpu(), *arrays, options=options or [tree.n])
 
 
 def _check_sides(name: str, x: Type, size: int) -> None:
-    expect(name, x, [2 if x.shape[:1] == (2,) else 1, size], *cpu.INEXACT)
+    """Raise unless `x` has one or two sides of length `size`."""
+    sides = 2 if x.shape[:1] == (2,) else 1
+    expect(name, x, [sides, size], *cpu.INEXACT)
 
 
 def _partner(blocks: jax.Array) -> jax.Array:
@@ -49,7 +51,8 @@ def _halved(blocks: jax.Array) -> jax.Array:
     return jnp.tril(blocks, -1) + _diagonal_of(blocks.real).astype(blocks.dtype) / 2
 
 
-def _divide(x: jax.Array, lower: jax.Array, *, left: bool, transposed: bool) -> jax.Array:
+def _solve_lower(x: jax.Array, lower: jax.Array, *, left: bool, transposed: bool) -> jax.Array:
+    """`x` times the inverse of `lower` or of its transpose, on the `left` or else the right."""
     return jax.lax.linalg.triangular_solve(
         lower, x, left_side=left, lower=True, transpose_a=transposed
     )
@@ -69,13 +72,16 @@ def _dense_lu(sides: jax.Array) -> jax.Array:
     return jnp.stack([jnp.tril(packed, -1) + unit, jnp.tril(packed.mT)])
 
 
-def _finish(fronts: Fronts, panels: Any, top: Any, below: Any, update: Any = None) -> jax.Array:
+def _write_fronts(
+    fronts: Fronts, panels: Any, top: Any, below: Any, update: Any = None
+) -> jax.Array:
     """Write the supernodes' own panels, and add `update` to their ancestors'."""
     panels = write(panels, fronts.places, jnp.concatenate([top, below], -2))
     return panels if update is None else write(panels, fronts.later_places(), update, "add")
 
 
-def _blocks(fronts: Fronts, panels: jax.Array) -> list[jax.Array]:
+def _read_blocks(fronts: Fronts, panels: jax.Array) -> list[jax.Array]:
+    """The diagonal blocks of the supernodes' panels, and the blocks below them."""
     return jnp.split(read(panels, fronts.places), [fronts.width], -2)
 
 
@@ -99,18 +105,20 @@ class Factor(Kernel, name="factor"):
                 top = jax.lax.linalg.cholesky(_completed(top), symmetrize_input=False)
             else:
                 top = _dense_lu(top)
-            below = _divide(below, _partner(top), left=False, transposed=True)
-            return _finish(fronts, panels, top, below, -below @ _partner(below).mT)
+            below = _solve_lower(below, _partner(top), left=False, transposed=True)
+            return _write_fronts(fronts, panels, top, below, -below @ _partner(below).mT)
 
         return walk(tree, visit, tree.on_entries(entries), upward=True)
 
     def on_cpu(self, tree: Supernodes, entries: jax.Array) -> Any:
-        return _call("factor", self.types(tree, entries), tree, entries)
+        return _call_cpu("factor", self.types(tree, entries), tree, entries)
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
-        tree, factor = operands[0], self(*operands)
+        tree, _ = operands
+        _, change = tangents
+        factor = self(*operands)
         on_diagonal = tree.places == take(tree.diagonal, tree.entry_columns)
-        change = tangents[1] * jnp.where(on_diagonal, 0.5, 1).astype(factor.dtype)[None]
+        change = change * jnp.where(on_diagonal, 0.5, 1).astype(factor.dtype)[None]
         return factor, FactorTangent()(tree, tree.on_entries(change), factor)
 
 
@@ -131,7 +139,7 @@ class _PanelMap(Kernel):
         return x
 
     def on_cpu(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> Any:
-        return _call(self.primitive.name.removeprefix("jsparse_"), x, tree, x, factor)
+        return _call_cpu(self.primitive.name.removeprefix("jsparse_"), x, tree, x, factor)
 
     def transpose(self, cotangent: jax.Array, tree: Supernodes, x: Any, factor: Any) -> Any:
         return self.adjoint()(tree, cotangent.conj(), factor).conj()
@@ -141,10 +149,14 @@ class _Product(_PanelMap):
     """It is linear in `factor` too."""
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
-        (tree, x, factor), (_, dx, dfactor) = operands, tangents
-        pairs = [pair for pair in [(dx, factor), (x, dfactor)] if all(y is not None for y in pair)]
-        first, *rest = (self(tree, *pair) for pair in pairs)
-        return self(*operands), sum(rest, first)
+        tree, x, factor = operands
+        _, dx, dfactor = tangents
+        terms = []
+        if dx is not None:
+            terms.append(self(tree, dx, factor))
+        if dfactor is not None:
+            terms.append(self(tree, x, dfactor))
+        return self(*operands), sum(terms[1:], start=terms[0])
 
 
 class _Solve(_PanelMap):
@@ -153,7 +165,9 @@ class _Solve(_PanelMap):
     product: ClassVar[_Product]
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
-        (tree, _, factor), (_, change, dfactor), result = operands, tangents, self(*operands)
+        tree, _, factor = operands
+        _, change, dfactor = tangents
+        result = self(*operands)
         if dfactor is not None:
             moved = self.product(tree, result, dfactor)
             change = -moved if change is None else change - moved
@@ -170,14 +184,17 @@ class SymmetricProduct(_Product, name="symmetric_product"):
     def reference(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> jax.Array:
         def visit(fronts: Fronts, out: jax.Array) -> jax.Array:
             half = read(x, fronts.places) @ read(factor, fronts.places).conj().mT
-            whole, width = _halved(half + half.conj().mT), fronts.width
+            whole = _halved(half + half.conj().mT)
+            width = fronts.width
             out = write(out, fronts.places, whole[..., :width], "add")
             return write(out, fronts.later_places(), whole[..., width:, width:], "add")
 
         return walk(tree, visit, jnp.zeros_like(x), upward=True)
 
     def transpose(self, cotangent: jax.Array, tree: Supernodes, x: Any, factor: Any) -> Any:
-        return super().transpose(cotangent, tree, None, factor if isinstance(x, Type) else x)
+        # It is symmetric in its two arrays, so only the known one matters.
+        known = factor if isinstance(x, Type) else x
+        return super().transpose(cotangent, tree, None, known)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,10 +206,11 @@ class HermitianProduct(_Product, name="hermitian_product"):
 
     def reference(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> jax.Array:
         def visit(fronts: Fronts, out: jax.Array) -> jax.Array:
-            (x11, x21), (l11, l21) = _blocks(fronts, x), _blocks(fronts, factor)
+            x11, x21 = _read_blocks(fronts, x)
+            l11, l21 = _read_blocks(fronts, factor)
             top = _completed(_completed(x11) @ l11 + x21.conj().mT @ l21)
             below = x21 @ l11 + _completed(read(x, fronts.later_places())) @ l21
-            return _finish(fronts, out, top, below)
+            return _write_fronts(fronts, out, top, below)
 
         return walk(tree, visit, jnp.zeros_like(x), upward=False)
 
@@ -213,17 +231,17 @@ class FactorTangent(_Solve, name="factor_tangent"):
 
     def reference(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> jax.Array:
         def visit(fronts: Fronts, out: jax.Array) -> jax.Array:
-            (x11, x21), (u11, u21) = _blocks(fronts, x), _blocks(fronts, out)
+            x11, x21 = _read_blocks(fronts, x)
+            u11, u21 = _read_blocks(fronts, out)  # The updates from the descendants.
             l11, l21 = fronts.factor(factor)
-            change = _divide(
-                x11 + x11.conj().mT + _completed(u11), l11, left=True, transposed=False
-            )
-            top = l11 @ _halved(_divide(change, l11.conj(), left=False, transposed=True))
-            below = _divide(
-                x21 + u21 - l21 @ top.conj().mT, l11.conj(), left=False, transposed=True
-            )
+            change = x11 + x11.conj().mT + _completed(u11)
+            change = _solve_lower(change, l11, left=True, transposed=False)
+            change = _solve_lower(change, l11.conj(), left=False, transposed=True)
+            top = l11 @ _halved(change)
+            below = x21 + u21 - l21 @ top.conj().mT
+            below = _solve_lower(below, l11.conj(), left=False, transposed=True)
             half = below @ l21.conj().mT
-            return _finish(fronts, out, top, below, -half - half.conj().mT)
+            return _write_fronts(fronts, out, top, below, -half - half.conj().mT)
 
         return walk(tree, visit, jnp.zeros_like(x), upward=True)
 
@@ -243,13 +261,14 @@ class Takahashi(_Solve, name="takahashi"):
 
     def reference(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> jax.Array:
         def visit(fronts: Fronts, out: jax.Array) -> jax.Array:
-            (x11, x21), (l11, l21) = _blocks(fronts, x), fronts.factor(factor)
+            x11, x21 = _read_blocks(fronts, x)
+            l11, l21 = fronts.factor(factor)
             known = _completed(read(out, fronts.later_places()))
-            below = _divide(x21 - known @ l21, l11, left=False, transposed=False)
+            below = _solve_lower(x21 - known @ l21, l11, left=False, transposed=False)
             middle = _completed(_partner(l11).mT @ jnp.tril(x11 - _partner(below).mT @ l21))
-            top = _divide(middle, _partner(l11), left=True, transposed=True)
-            top = _completed(_divide(top, l11, left=False, transposed=False))
-            return _finish(fronts, out, top, below)
+            top = _solve_lower(middle, _partner(l11), left=True, transposed=True)
+            top = _completed(_solve_lower(top, l11, left=False, transposed=False))
+            return _write_fronts(fronts, out, top, below)
 
         return walk(tree, visit, jnp.zeros_like(x), upward=False)
 
@@ -281,11 +300,11 @@ class Sweep(Kernel, name="sweep"):
             own = take(x, fronts.columns)
             if self.transposed:
                 own = own - below.mT @ take(x, fronts.later)
-            own = _divide(own, top, left=True, transposed=self.transposed)
+            own = _solve_lower(own, top, left=True, transposed=self.transposed)
             x = scatter(x, fronts.columns, own)
             return x if self.transposed else scatter(x, fronts.later, -below @ own, "add")
 
         return walk(tree, visit, b, upward=not self.transposed)
 
     def on_cpu(self, tree: Supernodes, factor: jax.Array, b: jax.Array) -> Any:
-        return _call("sweep", b, tree, factor, b, options=[self.side, self.transposed])
+        return _call_cpu("sweep", b, tree, factor, b, options=[self.side, self.transposed])

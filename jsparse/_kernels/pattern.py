@@ -80,14 +80,16 @@ class Pattern:
 
 
 def pattern_type(shape: Shape, capacity: int, dtype: Any, *, compressed: bool) -> Pattern:
-    shapes = [(shape[0] + 1,), (capacity,)] if compressed else [(capacity, len(shape))]
-    return Pattern(tuple(Type(leaf, dtype) for leaf in shapes), shape)
+    if compressed:
+        return Pattern((Type((shape[0] + 1,), dtype), Type((capacity,), dtype)), shape)
+    return Pattern((Type((capacity, len(shape)), dtype),), shape)
 
 
 def from_coords(coords: Sequence[jax.Array], shape: Shape, *, compressed: bool) -> Pattern:
     """The pattern of entries that are in order and padded already."""
-    leaves = (compress(coords[0], shape[0]), coords[1]) if compressed else (jnp.stack(coords, 1),)
-    return Pattern(leaves, shape)
+    if compressed:
+        return Pattern((compress(coords[0], shape[0]), coords[1]), shape)
+    return Pattern((jnp.stack(coords, 1),), shape)
 
 
 def key_bits(shape: Shape) -> int:

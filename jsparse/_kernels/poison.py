@@ -50,9 +50,16 @@ def is_poisoned(x: jax.Array) -> jax.Array:
     """
 
     def by_bits(x: jax.Array) -> jax.Array:
-        return (x.real.astype(jnp.float32).view(jnp.uint32) << 1 >= np.uint32(0xFFFE0000)).any()
+        bits = x.real.astype(jnp.float32).view(jnp.uint32)
+        # Arithmetic may flip the sign, and half precision keeps only the high bits.
+        without_sign = bits << 1
+        return (without_sign >= np.uint32(0xFFFE0000)).any()
 
     return jax.lax.platform_dependent(x, cpu=by_bits, default=lambda x: by_bits(x) & False)
+
+
+def _jvp(tangent: Any, x: Any, ok: jax.Array, *, fill: bool) -> Any:
+    return _poison_p.bind(tangent, ok, fill=fill)
 
 
 def _transpose(cotangent: Any, x: Any, ok: jax.Array, *, fill: bool) -> list[Any]:
@@ -62,17 +69,19 @@ def _transpose(cotangent: Any, x: Any, ok: jax.Array, *, fill: bool) -> list[Any
 
 
 def _batch(arrays: Sequence[Any], axes: Sequence[Any], *, fill: bool) -> tuple[Any, int | None]:
-    (x, ok), (x_axis, ok_axis) = arrays, axes
+    x, ok = arrays
+    x_axis, ok_axis = axes
     if x_axis is None and not fill:
         # A shared input's gradient sums over the batch, so it needs no copy for each member.
         return _poison_p.bind(x, ok.all(ok_axis), fill=False), None
     if ok_axis is None and jnp.ndim(ok) <= x_axis:
         return _poison_p.bind(x, ok, fill=fill), x_axis
+    # Mapping the identity gives both the batch axis, in front.
     x, ok = jax.vmap(lambda *pair: pair, tuple(axes))(x, ok)
     return _poison_p.bind(x, ok, fill=fill), 0
 
 
 _poison_p = jax_compat.define("poison", lambda x, ok, *, fill: x, _implementation)
-ad.defjvp(_poison_p, lambda tangent, x, ok, *, fill: _poison_p.bind(tangent, ok, fill=fill), None)
+ad.defjvp(_poison_p, _jvp, None)
 ad.primitive_transposes[_poison_p] = _transpose
 batching.primitive_batchers[_poison_p] = _batch

@@ -15,8 +15,9 @@ from jsparse._kernels.structural import NewPattern, Structural, Values, is_word
 from jsparse._kernels.table import Shape, Type, expect
 
 
-def _as_pairs(made: NewPattern, shape: Shape) -> NewPattern:
-    return made._replace(leaves=Pattern(made.leaves, shape).in_layout(compressed=False).leaves)
+def _as_coo(new: NewPattern, shape: Shape) -> NewPattern:
+    pattern = Pattern(new.leaves, shape).in_layout(compressed=False)
+    return new._replace(leaves=pattern.leaves)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Transpose(Structural, name="transpose"):
     def plan_reference(self, a: Pattern) -> NewPattern:
         rows, columns = a.coords()
         by_columns = Assemble(
-            a.shape[::-1], self.compressed, 1, repeats=False, capacity=self.capacity
+            a.shape[::-1], self.compressed, unsorted=1, repeats=False, capacity=self.capacity
         )
         return by_columns.plan([jnp.where(a.mask(), columns, -1), rows])
 
@@ -41,10 +42,10 @@ class Transpose(Structural, name="transpose"):
         if values and not is_word(values[0]):
             return None
         if not self.compressed:
-            return _as_pairs(Transpose(True, capacity=self.capacity)(a, values, ok), a.shape[::-1])
-        return self.run_with_payload(
-            "transpose", (a, values, ok), [a.in_layout(compressed=True)], options=[]
-        )
+            new = Transpose(compressed=True, capacity=self.capacity)(a, values, ok)
+            return _as_coo(new, a.shape[::-1])
+        by_rows = a.in_layout(compressed=True)
+        return self.run_with_payload("transpose", (a, values, ok), [by_rows], options=[])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,30 +62,27 @@ class TakeRows(Structural, name="take_rows"):
         return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
 
     def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> NewPattern:
-        (a, chosen), capacity = structure, self.capacity
-        starts, ends = _bounds(a, chosen)
+        a, chosen = structure
+        capacity = self.capacity
+        starts, ends = _row_bounds(a, chosen)
         totals = jnp.cumulative_sum(ends - starts, dtype=a.dtype, include_initial=True)
         # A sum that wraps round turns negative on the way.
         count = jnp.where(totals.min() < 0, jnp.iinfo(a.dtype).max, totals[-1])
         rows = expand(jnp.clip(totals, 0, capacity), capacity)
         source = take(starts - totals[:-1], rows) + jnp.arange(capacity, dtype=a.dtype)
         source = jnp.where(rows < len(chosen), source, -1)
-        others = [
-            take(c, source, size) for c, size in zip(a.coords()[1:], a.shape[1:], strict=True)
-        ]
-        result = from_coords(
-            [rows, *others], chosen.shape + a.shape[1:], compressed=a.is_compressed
-        )
+        later_axes = zip(a.coords()[1:], a.shape[1:], strict=True)
+        coords = [rows, *(take(c, source, size) for c, size in later_axes)]
+        result = from_coords(coords, chosen.shape + a.shape[1:], compressed=a.is_compressed)
         return NewPattern(result.leaves, source, count)
 
     def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
         a, chosen = structure
-        return self.run_with_payload(
-            "take_rows", (structure, values, ok), [a], chosen, options=a.shape[:1]
-        )
+        operands = (structure, values, ok)
+        return self.run_with_payload("take_rows", operands, [a], chosen, options=a.shape[:1])
 
 
-def _bounds(a: Pattern, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _row_bounds(a: Pattern, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Where each of some rows starts and ends."""
     if a.is_compressed:
         return take(a.leaves[0][:-1], chosen), take(a.leaves[0][1:], chosen)
@@ -108,21 +106,19 @@ class TakeColumns(Structural, name="take_columns"):
 
     def plan_reference(self, structure: tuple[Pattern, jax.Array]) -> NewPattern:
         a, chosen = structure
-        turned = Transpose(True, capacity=a.capacity).plan(a)
-        taken = TakeRows(capacity=self.capacity).plan(
-            (Pattern(turned.leaves, a.shape[::-1]), chosen)
-        )
-        back = Transpose(a.is_compressed, capacity=self.capacity).plan(
-            Pattern(taken.leaves, chosen.shape + a.shape[:1])
-        )
-        source = take(turned.payload, take(taken.payload, back.payload, -1), -1)
+        rows, columns = a.shape
+        transposed = Transpose(compressed=True, capacity=a.capacity).plan(a)
+        by_columns = Pattern(transposed.leaves, (columns, rows))
+        taken = TakeRows(capacity=self.capacity).plan((by_columns, chosen))
+        taken_columns = Pattern(taken.leaves, (len(chosen), rows))
+        back = Transpose(compressed=a.is_compressed, capacity=self.capacity).plan(taken_columns)
+        source = take(transposed.payload, take(taken.payload, back.payload, -1), -1)
         return NewPattern(back.leaves, source, taken.count)
 
     def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
         a, chosen = structure
-        if a.is_compressed:
-            return self.run_with_payload(
-                "take_columns", (structure, values, ok), [a], chosen, options=a.shape[1:]
-            )
-        made = self((a.in_layout(compressed=True), chosen), values, ok)
-        return _as_pairs(made, a.shape[:1] + chosen.shape)
+        if not a.is_compressed:
+            new = self((a.in_layout(compressed=True), chosen), values, ok)
+            return _as_coo(new, a.shape[:1] + chosen.shape)
+        operands = (structure, values, ok)
+        return self.run_with_payload("take_columns", operands, [a], chosen, options=a.shape[1:])

@@ -42,10 +42,13 @@ class Repivot(Kernel, name="repivot"):
         for size, order in zip(a.shape, orders, strict=True):
             expect("order", order, [size], np.int32)
             expect("b", b, [size, None], values.dtype)
-        return {Wanted.SUMMARY: Type((3,), b.dtype), Wanted.GRADIENT: values}.get(self.wanted, b)
+        if self.wanted == Wanted.SUMMARY:
+            return Type((3,), b.dtype)
+        return values if self.wanted == Wanted.GRADIENT else b
 
     def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
-        return more_columns(self, axes) if self.wanted < Wanted.SUMMARY else None
+        is_solve = self.wanted in (Wanted.SOLUTION, Wanted.TRANSPOSED_SOLUTION)
+        return more_columns(self, axes) if is_solve else None
 
     def on_cpu(self, needed: jax.Array, a: Pattern, *rest: jax.Array) -> Any:
         result = self.types(needed, a, *rest)
@@ -54,11 +57,12 @@ class Repivot(Kernel, name="repivot"):
     def reference(self, needed: jax.Array, a: Pattern, values: jax.Array, *rest: Any) -> jax.Array:
         result = self.types(needed, a, values, *rest)
         f = functools.partial(_for_each_member, self.wanted, result)
-        flat, b = (result.size,), rest[-1]
+        *_, b = rest
 
         def on_host() -> jax.Array:
-            arrays = needed.astype(np.int32)[None], *a.leaves, values, b.ravel()
-            return call_on_host(f, [(flat, result.dtype)], *arrays)[0].reshape(result.shape)
+            arrays = (needed.astype(np.int32)[None], *a.leaves, values, b.ravel())
+            (flat,) = call_on_host(f, [((result.size,), result.dtype)], *arrays)
+            return flat.reshape(result.shape)
 
         zeros = jnp.zeros(result.shape, result.dtype)
         return jax.lax.cond(needed, on_host, lambda: zeros) if result.size else zeros
@@ -69,26 +73,35 @@ class Repivot(Kernel, name="repivot"):
 
 
 def _for_each_member(wanted: Wanted, result: Type, *arrays: np.ndarray) -> list[np.ndarray]:
+    """The host's side of the reference form. Each array is flat, behind any batch axes."""
     batch = np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
     out = np.zeros((*batch, result.size), result.dtype)
     for member in np.ndindex(batch):
         needed, *own = (np.broadcast_to(x, batch + x.shape[-1:])[member] for x in arrays)
-        if needed[0]:
-            with np.errstate(all="ignore"):
-                found = _with_superlu(wanted, *own)
-                out[member][: np.size(found) if np.ndim(found) else None] = np.ravel(found)
+        if not needed[0]:
+            continue
+        with np.errstate(all="ignore"):
+            found = _with_superlu(wanted, *own)
+            if np.ndim(found) == 0:
+                out[member] = found
+            else:  # A gradient stops short of the padding.
+                out[member][: np.size(found)] = np.ravel(found)
     return [out]
 
 
 def _with_superlu(wanted: Wanted, indptr: Any, indices: Any, values: Any, b: np.ndarray) -> Any:
-    if (matrix := superlu.to_scipy("csr", indptr, indices, values)) is None:
+    """What is `wanted` for one matrix, or a single NaN if there is no answer."""
+    matrix = superlu.to_scipy("csr", indptr, indices, values)
+    if matrix is None:
         return np.nan
-    if (found := superlu.best_factors(matrix)) is None:
+    found = superlu.best_factors(matrix)
+    if found is None:
         return [0, -np.inf, np.inf] if wanted == Wanted.SUMMARY else np.nan
     factors, probe = found
     if wanted == Wanted.SUMMARY:
         return [*factors.slogdet(), probe.condition]
     if wanted == Wanted.GRADIENT:
-        return factors.inverse_at(*matrix.tocoo().coords[::-1])
-    columns = b.reshape(matrix.shape[0], -1).astype(matrix.dtype)
-    return factors.refined(matrix, columns, wanted == Wanted.TRANSPOSED_SOLUTION)
+        rows, columns = matrix.tocoo().coords
+        return factors.inverse_at(columns, rows)
+    b = b.reshape(matrix.shape[0], -1).astype(matrix.dtype)
+    return factors.refined(matrix, b, transposed=wanted == Wanted.TRANSPOSED_SOLUTION)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
+from jsparse._kernels.jax_compat import is_sharded
 from jsparse._kernels.move import Gather
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.table import INDEX, Fusion, Type, expect
@@ -49,18 +50,20 @@ class WriteRows(Fusion, name="write_rows"):
         return cpu.call("replace", [result], table, rows, values, in_place=True)
 
 
-def _are_rows(table: jax.Array, coords: tuple[jax.Array, ...]) -> bool:
+def _suits_kernels(table: jax.Array, coords: tuple[jax.Array, ...]) -> bool:
     # A kernel's results have no explicit sharding.
-    return len(coords) == 1 and not any(jax.typeof(table).sharding.spec)
+    return len(coords) == 1 and not is_sharded(table)
 
 
 def read(table: jax.Array, coords: tuple[jax.Array, ...]) -> jax.Array:
     """`table[coords]`, with zeros for padding."""
-    return ReadRows()(table, *coords) if _are_rows(table, coords) else take(table, coords)
+    if _suits_kernels(table, coords):
+        return ReadRows()(table, *coords)
+    return take(table, coords)
 
 
 def write(table: jax.Array, coords: tuple[jax.Array, ...], values: jax.Array) -> jax.Array:
     """`table.at[coords].set(values)`, for distinct positions and padding."""
-    if _are_rows(table, coords):
+    if _suits_kernels(table, coords):
         return WriteRows()(table, *coords, values.astype(table.dtype))
     return scatter(table, coords, values.astype(table.dtype))

@@ -34,6 +34,31 @@ def _precedes(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Arra
     return less
 
 
+def _search_compressed(pattern: Pattern, queries: Any, *, unroll: bool) -> Any:
+    indptr, indices = pattern.leaves
+    rows, columns = queries
+
+    def before(slots: jax.Array) -> jax.Array:
+        return take(indices, slots) < columns
+
+    start, end = take(indptr[:-1], rows), take(indptr[1:], rows)
+    longest_row = min(pattern.capacity, pattern.shape[1])
+    slot = _bisect(start, end, longest_row, before, unroll)
+    return slot, (slot < end) & (take(indices, slot) == columns)
+
+
+def _search_coo(pattern: Pattern, queries: Any, *, unroll: bool) -> Any:
+    (indices,) = pattern.leaves
+    capacity = pattern.capacity
+
+    def before(slots: jax.Array) -> jax.Array:
+        return _precedes(take(indices, slots).T, queries)
+
+    start = jnp.zeros_like(queries[0])
+    slot = _bisect(start, start + capacity, capacity, before, unroll)
+    return slot, (slot < capacity) & (take(indices, slot) == jnp.stack(queries, 1)).all(1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Search(Kernel, name="search"):
     """`(pattern, an index array per axis)` to the entries before each position, and if it is stored."""
@@ -47,20 +72,9 @@ class Search(Kernel, name="search"):
         return queries[0], Type(queries[0].shape, bool)
 
     def reference(self, pattern: Pattern, queries: Any, *, unroll: bool = False) -> Any:
-        capacity, indices = pattern.capacity, pattern.leaves[-1]
         if pattern.is_compressed:
-            (rows, columns), indptr = queries, pattern.leaves[0]
-            start, end = take(indptr[:-1], rows), take(indptr[1:], rows)
-            longest = min(capacity, pattern.shape[1])
-            slot = _bisect(start, end, longest, lambda p: take(indices, p) < columns, unroll)
-            return slot, (slot < end) & (take(indices, slot) == columns)
-
-        def before(slots: jax.Array) -> jax.Array:
-            return _precedes(take(indices, slots).T, queries)
-
-        start = jnp.zeros_like(queries[0])
-        slot = _bisect(start, start + capacity, capacity, before, unroll)
-        return slot, (slot < capacity) & (take(indices, slot) == jnp.stack(queries, 1)).all(1)
+            return _search_compressed(pattern, queries, unroll=unroll)
+        return _search_coo(pattern, queries, unroll=unroll)
 
     def on_accelerator(self, pattern: Pattern, queries: Sequence[jax.Array]) -> Any:
         return self.reference(pattern, queries, unroll=True)
@@ -98,8 +112,10 @@ class Diagonal(Fusion, name="diagonal"):
         return Type((length, *values.shape[1:]), values.dtype)
 
     def reference(self, pattern: Pattern, values: jax.Array, ok: jax.Array) -> jax.Array:
-        steps = jnp.arange(self.types(pattern, values, ok).shape[0], dtype=pattern.dtype)
-        return Gather()(Locate()(pattern, [start + steps for start in self.corner]), (values,), ok)
+        length = self.types(pattern, values, ok).shape[0]
+        steps = jnp.arange(length, dtype=pattern.dtype)
+        slots = Locate()(pattern, [start + steps for start in self.corner])
+        return Gather()(slots, (values,), ok)
 
     def on_cpu(self, pattern: Pattern, values: jax.Array, ok: jax.Array) -> Any:
         if values.ndim > 1 or values.dtype not in cpu.NUMBERS:

@@ -14,9 +14,8 @@ Index = jax.Array | tuple[jax.Array, ...]
 def accumulator(dtype: Any) -> np.dtype:
     """The dtype in which to add up values of `dtype`."""
     dtype = np.dtype(dtype)
-    return (
-        np.dtype("float32") if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype
-    )
+    is_narrow_float = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype("float32") if is_narrow_float else dtype
 
 
 def worst(dtype: Any, how: str) -> Any:
@@ -24,12 +23,12 @@ def worst(dtype: Any, how: str) -> Any:
     if dtype == np.bool_:
         return how == "min"
     if jnp.issubdtype(dtype, jnp.integer):
-        return np.array(jnp.iinfo(dtype).max if how == "min" else jnp.iinfo(dtype).min, dtype)
+        limits = jnp.iinfo(dtype)
+        return np.array(limits.max if how == "min" else limits.min, dtype)
     infinity = np.inf if how == "min" else -np.inf
-    return np.array(
-        complex(infinity, infinity) if jnp.issubdtype(dtype, jnp.complexfloating) else infinity,
-        dtype,
-    )
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return np.array(complex(infinity, infinity), dtype)
+    return np.array(infinity, dtype)
 
 
 def rowwise(flags: jax.Array, like: jax.Array) -> jax.Array:
@@ -38,6 +37,7 @@ def rowwise(flags: jax.Array, like: jax.Array) -> jax.Array:
 
 
 def masked(mask: jax.Array, values: jax.Array, fill: Any = 0) -> jax.Array:
+    """`values`, with `fill` where `mask` is false along the leading axes."""
     return jnp.where(rowwise(mask, values), values, jnp.asarray(fill, values.dtype))
 
 
@@ -47,17 +47,20 @@ def take(values: jax.Array, index: Index, fill: Any = 0) -> jax.Array:
     if values.size == 0:
         shape = jnp.broadcast_shapes(*(i.shape for i in index)) + values.shape[len(index) :]
         return jnp.full(shape, fill, values.dtype)
-    # An explicit mesh wants to be told: the result is laid out as the index and the rows are.
-    leading, rows = jax.typeof(index[0]).sharding, jax.typeof(values).sharding
-    spec = (*leading.spec, *rows.spec[len(index) :])
-    layout = (
-        (rows if any(rows.spec) else leading).update(spec=jax.P(*spec))
-        if any((*leading.spec, *rows.spec))
-        else None
-    )
+    sharding = _gathered_sharding(values, index)
     return values.at[index].get(
-        mode="fill", fill_value=fill, wrap_negative_indices=False, out_sharding=layout
+        mode="fill", fill_value=fill, wrap_negative_indices=False, out_sharding=sharding
     )
+
+
+def _gathered_sharding(values: jax.Array, index: tuple[jax.Array, ...]) -> Any:
+    """What an explicit mesh wants to be told: `values[index]` is laid out as the index and the rows are."""
+    of_index = jax.typeof(index[0]).sharding
+    of_values = jax.typeof(values).sharding
+    if not any(of_index.spec) and not any(of_values.spec):
+        return None
+    on_mesh = of_values if any(of_values.spec) else of_index
+    return on_mesh.update(spec=jax.P(*of_index.spec, *of_values.spec[len(index) :]))
 
 
 def scatter(
@@ -68,9 +71,8 @@ def scatter(
         return target
     sharding = jax.typeof(target).sharding
     layout = {"out_sharding": sharding} if any(sharding.spec) else {}
-    return getattr(target.at[index], how)(
-        values, mode="drop", wrap_negative_indices=False, **layout, **hints
-    )
+    update = getattr(target.at[index], how)
+    return update(values, mode="drop", wrap_negative_indices=False, **layout, **hints)
 
 
 def segment_sum(values: jax.Array, index: Index, *sizes: int) -> jax.Array:
@@ -85,11 +87,14 @@ def segment_sum(values: jax.Array, index: Index, *sizes: int) -> jax.Array:
 def take_last(values: jax.Array, slots: jax.Array, size: int) -> jax.Array:
     """For each of `size` slots, the last of `values` that `slots` sends there."""
     order = jnp.arange(len(slots), dtype=slots.dtype)
-    return take(values, scatter(jnp.full(size, -1, slots.dtype), slots, order, "max"))
+    last = scatter(jnp.full(size, -1, slots.dtype), slots, order, "max")
+    return take(values, last)
 
 
 def masked_for_derivatives(mask: jax.Array, values: jax.Array, fill: Any = 0) -> jax.Array:
     """`values` at no cost, but `masked` where a derivative is taken, which junk would spoil."""
+    if not jnp.issubdtype(values.dtype, jnp.inexact):
+        return values
 
     @jax.custom_jvp
     def same(mask: jax.Array, values: jax.Array) -> jax.Array:
@@ -100,8 +105,7 @@ def masked_for_derivatives(mask: jax.Array, values: jax.Array, fill: Any = 0) ->
         mask, values = primals
         return masked(mask, values, fill), masked(mask, tangents[1])
 
-    inexact = jnp.issubdtype(values.dtype, jnp.inexact)
-    return same(*vary_like([mask, values], [mask, values])) if inexact else values
+    return same(*vary_like([mask, values], [mask, values]))
 
 
 @jax.custom_jvp
@@ -110,4 +114,7 @@ def with_derivative_of(value: jax.Array, other: jax.Array) -> jax.Array:
     return value
 
 
-with_derivative_of.defjvp(lambda primals, tangents: (with_derivative_of(*primals), tangents[1]))
+@with_derivative_of.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    _, of_other = tangents
+    return with_derivative_of(*primals), of_other

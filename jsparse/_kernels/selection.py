@@ -1,7 +1,6 @@
 """Kernels that keep some entries of a pattern, in their order and layout."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +16,10 @@ from jsparse._kernels.table import Shape, Type, expect
 
 
 class Selection(Structural):
+    """A kernel whose result has some of the entries of one pattern."""
+
     def type_like(self, a: Pattern, shape: Shape) -> Pattern:
+        """The type of a result of `shape` in the layout of `a`, which it checks."""
         a.check()
         return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
 
@@ -25,9 +27,8 @@ class Selection(Structural):
         """The plan for the entries of `a` that `keep` allows, at `coords` in `shape`."""
         source, count = compact(a.mask() & keep, self.capacity, a.dtype)
         coords = [take(c, source, size) for c, size in zip(coords, shape, strict=True)]
-        return NewPattern(
-            from_coords(coords, shape, compressed=a.is_compressed).leaves, source, count
-        )
+        pattern = from_coords(coords, shape, compressed=a.is_compressed)
+        return NewPattern(pattern.leaves, source, count)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,25 +37,32 @@ class Window(Selection, name="window"):
 
     ranges: tuple[range, ...]
 
+    @property
+    def shape(self) -> Shape:
+        return tuple(len(r) for r in self.ranges)
+
     def pattern_type(self, a: Pattern) -> Pattern:
         for r, size in zip(self.ranges, a.shape, strict=True):
             if r.step < 1 or not 0 <= r.start <= size or (r and r[-1] >= size):
                 raise ValueError(f"{r} does not rise within an axis of size {size}.")
-        return self.type_like(a, tuple(map(len, self.ranges)))
+        return self.type_like(a, self.shape)
 
     def plan_reference(self, a: Pattern) -> NewPattern:
-        coords, keep = [], jnp.ones((), bool)
+        coords = []
+        keep = jnp.ones((), bool)
         for c, chosen in zip(a.coords(), self.ranges, strict=True):
-            offset, step = c - chosen.start, np.array(chosen.step, c.dtype)
-            coords.append(jax.lax.div(offset, step))
-            keep &= (offset >= 0) & (coords[-1] < len(chosen)) & (jax.lax.rem(offset, step) == 0)
-        return self.kept(a, keep, coords, tuple(map(len, self.ranges)))
+            offset = c - chosen.start
+            step = np.array(chosen.step, c.dtype)
+            index = jax.lax.div(offset, step)
+            keep &= (offset >= 0) & (index < len(chosen)) & (jax.lax.rem(offset, step) == 0)
+            coords.append(index)
+        return self.kept(a, keep, coords, self.shape)
 
     def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
-        axes = [(size, r.start, r.step) for size, r in zip(a.shape, self.ranges, strict=True)]
-        return self.run_with_payload(
-            "window", (a, values, ok), [a], options=[*itertools.chain(*axes)]
-        )
+        options = []
+        for size, chosen in zip(a.shape, self.ranges, strict=True):
+            options += [size, chosen.start, chosen.step]
+        return self.run_with_payload("window", (a, values, ok), [a], options=options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,9 +84,8 @@ class Band(Selection, name="band"):
         return self.kept(a, (offsets >= self.low) & (offsets <= self.high), coords, a.shape)
 
     def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
-        return self.run_with_payload(
-            "band", (a, values, ok), [a], options=[a.shape[0], self.low, self.high]
-        )
+        options = [a.shape[0], self.low, self.high]
+        return self.run_with_payload("band", (a, values, ok), [a], options=options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +105,5 @@ class Retain(Selection, name="retain"):
         a, tests = structure
         # XLA does not vectorise this comparison at every length.
         tests = tests if tests.dtype in cpu.REAL else tests.astype(bool)
-        return self.run_with_payload(
-            "retain", (structure, values, ok), [a], tests, options=a.shape[:1]
-        )
+        operands = (structure, values, ok)
+        return self.run_with_payload("retain", operands, [a], tests, options=a.shape[:1])

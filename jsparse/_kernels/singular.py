@@ -13,7 +13,9 @@ _ROUNDINGS = 4
 
 def backward_error(matrix: Any, x: np.ndarray, b: np.ndarray) -> float:
     """The least relative change to each entry of `matrix` and `b` that makes `x` exact."""
-    return np.max(abs(b - matrix @ x) / (abs(matrix) @ abs(x) + abs(b) + 1e-290), initial=0)
+    residual = abs(b - matrix @ x)
+    scale = abs(matrix) @ abs(x) + abs(b) + 1e-290
+    return np.max(residual / scale, initial=0)
 
 
 class Probe(NamedTuple):
@@ -22,11 +24,13 @@ class Probe(NamedTuple):
     x: np.ndarray
     error: float  # Its backward error, which shows how stable the factorisation is.
     condition: float  # An estimate, from the row whose terms cancel most.
-    row: int
+    row: int  # That row.
 
 
 def probe(matrix: Any, lu: Any) -> Probe:
-    sizes, rng = abs(matrix), np.random.default_rng(0)
+    """Two steps of inverse iteration with `lu`, the factorisation of `matrix`."""
+    rng = np.random.default_rng(0)
+    sizes = abs(matrix)
     terms = sizes.sum(1)
     for _ in range(2):
         b = (terms * rng.uniform(0.5, 1, len(terms))).astype(matrix.dtype)
@@ -47,13 +51,15 @@ def is_singular(entries: Any, factors: Any, found: Probe, given: np.dtype) -> bo
     if found.condition * rounding < 0.01:
         return False
     # How much one large unknown moves, relatively, with each entry.
-    (rows, columns), x = entries.coords, found.x
+    rows, columns = entries.coords
+    x = found.x
     terms = entries.data * x[columns]
     unknown = columns[np.where(rows == found.row, abs(terms), -1).argmax()]
     unit = (np.arange(len(x)) == unknown).astype(x.dtype)
     effects = factors.solve(unit, transposed=True)[rows] * terms / x[unknown]
     # Entries with one mantissa were rounded alike, and those with a short one not at all.
     mantissas, alike = np.unique(np.frexp(abs(entries.data))[0], return_inverse=True)
-    np.add.at(totals := np.zeros(len(mantissas), x.dtype), alike, effects)
+    totals = np.zeros(len(mantissas), x.dtype)
+    np.add.at(totals, alike, effects)
     rounded = np.ldexp(mantissas, bits // 2) % 1 != 0
     return not rounding * np.linalg.norm(totals[rounded]) < 1

@@ -28,16 +28,20 @@ class Argsort(Kernel, name="argsort"):
     def on_accelerator(self, keys: Sequence[jax.Array]) -> jax.Array:
         """XLA has a radix sort for one key alone, so this sorts by each word, the fastest first."""
         order = jnp.arange(len(keys[0]), dtype=keys[0].dtype)
-        for i, word in enumerate(self._words(keys)):
-            order = jax.lax.sort([take(word, order) if i else word, order], num_keys=1)[1]
+        fastest, *slower = self._words(keys)
+        _, order = jax.lax.sort([fastest, order], num_keys=1)
+        for word in slower:
+            _, order = jax.lax.sort([take(word, order), order], num_keys=1)
         return order
 
     def _words(self, keys: Sequence[jax.Array]) -> list[jax.Array]:
         """The keys packed into as few unsigned integers as hold each whole."""
         width = 8 * keys[0].dtype.itemsize
-        words, used = [], width
+        words = []
+        used = width  # Bits of the last word. As if that were full, the first key starts one.
         for key, largest in zip(keys[::-1], self.largest[::-1], strict=True):
-            unsigned, bits = key.astype(f"uint{width}"), max(largest.bit_length(), 1)
+            unsigned = key.astype(f"uint{width}")
+            bits = max(largest.bit_length(), 1)
             if used + bits > width:
                 words.append(unsigned)
                 used = bits

@@ -18,47 +18,67 @@ from jsparse._kernels.table import Shape, Type, expect
 from jsparse._kernels.trilinear import Trilinear
 
 # Terms in a chunk. On an accelerator it grows with the operands, up to the larger number.
-CHUNK, _LARGEST_CHUNK = 1 << 16, 1 << 24
+CHUNK = 1 << 16
+_LARGEST_CHUNK = 1 << 24
 _NATIVE = (*cpu.INEXACT, *cpu.INTEGER)
 
+# The arrays of a `MaskedProduct`: the values of `a`, of `b`, and of `a @ b`.
+LEFT, RIGHT, PRODUCT = range(3)
 
-def _fold_terms(a: Leaves, b: Leaves, size: int, step: Callable[..., Any], state: Any) -> Any:
+Pair = tuple[Pattern, Pattern]
+
+
+def _fold_terms(a: Pattern, b: Pattern, size: int, step: Callable[..., Any], state: Any) -> Any:
     """Fold `step(state, p, q, row, column)` over the terms of `a @ b`, `size` at a time, by rows.
 
     `p` and `q` are slots of `a` and `b`. A chunk's unused places have `row` out of range.
     The count of all terms may not fit an index, so it is never formed.
     """
-    dtype, m = a[1].dtype, len(a[0]) - 1
-    rows = expand(a[0], len(a[1]))
-    starts = take(b[0][:-1], a[1])
-    lengths = jnp.where(rows < m, jnp.clip(take(b[0][1:], a[1]) - starts, 0, len(b[1])), 0)
+    a_indptr, a_columns = a.leaves
+    b_indptr, b_columns = b.leaves
+    dtype, m = a.dtype, a.shape[0]
+    rows = expand(a_indptr, a.capacity)
+    # Each entry of `a` makes a term with every entry in one row of `b`.
+    starts = take(b_indptr[:-1], a_columns)
+    stored = rows < m
+    lengths = jnp.clip(take(b_indptr[1:], a_columns) - starts, 0, b.capacity)
+    lengths = jnp.where(stored, lengths, 0)
     places = jnp.arange(size, dtype=dtype)
 
+    def saturating_add(x: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.minimum(x + y, size + 1)
+
     def advance(carry: Any) -> Any:
+        # The chunk starts at entry `first` of `a`, of whose terms `skip` are done.
         first, skip, state = carry
         skipped = jnp.where(places == 0, skip, 0)
-        left = take(lengths, first + places) - skipped
-        ends = jax.lax.associative_scan(
-            lambda x, y: jnp.minimum(x + y, size + 1), jnp.minimum(left, size + 1)
-        )
+        remaining = take(lengths, first + places) - skipped
+        ends = jax.lax.associative_scan(saturating_add, jnp.minimum(remaining, size + 1))
         bounds = jnp.concatenate([jnp.zeros(1, dtype), jnp.minimum(ends, size)])
         entry = expand(bounds, size)
         p = jnp.where(entry < size, first + entry, -1)
         q = take(starts, p) + take(skipped, entry) + places - take(bounds, entry)
-        state = step(state, p, q, take(rows, p, m), take(b[1], q))
+        state = step(state, p, q, take(rows, p, m), take(b_columns, q))
+
         finished = (ends <= size).sum(dtype=dtype)
-        skip = jnp.where(
-            finished < size, take(skipped, finished) + size - take(bounds, finished), 0
-        )
+        is_cut_short = finished < size
+        done_of_next = take(skipped, finished) + size - take(bounds, finished)
+        skip = jnp.where(is_cut_short, done_of_next, 0)
         return first + finished, skip, state
 
-    zero, nnz = jnp.zeros((), dtype), jnp.minimum(a[0][-1], len(a[1]))
-    return jax.lax.while_loop(lambda carry: carry[0] < nnz, advance, (zero, zero, state))[2]
+    zero = jnp.zeros((), dtype)
+    nnz = jnp.minimum(a_indptr[-1], a.capacity)
+    *_, state = jax.lax.while_loop(lambda carry: carry[0] < nnz, advance, (zero, zero, state))
+    return state
 
 
-def _chunk(a: Pattern, b: Pattern, parallel: bool) -> int:
-    size = max(CHUNK, min(max(a.capacity, b.capacity), _LARGEST_CHUNK) if parallel else 0)
-    return max(1, min(size, a.capacity * b.capacity))
+def _chunk_size(a: Pattern, b: Pattern, *, parallel: bool) -> int:
+    size = CHUNK
+    if parallel:
+        larger_operand = max(a.capacity, b.capacity)
+        size = max(size, min(larger_operand, _LARGEST_CHUNK))
+    most_terms = a.capacity * b.capacity
+    return max(1, min(size, most_terms))
 
 
 def _check_factors(a: Pattern, b: Pattern) -> None:
@@ -74,71 +94,67 @@ class SparseProduct(Structural, name="sparse_product"):
 
     takes_several = True
 
-    def pattern_type(self, pair: tuple[Pattern, Pattern]) -> Pattern:
+    def pattern_type(self, pair: Pair) -> Pattern:
         a, b = pair
         _check_factors(a, b)
         return pattern_type((a.shape[0], b.shape[1]), self.capacity, a.dtype, compressed=True)
 
-    def maps_type(self, pair: Any, pattern: Pattern) -> Leaves:
+    def maps_type(self, pair: Pair, pattern: Pattern) -> Leaves:
         return pattern.leaves
 
-    def values_type(self, pair: Any, values: Values) -> Type:
+    def values_type(self, pair: Pair, values: Values) -> Type:
         expect("values", values[0], [None])
         return super().values_type(pair, values)
 
-    def move(self, pair: Any, maps: Leaves, values: Values, ok: Any) -> jax.Array:
-        product = Pattern(maps, (pair[0].shape[0], pair[1].shape[1]))
-        return MaskedProduct(2).promoting((*pair, product), values[0], values[1], ok)
+    def move(self, pair: Pair, maps: Leaves, values: Values, ok: Any) -> jax.Array:
+        a, b = pair
+        x, y = values
+        product = Pattern(maps, (a.shape[0], b.shape[1]))
+        return MaskedProduct(PRODUCT).promoting((a, b, product), x, y, ok)
 
-    def on_accelerator(self, pair: Any, values: Values | None, ok: jax.Array) -> NewPattern | None:
+    def on_accelerator(self, pair: Pair, values: Values | None, ok: jax.Array) -> NewPattern | None:
         return None if values else self.plan_reference(pair, parallel=True)
 
-    def plan_reference(
-        self, pair: tuple[Pattern, Pattern], *, parallel: bool = False
-    ) -> NewPattern:
+    def plan_reference(self, pair: Pair, *, parallel: bool = False) -> NewPattern:
         a, b = pair
         dtype, m, n = a.dtype, a.shape[0], b.shape[1]
-        widest, most = min(n, b.capacity), jnp.iinfo(dtype).max
-        size = max(_chunk(a, b, parallel), widest)
-        assemble = Assemble(
-            (m, n), compressed=False, unsorted=2, repeats=True, capacity=widest + size
-        )
+        longest_row = min(n, b.capacity)
+        size = max(_chunk_size(a, b, parallel=parallel), longest_row)
+        room = longest_row + size
+        assemble = Assemble((m, n), compressed=False, unsorted=2, repeats=True, capacity=room)
 
-        def step(
-            state: Any, p: jax.Array, q: jax.Array, rows: jax.Array, columns: jax.Array
-        ) -> Any:
+        def saturating_add(total: jax.Array, more: jax.Array) -> jax.Array:
+            return jnp.minimum(total, jnp.iinfo(dtype).max - more) + more
+
+        def step(state: Any, p: Any, q: Any, rows: jax.Array, columns: jax.Array) -> Any:
             # The last row so far may go on in the next chunk, so it is merged and written again.
-            out, written, _, pending = state
-            coords = jnp.concatenate([pending, jnp.stack([rows, columns], 1)])
+            out, written, _, last_row = state
+            coords = jnp.concatenate([last_row, jnp.stack([rows, columns], 1)])
             (merged,), _, count = assemble.plan(list(coords.T))
-            places = jnp.arange(widest + size, dtype=dtype)
+            places = jnp.arange(room, dtype=dtype)
             out = scatter(out, jnp.where(places < count, written + places, -1), merged)
             done = (merged[:, 0] < take(merged[:, 0], count - 1)).sum(dtype=dtype)
-            pending = take(merged, done + places[:widest], m)
-            return (
-                out,
-                jnp.minimum(written, most - done) + done,
-                jnp.minimum(written, most - count) + count,
-                pending,
-            )
+            last_row = take(merged, done + places[:longest_row], m)
+            return out, saturating_add(written, done), saturating_add(written, count), last_row
 
-        padding, zero = jnp.array([m, n], dtype), jnp.zeros((), dtype)
-        start = (jnp.tile(padding, (self.capacity, 1)), zero, zero, jnp.tile(padding, (widest, 1)))
-        out, _, count, _ = _fold_terms(a.leaves, b.leaves, size, step, start)
+        padding = jnp.array([m, n], dtype)
+        zero = jnp.zeros((), dtype)
+        out = jnp.tile(padding, (self.capacity, 1))
+        last_row = jnp.tile(padding, (longest_row, 1))
+        out, _, count, _ = _fold_terms(a, b, size, step, (out, zero, zero, last_row))
         leaves = Pattern((out,), (m, n)).in_layout(compressed=True).leaves
         return NewPattern(leaves, leaves, count)
 
-    def on_cpu(
-        self, pair: tuple[Pattern, Pattern], values: Values | None, ok: Any
-    ) -> NewPattern | None:
+    def on_cpu(self, pair: Pair, values: Values | None, ok: Any) -> NewPattern | None:
         a, b = pair
         # For the pattern alone any values will do, and the indices are at hand.
         x, y = values or (a.leaves[1], b.leaves[1])
         if x.dtype not in _NATIVE:
             return None
-        types, arrays = self.types(pair, (x, y), ok), (*a.leaves, x, *b.leaves, y)
-        made = self.run("sparse_product", types, *arrays, options=b.shape[1:], ok=ok)
-        return made if values else made._replace(payload=made.leaves)
+        types = self.types(pair, (x, y), ok)
+        arrays = (*a.leaves, x, *b.leaves, y)
+        new = self.run("sparse_product", types, *arrays, options=b.shape[1:], ok=ok)
+        return new if values else new._replace(payload=new.leaves)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,7 +172,8 @@ class MaskedProduct(Trilinear, name="masked_product"):
     def call_cpu(self, patterns: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
         if u.dtype not in _NATIVE:
             return None
-        arrays, options = (*jax.tree.leaves(patterns), u, v), [patterns[2].shape[1], self.wanted]
+        arrays = (*jax.tree.leaves(patterns), u, v)
+        options = [patterns[PRODUCT].shape[1], self.wanted]
         return cpu.call("masked_product", [result], *arrays, options=options, ok=ok)
 
     def product(self, patterns: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
@@ -166,7 +183,8 @@ class MaskedProduct(Trilinear, name="masked_product"):
             slot, found = Search()(c, position)
             slots = [p, q, slot]
             target = jnp.where(found, slots.pop(self.wanted), -1)
-            return scatter(out, target, take(u, slots[0]) * take(v, slots[1]), "add")
+            in_u, in_v = slots
+            return scatter(out, target, take(u, in_u) * take(v, in_v), "add")
 
-        size = _chunk(a, b, parallel)
-        return _fold_terms(a.leaves, b.leaves, size, step, jnp.zeros(shape, u.dtype))
+        size = _chunk_size(a, b, parallel=parallel)
+        return _fold_terms(a, b, size, step, jnp.zeros(shape, u.dtype))

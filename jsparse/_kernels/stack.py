@@ -1,10 +1,10 @@
 """Patterns that follow each other along an axis, joined."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.assemble import Assemble
@@ -25,8 +25,11 @@ class Stack(Structural, name="stack"):
     takes_several = True
 
     def _ends(self, blocks: Sequence[Pattern]) -> list[Shape]:
-        pairs = zip(blocks, self.corners, strict=True)
-        return [tuple(map(sum, zip(a.shape, corner, strict=True))) for a, corner in pairs]
+        """The corner opposite to each block's own."""
+        return [
+            tuple(start + size for start, size in zip(corner, a.shape, strict=True))
+            for a, corner in zip(blocks, self.corners, strict=True)
+        ]
 
     def _axis(self, blocks: Sequence[Pattern]) -> int:
         """The first axis along which each block ends before the next starts."""
@@ -37,7 +40,8 @@ class Stack(Structural, name="stack"):
         raise ValueError(f"blocks at {self.corners} do not follow each other along an axis.")
 
     def pattern_type(self, blocks: Sequence[Pattern]) -> Pattern:
-        first, axis = blocks[0], self._axis(blocks)
+        first = blocks[0]
+        axis = self._axis(blocks)
         for a, corner, end in zip(blocks, self.corners, self._ends(blocks), strict=True):
             a.check(first)
             outside = min(corner) < 0 or any(i > n for i, n in zip(end, self.shape, strict=True))
@@ -48,25 +52,29 @@ class Stack(Structural, name="stack"):
         return pattern_type(self.shape, self.capacity, first.dtype, compressed=first.is_compressed)
 
     def plan_reference(self, blocks: Sequence[Pattern]) -> NewPattern:
-        shifted = [
-            [
-                jnp.where(a.mask(), c + start, -1)
-                for c, start in zip(a.coords(), corner, strict=True)
-            ]
-            for a, corner in zip(blocks, self.corners, strict=True)
-        ]
-        compressed, axis = blocks[0].is_compressed, self._axis(blocks)
-        return Assemble(self.shape, compressed, axis, repeats=False, capacity=self.capacity).plan(
-            [jnp.concatenate(parts) for parts in zip(*shifted, strict=True)]
+        def shifted(a: Pattern, corner: Shape) -> list[jax.Array]:
+            axes = zip(a.coords(), corner, strict=True)
+            return [jnp.where(a.mask(), c + start, -1) for c, start in axes]
+
+        of_blocks = [shifted(a, corner) for a, corner in zip(blocks, self.corners, strict=True)]
+        coords = [jnp.concatenate(parts) for parts in zip(*of_blocks, strict=True)]
+        assemble = Assemble(
+            self.shape,
+            compressed=blocks[0].is_compressed,
+            unsorted=self._axis(blocks),
+            repeats=False,
+            capacity=self.capacity,
         )
+        return assemble.plan(coords)
 
     def on_cpu(
         self, blocks: Sequence[Pattern], values: Values | None, ok: Any
     ) -> NewPattern | None:
         axis = self._axis(blocks)
-        interleaved = axis and not blocks[0].is_compressed
+        interleaved = axis > 0 and not blocks[0].is_compressed
         if interleaved and (len(blocks) > _MOST_INTERLEAVED or key_bits(self.shape[:axis]) > 62):
             return None
-        places = [(a.shape[0], *corner) for a, corner in zip(blocks, self.corners, strict=True)]
-        options = [axis, *itertools.chain(*places)]
+        options = [axis]
+        for a, corner in zip(blocks, self.corners, strict=True):
+            options += [a.shape[0], *corner]
         return self.run_with_payload("stack", (blocks, values, ok), blocks, options=options)

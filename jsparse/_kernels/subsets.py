@@ -30,12 +30,12 @@ class Subsets(Kernel, name="subsets"):
             k, bits = step
             last = jnp.maximum(sizes - count + k, 0)
             pick = (bits % (last + 1).astype(bits.dtype)).astype(last.dtype)
-            return chosen.at[:, k].set(
-                jnp.where((chosen == pick[:, None]).any(1), last, pick)
-            ), None
+            is_taken = (chosen == pick[:, None]).any(1)
+            return chosen.at[:, k].set(jnp.where(is_taken, last, pick)), None
 
         chosen = jnp.full(bits.shape, -1, sizes.dtype)
-        chosen = jax.lax.scan(draw, chosen, (steps, bits.T))[0] if count else chosen
+        if count:
+            chosen, _ = jax.lax.scan(draw, chosen, (steps, bits.T))
         every = jnp.where(steps[None] < sizes[:, None], steps[None], -1)
         return jnp.where(sizes[:, None] <= count, every, jnp.sort(chosen, 1))
 

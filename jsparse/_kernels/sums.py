@@ -31,13 +31,13 @@ class Sums(Kernel, name="sums"):
         expect("ok", ok, [], bool)
         return Type((self.count, *values.shape[1:]), values.dtype)
 
-    def _ids(self, groups: jax.Array, values: Any) -> jax.Array:
+    def _group_of_each(self, groups: jax.Array, values: Any) -> jax.Array:
         return expand(groups, values.shape[0]) if self.runs else groups
 
     def reference(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> jax.Array:
         if jnp.iscomplexobj(values):
             return jax.lax.complex(self(groups, values.real, ok), self(groups, values.imag, ok))
-        ids = self._ids(groups, values)
+        ids = self._group_of_each(groups, values)
 
         def add_up(terms: jax.Array) -> jax.Array:
             return segment_sum(terms, ids, self.count)
@@ -59,7 +59,8 @@ class Sums(Kernel, name="sums"):
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
         groups, _, ok = operands
-        return self(*operands), self(groups, tangents[1], ok)
+        _, change, _ = tangents
+        return self(*operands), self(groups, change, ok)
 
     def transpose(self, cotangent: jax.Array, groups: jax.Array, values: Type, ok: Any) -> Any:
-        return Gather(distinct=False)(self._ids(groups, values), (cotangent,), ok)
+        return Gather(distinct=False)(self._group_of_each(groups, values), (cotangent,), ok)

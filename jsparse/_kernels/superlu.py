@@ -14,7 +14,8 @@ _LONGEST_COLUMN = 128
 # Backward errors of a factorisation: one that no scaling could better, one that needs no search for
 # a better, and one that refining can mend.
 _STABLE, _FAIR, _USABLE = 2e-14, 1e-10, 1e-4
-_MOST_SWEEPS, _MOST_REFINEMENTS = 1000, 4
+_MOST_SWEEPS = 1000
+_MOST_REFINEMENTS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +32,14 @@ class Factors:
     def refined(self, matrix: Any, b: np.ndarray, transposed: bool) -> np.ndarray:
         """The solution, improved until each equation holds to rounding."""
         matrix = matrix.T if transposed else matrix
-        x, before = self.solve(b, transposed), np.inf
+        x = self.solve(b, transposed)
+        last_error = np.inf
         for _ in range(_MOST_REFINEMENTS):
-            if not (_STABLE < (error := backward_error(matrix, x, b)) < before / 2):
+            error = backward_error(matrix, x, b)
+            if not _STABLE < error < last_error / 2:
                 break
-            x, before = x + self.solve(b - matrix @ x, transposed), error
+            x = x + self.solve(b - matrix @ x, transposed)
+            last_error = error
         return x
 
     def triangles(self) -> tuple[Any, Any]:
@@ -54,23 +58,28 @@ class Factors:
     def inverse_at(self, rows: np.ndarray, columns: np.ndarray) -> list[Any]:
         """Entries of the inverse, by Erisman and Tinney's recurrence on the entries that they need."""
         lower, upper = self.triangles()
-        below, beside, pivots = _past_diagonal(lower.T), _past_diagonal(upper), upper.diagonal()
-        wanted = list(
-            zip(self.lu.perm_c[rows].tolist(), self.lu.perm_r[columns].tolist(), strict=True)
-        )
-        known, stack = dict[tuple[int, int], Any](), wanted.copy()
+        below, beside = _past_diagonal(lower.T), _past_diagonal(upper)
+        pivots = upper.diagonal()
+        permuted = (self.lu.perm_c[rows].tolist(), self.lu.perm_r[columns].tolist())
+        wanted = list(zip(*permuted, strict=True))
+        known: dict[tuple[int, int], Any] = {}
+        stack = wanted.copy()
         while stack:
-            if (entry := stack.pop()) in known:
+            entry = stack.pop()
+            if entry in known:
                 continue
             i, j = entry
-            terms = (
-                [((i, k), x) for k, x in below[j]] if i > j else [((k, j), x) for k, x in beside[i]]
-            )
-            if missing := [other for other, _ in terms if other not in known]:
-                stack += [entry, *missing]
+            if i > j:
+                terms = [((i, k), x) for k, x in below[j]]
             else:
-                total = (i == j) - sum(known[other] * x for other, x in terms)
-                known[entry] = total if i > j else total / pivots[i]
+                terms = [((k, j), x) for k, x in beside[i]]
+            missing = [other for other, _ in terms if other not in known]
+            if missing:
+                stack += [entry, *missing]
+                continue
+            identity = 1 if i == j else 0
+            total = identity - sum(known[other] * x for other, x in terms)
+            known[entry] = total if i > j else total / pivots[i]
         return [known[entry] for entry in wanted]
 
 
@@ -87,18 +96,19 @@ def parity(permutation: np.ndarray) -> int:
 
     n = len(permutation)
     moves = scipy.sparse.csr_array((np.ones(n), permutation, np.arange(n + 1)), (n, n))
-    return (-1) ** (n - scipy.sparse.csgraph.connected_components(moves, return_labels=False))
+    cycles = scipy.sparse.csgraph.connected_components(moves, return_labels=False)
+    return (-1) ** (n - cycles)
 
 
 def to_scipy(format: str, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> Any:
     """A matrix in double precision, or None if its leaves are invalid or not finite."""
     import scipy.sparse
 
-    n, wide = len(indptr) - 1, np.result_type(values, np.float64)
+    n = len(indptr) - 1
+    wide = np.result_type(values, np.float64)
+    constructor = getattr(scipy.sparse, f"{format}_array")
     try:
-        matrix = getattr(scipy.sparse, f"{format}_array")(
-            (values.astype(wide), indices, indptr), (n, n), copy=True
-        )
+        matrix = constructor((values.astype(wide), indices, indptr), (n, n), copy=True)
         matrix.check_format(full_check=True)
     except ValueError:
         return None
@@ -140,16 +150,20 @@ def _row_exponents(entries: Any) -> Iterator[np.ndarray]:
     """Ever costlier ways to equilibrate the rows. The columns' scales do not affect pivoting."""
     import scipy.sparse.linalg
 
-    n, (rows, columns), logs = entries.shape[0], entries.coords, np.log2(abs(entries.data))
+    n = entries.shape[0]
+    rows, columns = entries.coords
+    logs = np.log2(abs(entries.data))
 
     def by_largest(logs: np.ndarray) -> np.ndarray:
-        np.maximum.at(largest := np.full(n, -np.inf), rows, logs)
+        largest = np.full(n, -np.inf)
+        np.maximum.at(largest, rows, logs)
         return -largest
 
     yield np.full(n, -(logs.max() + logs.min()) / 2)
     yield by_largest(logs)
     # With rows and columns both in odd units, fit a factor to each, as Curtis and Reid do.
-    pairs, starts = np.stack([rows, n + columns], 1).ravel(), np.arange(0, 2 * len(logs) + 1, 2)
+    pairs = np.stack([rows, n + columns], 1).ravel()
+    starts = np.arange(0, 2 * len(logs) + 1, 2)
     both = scipy.sparse.csr_array((np.ones(len(pairs)), pairs, starts), (len(logs), 2 * n))
     fitted = scipy.sparse.linalg.lsqr(both, logs, atol=1e-8, btol=1e-8, iter_lim=_MOST_SWEEPS)[0]
     yield by_largest(logs - fitted[n + columns])
@@ -166,19 +180,24 @@ def best_factors(matrix: Any) -> tuple[Factors, Probe] | None:
     matrix, entries = matrix.tocsc(), _nonzeros(matrix)
     if not has_full_rank(entries):  # SuperLU may crash on such a matrix.
         return None
-    best, least = None, _USABLE
+    best = None
+    least_error = _USABLE
     with np.errstate(all="ignore"):
         for exponents in _row_exponents(entries):
             # Rows that are alike in size leave nothing to gain.
-            if least <= _FAIR and np.ptp(exponents) < 4:
+            if least_error <= _FAIR and np.ptp(exponents) < 4:
                 break
-            scales, scaled = np.exp2(exponents.round().clip(-1000, 1000)), matrix.copy()
+            scales = np.exp2(exponents.round().clip(-1000, 1000))
+            scaled = matrix.copy()
             scaled.data *= scales[scaled.indices]
-            if not np.isfinite(scaled.data).all() or (lu := _splu(scaled)) is None:
+            lu = _splu(scaled) if np.isfinite(scaled.data).all() else None
+            if lu is None:
                 continue
-            if (found := probe(scaled, lu)).error < least:
-                best, least = (Factors(lu, scales), found), found.error
-            if least <= _STABLE:
+            found = probe(scaled, lu)
+            if found.error < least_error:
+                best = (Factors(lu, scales), found)
+                least_error = found.error
+            if least_error <= _STABLE:
                 break
     return best
 
@@ -188,5 +207,8 @@ def factor(matrix: Any, given: np.dtype) -> Factors | None:
     if not matrix.shape[0]:
         return Factors(_splu(matrix.tocsc()), np.ones(0))
     best = best_factors(matrix)
+    if best is None:
+        return None
+    factors, found = best
     with np.errstate(all="ignore"):
-        return None if best is None or is_singular(_nonzeros(matrix), *best, given) else best[0]
+        return None if is_singular(_nonzeros(matrix), factors, found, given) else factors

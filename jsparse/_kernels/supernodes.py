@@ -26,8 +26,8 @@ def static() -> Any:
     return dataclasses.field(metadata={"static": True})
 
 
-def _tuples(x: Any) -> Any:
-    return tuple(map(_tuples, x)) if isinstance(x, list) else x
+def _lists_to_tuples(x: Any) -> Any:
+    return tuple(map(_lists_to_tuples, x)) if isinstance(x, list) else x
 
 
 def exportable(cls: T) -> T:
@@ -37,7 +37,7 @@ def exportable(cls: T) -> T:
         cls,
         serialized_name=f"jsparse.{cls.__name__}",
         serialize_auxdata=lambda fields: json.dumps(fields).encode(),
-        deserialize_auxdata=lambda data: _tuples(json.loads(data or b"[]")),
+        deserialize_auxdata=lambda data: _lists_to_tuples(json.loads(data or b"[]")),
     )
     return cls
 
@@ -76,24 +76,37 @@ class Supernodes:
         return self.diagonal.shape[-1]
 
     def check(self) -> None:
-        shapes: dict[str, Any] = {"parents": None, "rows": None, "places": None, "diagonal": None}
-        shapes |= {"in_parent": self.rows.size, "queue": self.parents.size, "queue_starts": None}
-        shapes |= {"entry_rows": self.places.size, "entry_columns": self.places.size}
-        for name in ("columns", "row_starts", "panel_starts", "entry_starts"):
-            shapes[name] = self.parents.size + 1
-        for name, size in shapes.items():
-            expect(f"the plan's {name}", getattr(self, name), [size], np.int32)
+        """Raise unless the arrays are int32 vectors whose lengths agree."""
+        count, entries = self.parents.size, self.places.size
+        lengths = {
+            "parents": None,
+            "rows": None,
+            "places": None,
+            "diagonal": None,
+            "in_parent": self.rows.size,
+            "queue": count,
+            "queue_starts": None,
+            "entry_rows": entries,
+            "entry_columns": entries,
+            "columns": count + 1,
+            "row_starts": count + 1,
+            "panel_starts": count + 1,
+            "entry_starts": count + 1,
+        }
+        for name, length in lengths.items():
+            expect(f"the plan's {name}", getattr(self, name), [length], np.int32)
 
     def for_cpu(self) -> list[jax.Array]:
+        """The arrays that the C++ takes, which are the fields up to `places`."""
         return jax.tree.leaves(self)[:8]
 
     def on_diagonal(self, values: jax.Array) -> jax.Array:
         """Panels that hold `values`, of shape `(sides, n)`, on the diagonal."""
-        return _placed(values, self.diagonal, self.size)
+        return _panels_holding(values, self.diagonal, self.size)
 
     def on_entries(self, values: jax.Array) -> jax.Array:
         """Panels that hold `values` at the matrix's own entries."""
-        return _placed(values, self.places, self.size)
+        return _panels_holding(values, self.places, self.size)
 
     def transposed_pattern(self) -> Pattern:
         """One side of the panels as a compressed matrix, whose rows are the factor's columns."""
@@ -105,6 +118,6 @@ class Supernodes:
         return Pattern((indptr, take(self.rows, places)), (self.n, self.n))
 
 
-def _placed(values: jax.Array, places: jax.Array, size: int) -> jax.Array:
+def _panels_holding(values: jax.Array, places: jax.Array, size: int) -> jax.Array:
     zeros = jnp.zeros(size, values.dtype)
     return jnp.stack([zeros.at[places].add(side, unique_indices=True) for side in values])
