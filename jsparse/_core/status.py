@@ -20,6 +20,41 @@ DAMAGED = 0  # As is any value with no other meaning.
 OVERFLOW = -(2**30)
 MOST_NEEDED = 2**30 - 256
 
+_ERRORS: dict[int, tuple[type[Exception], str]] = {
+    BAD_INDEX: (
+        IndexError,
+        "comes from a traced op that was given an index out of range or an invalid indptr. "
+        "Run it outside jit to see which.",
+    ),
+    MISMATCH: (
+        ValueError,
+        "is a derivative that does not fit its pattern. If it is from js.jacobian, the pattern is "
+        "incomplete: it needs every non-zero. Make tangents with primal.with_values(...).",
+    ),
+    FROM_FAILED: (
+        ValueError,
+        "is the derivative of a result that was computed from a failed array. "
+        "Run the function outside jit, or check() the arrays that it uses, to see which.",
+    ),
+    OTHER_NEIGHBORS: (
+        ValueError,
+        "comes from a convolution whose neighbors were made for another pattern. "
+        "Make them from the layer's own input.",
+    ),
+    BAD_FRACTION: (ValueError, "comes from prune_and_regrow, whose fraction must be from 0 to 1."),
+    COUNTS_PADDING: (
+        ValueError,
+        "comes from an Optax transformation that averages over all slots, so its padding would "
+        "change the step and the capacity would matter. Use trim() to drop the padding, or a "
+        "transformation with no mean over an array.",
+    ),
+    DAMAGED: (
+        ValueError,
+        "is damaged: arithmetic was applied to all of its leaves, indices included. "
+        "Compute on .values and use with_values, or wrap the optimiser in js.optim.on_values.",
+    ),
+}
+
 
 class CapacityError(ValueError):
     """A result has more entries than its capacity.
@@ -94,37 +129,5 @@ def error_of(status: Any) -> Exception | None:
             f"Pass capacity={needed} or more to that op.",
             needed,
         )
-    if code == BAD_INDEX:
-        return IndexError(
-            f"{subject} comes from a traced op that was given an index out of range or an invalid "
-            "indptr. Run it outside jit to see which."
-        )
-    if code == MISMATCH:
-        return ValueError(
-            f"{subject} is a derivative that does not fit its pattern. If it is from js.jacobian, the "
-            "pattern is incomplete: it needs every non-zero. Make tangents with primal.with_values(...)."
-        )
-    if code == FROM_FAILED:
-        return ValueError(
-            f"{subject} is the derivative of a result that was computed from a failed array. "
-            "Run the function outside jit, or check() the arrays that it uses, to see which."
-        )
-    if code == OTHER_NEIGHBORS:
-        return ValueError(
-            f"{subject} comes from a convolution whose neighbors were made for another pattern. "
-            "Make them from the layer's own input."
-        )
-    if code == BAD_FRACTION:
-        return ValueError(
-            f"{subject} comes from prune_and_regrow, whose fraction must be from 0 to 1."
-        )
-    if code == COUNTS_PADDING:
-        return ValueError(
-            f"{subject} comes from an Optax transformation that averages over all slots, so its "
-            "padding would change the step and the capacity would matter. Use trim() to drop the "
-            "padding, or a transformation with no mean over an array."
-        )
-    return ValueError(
-        f"{subject} is damaged: arithmetic was applied to all of its leaves, indices included. "
-        "Compute on .values and use with_values, or wrap the optimiser in js.optim.on_values."
-    )
+    error, explanation = _ERRORS.get(code, _ERRORS[DAMAGED])
+    return error(f"{subject} {explanation}")

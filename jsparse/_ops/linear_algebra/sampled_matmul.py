@@ -15,6 +15,7 @@ from jsparse._core.from_dense import store_every_cell
 from jsparse._core.sharded import Sharded
 from jsparse._core.values import inherit_failure, revalue
 from jsparse._kernels.dense_product import VALUES
+from jsparse._kernels.sparse_product import LEFT, PRODUCT
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.linear_algebra.matmul import as_factor, as_precision, check_inner_sizes
 from jsparse._ops.linear_algebra.times_dense import block_product, sampled_dense
@@ -38,8 +39,8 @@ def _sampled_sparse(
 ) -> jax.Array:
     # With a dense `a`, the terms to visit are the pattern's entries times the columns of `b`.
     if dense_left:
-        return masked_product(pattern, b, a, wanted=0)
-    return masked_product(a, b, pattern, wanted=2)
+        return masked_product(pattern, b, a, wanted=LEFT)
+    return masked_product(a, b, pattern, wanted=PRODUCT)
 
 
 def _sample_with_sparse(a: Any, b: Any, pattern: S) -> S:

@@ -119,7 +119,7 @@ def contract_sparse(
 def masked_product(a: SparseArray, b: SparseArray, c: SparseArray, *, wanted: int) -> jax.Array:
     """Under `batched_jit`, values for one of row-major `a`, `b` and `c` from those of the others.
 
-    With `wanted=2` they are `a @ b` at the slots of `c`; with 0, `c @ b.mT` at the slots of `a`.
+    For `PRODUCT` they are `a @ b` at the slots of `c`; for `LEFT`, `c @ b.mT` at the slots of `a`.
     All three have the same axes before their last two.
     """
     arrays = a, b, c = _widened(a, b, c)
