@@ -16,6 +16,15 @@ from jsparse._ops.elementwise.unary import on_values
 def relu(x: S) -> S:
     """`max(x, 0)`. Negative entries become stored zeros.
 
+    Args:
+      x: A sparse array or a `ShardedCSR`.
+
+    Returns:
+      An array with the shape, format, pattern and capacity of `x`, and the dtype of `jax.nn.relu`.
+
+    Raises:
+      TypeError: `x` is not sparse.
+
     Examples:
       >>> js.nn.relu(js.asarray([-1, 0, 2])).values
       Array([0, 2], dtype=int32)
@@ -24,7 +33,16 @@ def relu(x: S) -> S:
 
 
 def relu6(x: S) -> S:
-    """`min(max(x, 0), 6)`, in the same pattern.
+    """`min(max(x, 0), 6)`. Negative entries become stored zeros.
+
+    Args:
+      x: A sparse array or a `ShardedCSR`.
+
+    Returns:
+      An array with the shape, format, pattern and capacity of `x`, and the dtype of `jax.nn.relu6`.
+
+    Raises:
+      TypeError: `x` is not sparse.
 
     Examples:
       >>> js.nn.relu6(js.asarray([-1., 0., 9.])).values
@@ -34,7 +52,18 @@ def relu6(x: S) -> S:
 
 
 def leaky_relu(x: S, negative_slope: Any = 0.01) -> S:
-    """`x` with its negative entries multiplied by the scalar `negative_slope`.
+    """Multiply the negative entries by `negative_slope`, and keep the others.
+
+    Args:
+      x: A sparse array or a `ShardedCSR`.
+      negative_slope: A scalar, which may be traced and differentiated.
+
+    Returns:
+      An array with the shape, format, pattern and capacity of `x`, and the dtype of the product.
+
+    Raises:
+      TypeError: `x` is not sparse.
+      ValueError: `negative_slope` is not a scalar.
 
     Examples:
       >>> js.nn.leaky_relu(js.asarray([-1., 0., 2.]), 0.5).values
@@ -49,7 +78,9 @@ def leaky_relu(x: S, negative_slope: Any = 0.01) -> S:
 @jax.jit
 def _drop(key: jax.Array, values: jax.Array, rate: Any) -> jax.Array:
     kept = jax.random.bernoulli(key, 1.0 - rate, values.shape)
-    scale = jnp.where((rate < 0) | (rate > 1), jnp.nan, 1 / jnp.where(rate == 1, 1, 1 - rate))
+    is_invalid = (rate < 0) | (rate > 1)
+    share_kept = jnp.where(rate == 1, 1, 1 - rate)  # With nothing kept, any finite scale will do.
+    scale = jnp.where(is_invalid, jnp.nan, 1 / share_kept)
     return jnp.where(kept, values, 0) * scale.astype(values.dtype)
 
 
@@ -57,6 +88,18 @@ def dropout(key: jax.Array, x: S, rate: Any) -> S:
     """Zero each value with probability `rate`, and scale the rest up to keep the mean.
 
     The pattern stays. To drop entries, use `js.retain`.
+
+    Args:
+      key: A random key.
+      x: A sparse array of floats. Each number along its dense axes is drawn on its own.
+      rate: A scalar from 0 to 1.
+
+    Returns:
+      An array with the shape, dtype, format, pattern and capacity of `x`.
+
+    Raises:
+      TypeError: `x` is not sparse, or holds integers or booleans.
+      ValueError: `rate` is not a scalar from 0 to 1. A traced one out of range gives NaN instead.
 
     Examples:
       >>> js.nn.dropout(jax.random.key(0), js.eye(3), 1.0)

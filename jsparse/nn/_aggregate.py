@@ -19,23 +19,29 @@ from jsparse._ops.linear_algebra.times_dense import times_dense
 
 
 def _reduce_rows(A: SparseArray, values: jax.Array, x: jax.Array, how: str) -> jax.Array:
-    """`aggregate` of a pattern with these values and a matrix `x`. Except for a sum, it is row-major."""
+    """`aggregate` for one head. Except for a sum, the pattern `A` must be row-major."""
     if how == "sum":
         return times_dense(A, x, values=values)
     dtype = jnp.result_type(values, x, 1.0) if how == "mean" else jnp.result_type(values, x)
     values, x = values.astype(accumulator(dtype)), x.astype(accumulator(dtype))
     rows = A._kernel_pattern.in_layout(compressed=True)
-    if how != "mean":
-        return Extremes(how)(rows, values, x, A._ok())[0].astype(dtype)
-    counts = jnp.maximum(jnp.diff(rows.leaves[0]), 1).astype(x.dtype)
-    return (times_dense(A, x, values=values) / counts[:, None]).astype(dtype)
+    if how == "mean":
+        indptr = rows.leaves[0]
+        counts = jnp.maximum(jnp.diff(indptr), 1).astype(x.dtype)
+        return (times_dense(A, x, values=values) / counts[:, None]).astype(dtype)
+    return Extremes(how)(rows, values, x, A._ok())[0].astype(dtype)
 
 
 @batched_jit
 def _aggregate(A: SparseArray, x: jax.Array, *, how: str) -> jax.Array:
-    heads, width = math.prod(A._dense_shape), math.prod(x.shape[1 + len(A._dense_shape) :])
-    values, features = A.values.reshape(A.capacity, heads), x.reshape(len(x), heads, width)
-    out = jax.vmap(lambda v, f: _reduce_rows(A._pattern(), v, f, how), 1, 1)(values, features)
+    def one_head(values: jax.Array, features: jax.Array) -> jax.Array:
+        return _reduce_rows(A._pattern(), values, features, how)
+
+    heads = math.prod(A._dense_shape)
+    width = math.prod(x.shape[1 + len(A._dense_shape) :])
+    values = A.values.reshape(A.capacity, heads)
+    features = x.reshape(len(x), heads, width)
+    out = jax.vmap(one_head, in_axes=1, out_axes=1)(values, features)
     return out.reshape(len(out), *x.shape[1:])
 
 
@@ -52,6 +58,14 @@ def aggregate(A: SparseArray | Sharded, x: Any, *, reduce: str = "sum") -> jax.A
       x: Features with a row for each column of `A`, after the batch axes of `A`.
       reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. In a tie, the first entry gets the gradient.
 
+    Returns:
+      A dense array shaped as `x`, but with a row for each row of `A`. Its dtype is that of the
+      products, or a float for a mean. Floats are NaN if `A` has failed.
+
+    Raises:
+      TypeError: `A` is not sparse.
+      ValueError: `A` is no matrix, the shapes do not agree, or `reduce` is none of those.
+
     Examples:
       >>> js.nn.aggregate(js.asarray([[1., 1.], [0., 0.]]), jnp.array([2., 4.]), reduce="mean")
       Array([3., 0.], dtype=float32)
@@ -64,11 +78,12 @@ def aggregate(A: SparseArray | Sharded, x: Any, *, reduce: str = "sum") -> jax.A
     A = as_sparse(op, A, "A")
     if A.sparse_ndim != 2:
         raise ValueError(f"{op}: A must have 2 sparse axes, got {A!r}.")
-    x, start = as_dense(op, "x", x), (*A.batch_shape, *A._shape[1:])
+    x = as_dense(op, "x", x)
+    start = (*A.batch_shape, *A._shape[1:])
     if x.shape[: len(start)] != start:
         raise ValueError(
             f"{op}: for A of shape {A.shape}, the shape of x must start with {start}, got {x.shape}."
         )
-    return _aggregate(
-        A if reduce == "sum" else row_major(A), Batched(x, x.ndim - len(A.batch_shape)), how=reduce
-    )
+    if reduce != "sum":
+        A = row_major(A)
+    return _aggregate(A, Batched(x, x.ndim - len(A.batch_shape)), how=reduce)

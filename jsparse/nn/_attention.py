@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast, overload
 
 import jax
 import jax.numpy as jnp
@@ -15,28 +15,31 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.bsr import as_blocksize
 from jsparse._core.construct import from_compressed
 from jsparse._core.convert import compressed
-from jsparse._core.formats import BSR
+from jsparse._core.formats import BSR, CSR
 from jsparse._core.values import with_values
 from jsparse._kernels.block_softmax import BlockSoftmax
 from jsparse._kernels.dense_product import BY_ROW, VALUES
 from jsparse._kernels.segments import accumulator
 from jsparse._ops.linear_algebra.matmul import as_precision
 from jsparse._ops.linear_algebra.times_dense import block_product, sampled_dense, times_dense
-from jsparse.nn._softmax import normalise
+from jsparse.nn._softmax import softmax_values
 
 
 @batched_jit
 def _attend(mask: SparseArray, q: jax.Array, k: jax.Array, v: jax.Array, bias: Any) -> jax.Array:
     scores = sampled_dense(mask, q, k)
-    biased = mask._with_raw_values(scores if bias is None else scores + bias)
-    return times_dense(mask, v, values=normalise(biased, axis=1, log=False))
+    if bias is not None:
+        scores = scores + bias
+    weights = softmax_values(mask._with_raw_values(scores), axis=1, log=False)
+    return times_dense(mask, v, values=weights)
 
 
 @batched_jit
 def _attend_blocks(mask: BSR, q: jax.Array, k: jax.Array, v: jax.Array, bias: Any) -> jax.Array:
     precision = as_precision(None)
     scores = block_product(mask, VALUES, q, k, precision)
-    scores = scores if bias is None else scores + bias
+    if bias is not None:
+        scores = scores + bias
     weights = BlockSoftmax()(mask.indptr, scores, mask.values.astype(bool))
     return block_product(mask, BY_ROW, weights, v, precision)
 
@@ -56,14 +59,42 @@ def _bias_by_head(mask: SparseArray, bias: jax.Array, heads: int) -> Batched:
             f"attention: bias needs a value for each slot of the mask, or each slot and head, so shape "
             f"{slots} or {(*slots, heads)}, got {bias.shape}."
         )
-    bias = bias[..., None] if bias.shape == slots else bias
+    if bias.shape == slots:
+        bias = bias[..., None]
     if mask.ndim == mask.sparse_ndim == 2:
         return Batched(jnp.moveaxis(bias, -1, 0), len(slots))
-    numbers = jnp.arange(math.prod(slots), dtype=index_dtype([math.prod(slots)])).reshape(slots)
+    # Number the slots, to see where `_as_matrices` moves each.
+    count = math.prod(slots)
+    numbers = jnp.arange(count, dtype=index_dtype([count])).reshape(slots)
     moved = _as_matrices(with_values(mask, numbers))
     ndim = moved.values.ndim - len(moved.batch_shape)
     head = np.arange(bias.shape[-1]).reshape(-1, *[1] * ndim)
-    return Batched(bias.reshape(numbers.size, bias.shape[-1])[moved.values, head], ndim)
+    by_slot = bias.reshape(count, bias.shape[-1])
+    return Batched(by_slot[moved.values, head], ndim)
+
+
+def _check_shapes(q: jax.Array, k: jax.Array, v: jax.Array, mask: SparseArray) -> None:
+    op = "attention"
+    agree = (
+        q.ndim in (3, 4)
+        and q.ndim == k.ndim
+        and k.shape[:-1] == v.shape[:-1]
+        and q.shape[:-3] == k.shape[:-3]
+        and q.shape[-1] == k.shape[-1]
+        and q.shape[-2] % k.shape[-2] == 0
+    )
+    if not agree:
+        raise ValueError(
+            f"{op}: q, k and v must have shapes (batch, length, heads, width) that agree, "
+            f"got {q.shape}, {k.shape} and {v.shape}."
+        )
+    expect_sparse(op, mask, "mask")
+    pairs = (q.shape[-3], k.shape[-3])
+    leading = (*q.shape[:-3], q.shape[-2])
+    if mask.shape[-2:] != pairs or broadcast_shapes(op, mask.shape[:-2], leading) != leading:
+        raise ValueError(
+            f"{op}: mask must have shape {pairs}, after any axes that broadcast to {leading}, got {mask.shape}."
+        )
 
 
 def attention(
@@ -83,9 +114,11 @@ def attention(
       bias: Added to the scaled scores. It has the shape of `mask.values`, or that and then `heads`.
 
     Returns:
-      An array shaped as `q`, with the width of `v`.
+      A dense array shaped as `q`, with the width of `v`, in the float dtype that the three promote
+      to. It is NaN if `mask` has failed.
 
     Raises:
+      TypeError: `mask` is not sparse.
       ValueError: The shapes do not agree.
 
     Examples:
@@ -95,31 +128,18 @@ def attention(
     """
     op = "attention"
     q, k, v = as_dense(op, "q", q), as_dense(op, "k", k), as_dense(op, "v", v)
-    ranks_agree = q.ndim in (3, 4) and q.ndim == k.ndim and k.shape[:-1] == v.shape[:-1]
-    if (
-        not ranks_agree
-        or (q.shape[:-3], q.shape[-1]) != (k.shape[:-3], k.shape[-1])
-        or q.shape[-2] % k.shape[-2]
-    ):
-        raise ValueError(
-            f"{op}: q, k and v must have shapes (batch, length, heads, width) that agree, "
-            f"got {q.shape}, {k.shape} and {v.shape}."
-        )
-    pairs, heads = (q.shape[-3], k.shape[-3]), (*q.shape[:-3], q.shape[-2])
-    if (
-        expect_sparse(op, mask, "mask").shape[-2:] != pairs
-        or broadcast_shapes(op, mask.shape[:-2], heads) != heads
-    ):
-        raise ValueError(
-            f"{op}: mask must have shape {pairs}, after any axes that broadcast to {heads}, got {mask.shape}."
-        )
+    _check_shapes(q, k, v, mask)
+    heads, width = q.shape[-2:]
     dtype = jnp.result_type(q, k, v, 1.0)
     if bias is not None:
         bias = jnp.asarray(as_dense(op, "bias", bias), accumulator(dtype))
-        bias = _bias_by_head(mask, bias, heads[-1])
+        bias = _bias_by_head(mask, bias, heads)
+    if scale is None:
+        scale = 1 / math.sqrt(width)
+    # The heads become a batch axis.
     q, k, v = (jnp.swapaxes(x, -2, -3).astype(accumulator(dtype)) for x in (q, k, v))
-    k, v = (jnp.repeat(x, heads[-1] // x.shape[-3], -3) for x in (k, v))
-    q = q * jnp.asarray(1 / math.sqrt(q.shape[-1]) if scale is None else scale, q.dtype)
+    k, v = (jnp.repeat(x, heads // x.shape[-3], -3) for x in (k, v))
+    q = q * jnp.asarray(scale, q.dtype)
     attend = _attend_blocks if isinstance(mask, BSR) else _attend
     out = attend(_as_matrices(mask), Batched(q, 2), Batched(k, 2), Batched(v, 2), bias)
     return out.swapaxes(-2, -3).astype(dtype)
@@ -130,21 +150,43 @@ def _visible_blocks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`indptr` and indices. Each row of blocks has the global columns, then one run of others."""
     height, width = blocksize
+    # For each row of blocks: its queries, and the keys from `start` to `stop` that are near them.
     first = np.arange(0, length, height)
     last = first + height - 1
     end = last + 1 if causal else np.full_like(first, length)
-    start = np.where(first < global_tokens, 0, np.maximum(first - window, 0))
-    stop = np.where(first < global_tokens, end, np.minimum(last + window + 1, end))
-    leading = -(-np.minimum(global_tokens, end) // width)
-    start = np.maximum(start // width, leading)
-    counts = leading + np.maximum(-(-stop // width) - start, 0)
+    is_global = first < global_tokens
+    start = np.where(is_global, 0, np.maximum(first - window, 0))
+    stop = np.where(is_global, end, np.minimum(last + window + 1, end))
+    # The same in blocks, rounded outwards.
+    global_blocks = -(-np.minimum(global_tokens, end) // width)
+    run_start = np.maximum(start // width, global_blocks)
+    run_stop = -(-stop // width)
+    counts = global_blocks + np.maximum(run_stop - run_start, 0)
     indptr = np.cumulative_sum(counts, include_initial=True)
-    index_dtype([int(indptr[-1])])
+    index_dtype([int(indptr[-1])])  # Refuse too many blocks before allocating them.
     place = np.arange(indptr[-1]) - np.repeat(indptr[:-1], counts)
-    skipped = np.repeat(start - leading, counts)
-    return indptr, np.where(place < np.repeat(leading, counts), place, place + skipped)
+    skipped = np.repeat(run_start - global_blocks, counts)
+    return indptr, np.where(place < np.repeat(global_blocks, counts), place, place + skipped)
 
 
+@overload
+def attention_mask(
+    length: int,
+    *,
+    window: int | None = None,
+    causal: bool = False,
+    global_tokens: int = 0,
+    blocksize: None = None,
+) -> CSR: ...
+@overload
+def attention_mask(
+    length: int,
+    *,
+    window: int | None = None,
+    causal: bool = False,
+    global_tokens: int = 0,
+    blocksize: int | Sequence[int],
+) -> BSR: ...
 def attention_mask(
     length: int,
     *,
@@ -152,7 +194,7 @@ def attention_mask(
     causal: bool = False,
     global_tokens: int = 0,
     blocksize: int | Sequence[int] | None = None,
-) -> SparseArray:
+) -> CSR | BSR:
     """A causal, sliding-window or global mask for `attention`.
 
     Args:
@@ -163,9 +205,10 @@ def attention_mask(
       blocksize: The rows and columns of a block, or one size for both. Blocks are much the faster.
 
     Returns:
-      A boolean CSR, or a `BSR` if `blocksize` is given, with no padding.
+      A boolean CSR of shape `(length, length)`, or a `BSR` if `blocksize` is given, with no padding.
 
     Raises:
+      TypeError: A number is not a concrete integer.
       ValueError: A number is negative, or the blocks do not divide `length`.
 
     Examples:
@@ -174,20 +217,21 @@ def attention_mask(
     """
     op = "attention_mask"
     length = as_size(op, "length", length)
+    shape = (length, length)
     window = length if window is None else min(as_size(op, "window", window), length)
-    global_tokens, shape = (
-        min(as_size(op, "global_tokens", global_tokens), length),
-        (length, length),
-    )
+    global_tokens = min(as_size(op, "global_tokens", global_tokens), length)
     height, width = as_blocksize(op, 1 if blocksize is None else blocksize, shape)
-    pattern = _visible_blocks(length, window, causal, global_tokens, (height, width))
-    indptr, indices = (x.astype(index_dtype([length, len(pattern[1])])) for x in pattern)
+    indptr, indices = _visible_blocks(length, window, causal, global_tokens, (height, width))
+    dtype = index_dtype([length, len(indices)])
+    indptr, indices = indptr.astype(dtype), indices.astype(dtype)
     if blocksize is None:
-        return from_compressed(op, "csr", indptr, indices, np.ones(len(indices), bool), shape, None)
+        flags = np.ones(len(indices), bool)
+        return cast(CSR, from_compressed(op, "csr", indptr, indices, flags, shape, None))
     rows = np.repeat(np.arange(length // height), np.diff(indptr))
-    i = rows[:, None, None] * height + np.arange(height)[:, None]
-    j = indices[:, None, None] * width + np.arange(width)
-    sees = ((i - window <= j) & (j <= i + window)) | (i < global_tokens) | (j < global_tokens)
-    return from_compressed(
-        op, "bsr", indptr, indices, sees & (j <= i) if causal else sees, shape, None
-    )
+    query = rows[:, None, None] * height + np.arange(height)[:, None]
+    key = indices[:, None, None] * width + np.arange(width)
+    is_near = (query - window <= key) & (key <= query + window)
+    sees = is_near | (query < global_tokens) | (key < global_tokens)
+    if causal:
+        sees &= key <= query
+    return cast(BSR, from_compressed(op, "bsr", indptr, indices, sees, shape, None))

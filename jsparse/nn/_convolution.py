@@ -16,11 +16,19 @@ from jsparse._kernels.convolution import INPUT, OUTPUT, Convolution
 from jsparse._kernels.segments import accumulator
 from jsparse._ops.linear_algebra.matmul import as_precision
 from jsparse.nn._grids import as_geometry, as_grid, centred_geometry
-from jsparse.nn._neighbors import Neighbors, between, check_geometry, matched, of_convolution
+from jsparse.nn._neighbors import (
+    Neighbors,
+    check_geometry,
+    convolution_neighbors,
+    expect_pattern,
+    neighbors_between,
+)
 
 
 def _as_parameters(op: str, x: SparseArray, weight: Any, bias: Any, groups: int) -> tuple[Any, Any]:
-    weight, channels = as_dense(op, "weight", weight), x.shape[-1]
+    """The weight and bias as arrays, checked against the grid `x`."""
+    weight = as_dense(op, "weight", weight)
+    channels = x.shape[-1]
     if as_size(op, "groups", groups) < 1 or channels % groups:
         raise ValueError(f"{op}: groups={groups} must divide the {channels} channels of x.")
     if (
@@ -32,12 +40,14 @@ def _as_parameters(op: str, x: SparseArray, weight: Any, bias: Any, groups: int)
             f"{op}: weight must have {x.sparse_ndim - 1} window axes, then {channels // groups} input "
             f"channels, then a multiple of groups={groups} output channels, got shape {weight.shape}."
         )
-    if bias is not None and (bias := as_dense(op, "bias", bias)).shape != weight.shape[-1:]:
-        raise ValueError(f"{op}: bias must have shape {weight.shape[-1:]}, got {bias.shape}.")
+    if bias is not None:
+        bias = as_dense(op, "bias", bias)
+        if bias.shape != weight.shape[-1:]:
+            raise ValueError(f"{op}: bias must have shape {weight.shape[-1:]}, got {bias.shape}.")
     return weight, bias
 
 
-def _convolve(
+def _convolved_values(
     result: SparseArray,
     x: SparseArray,
     table: jax.Array,
@@ -47,29 +57,43 @@ def _convolve(
     groups: int,
     transposed: bool,
 ) -> jax.Array:
-    dtype = jnp.result_type(x.dtype, weight, *[] if bias is None else [bias])
-    *window, depth, width = weight.shape
-    weight = weight.astype(accumulator(dtype)).reshape(
-        math.prod(window), depth, groups, width // groups
-    )
-    values = x.values.astype(weight.dtype).reshape(x.capacity, groups, depth)
-
     def one_group(weight: jax.Array, values: jax.Array) -> jax.Array:
-        weight = weight.mT if transposed else weight
-        wanted, inputs = (INPUT, result.capacity) if transposed else (OUTPUT, x.capacity)
-        kernel = Convolution(wanted, inputs, weight.shape[1:], as_precision(None))
+        # A transposed convolution solves for the inputs of the one that `table` describes.
+        if transposed:
+            weight = weight.mT
+            kernel = Convolution(INPUT, result.capacity, weight.shape[1:], as_precision(None))
+        else:
+            kernel = Convolution(OUTPUT, x.capacity, weight.shape[1:], as_precision(None))
         return kernel.promoting(table, weight, values, True)
 
-    out = jax.vmap(one_group, (2, 1), 1)(weight, values).reshape(result.capacity, width)
-    return (out if bias is None else out + bias[None].astype(out.dtype)).astype(dtype)
+    parameters = [weight] if bias is None else [weight, bias]
+    dtype = jnp.result_type(x.dtype, *parameters)
+    *window, in_per_group, out_channels = weight.shape
+    weight = weight.astype(accumulator(dtype))
+    weight = weight.reshape(math.prod(window), in_per_group, groups, out_channels // groups)
+    values = x.values.astype(weight.dtype).reshape(x.capacity, groups, in_per_group)
+    out = jax.vmap(one_group, in_axes=(2, 1), out_axes=1)(weight, values)
+    out = out.reshape(result.capacity, out_channels)
+    if bias is not None:
+        out = out + bias[None].astype(out.dtype)
+    return out.astype(dtype)
 
 
-def _apply(
-    pattern: SparseArray, x: SparseArray, table: Neighbors, *parameters: Any, **options: Any
+def _convolve(
+    pattern: SparseArray,
+    x: SparseArray,
+    neighbors: Neighbors,
+    weight: Any,
+    bias: Any,
+    *,
+    groups: int = 1,
+    transposed: bool = False,
 ) -> SparseArray:
+    """The convolution of `x`, at the slots of `pattern`."""
     batch = jnp.broadcast_shapes(x.batch_shape, pattern.batch_shape)
     result = inherit_failure(with_batch_shape(pattern._pattern(), batch), x)
-    return revalue(_convolve, result, x, Batched(table.table, 2), *parameters, **options)
+    operands = (x, Batched(neighbors.table, 2), weight, bias)
+    return revalue(_convolved_values, result, *operands, groups=groups, transposed=transposed)
 
 
 def conv(
@@ -92,20 +116,24 @@ def conv(
       x: A grid of shape `(N, *space, C)` whose last axis alone is dense.
       weight: Of shape `(*window, C / groups, C_out)`.
       bias: Of shape `(C_out,)`. It is added to the stored outputs alone.
-      stride: An integer, or one for each space axis.
-      padding: Likewise: the absent cells added at both ends.
-      dilation: Likewise.
+      stride: The step between windows: an integer, or one for each space axis.
+      padding: The absent cells added at both ends, given as `stride` is.
+      dilation: The step between a window's cells, given as `stride` is.
       groups: The channels are cut into this many groups, which do not mix.
       capacity: Slots in the result. By default, its `nnz` if the pattern is concrete. If it is traced,
         `x.capacity` times the windows that cover a cell, which is far more than surfaces need.
       neighbors: The result of `js.nn.neighbors` for this pattern and geometry.
 
     Returns:
-      A grid that stores each output whose window holds an entry.
+      A grid of shape `(N, *out_space, C_out)` in the format of `x`, which stores each output whose
+      window holds an entry. An axis of size `n` becomes
+      `(n + 2 * padding - dilation * (window - 1) - 1) // stride + 1`. The dtype is that to which `x`,
+      `weight` and `bias` promote.
 
     Raises:
-      ValueError: The shapes do not agree, or `neighbors` is for another geometry or pattern. If that
-        pattern is traced, the result has `ok` false instead.
+      TypeError: `x` is not sparse, or `neighbors` is not from `js.nn.neighbors`.
+      ValueError: The shapes do not agree, the window does not fit, or `neighbors` is for another
+        geometry, capacity or pattern. If that pattern is traced, the result has `ok` false instead.
       CapacityError: The pattern is concrete and the result does not fit. A traced one has `ok` false.
 
     Examples:
@@ -118,15 +146,15 @@ def conv(
     weight, bias = _as_parameters(op, grid, weight, bias, groups)
     geometry = as_geometry(op, grid, weight.shape[:-2], stride, padding, dilation)
     if neighbors is None:
-        neighbors = of_convolution(op, grid, geometry, capacity)
+        neighbors = convolution_neighbors(op, grid, geometry, capacity)
     else:
         check_geometry(op, neighbors, geometry, submanifold=False)
-        grid = matched(op, grid, neighbors.inputs)
+        grid = expect_pattern(op, grid, neighbors.inputs)
         if capacity not in (None, neighbors.outputs.capacity):
             raise ValueError(
                 f"{op}: neighbors sets the capacity. Pass capacity= to js.nn.neighbors."
             )
-    out = _apply(neighbors.outputs, grid, neighbors, weight, bias, groups=groups, transposed=False)
+    out = _convolve(neighbors.outputs, grid, neighbors, weight, bias, groups=groups)
     return in_format(out, x.format)
 
 
@@ -142,18 +170,21 @@ def submanifold_conv(
     """`conv` with a centred window and stride 1, at the entries of `x` alone, so that none spread.
 
     Args:
-      x: As for `conv`.
-      weight: As for `conv`, with a window of odd sizes.
-      bias: As for `conv`.
-      dilation: As for `conv`.
-      groups: As for `conv`.
+      x: A grid of shape `(N, *space, C)` whose last axis alone is dense.
+      weight: Of shape `(*window, C / groups, C_out)`, with a window of odd sizes.
+      bias: Of shape `(C_out,)`. It is added to the stored outputs alone.
+      dilation: The step between a window's cells: an integer, or one for each space axis.
+      groups: The channels are cut into this many groups, which do not mix.
       neighbors: The result of `js.nn.neighbors(..., submanifold=True)` for this pattern and window.
 
     Returns:
-      A grid with the pattern and capacity of `x`.
+      A grid of shape `(N, *space, C_out)` with the format, pattern and capacity of `x`. The dtype is
+      that to which `x`, `weight` and `bias` promote.
 
     Raises:
-      ValueError: As for `conv`.
+      TypeError: `x` is not sparse, or `neighbors` is not from `js.nn.neighbors`.
+      ValueError: The shapes do not agree, a window size is even, or `neighbors` is for another
+        geometry or pattern. If that pattern is traced, the result has `ok` false instead.
 
     Examples:
       >>> x = js.COO([[0, 1], [0, 2]], [[1.], [2.]], (1, 4, 1))
@@ -165,11 +196,11 @@ def submanifold_conv(
     weight, bias = _as_parameters(op, grid, weight, bias, groups)
     geometry = centred_geometry(op, grid, weight.shape[:-2], dilation)
     if neighbors is None:
-        neighbors = between(grid, grid, geometry, submanifold=True)
+        neighbors = neighbors_between(grid, grid, geometry, submanifold=True)
     else:
         check_geometry(op, neighbors, geometry, submanifold=True)
-        grid = matched(op, grid, neighbors.inputs)
-    out = _apply(grid, grid, neighbors, weight, bias, groups=groups, transposed=False)
+        grid = expect_pattern(op, grid, neighbors.inputs)
+    out = _convolve(grid, grid, neighbors, weight, bias, groups=groups)
     return in_format(out, x.format)
 
 
@@ -190,17 +221,21 @@ def conv_transpose(
       x: A grid of the size that the convolution gives.
       weight: Of shape `(*window, C, C_out)`, where `x` has `C` channels.
       pattern: The convolution's input. Its values and channels play no part.
-      bias: As for `conv`.
-      stride: The convolution's.
-      padding: The convolution's.
-      dilation: The convolution's.
-      neighbors: The convolution's table, if `x` has the pattern of its result.
+      bias: Of shape `(C_out,)`. It is added to the stored outputs alone.
+      stride: That of the `conv`.
+      padding: That of the `conv`.
+      dilation: That of the `conv`.
+      neighbors: The table of the `conv`, if `x` has the pattern of its result.
 
     Returns:
-      A grid with the pattern, format and capacity of `pattern`.
+      A grid of `C_out` channels with the space, format, pattern and capacity of `pattern`. The dtype
+      is that to which `x`, `weight` and `bias` promote.
 
     Raises:
-      ValueError: As for `conv`.
+      TypeError: `x` or `pattern` is not sparse, or `neighbors` is not from `js.nn.neighbors`.
+      ValueError: The convolution does not take the size of `pattern` to that of `x`, other shapes do
+        not agree, or `neighbors` is for another geometry or pattern. If that pattern is traced, the
+        result has `ok` false instead.
 
     Examples:
       >>> fine = js.COO([[0, 0], [0, 1], [0, 3]], jnp.ones((3, 1)), (1, 4, 1))
@@ -212,15 +247,17 @@ def conv_transpose(
     coarse, fine = as_grid(op, x), as_grid(op, pattern, "pattern")
     weight, bias = _as_parameters(op, coarse, weight, bias, 1)
     geometry = as_geometry(op, fine, weight.shape[:-2], stride, padding, dilation)
-    if (expected := geometry.output_shape(fine._sparse_shape)) != coarse._sparse_shape:
+    expected = geometry.output_shape(fine._sparse_shape)
+    if expected != coarse._sparse_shape:
         raise ValueError(
             f"{op}: this convolution takes the pattern's grid {fine._sparse_shape} to {expected}, but x has "
             f"{coarse._sparse_shape}. Pass the window, stride, padding and dilation that made x."
         )
     if neighbors is None:
-        neighbors = between(fine, coarse, geometry)
+        neighbors = neighbors_between(fine, coarse, geometry)
     else:
         check_geometry(op, neighbors, geometry, submanifold=False)
-        fine, coarse = matched(op, fine, neighbors.inputs), matched(op, coarse, neighbors.outputs)
-    out = _apply(fine, coarse, neighbors, weight, bias, groups=1, transposed=True)
+        fine = expect_pattern(op, fine, neighbors.inputs)
+        coarse = expect_pattern(op, coarse, neighbors.outputs)
+    out = _convolve(fine, coarse, neighbors, weight, bias, transposed=True)
     return in_format(out, pattern.format)

@@ -29,7 +29,8 @@ def as_grid(op: str, x: Any, name: str = "x") -> SparseArray:
 
 def _per_axis(op: str, name: str, given: Any, ndim: int, least: int) -> Shape:
     sizes = as_ints(op, name, given)
-    sizes = sizes * ndim if np.ndim(given) == 0 else sizes
+    if np.ndim(given) == 0:
+        sizes *= ndim
     if len(sizes) != ndim or min(sizes) < least:
         raise ValueError(
             f"{op}: {name} must be an integer of {least} or more, or one for each of {ndim} space axes, "
@@ -58,6 +59,7 @@ def as_geometry(
 
 
 def centred_geometry(op: str, x: SparseArray, window: Any, dilation: Any) -> Geometry:
+    """The geometry whose outputs lie at the centres of their windows."""
     ndim = x.sparse_ndim - 1
     window = _per_axis(op, "the window", window, ndim, 1)
     dilation = _per_axis(op, "dilation", dilation, ndim, 1)
@@ -67,7 +69,7 @@ def centred_geometry(op: str, x: SparseArray, window: Any, dilation: Any) -> Geo
     return as_geometry(op, x, window, 1, padding, dilation)
 
 
-def widened(x: SparseArray, geometry: Geometry) -> SparseArray:
+def with_wide_indices(x: SparseArray, geometry: Geometry) -> SparseArray:
     """`x` with indices that can count across the padded grid."""
     sizes = [n + 2 * p for n, p in zip(x._sparse_shape, geometry.padding, strict=True)]
     return x._indexed_by(index_dtype(sizes, x.indices))
@@ -75,6 +77,8 @@ def widened(x: SparseArray, geometry: Geometry) -> SparseArray:
 
 @dataclasses.dataclass(frozen=True)
 class _Axis:
+    """A geometry along one axis."""
+
     window: int
     stride: int
     padding: int
@@ -92,13 +96,15 @@ class _Axis:
 
     def outputs(self, index: jax.Array) -> jax.Array:
         """For each input, `overlap` outputs whose windows cover it. A negative one stands for none."""
+        # By the remainder of a place, the least offset at which a window covers it, if any does.
         first_offset = np.full(self.stride, self.window, index.dtype)
-        offsets = np.arange(min(self.period, self.window))
-        first_offset[offsets * self.dilation % self.stride] = offsets
+        leading = np.arange(min(self.period, self.window))
+        first_offset[leading * self.dilation % self.stride] = leading
         place = index + self.padding
         steps = self.period * jnp.arange(self.overlap, dtype=index.dtype)
-        k = take(jnp.asarray(first_offset), place % self.stride)[:, None] + steps[None]
-        return jnp.where(k < self.window, (place[:, None] - k * self.dilation) // self.stride, -1)
+        offsets = take(jnp.asarray(first_offset), place % self.stride)[:, None] + steps[None]
+        window_starts = place[:, None] - offsets * self.dilation
+        return jnp.where(offsets < self.window, window_starts // self.stride, -1)
 
 
 def _axes(geometry: Geometry) -> list[_Axis]:
@@ -119,11 +125,14 @@ def covering_windows(x: SparseArray, geometry: Geometry, combine: Combine) -> Dr
 
     `combine` gets the values of `x`, and `overlap(geometry)` output slots in a row for each.
     """
-    x, axes = widened(x, geometry), _axes(geometry)
+    x = with_wide_indices(x, geometry)
+    axes = _axes(geometry)
     shape = geometry.output_shape(x._sparse_shape)
     choices = np.indices([axis.overlap for axis in axes]).reshape(len(axes), -1)
-    keep, coords = jnp.repeat(x._mask(), choices.shape[1]), []
+    keep = jnp.repeat(x._mask(), choices.shape[1])
+    coords = []
     for axis, index, choice, size in zip(axes, x._coords(), choices, shape, strict=True):
-        coords.append(axis.outputs(index)[:, choice].ravel())
-        keep &= (coords[-1] >= 0) & (coords[-1] < size)
+        outputs = axis.outputs(index)[:, choice].ravel()
+        keep &= (outputs >= 0) & (outputs < size)
+        coords.append(outputs)
     return draft_entries(coords, x.values, shape, "coo", x.status, keep=keep, combine=combine)

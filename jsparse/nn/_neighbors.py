@@ -21,16 +21,22 @@ from jsparse.nn._grids import (
     centred_geometry,
     covering_windows,
     most_outputs,
-    widened,
+    with_wide_indices,
 )
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Neighbors(Batchable):
-    """`table[k, o]` is the slot of `inputs` that slot `o` of `outputs` reads at offset `k`, or -1.
+    """Which entries meet in a convolution. It is a pytree, made by `js.nn.neighbors`.
 
-    The two patterns have no values and no channels.
+    Attributes:
+      inputs: The pattern of the convolution's input, with no values and no channels.
+      outputs: Likewise, the pattern of its result.
+      table: `table[k, o]` is the slot of `inputs` that slot `o` of `outputs` reads at the window's
+        offset `k`, or -1.
+      geometry: The `window`, `stride`, `padding` and `dilation` along each sparse axis, `N` included.
+      submanifold: Whether it is for `submanifold_conv`.
     """
 
     inputs: SparseArray
@@ -41,6 +47,7 @@ class Neighbors(Batchable):
 
     @property
     def batch_shape(self) -> Shape:
+        """The batch axes, which lead every leaf."""
         return self.outputs.batch_shape
 
 
@@ -58,19 +65,19 @@ jax.export.register_pytree_node_serialization(
 
 
 def _positions(x: SparseArray) -> SparseArray:
+    """The pattern of a grid, without its axis of channels."""
     return x._pattern()._replace(_shape=x._sparse_shape)
 
 
 @constant_folded
 @batched_jit
 def _table(inputs: SparseArray, outputs: SparseArray, *, geometry: Geometry) -> jax.Array:
-    dtype = index_dtype([], widened(inputs, geometry).indices, outputs.indices)
-    return NeighborTable(geometry)(
-        *(x._indexed_by(dtype)._kernel_pattern for x in (inputs, outputs))
-    )
+    dtype = index_dtype([], with_wide_indices(inputs, geometry).indices, outputs.indices)
+    inputs, outputs = inputs._indexed_by(dtype), outputs._indexed_by(dtype)
+    return NeighborTable(geometry)(inputs._kernel_pattern, outputs._kernel_pattern)
 
 
-def between(
+def neighbors_between(
     inputs: SparseArray, outputs: SparseArray, geometry: Geometry, *, submanifold: bool = False
 ) -> Neighbors:
     inputs, outputs = _positions(inputs), _positions(outputs)
@@ -83,12 +90,15 @@ def _draft_outputs(x: SparseArray, *, geometry: Geometry) -> Draft:
     return covering_windows(x, geometry, lambda _, slots, capacity: jnp.zeros(capacity, bool))
 
 
-def of_convolution(op: str, x: SparseArray, geometry: Geometry, capacity: int | None) -> Neighbors:
+def convolution_neighbors(
+    op: str, x: SparseArray, geometry: Geometry, capacity: int | None
+) -> Neighbors:
+    """The table whose outputs are all the windows that hold an entry of `x`."""
     bound = most_outputs(x, geometry)
     outputs = restructure(
         op, _draft_outputs, [_positions(x)], capacity=capacity, bound=bound, geometry=geometry
     )
-    return between(x, outputs, geometry)
+    return neighbors_between(x, outputs, geometry)
 
 
 def neighbors(
@@ -104,7 +114,7 @@ def neighbors(
     """Work out which entries meet in a convolution, once for all the layers on one pattern.
 
     Args:
-      x: As for `conv`. Its values and channels play no part.
+      x: A grid of shape `(N, *space, C)`. Its values and channels play no part.
       window: The window's size: an integer, or one for each space axis.
       stride: As for `conv`.
       padding: As for `conv`.
@@ -113,11 +123,15 @@ def neighbors(
       capacity: Slots in the result of `conv`, with the same default.
 
     Returns:
-      A pytree to pass as `neighbors=`, with an integer for each offset and output slot.
+      A pytree to pass as `neighbors=`. Its `table` has an integer for each offset and output slot,
+      and its `outputs` is the pattern of the convolution's result.
 
     Raises:
-      ValueError: The window does not fit, or a submanifold table is given a stride or capacity.
-      CapacityError: As for `conv`.
+      TypeError: `x` is not sparse.
+      ValueError: `x` is no grid, the window does not fit, or a submanifold table is given an even
+        window or a stride, padding or capacity that would change the pattern.
+      CapacityError: The pattern is concrete and the outputs do not fit. If it is traced, convolutions
+        that use the table have `ok` false.
 
     Examples:
       >>> x = js.COO([[0, 1], [0, 2]], [[1.], [2.]], (1, 5, 1))
@@ -128,18 +142,17 @@ def neighbors(
     op = "neighbors"
     x = as_grid(op, x)
     if not submanifold:
-        return of_convolution(
-            op, x, as_geometry(op, x, window, stride, padding, dilation), capacity
-        )
+        geometry = as_geometry(op, x, window, stride, padding, dilation)
+        return convolution_neighbors(op, x, geometry, capacity)
     centred = centred_geometry(op, x, window, dilation)
-    given = as_geometry(
-        op, x, window, stride, padding if np.any(padding) else centred.padding[1:], dilation
-    )
+    if not np.any(padding):
+        padding = centred.padding[1:]
+    given = as_geometry(op, x, window, stride, padding, dilation)
     if given != centred or capacity not in (None, x.capacity):
         raise ValueError(
             f"{op}: a submanifold convolution keeps the pattern. Leave stride, padding and capacity out."
         )
-    return between(x, x, centred, submanifold=True)
+    return neighbors_between(x, x, centred, submanifold=True)
 
 
 @constant_folded
@@ -149,24 +162,26 @@ def _status_if_same(x: SparseArray, model: SparseArray) -> jax.Array:
     return statuses.combine(x.status, model.status, statuses.unless(same, statuses.OTHER_NEIGHBORS))
 
 
+def _settings(geometry: Geometry, submanifold: bool) -> dict[str, Any]:
+    """By the names of a layer's arguments, and as those, without the axis of samples."""
+    per_axis = {name: sizes[1:] for name, sizes in geometry._asdict().items()}
+    return {"submanifold": submanifold, **per_axis}
+
+
 def check_geometry(op: str, table: Any, geometry: Geometry, *, submanifold: bool) -> None:
     if not isinstance(table, Neighbors):
         raise TypeError(
             f"{op}: neighbors must come from js.nn.neighbors, got {type(table).__name__}."
         )
-    found = {
-        "submanifold": table.submanifold,
-        **{n: v[1:] for n, v in table.geometry._asdict().items()},
-    }
-    wanted = {"submanifold": submanifold, **{n: v[1:] for n, v in geometry._asdict().items()}}
-    for name, value in wanted.items():
+    found = _settings(table.geometry, table.submanifold)
+    for name, value in _settings(geometry, submanifold).items():
         if found[name] != value:
             raise ValueError(
                 f"{op}: neighbors was made with {name}={found[name]}, but this layer has {value}."
             )
 
 
-def matched(op: str, x: SparseArray, model: SparseArray) -> SparseArray:
+def expect_pattern(op: str, x: SparseArray, model: SparseArray) -> SparseArray:
     """`x`, failed unless it has the pattern `model` that a table was made for."""
     if (x._sparse_shape, x.capacity) != (model._shape, model.capacity):
         raise ValueError(

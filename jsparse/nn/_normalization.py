@@ -8,42 +8,64 @@ import jax.numpy as jnp
 
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import S, SparseArray, expect_sparse
+from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import nan_unless, with_values
-from jsparse._kernels.segments import accumulator, masked
+from jsparse._kernels.segments import masked
+
+
+def _per_channel(numbers: jax.Array, values: jax.Array) -> jax.Array:
+    """`numbers` with the dtype and rank of `values`, along its last axis."""
+    return jnp.expand_dims(numbers.astype(values.dtype), range(values.ndim - 1))
+
+
+def _batch_statistics(
+    values: jax.Array, mask: jax.Array, count: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The mean and biased variance of each channel, over the `count` entries in `mask`. The rest are 0."""
+    entries = tuple(range(values.ndim - 1))
+    count = jnp.maximum(count, 1)
+    mean = values.sum(entries) / count
+    deviations = masked(mask, values - _per_channel(mean, values))
+    return mean, (deviations**2).sum(entries) / count
+
+
+def _moving_average(old: jax.Array, new: jax.Array, step: jax.Array) -> jax.Array:
+    average = (1 - step) * old.astype(new.dtype) + step * new
+    return average.astype(inexact_dtype(old.dtype))
 
 
 @functools.partial(jax.jit, static_argnames="training")
 def _normalise(
     x: SparseArray, running: Any, affine: Any, momentum: Any, epsilon: Any, *, training: bool
 ) -> Any:
-    dtype = jnp.exp(x.values[:0]).dtype
-    wide, entries = accumulator(dtype), tuple(range(x.values.ndim - 1))
-
-    def per_channel(numbers: jax.Array) -> jax.Array:
-        return jnp.expand_dims(numbers.astype(wide), entries)
+    """The new values, and the new running mean and variance."""
 
     def compute(values: jax.Array, running: Any, affine: Any) -> Any:
         mask = x.mask
-        values, (mean, variance) = masked(mask, values).astype(wide), running
+        values = working_floats(masked(mask, values))
+        mean, variance = running
         if training:
-            count = mask.sum().astype(wide)
-            mean = values.sum(entries) / jnp.maximum(count, 1)
-            variance = (masked(mask, values - per_channel(mean)) ** 2).sum(entries) / jnp.maximum(
-                count, 1
-            )
+            count = mask.sum().astype(values.dtype)
             # A batch with no entries says nothing of the statistics.
-            step = jnp.where(count > 0, 1 - jnp.asarray(momentum, wide), 0)
-            running = [
-                ((1 - step) * old.astype(wide) + step * new).astype(jnp.exp(old[:0]).dtype)
-                for old, new in zip(running, (mean, variance), strict=True)
-            ]
-        out = (values - per_channel(mean)) * jax.lax.rsqrt(per_channel(variance) + epsilon)
+            step = jnp.where(count > 0, 1 - jnp.asarray(momentum, values.dtype), 0)
+            old_mean, old_variance = running
+            mean, variance = _batch_statistics(values, mask, count)
+            running = (
+                _moving_average(old_mean, mean, step),
+                _moving_average(old_variance, variance, step),
+            )
+        centred = values - _per_channel(mean, values)
+        out = centred * jax.lax.rsqrt(_per_channel(variance, values) + epsilon)
         scale, bias = affine
-        out = out if scale is None else out * per_channel(scale)
-        return (out if bias is None else out + per_channel(bias)).astype(dtype), running
+        if scale is not None:
+            out = out * _per_channel(scale, values)
+        if bias is not None:
+            out = out + _per_channel(bias, values)
+        return out.astype(inexact_dtype(x.dtype)), running
 
     # In training the members of a batch share their statistics, and so their failure.
-    return nan_unless(x.ok.all() | (not training), compute, x.values, running, affine)
+    ok = x.ok.all() | (not training)
+    return nan_unless(ok, compute, x.values, running, affine)
 
 
 def batch_norm(
@@ -70,11 +92,14 @@ def batch_norm(
       epsilon: Added to the variance.
 
     Returns:
-      The result, with the pattern and capacity of `x`, and the running mean and variance. In training
-      those are `momentum * old + (1 - momentum) * batch`, or unchanged if `x` has no entries.
+      Floats with the shape, format, pattern and capacity of `x`, and the running mean and variance. In
+      training those are `momentum * old + (1 - momentum) * batch`, or unchanged if `x` has no entries,
+      and all floats are NaN if any member of `x` has failed.
 
     Raises:
-      ValueError: `x` has no dense axis, or a parameter has not one number for each channel.
+      TypeError: `x` is not sparse.
+      ValueError: `x` is complex or has not exactly one dense axis, or a parameter has not one number
+        for each channel.
 
     Examples:
       >>> x = js.COO([[0], [5]], [[1.], [3.]], (9, 1))
@@ -90,16 +115,16 @@ def batch_norm(
         )
 
     def as_channels(name: str, given: Any) -> Any:
-        if given is not None and (given := as_dense(op, name, given)).shape != x.shape[-1:]:
+        given = as_dense(op, name, given)
+        if given.shape != x.shape[-1:]:
             raise ValueError(f"{op}: {name} must have shape {x.shape[-1:]}, got {given.shape}.")
         return given
 
-    running = [
-        as_channels("mean", as_dense(op, "mean", mean)),
-        as_channels("variance", as_dense(op, "variance", variance)),
-    ]
-    affine = as_channels("scale", scale), as_channels("bias", bias)
-    values, (mean, variance) = _normalise(
-        x, running, affine, momentum, epsilon, training=bool(training)
+    running = as_channels("mean", mean), as_channels("variance", variance)
+    affine = (
+        None if scale is None else as_channels("scale", scale),
+        None if bias is None else as_channels("bias", bias),
     )
+    values, running = _normalise(x, running, affine, momentum, epsilon, training=bool(training))
+    mean, variance = running
     return with_values(x, values), mean, variance

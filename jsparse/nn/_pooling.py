@@ -1,7 +1,8 @@
 """Pooling the entries of a window, or the points of a voxel."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,32 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.convert import in_format
 from jsparse._core.coordinates import in_range
+from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.entries import draft_entries
+from jsparse._core.formats import COO
 from jsparse._core.lookup import slots_of
 from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._kernels.convolution import Geometry
 from jsparse._kernels.jax_compat import is_concrete, without_tangent
-from jsparse._kernels.segments import accumulator, masked, with_derivative_of
+from jsparse._kernels.segments import masked, with_derivative_of
 from jsparse._ops.reductions.reducers import Groups
 from jsparse.nn._grids import as_geometry, as_grid, covering_windows, most_outputs, overlap
+
+
+def _stored_mean(groups: Groups, values: jax.Array) -> jax.Array:
+    sums = groups.sum(working_floats(values))
+    counts = jnp.maximum(groups.sizes(sums), 1).astype(sums.dtype)
+    return (sums / counts).astype(inexact_dtype(values.dtype))
+
+
+def _stored_extreme(groups: Groups, values: jax.Array, how: str) -> jax.Array:
+    """Unlike in `js.max`, absent cells neither compete nor share the derivative of a tie."""
+    best = groups.extreme(values, how)
+    if not jnp.issubdtype(values.dtype, jnp.inexact):
+        return best
+    hits = values == groups.spread(best)
+    ties = jnp.maximum(groups.sum(hits.astype(values.dtype)), 1)
+    return with_derivative_of(best, groups.sum(masked(hits, values)) / ties)
 
 
 def _reduce(values: jax.Array, slots: jax.Array, capacity: int, how: str) -> jax.Array:
@@ -28,16 +47,9 @@ def _reduce(values: jax.Array, slots: jax.Array, capacity: int, how: str) -> jax
     groups = Groups(slots, capacity, cells=0)
     if how == "sum":
         return groups.sum(values)
-    dtype = jnp.mean(values[:0]).dtype
     if how == "mean":
-        sums = groups.sum(values.astype(accumulator(dtype)))
-        return (sums / jnp.maximum(groups.sizes(sums), 1).astype(sums.dtype)).astype(dtype)
-    best = groups.extreme(values, how)
-    if dtype != values.dtype:
-        return best
-    hits = values == groups.spread(best)
-    ties = jnp.maximum(groups.sum(hits.astype(dtype)), 1)
-    return with_derivative_of(best, groups.sum(masked(hits, values)) / ties)
+        return _stored_mean(groups, values)
+    return _stored_extreme(groups, values, how)
 
 
 def _draft_pooled(x: SparseArray, *, geometry: Geometry, how: str) -> Draft:
@@ -51,7 +63,9 @@ def _pool(
     op: str, how: str, x: SparseArray, window: Any, stride: Any, padding: Any, capacity: int | None
 ) -> SparseArray:
     grid = as_grid(op, x)
-    geometry = as_geometry(op, grid, window, window if stride is None else stride, padding, 1)
+    if stride is None:
+        stride = window
+    geometry = as_geometry(op, grid, window, stride, padding, dilation=1)
     bound = most_outputs(grid, geometry)
     out = restructure(
         op, _draft_pooled, [grid], capacity=capacity, bound=bound, geometry=geometry, how=how
@@ -70,18 +84,21 @@ def max_pool(
     """The largest stored value in each window, for each channel. Ties share the gradient.
 
     Args:
-      x: As for `conv`.
-      window: An integer, or one for each space axis.
-      stride: Likewise. By default, `window`.
-      padding: Likewise.
-      capacity: As for `conv`. Windows that do not overlap need no more than `x.capacity`.
+      x: A grid of shape `(N, *space, C)` whose last axis alone is dense.
+      window: The window's size: an integer, or one for each space axis.
+      stride: The step between windows, given as `window` is. By default, `window`.
+      padding: The absent cells added at both ends, given as `window` is.
+      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete. If it is traced,
+        `x.capacity` times the windows that cover a cell.
 
     Returns:
-      A grid that stores each output whose window holds an entry.
+      A grid with the dtype and format of `x`, which stores each output whose window holds an entry.
+      An axis of size `n` becomes `(n + 2 * padding - window) // stride + 1`.
 
     Raises:
-      ValueError: The window does not fit.
-      CapacityError: As for `conv`.
+      TypeError: `x` is not sparse.
+      ValueError: `x` is no grid, or the window does not fit.
+      CapacityError: The pattern is concrete and the result does not fit. A traced one has `ok` false.
 
     Examples:
       >>> x = js.COO([[0, 0], [0, 1]], [[-1.], [-3.]], (1, 4, 1))
@@ -102,18 +119,21 @@ def avg_pool(
     """The mean of the stored values in each window. Absent cells are not counted.
 
     Args:
-      x: As for `conv`.
-      window: As for `max_pool`.
-      stride: As for `max_pool`.
-      padding: As for `max_pool`.
-      capacity: As for `max_pool`.
+      x: A grid of shape `(N, *space, C)` whose last axis alone is dense.
+      window: The window's size: an integer, or one for each space axis.
+      stride: The step between windows, given as `window` is. By default, `window`.
+      padding: The absent cells added at both ends, given as `window` is.
+      capacity: Slots in the result. By default, its `nnz` if the pattern is concrete. If it is traced,
+        `x.capacity` times the windows that cover a cell.
 
     Returns:
-      A grid that stores each output whose window holds an entry.
+      A grid of floats in the format of `x`, which stores each output whose window holds an entry.
+      An axis of size `n` becomes `(n + 2 * padding - window) // stride + 1`.
 
     Raises:
-      ValueError: The window does not fit.
-      CapacityError: As for `conv`.
+      TypeError: `x` is not sparse.
+      ValueError: `x` is no grid, or the window does not fit.
+      CapacityError: The pattern is concrete and the result does not fit. A traced one has `ok` false.
 
     Examples:
       >>> x = js.COO([[0, 0], [0, 1], [0, 3]], [[1.], [3.], [5.]], (1, 4, 1))
@@ -129,18 +149,17 @@ def _cells(
     points: jax.Array, size: Any, origin: Any, batch: Any, *, shape: Shape
 ) -> list[jax.Array]:
     """Each point's voxel, as an index array per axis. A point outside has an index out of range."""
-    real = accumulator(jnp.mean(points[:0]).dtype)
-    size, origin = (jnp.asarray(x, real).reshape(1, -1) for x in (size, origin))
-    places = jnp.floor((points.astype(real) - origin) / size)
+    points = working_floats(points)
+    size, origin = (jnp.asarray(x, points.dtype).reshape(1, -1) for x in (size, origin))
+    places = jnp.floor((points - origin) / size)
     # NaN would be cast to 0.
     cells = jnp.where(places >= 0, places, -1).astype(index_dtype(shape))
-    return [jnp.zeros_like(cells[:, 0]) if batch is None else batch, *cells.T]
+    samples = jnp.zeros_like(cells[:, 0]) if batch is None else batch
+    return [samples, *cells.T]
 
 
 def _draft_voxels(cells: list[jax.Array], features: jax.Array, *, shape: Shape, how: str) -> Draft:
-    def combine(values: jax.Array, slots: jax.Array, capacity: int) -> jax.Array:
-        return _reduce(values, slots, capacity, how)
-
+    combine = functools.partial(_reduce, how=how)
     keep = in_range(cells, shape)
     return draft_entries(
         cells, features, shape, "coo", statuses.HEALTHY, keep=keep, combine=combine
@@ -157,7 +176,8 @@ def _grid_shape(shape: Shape, ndim: int, channels: Shape, batch: Any) -> Shape:
             raise TypeError(
                 "voxelize: with a traced batch, shape must start with the number of samples."
             )
-        return (1 if batch is None else 1 + int(np.asarray(batch).max(initial=0)), *shape)
+        last_sample = 0 if batch is None else int(np.asarray(batch).max(initial=0))
+        return (last_sample + 1, *shape)
     if len(shape) < ndim or shape[ndim + 1 :] not in ((), channels):
         raise ValueError(
             f"voxelize: for points of {ndim} coordinates, shape must be {ndim} sizes, or the number of "
@@ -176,7 +196,7 @@ def voxelize(
     batch: Any = None,
     reduce: str = "mean",
     capacity: int | None = None,
-) -> tuple[SparseArray, jax.Array]:
+) -> tuple[COO, jax.Array]:
     """Put points into the voxels `floor((points - origin) / voxel_size)`, and pool their features.
 
     Args:
@@ -190,10 +210,13 @@ def voxelize(
       capacity: Slots in the result. By default, its `nnz`, or `P` if the points are traced.
 
     Returns:
-      A COO of shape `(N, *space, C)`, and each point's slot in it, or its capacity for one left out.
+      A COO of shape `(N, *space, C)` with the dtype of `features`, or floats for a mean. Then each
+      point's slot in it, or its capacity for one left out.
 
     Raises:
-      ValueError: The shapes do not agree, or a concrete `voxel_size` is not positive.
+      TypeError: `batch` is not integers, or is traced while `shape` lacks `N`.
+      ValueError: The shapes do not agree, `reduce` is none of those, or a concrete `voxel_size` is not
+        positive.
       CapacityError: The points are concrete and do not fit. A traced result has `ok` false.
 
     Examples:
@@ -210,25 +233,21 @@ def voxelize(
         raise ValueError(
             f"{op}: points and features must have shapes (P, D) and (P, C), got {points.shape} and {features.shape}."
         )
-    if {size.shape, origin.shape} - {(), points.shape[1:]}:
+    if any(given.shape not in ((), points.shape[1:]) for given in (size, origin)):
         raise ValueError(
             f"{op}: voxel_size and origin must each be one number, or {points.shape[1]}."
         )
     if is_concrete(size) and not (np.asarray(size) > 0).all():
         raise ValueError(f"{op}: voxel_size must be positive, got {size}.")
-    if batch is not None and (batch := as_indices(op, "batch", batch)).shape != points.shape[:1]:
-        raise ValueError(f"{op}: batch must have shape {points.shape[:1]}, got {batch.shape}.")
+    if batch is not None:
+        batch = as_indices(op, "batch", batch)
+        if batch.shape != points.shape[:1]:
+            raise ValueError(f"{op}: batch must have shape {points.shape[:1]}, got {batch.shape}.")
     grid = _grid_shape(as_shape(op, shape), points.shape[1], features.shape[1:], batch)
     cells = _cells(*map(without_tangent, (points, size, origin)), batch, shape=grid)
     bound = at_most(len(points), grid)
+    options = {"shape": grid, "how": reduce}
     x = restructure(
-        op,
-        _draft_voxels,
-        [cells],
-        [features],
-        capacity=capacity,
-        bound=bound,
-        shape=grid,
-        how=reduce,
+        op, _draft_voxels, [cells], [features], capacity=capacity, bound=bound, **options
     )
-    return x, _slots_of_cells(x._pattern(), cells)
+    return cast(COO, x), _slots_of_cells(x._pattern(), cells)

@@ -1,7 +1,5 @@
 """Softmax over stored entries."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -10,60 +8,79 @@ from jsparse._core.array import S, SparseArray, expect_sparse
 from jsparse._core.axes import fold_batches
 from jsparse._core.bsr import by_entries
 from jsparse._core.coordinates import Numbering
+from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.formats import BSR
 from jsparse._core.sharded import Sharded
 from jsparse._core.values import revalue
 from jsparse._kernels.block_softmax import BlockSoftmax
-from jsparse._kernels.segments import accumulator, masked
+from jsparse._kernels.segments import masked
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.reductions.reducers import Groups
 
 
-def _along_rows_of_blocks(x: SparseArray) -> Any:
-    dtype = jnp.exp(x.values[:0]).dtype
-    return BlockSoftmax()(x._index_leaves[0], x.values.astype(accumulator(dtype)), None).astype(
-        dtype
-    )
+def _along_rows_of_blocks(x: SparseArray) -> jax.Array:
+    indptr = x._index_leaves[0]
+    weights = BlockSoftmax()(indptr, working_floats(x.values), None)
+    return weights.astype(inexact_dtype(x.dtype))
 
 
-def normalise(x: SparseArray, *, axis: int, log: bool) -> jax.Array:
-    dtype = jnp.exp(x.values[:0]).dtype
-    scores = x._clean_values().astype(accumulator(dtype))
+def _lines_along(x: SparseArray, axis: int) -> Groups:
+    """The entries, grouped by their place along every sparse axis but `axis`."""
+    others = [i for i in range(x.sparse_ndim) if i != axis]
+    coords = x._coords()
+    sizes = tuple(x._shape[i] for i in others)
+    numbering = Numbering(sizes, ([coords[i] for i in others], x._mask()))
+    return Groups(numbering.numbers[0], numbering.size, x._shape[axis])
+
+
+def softmax_values(x: SparseArray, *, axis: int, log: bool) -> jax.Array:
+    """The values of `softmax` or `log_softmax`, for one member of a batch."""
+    dtype = inexact_dtype(x.dtype)
+    scores = working_floats(x._clean_values())
     if axis >= x.sparse_ndim:
-        return (jax.nn.log_softmax if log else jax.nn.softmax)(
-            scores, 1 + axis - x.sparse_ndim
-        ).astype(dtype)
-    coords, others = x._coords(), [i for i in range(x.sparse_ndim) if i != axis]
-    numbering = Numbering(
-        tuple(x._shape[i] for i in others), ([coords[i] for i in others], x._mask())
-    )
-    groups = Groups(numbering.numbers[0], numbering.size, x._shape[axis])
-    shifted = scores - groups.spread(groups.extreme(scores, "max"))
+        dense_softmax = jax.nn.log_softmax if log else jax.nn.softmax
+        return dense_softmax(scores, 1 + axis - x.sparse_ndim).astype(dtype)
+    lines = _lines_along(x, axis)
+    shifted = scores - lines.spread(lines.extreme(scores, "max"))
     weights = jnp.exp(shifted)
-    totals = masked(groups.mask, groups.spread(groups.sum(weights)), 1)
-    return (shifted - jnp.log(totals) if log else weights / totals).astype(dtype)
+    totals = masked(lines.mask, lines.spread(lines.sum(weights)), 1)
+    if log:
+        return (shifted - jnp.log(totals)).astype(dtype)
+    return (weights / totals).astype(dtype)
 
 
 def _softmax(op: str, x: S, axis: int | None) -> S:
+    log = op == "log_softmax"
     if isinstance(x, Sharded):
-        return x._map_rows(op, softmax if op == "softmax" else log_softmax, axis)
-    rank = len(expect_sparse(op, x).batch_shape)
-    axis = rank + x.sparse_ndim - 1 if axis is None else as_axis(op, axis, x.ndim)
+        return x._map_rows(op, log_softmax if log else softmax, axis)
+    batch_ndim = len(expect_sparse(op, x).batch_shape)
+    axis = batch_ndim + x.sparse_ndim - 1 if axis is None else as_axis(op, axis, x.ndim)
     if jnp.iscomplexobj(x.values):
         raise TypeError(f"{op}: x must be real, got {x.dtype}.")
     if isinstance(x, BSR):
-        if op == "softmax" and axis == rank + 1:
+        if not log and axis == batch_ndim + 1:
             return revalue(_along_rows_of_blocks, x)
         return by_entries(lambda entries: _softmax(op, entries, axis), x)
-    if axis < rank:
+    if axis < batch_ndim:
         return sample(_softmax(op, fold_batches(x), axis), x)
-    return revalue(normalise, x, axis=axis - rank, log=op == "log_softmax")
+    return revalue(softmax_values, x, axis=axis - batch_ndim, log=log)
 
 
 def softmax(x: S, axis: int | None = None) -> S:
-    """Softmax over the stored entries, stored zeros included, along the last sparse axis or `axis`.
+    """Softmax over the stored entries, stored zeros included.
 
     Absent entries stay absent, so an empty row stays empty.
+
+    Args:
+      x: A real sparse array or a `ShardedCSR`.
+      axis: The axis along which to normalise. By default, the last sparse one.
+
+    Returns:
+      Floats with the shape, format, pattern and capacity of `x`.
+
+    Raises:
+      TypeError: `x` is not sparse, or is complex.
+      ValueError: `axis` is out of range, or its lines are spread over devices.
 
     Examples:
       >>> js.nn.softmax(js.asarray([[7., 0., 7.], [0., 0., 0.]])).todense()
@@ -75,6 +92,17 @@ def softmax(x: S, axis: int | None = None) -> S:
 
 def log_softmax(x: S, axis: int | None = None) -> S:
     """The logarithm of `softmax`, at the stored entries.
+
+    Args:
+      x: A real sparse array or a `ShardedCSR`.
+      axis: The axis along which to normalise. By default, the last sparse one.
+
+    Returns:
+      Floats with the shape, format, pattern and capacity of `x`.
+
+    Raises:
+      TypeError: `x` is not sparse, or is complex.
+      ValueError: `axis` is out of range, or its lines are spread over devices.
 
     Examples:
       >>> js.nn.log_softmax(js.asarray([1000., 0., 1.])).values
