@@ -17,19 +17,22 @@ def as_matrices(op: str, A: Any, *, square: bool = True) -> SparseArray:
     if A.sparse_ndim != 2 and A.ndim >= 2:
         A = as_matrix_batch(A)
     if A.sparse_ndim != 2 or (square and A._shape[0] != A._shape[1]):
-        raise ValueError(f"{op}: A must be a {'square ' * square}matrix, got shape {A.shape}.")
+        wanted = "square matrix" if square else "matrix"
+        raise ValueError(f"{op}: A must be a {wanted}, got shape {A.shape}.")
     return A
 
 
 def as_graph(op: str, A: Any) -> SparseArray:
+    """A square CSR, or a batch of them."""
     return to_format(as_matrices(op, A), "csr")
 
 
 def check_weights(op: str, A: SparseArray, *, real: bool = True) -> None:
     if A._dense_shape or (real and jnp.iscomplexobj(A.values)):
-        raise TypeError(f"{op}: A must have one {'real ' * real}weight for each edge, got {A!r}.")
+        wanted = "real weight" if real else "weight"
+        raise TypeError(f"{op}: A must have one {wanted} for each edge, got {A!r}.")
 
 
-def check_concrete(A: SparseArray) -> SparseArray:
-    """For an op with integer results, which could not show a failure."""
+def check_if_concrete(A: SparseArray) -> SparseArray:
+    """`A`, unless it is known to have failed. It is for ops whose results could not show that."""
     return A.check() if is_concrete(A.status) else A

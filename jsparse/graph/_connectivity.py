@@ -15,16 +15,16 @@ from jsparse._kernels.jax_compat import without_tangent
 from jsparse._kernels.segments import accumulator
 from jsparse._kernels.traversal import CuthillMcKee
 from jsparse._ops.elementwise.binary import add
-from jsparse.graph._arguments import as_graph, as_matrices, check_concrete, check_weights
+from jsparse.graph._arguments import as_graph, as_matrices, check_if_concrete, check_weights
 
 
 @constant_folded
 @batched_jit
 def _components(A: SparseArray, *, strong: bool) -> tuple[jax.Array, jax.Array]:
-    labels = jnp.where(
-        A._ok(), Components(strong)(A._kernel_pattern.in_layout(compressed=True)), -1
-    )
-    return jnp.where(A._ok(), labels.max(initial=-1) + 1, -1), labels
+    edges = A._kernel_pattern.in_layout(compressed=True)
+    labels = jnp.where(A._ok(), Components(strong)(edges), -1)
+    count = jnp.where(A._ok(), labels.max(initial=-1) + 1, -1)
+    return count, labels
 
 
 def connected_components(
@@ -33,14 +33,15 @@ def connected_components(
     """Find the sets of nodes that are joined to each other.
 
     Args:
-      A: A square matrix.
+      A: A square matrix, or a batch of them. Its values play no part.
       connection: `"weak"` ignores the edges' directions. `"strong"` needs a path each way.
 
     Returns:
-      The number of components, and each node's. They are numbered in the order of their smallest
-      nodes. If a traced `A` has failed, all are -1.
+      The number of components, and an integer label for each node. Components are numbered in the
+      order of their smallest nodes. If a traced `A` has failed, all are -1.
 
     Raises:
+      TypeError: `A` is not sparse.
       ValueError: `A` is not square, or `connection` is neither of those.
 
     Examples:
@@ -50,24 +51,28 @@ def connected_components(
     op = "connected_components"
     if connection not in ("weak", "strong"):
         raise ValueError(f"{op}: connection must be 'weak' or 'strong', got {connection!r}.")
+    A = check_if_concrete(as_matrices(op, A))
     # A CSC is read as its transpose, which has the same components.
-    return _components(check_concrete(as_matrices(op, A))._pattern(), strong=connection == "strong")
+    return _components(A._pattern(), strong=connection == "strong")
 
 
 def _order_keys(weights: jax.Array) -> jax.Array:
     """Unsigned integers in the order of the weights. NaN is the least, so that it shows in the tree."""
     width = max(32, 8 * weights.dtype.itemsize)
-    sign = np.array(1 << width - 1, f"uint{width}")
+    sign = np.array(1 << (width - 1), f"uint{width}")
     if jnp.issubdtype(weights.dtype, jnp.floating):
         bits = weights.astype(accumulator(weights.dtype)).view(sign.dtype)
-        return jnp.where(jnp.isnan(weights), 0, jnp.where(bits < sign, bits | sign, ~bits))
+        # The bits of a negative float rise with its magnitude, so they are flipped.
+        keys = jnp.where(bits < sign, bits | sign, ~bits)
+        return jnp.where(jnp.isnan(weights), 0, keys)
     if jnp.issubdtype(weights.dtype, jnp.signedinteger):
         return weights.astype(f"int{width}").view(sign.dtype) ^ sign
     return weights.astype(sign.dtype)
 
 
 def _draft_forest(A: SparseArray, weights: jax.Array) -> Draft:
-    return draft_retained(A, SpanningForest()(A._kernel_pattern, _order_keys(weights)))
+    in_forest = SpanningForest()(A._kernel_pattern, _order_keys(weights))
+    return draft_retained(A, in_forest)
 
 
 def minimum_spanning_tree(A: SparseArray) -> SparseArray:
@@ -79,10 +84,12 @@ def minimum_spanning_tree(A: SparseArray) -> SparseArray:
       A: A square matrix of real weights, which may be zero or negative.
 
     Returns:
-      The entries of `A` that are in the forest, each edge once, and differentiable. The capacity is
-      its `nnz`, or `n - 1` if `A` is traced.
+      The entries of `A` that are in the forest, each edge once, and differentiable. It has the shape,
+      dtype and format of `A`, but a `BSR` gives CSR. The capacity is its `nnz`, or if `A` is traced
+      the smaller of `n - 1` and `A.capacity`.
 
     Raises:
+      TypeError: `A` is not sparse, is complex, or has dense axes.
       ValueError: `A` is not square.
 
     Examples:
@@ -95,10 +102,11 @@ def minimum_spanning_tree(A: SparseArray) -> SparseArray:
     graph = to_format(A, "csr")
     operands = [graph, Batched(without_tangent(graph.values), 1)]
     bound = min(A.capacity, max(A._shape[0] - 1, 0))
-    return to_format(restructure(op, _draft_forest, operands, capacity=None, bound=bound), A.format)
+    forest = restructure(op, _draft_forest, operands, capacity=None, bound=bound)
+    return to_format(forest, A.format)
 
 
-def _flags(A: SparseArray) -> jax.Array:
+def _true_where_stored(A: SparseArray) -> jax.Array:
     return A._mask()
 
 
@@ -115,14 +123,18 @@ def reverse_cuthill_mckee(A: SparseArray) -> jax.Array:
       A: A square matrix. The pattern of `A + A.T` is what counts.
 
     Returns:
-      A permutation `p`, to be used as `A[p][:, p]`. If a traced `A` has failed, all are -1.
+      An integer permutation `p` of shape `(n,)`, to be used as `A[p][:, p]`. If a traced `A` has
+      failed, all are -1.
 
     Raises:
+      TypeError: `A` is not sparse.
       ValueError: `A` is not square.
 
     Examples:
       >>> js.graph.reverse_cuthill_mckee(js.asarray([[0, 0, 1], [0, 0, 1], [0, 0, 0]]))
       Array([1, 2, 0], dtype=int32)
     """
-    edges = revalue(_flags, check_concrete(as_graph("reverse_cuthill_mckee", A))._pattern())
-    return _reversed_order(add(edges, swap_matrix_axes(edges))._pattern())
+    A = check_if_concrete(as_graph("reverse_cuthill_mckee", A))
+    edges = revalue(_true_where_stored, A._pattern())
+    both_ways = add(edges, swap_matrix_axes(edges))
+    return _reversed_order(both_ways._pattern())

@@ -1,6 +1,6 @@
 """Graphs of nearby points. All pairs are compared, a few rows at a time."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,14 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense, as_size, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched
+from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.entries import draft_entries
+from jsparse._core.formats import CSR
 from jsparse._core.restructure import Draft, restructure
 from jsparse._core.values import revalue
 from jsparse._kernels.from_dense import FromDense
 from jsparse._kernels.jax_compat import is_concrete, without_tangent
-from jsparse._kernels.segments import accumulator, scatter, take
+from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.structural import NewPattern
 
 # Numbers in the differences between one chunk of rows and all the points.
@@ -23,15 +25,12 @@ _CHUNK = 1 << 22
 
 
 def _as_points(op: str, x: Any) -> Any:
-    if (x := as_dense(op, "x", x)).ndim < 2 or jnp.iscomplexobj(x):
+    x = as_dense(op, "x", x)
+    if x.ndim < 2 or jnp.iscomplexobj(x):
         raise ValueError(
             f"{op}: x must be real, of shape (points, coordinates), got {x.dtype} of {x.shape}."
         )
     return x
-
-
-def _floats(x: jax.Array) -> jax.Array:
-    return x.astype(accumulator(jnp.exp(x[:0]).dtype))
 
 
 def _chunks(x: jax.Array) -> jax.Array:
@@ -41,77 +40,93 @@ def _chunks(x: jax.Array) -> jax.Array:
     return jnp.arange(count * size, dtype=index_dtype([count * size])).reshape(count, size)
 
 
-def _squares(x: jax.Array, rows: jax.Array) -> jax.Array:
-    """By differences, since inner products would lose the small distances between far-off points."""
-    return ((take(x, rows).T[:, :, None] - x.T[:, None, :]) ** 2).sum(0)
+def _squared_distances(x: jax.Array, rows: jax.Array) -> jax.Array:
+    """From the points numbered `rows` to all the points."""
+    # Inner products would lose the small distances between far-off points.
+    differences = take(x, rows).T[:, :, None] - x.T[:, None, :]
+    return (differences**2).sum(0)
 
 
-def _distances(graph: SparseArray, x: jax.Array) -> jax.Array:
-    rows, columns = (take(_floats(x), index) for index in graph._coords())
-    squares = ((rows - columns) ** 2).sum(1)
+def _edge_lengths(graph: SparseArray, x: jax.Array) -> jax.Array:
+    starts, ends = (take(working_floats(x), index) for index in graph._coords())
+    squares = ((starts - ends) ** 2).sum(1)
     # Points that coincide get a gradient of 0.
-    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares))).astype(
-        jnp.exp(x[:0]).dtype
-    )
+    coincide = squares == 0
+    lengths = jnp.sqrt(jnp.where(coincide, 1, squares))
+    return jnp.where(coincide, 0, lengths).astype(inexact_dtype(x.dtype))
+
+
+def _with_edge_lengths(graph: SparseArray, x: Any) -> CSR:
+    return cast(CSR, revalue(_edge_lengths, graph._pattern(), Batched(x, 2)))
 
 
 def _draft_nearest(x: jax.Array, *, k: int) -> Draft:
-    x, n = _floats(x), len(x)
+    x = working_floats(x)
+    n = len(x)
     chunks = _chunks(x)
     points = jnp.arange(n, dtype=chunks.dtype)
 
     def nearest(rows: jax.Array) -> jax.Array:
         # NaN counts as near, so that it shows, and nothing is as far as the point itself.
-        squares = jnp.nan_to_num(_squares(x, rows), nan=-1)
-        return jax.lax.top_k(jnp.where(rows[:, None] == points[None], -jnp.inf, -squares), k)[1]
+        squares = jnp.nan_to_num(_squared_distances(x, rows), nan=-1)
+        nearness = jnp.where(rows[:, None] == points[None], -jnp.inf, -squares)
+        return jax.lax.top_k(nearness, k)[1]
 
-    columns = jax.lax.map(nearest, chunks).reshape(chunks.size, k)[:n].ravel().astype(points.dtype)
-    coords, flags = [jnp.repeat(points, k), columns], jnp.zeros(n * k, bool)
-    return draft_entries(coords, flags, (n, n), "csr", statuses.HEALTHY, keep=True)
+    neighbors = jax.lax.map(nearest, chunks).reshape(chunks.size, k)[:n]
+    coords = [jnp.repeat(points, k), neighbors.ravel().astype(points.dtype)]
+    no_values = jnp.zeros(n * k, bool)
+    return draft_entries(coords, no_values, (n, n), "csr", statuses.HEALTHY, keep=True)
 
 
-def knn_graph(x: Any, k: int) -> SparseArray:
+def knn_graph(x: Any, k: int) -> CSR:
     """The graph with an edge from each point to its `k` nearest others. The earlier point wins a tie.
 
     Time grows as the square of the number of points, and memory only in proportion.
 
     Args:
       x: Points of shape `(n, coordinates)`, after any batch axes.
-      k: Fewer than `n`.
+      k: The edges out of each point, fewer than `n`.
 
     Returns:
-      A CSR of Euclidean distances, differentiable in `x`, with capacity `n * k`.
+      An `(n, n)` CSR of Euclidean distances as floats, differentiable in `x`, with capacity `n * k`.
 
     Raises:
-      ValueError: There are not `k` other points.
+      TypeError: `k` is not a concrete integer.
+      ValueError: `x` is complex or has fewer than two axes, or `k` is negative or not below `n`.
 
     Examples:
       >>> js.graph.knn_graph(jnp.array([[0.], [1.], [3.]]), 1).todense().tolist()
       [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 2.0, 0.0]]
     """
     op = "knn_graph"
-    x, k = _as_points(op, x), as_size(op, "k", k)
-    if k >= max(n := x.shape[-2], 1):
+    x = _as_points(op, x)
+    k = as_size(op, "k", k)
+    n = x.shape[-2]
+    if k >= max(n, 1):
         raise ValueError(f"{op}: k={k} must be less than the number of points, {n}.")
-    plain = Batched(without_tangent(x), 2)
-    graph = restructure(op, _draft_nearest, [plain], capacity=n * k, bound=None, k=k)
-    return revalue(_distances, graph._pattern(), Batched(x, 2))
+    primal = Batched(without_tangent(x), 2)
+    graph = restructure(op, _draft_nearest, [primal], capacity=n * k, bound=None, k=k)
+    return _with_edge_lengths(graph, x)
 
 
 def _draft_within(x: jax.Array, r: Any) -> Draft:
-    x, n = _floats(x), len(x)
+    x = working_floats(x)
+    n = len(x)
 
     def plan(capacity: int) -> NewPattern:
-        chunks, dtype = _chunks(x), index_dtype([n, capacity])
+        chunks = _chunks(x)
+        dtype = index_dtype([n, capacity])
         room = min(capacity, chunks.shape[1] * n)
 
         def append(state: Any, rows: jax.Array) -> Any:
             indices, count = state
             others = (rows[:, None] != jnp.arange(n, dtype=rows.dtype)[None]) & (rows[:, None] < n)
-            near = ~(jnp.sqrt(_squares(x, rows)) > jnp.asarray(r, x.dtype)) & others
+            # NaN is not far, so that it shows.
+            far = jnp.sqrt(_squared_distances(x, rows)) > jnp.asarray(r, x.dtype)
+            near = ~far & others
             (_, columns), _, found = FromDense(dtype, capacity=room).plan(near)
             indices = scatter(indices, count + jnp.arange(room, dtype=dtype), columns)
-            total = count + jnp.minimum(found, np.iinfo(dtype).max - count)
+            total = count + jnp.minimum(found, np.iinfo(dtype).max - count)  # Never wraps.
             return (indices, total), near.sum(1, dtype=dtype)
 
         start = (jnp.full(capacity, n, dtype), jnp.zeros((), dtype))
@@ -125,20 +140,23 @@ def _draft_within(x: jax.Array, r: Any) -> Draft:
     return Draft((n, n), "csr", jnp.int32(statuses.HEALTHY), None, plan, no_values)
 
 
-def radius_graph(x: Any, r: Any, *, capacity: int | None = None) -> SparseArray:
+def radius_graph(x: Any, r: Any, *, capacity: int | None = None) -> CSR:
     """The graph with an edge each way between points that are at most `r` apart.
 
     Time grows as the square of the number of points, and memory with the edges.
 
     Args:
       x: Points of shape `(n, coordinates)`, after any batch axes.
-      r: A scalar.
+      r: The radius, a scalar of 0 or more.
       capacity: Slots in the result. By default, its `nnz`. Traced arguments need it, or `auto_jit`.
 
     Returns:
-      A CSR of Euclidean distances, differentiable in `x`, without self-loops.
+      An `(n, n)` CSR of Euclidean distances as floats, differentiable in `x`, without self-loops.
 
     Raises:
+      TypeError: An argument is traced, and there is neither `capacity` nor `auto_jit`.
+      ValueError: `x` is complex or has fewer than two axes, `r` is no scalar, or a concrete `r` is
+        negative or NaN.
       CapacityError: The arguments are concrete and the result does not fit. A traced one has `ok` false.
 
     Examples:
@@ -146,9 +164,10 @@ def radius_graph(x: Any, r: Any, *, capacity: int | None = None) -> SparseArray:
       [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
     """
     op = "radius_graph"
-    x, r = _as_points(op, x), without_tangent(as_dense(op, "r", r))
+    x = _as_points(op, x)
+    r = without_tangent(as_dense(op, "r", r))
     if jnp.ndim(r) or (is_concrete(r) and not np.asarray(r) >= 0):
         raise ValueError(f"{op}: r must be a scalar of 0 or more, got {r}.")
     operands = [Batched(without_tangent(x), 2), r]
     graph = restructure(op, _draft_within, operands, capacity=capacity, bound=None)
-    return revalue(_distances, graph._pattern(), Batched(x, 2))
+    return _with_edge_lengths(graph, x)

@@ -1,6 +1,6 @@
 """Parts of a graph, in static shapes. Node `n` is padding, and has no edges."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.convert import in_format, to_format
 from jsparse._core.coordinates import in_range
 from jsparse._core.entries import draft_entries, draft_retained
+from jsparse._core.formats import CSR
 from jsparse._core.restructure import Draft, restructure
 from jsparse._kernels import segments
 from jsparse._kernels.jax_compat import is_concrete
@@ -22,36 +23,38 @@ from jsparse.graph._arguments import as_matrices
 
 
 def _as_nodes(op: str, nodes: Any, n: int) -> Any:
-    if (nodes := as_indices(op, "nodes", nodes)).ndim != 1:
+    nodes = as_indices(op, "nodes", nodes)
+    if nodes.ndim != 1:
         raise ValueError(f"{op}: nodes must be a vector, got shape {nodes.shape}.")
     check_range(op, "nodes", nodes, n + 1)
     return nodes
 
 
 def _status_with(A: SparseArray, nodes: jax.Array) -> jax.Array:
+    """The status of `A`, or a failure if one of `nodes` is out of range."""
     valid = in_range([nodes], (A._shape[0] + 1,))
     return statuses.combine(A.status, statuses.unless(valid, statuses.BAD_INDEX))
 
 
 def _draft_sample(A: SparseArray, nodes: jax.Array, key: jax.Array, *, fanout: int) -> Draft:
     indptr = A._index_leaves[0]
-    starts, ends = (segments.take(indptr, nodes + step, -1) for step in (0, 1))
+    starts = segments.take(indptr, nodes, -1)
+    ends = segments.take(indptr, nodes + 1, -1)
+    degrees = jnp.maximum(ends - starts, 0)
     bits = jax.random.bits(key, (len(nodes), fanout), "uint32")
-    places = Subsets()(jnp.maximum(ends - starts, 0), bits)
+    places = Subsets()(degrees, bits)
     slots = jnp.where(places < 0, -1, starts[:, None] + places).ravel()
     rows = jnp.repeat(jnp.arange(len(nodes), dtype=indptr.dtype), fanout)
+    columns = Gather(distinct=False)(slots, (A.indices,), True)
+    values = Gather(distinct=False)(slots, (A.values,), True)
+    shape = (len(nodes), A._shape[1])
+    status = _status_with(A, nodes)
     return draft_entries(
-        [rows, Gather(distinct=False)(slots, (A.indices,), True)],
-        Gather(distinct=False)(slots, (A.values,), True),
-        (len(nodes), A._shape[1]),
-        "csr",
-        _status_with(A, nodes),
-        keep=slots >= 0,
-        order=(0, 1),
+        [rows, columns], values, shape, "csr", status, keep=slots >= 0, order=(0, 1)
     )
 
 
-def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) -> SparseArray:
+def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) -> CSR:
     """Up to `fanout` edges out of each of `nodes`, drawn uniformly and without replacement.
 
     Args:
@@ -59,13 +62,16 @@ def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) ->
       A: A matrix. As CSR, the time follows the sample and not the graph.
       nodes: Rows of `A`, which may repeat. `len(A)` is padding, so the `indices` of one hop of a
         square `A` are the `nodes` of the next.
-      fanout: The most edges for each.
+      fanout: The most edges to draw for each node.
 
     Returns:
-      A CSR with a row for each of `nodes`, the columns of `A`, and capacity `len(nodes) * fanout`.
+      A CSR with a row for each of `nodes`, the columns and dtype of `A`, and capacity
+      `len(nodes) * fanout`.
 
     Raises:
       IndexError: A concrete node is out of range. A traced one makes `ok` false instead.
+      TypeError: `A` is not sparse, `nodes` are not integers, or `fanout` is not a concrete integer.
+      ValueError: `A` is no matrix, `nodes` is no vector, or `fanout` is negative.
 
     Examples:
       >>> js.graph.sample_neighbors(jax.random.key(0), js.eye(3, k=1), [0, 2], 2).indices
@@ -73,17 +79,18 @@ def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) ->
     """
     op = "sample_neighbors"
     A = to_format(as_matrices(op, A, square=False), "csr")
-    nodes, fanout = _as_nodes(op, nodes, A._shape[0]), as_size(op, "fanout", fanout)
+    nodes = _as_nodes(op, nodes, A._shape[0])
+    fanout = as_size(op, "fanout", fanout)
+    operands = [A, nodes, key]
     capacity = len(nodes) * fanout
-    return restructure(
-        op, _draft_sample, [A, nodes, key], capacity=capacity, bound=None, fanout=fanout
-    )
+    edges = restructure(op, _draft_sample, operands, capacity=capacity, bound=None, fanout=fanout)
+    return cast(CSR, edges)
 
 
-def _draft_within(A: SparseArray, nodes: jax.Array) -> Draft:
+def _draft_edges_among(A: SparseArray, nodes: jax.Array) -> Draft:
     chosen = segments.scatter(jnp.zeros(A._shape[0], bool), nodes, True)
-    rows, columns = (segments.take(chosen, index, False) for index in A._coords())
-    return draft_retained(A._replace(status=_status_with(A, nodes)), rows & columns)
+    from_chosen, to_chosen = (segments.take(chosen, index, False) for index in A._coords())
+    return draft_retained(A._replace(status=_status_with(A, nodes)), from_chosen & to_chosen)
 
 
 def subgraph(A: SparseArray, nodes: Any, *, capacity: int | None = None) -> SparseArray:
@@ -96,10 +103,12 @@ def subgraph(A: SparseArray, nodes: Any, *, capacity: int | None = None) -> Spar
         `len(nodes) ** 2`, which is enough unless nodes repeat.
 
     Returns:
-      A square matrix of `len(nodes)` rows, in the format of `A`.
+      A square matrix of `len(nodes)` rows, with the dtype and format of `A`, but a `BSR` gives CSR.
 
     Raises:
       IndexError: A concrete node is out of range. A traced one makes `ok` false instead.
+      TypeError: `A` is not sparse, or `nodes` are not integers.
+      ValueError: `A` is not square, or `nodes` is no vector.
       CapacityError: The pattern is concrete and does not fit. A traced result has `ok` false.
 
     Examples:
@@ -108,12 +117,16 @@ def subgraph(A: SparseArray, nodes: Any, *, capacity: int | None = None) -> Spar
     """
     op = "subgraph"
     A = as_matrices(op, A)
-    nodes, rank = _as_nodes(op, nodes, A._shape[0]), len(A.batch_shape)
-    bound, known = min(A.capacity, len(nodes) ** 2), is_concrete((A._pattern(), nodes))
-    # Once only the edges among the nodes are left, no step has more entries than the result.
-    within = restructure(op, _draft_within, [A, nodes], capacity=None, bound=bound)
-    within = pad(within, [(0, int(axis - rank in (0, 1))) for axis in range(A.ndim)])
-    if not known and capacity is None:
+    nodes = _as_nodes(op, nodes, A._shape[0])
+    row_axis = len(A.batch_shape)
+    column_axis = row_axis + 1
+    bound = min(A.capacity, len(nodes) ** 2)
+    is_traced = not is_concrete((A._pattern(), nodes))
+    if is_traced and capacity is None:
         capacity = bound
-    rows = take(within, nodes, rank, capacity=None if known else capacity)
-    return in_format(take(rows, nodes, rank + 1, capacity=capacity), A.format)
+    # Once only the edges among the nodes are left, no step has more entries than the result.
+    among = restructure(op, _draft_edges_among, [A, nodes], capacity=None, bound=bound)
+    # The padding node gets an empty row and column to be taken.
+    widths = [(0, 1) if axis in (row_axis, column_axis) else (0, 0) for axis in range(A.ndim)]
+    rows = take(pad(among, widths), nodes, row_axis, capacity=capacity if is_traced else None)
+    return in_format(take(rows, nodes, column_axis, capacity=capacity), A.format)

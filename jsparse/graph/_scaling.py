@@ -1,43 +1,37 @@
 """Matrices that are made from a graph's degrees."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from jsparse._core.array import SparseArray
+from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import astype, revalue
-from jsparse._kernels.segments import accumulator, masked
+from jsparse._kernels.segments import masked
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.reductions.reducers import Groups
 from jsparse.graph._arguments import as_matrices, check_weights
 
 
-def _sums(A: SparseArray, values: jax.Array, axis: int) -> tuple[Groups, jax.Array]:
-    """The rows, or with `axis=1` the columns, and the sum of `values` in each."""
-    lines = Groups(A._coords()[axis], A._shape[axis], A._shape[1 - axis])
-    return lines, lines.sum(values)
+def _lines(A: SparseArray, axis: int) -> Groups:
+    """The entries grouped by their rows, or with `axis=1` by their columns."""
+    return Groups(A._coords()[axis], A._shape[axis], A._shape[1 - axis])
 
 
 def _inverse(sums: jax.Array, *, root: bool) -> jax.Array:
-    """0 for a sum of 0, with a finite gradient."""
+    """`1 / sums` or its square root, but 0 for a sum of 0, with a finite gradient."""
     safe = jnp.where(sums == 0, 1, sums)
     return jnp.where(sums == 0, 0, jax.lax.rsqrt(safe) if root else 1 / safe)
 
 
-def _as_floats(values: jax.Array) -> tuple[jax.Array, Any]:
-    dtype = jnp.exp(values[:0]).dtype
-    return values.astype(accumulator(dtype)), dtype
-
-
 def _normalized(A: SparseArray, *, axes: tuple[int, ...]) -> jax.Array:
-    weights, dtype = _as_floats(A._clean_values())
+    weights = working_floats(A._clean_values())
     scaled = weights
     for axis in axes:
-        lines, sums = _sums(A, weights, axis)
-        scaled *= lines.spread(_inverse(sums, root=len(axes) == 2))
-    return scaled.astype(dtype)
+        lines = _lines(A, axis)
+        scales = _inverse(lines.sum(weights), root=len(axes) == 2)
+        scaled *= lines.spread(scales)
+    return scaled.astype(inexact_dtype(A.dtype))
 
 
 def normalize(A: SparseArray, *, kind: str = "symmetric") -> SparseArray:
@@ -48,9 +42,10 @@ def normalize(A: SparseArray, *, kind: str = "symmetric") -> SparseArray:
       kind: `"row"`, `"column"` or `"symmetric"`, for which a negative sum gives NaN.
 
     Returns:
-      Floats, with the pattern and capacity of `A`.
+      Floats with the shape, format, pattern and capacity of `A`. A `BSR` gives a CSR of its entries.
 
     Raises:
+      TypeError: `A` is not sparse.
       ValueError: `A` is no matrix, or `kind` is none of those.
 
     Examples:
@@ -65,16 +60,18 @@ def normalize(A: SparseArray, *, kind: str = "symmetric") -> SparseArray:
 
 def _laplacian(A: SparseArray, *, normed: bool) -> jax.Array:
     """`A` stores its whole diagonal."""
-    rows, columns = A._coords()
-    weights, dtype = masked(A._mask() & (rows != columns), A.values), A.dtype
+    rows, columns = (Groups(index, A._shape[0], A._shape[0]) for index in A._coords())
+    on_diagonal = rows.ids == columns.ids
+    weights = masked(A._mask() & ~on_diagonal, A.values)
     if normed:
-        weights, dtype = _as_floats(weights)
-    lines, degrees = _sums(A, weights, 1)
+        weights = working_floats(weights)
+    degrees = columns.sum(weights)
     if normed:
         scales = jax.lax.rsqrt(jnp.where(degrees == 0, 1, degrees))
-        weights *= lines.spread(scales) * Groups(rows, lines.count, lines.cells).spread(scales)
+        weights *= columns.spread(scales) * rows.spread(scales)
         degrees = (degrees != 0).astype(weights.dtype)
-    return jnp.where(rows == columns, lines.spread(degrees), -weights).astype(dtype)
+    values = jnp.where(on_diagonal, columns.spread(degrees), -weights)
+    return values.astype(inexact_dtype(A.dtype) if normed else A.dtype)
 
 
 def laplacian(A: SparseArray, *, normed: bool = False) -> SparseArray:
@@ -85,10 +82,12 @@ def laplacian(A: SparseArray, *, normed: bool = False) -> SparseArray:
       normed: Whether to scale by the inverse square root of `D` on both sides.
 
     Returns:
-      A matrix that stores the entries of `A` and the diagonal. Booleans, and integers that are
-      narrow or unsigned, become JAX's default integers. The capacity is as for `add`.
+      A matrix that stores the entries of `A` and the diagonal, in its format, but a `BSR` gives CSR.
+      It holds floats if `normed`. Otherwise booleans, and integers that are narrow or unsigned, become
+      JAX's default integers. The capacity is its `nnz`, or if `A` is traced at most `A.capacity + n`.
 
     Raises:
+      TypeError: `A` is not sparse, or has dense axes.
       ValueError: `A` is not square.
 
     Examples:
