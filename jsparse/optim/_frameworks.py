@@ -22,9 +22,8 @@ def lacks_pattern(x: Any) -> bool:
 
 def without_pattern(x: SparseArray, values: Any) -> SparseArray:
     """`values`, with integer leaves that are None if those of `x` are, and otherwise all false."""
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), x._pattern())._replace(
-        values=values
-    )
+    stand_in = jax.tree.map(lambda leaf: np.zeros(leaf.shape, bool), x._pattern())
+    return stand_in._replace(values=values)
 
 
 def with_pattern_of(x: SparseArray, parameter: Any) -> SparseArray:
@@ -43,15 +42,15 @@ def _is_for_nnx_optimizer(gradients: Any) -> bool:
     return any(isinstance(leaf, SparseArray) for leaf in leaves)
 
 
-def in_kind(updates: Any, gradients: Any) -> Any:
+def for_framework(updates: Any, gradients: Any) -> Any:
     """`updates` as the framework that gave these gradients can apply them."""
     adds_all_leaves = _is_for_nnx_optimizer(gradients)
 
-    def one(update: Any, gradient: Any) -> Any:
+    def convert(update: Any, gradient: Any) -> Any:
         if lacks_pattern(gradient):
             return without_pattern(gradient, update.values)
         if adds_all_leaves and isinstance(update, SparseArray):
             return without_pattern(update, update.values)
         return update
 
-    return map_arrays(one, updates, gradients)
+    return map_arrays(convert, updates, gradients)

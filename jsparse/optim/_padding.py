@@ -1,6 +1,6 @@
 """Whether an Optax transformation's step would depend on how many slots its arrays have."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import jax
@@ -19,6 +19,13 @@ def _constants(jaxpr: Any) -> Iterator[str]:
                 yield from _constants(inner)
 
 
+def _type_of(x: Any, longer_axis: int | None) -> jax.ShapeDtypeStruct:
+    """The shape and dtype of `x`, with one more item along `longer_axis`."""
+    aval = jax.typeof(x)
+    shape = [size + 1 if axis == longer_axis else size for axis, size in enumerate(aval.shape)]
+    return jax.ShapeDtypeStruct(shape, aval.dtype)
+
+
 def counts_slots(tx: Any, values: Any, axes: list[int | None], extra: dict[str, Any]) -> list[bool]:
     """For each leaf of `values`, whether `tx` uses the length of its padded axis, as a mean does.
 
@@ -34,16 +41,13 @@ def counts_slots(tx: Any, values: Any, axes: list[int | None], extra: dict[str, 
         given = {name: stand_ins.get(name, x) for name, x in extra.items()}
         return tx.update(values, tx.init(values), values, **given)
 
-    def constants(longer: list[bool]) -> list[str]:
-        types = [
-            jax.ShapeDtypeStruct(
-                [n + (grows and i == axis) for i, n in enumerate(x.shape)], x.dtype
-            )
-            for x, axis, grows in zip(map(jax.typeof, leaves), axes, longer, strict=True)
-        ]
-        return list(_constants(jax.make_jaxpr(step)(jax.tree.unflatten(tree, types))))
+    def constants(lengthened: Container[int]) -> list[str]:
+        types = [_type_of(x, axes[i] if i in lengthened else None) for i, x in enumerate(leaves)]
+        program = jax.make_jaxpr(step)(jax.tree.unflatten(tree, types))
+        return list(_constants(program))
 
-    places, plain = range(len(leaves)), constants([False] * len(leaves))
-    if constants([True] * len(leaves)) == plain:
+    every_leaf = range(len(leaves))
+    original = constants(lengthened=[])
+    if constants(lengthened=every_leaf) == original:
         return [False] * len(leaves)
-    return [axes[i] is not None and constants([i == j for j in places]) != plain for i in places]
+    return [axes[i] is not None and constants(lengthened=[i]) != original for i in every_leaf]

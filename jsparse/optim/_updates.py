@@ -1,7 +1,7 @@
 """Any Optax transformation on sparse arrays' values, and applying the result."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,19 +24,35 @@ from jsparse._ops.elementwise.binary import add
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.manipulation.broadcast import broadcast_to
 from jsparse._ops.reductions.functions import count_nonzero
-from jsparse.optim._frameworks import in_kind, lacks_pattern, with_pattern_of
+from jsparse.optim._frameworks import for_framework, lacks_pattern, with_pattern_of
 from jsparse.optim._padding import counts_slots
+
+if TYPE_CHECKING:
+    from optax import GradientTransformationExtraArgs
+
+Params = TypeVar("Params")
 
 
 def _has_slots_of(x: SparseArray, model: Any) -> bool:
+    """Whether the two have one format, shape and capacity, whatever their patterns."""
     return type(x) is type(model) and (x.shape, x.values.shape) == (model.shape, model.values.shape)
 
 
 def _with_pattern_where(use: jax.Array, x: SparseArray, model: SparseArray) -> SparseArray:
+    """`x`, with the indices and status of `model` if `use` is true."""
+
     def choose(ours: jax.Array, theirs: jax.Array) -> jax.Array:
         return jnp.where(use, theirs, ours.astype(theirs.dtype))
 
     return jax.tree.map(choose, x._pattern(), model._pattern())._with_raw_values(x.values)
+
+
+def _resampled(gradient: SparseArray, parameter: SparseArray) -> SparseArray:
+    """`gradient` read at the slots of `parameter`. It fails if that loses a non-zero."""
+    moved = sample(gradient, parameter)
+    is_whole = count_nonzero(moved) == count_nonzero(broadcast_to(gradient, parameter.shape))
+    mismatch = statuses.unless(is_whole | ~gradient.ok.all(), statuses.MISMATCH)
+    return cleaned(moved._replace(status=statuses.combine(moved.status, mismatch)))
 
 
 def _as_gradient_of(gradient: Any, parameter: Any) -> Any:
@@ -50,30 +66,27 @@ def _as_gradient_of(gradient: Any, parameter: Any) -> Any:
     if not isinstance(gradient, SparseArray):
         return sample(gradient, parameter)
     if not _has_slots_of(gradient, parameter):
-        moved = sample(gradient, parameter)
-        whole = count_nonzero(moved) == count_nonzero(broadcast_to(gradient, parameter.shape))
-        status = statuses.combine(
-            moved.status, statuses.unless(whole | ~gradient.ok.all(), statuses.MISMATCH)
-        )
-        return cleaned(moved._replace(status=status))
+        return _resampled(gradient, parameter)
     # `optax.MultiSteps` averages every leaf in float32. That rounds the status and may round
     # indices, but unlike other arithmetic it leaves the values right.
     averaged = (gradient.status == statuses.HEALTHY - 1).all()
-    return _in_slots_of(_with_pattern_where(averaged, gradient, parameter), parameter)
+    gradient = _with_pattern_where(averaged, gradient, parameter)
+    return _expect_pattern(gradient, parameter)
 
 
 @batched_jit
-def _in_slots_of(gradient: SparseArray, parameter: SparseArray) -> SparseArray:
-    status = statuses.combine(
-        gradient.status, parameter.status, status_of_match(gradient, parameter)
-    )
+def _expect_pattern(gradient: SparseArray, parameter: SparseArray) -> SparseArray:
+    """`gradient`, cleaned. It fails unless it has the pattern of `parameter`."""
+    match = status_of_match(gradient, parameter)
+    status = statuses.combine(gradient.status, parameter.status, match)
     return cleaned(gradient._replace(status=status))
 
 
-def like(gradient: Any, values: Any) -> Any:
-    if lacks_pattern(gradient):
-        return gradient._replace(values=values)
-    return with_values(gradient, values) if isinstance(gradient, SparseArray) else values
+def in_pattern_of(model: Any, values: Any) -> Any:
+    """The reverse of `values_of`: `values` in the slots of `model`, if that is sparse."""
+    if lacks_pattern(model):
+        return model._replace(values=values)
+    return with_values(model, values) if isinstance(model, SparseArray) else values
 
 
 def _padded_axis(x: Any) -> int | None:
@@ -82,7 +95,8 @@ def _padded_axis(x: Any) -> int | None:
         return None
     if lacks_pattern(x):
         return 0
-    full = is_concrete(nnz := x._slots_used) and (np.asarray(nnz) == x.capacity).all()
+    used = x._slots_used
+    full = is_concrete(used) and (np.asarray(used) == x.capacity).all()
     return None if full else len(x.batch_shape)
 
 
@@ -93,7 +107,7 @@ def _status_unless_padded(x: SparseArray) -> jax.Array:
     return statuses.combine(x.status, statuses.unless(full, statuses.COUNTS_PADDING))
 
 
-def _unless_padded(x: SparseArray) -> SparseArray:
+def _fail_if_padded(x: SparseArray) -> SparseArray:
     if lacks_pattern(x):
         raise ValueError(
             "on_values: this transformation takes a mean over slots, so it must know which are padding. "
@@ -108,20 +122,49 @@ def _of_values(f: Any, params: Any) -> Any:
 
     @functools.wraps(f)  # Optax reads the signature.
     def on_given(values: Any, *args: Any, **kwargs: Any) -> Any:
-        return f(map_arrays(like, params, values), *args, **kwargs)
+        return f(map_arrays(in_pattern_of, params, values), *args, **kwargs)
 
     return on_given
 
 
-def on_values(tx: Any) -> Any:
+def _values_for(state: Any, gradient: Any, parameter: Any) -> Any:
+    """The values of `parameter` that line up with those of `gradient`, if `state` allows that."""
+    if lacks_pattern(parameter):
+        return parameter.values
+    if isinstance(parameter, SparseArray):
+        return cleaned(parameter).values
+    if not isinstance(gradient, SparseArray):
+        return parameter
+    if any(jnp.shape(leaf) == gradient.shape for leaf in jax.tree.leaves(state)):
+        raise TypeError(
+            f"on_values: the transformation keeps state for each element of a dense parameter of shape "
+            f"{gradient.shape}, but its gradient is sparse. Use js.optim.lazy_adam or lazy_adagrad."
+        )
+    return sample(parameter, gradient).values
+
+
+def on_values(tx: Any) -> "GradientTransformationExtraArgs":
     """Run an Optax transformation on the values of sparse arrays, and on dense arrays as usual.
 
     It suits sparse parameters, whose gradients have their pattern. For the row-sparse gradient of
     a dense parameter it suits transformations with no state for each element, such as clipping.
 
     A step never depends on the capacity. A transformation that takes a mean over an array, as
-    `optax.adafactor` does, would count the padding. So with padding it raises a `ValueError`, or
-    if traced gives a failed update.
+    `optax.adafactor` does, would count the padding, and so refuses an array that has any.
+
+    Args:
+      tx: An Optax transformation. Its state is for the values alone.
+
+    Returns:
+      An Optax transformation that passes extra arguments on to `tx`. A sparse parameter or gradient
+      gives a sparse update, for `js.optim.apply_updates`.
+
+    Raises:
+      ImportError: Optax, the extra `optim`, is not installed.
+      TypeError: From `update`, if a dense parameter has a sparse gradient and `tx` keeps state for
+        each of its elements.
+      ValueError: From `update`, if `tx` takes a mean over an array that has padding. If that is
+        traced, the update has `ok` false instead.
 
     Examples:
       >>> import optax
@@ -134,48 +177,42 @@ def on_values(tx: Any) -> Any:
         import optax
 
     inner = optax.with_extra_args_support(tx)
-    verdicts: dict[Any, list[bool]] = {}
+    # Finding out traces `tx` several times, so it is done once for each set of shapes.
+    counts_slots_by_shapes: dict[Any, list[bool]] = {}
 
     def refuse_if_padding_counts(gradients: Any, extra: dict[str, Any]) -> Any:
         arrays, tree = jax.tree.flatten(gradients, lambda x: isinstance(x, SparseArray))
-        padded, values = list(map(_padded_axis, arrays)), values_of(gradients)
-        if all(axis is None for axis in padded):
+        padded_axes = [_padded_axis(x) for x in arrays]
+        if all(axis is None for axis in padded_axes):
             return gradients
-        key = (tree, *padded, *map(jnp.shape, jax.tree.leaves(values)), *extra)
-        if key not in verdicts:
-            verdicts[key] = counts_slots(inner, values, padded, extra)
-        pairs = zip(arrays, verdicts[key], strict=True)
-        return jax.tree.unflatten(tree, [_unless_padded(x) if counts else x for x, counts in pairs])
+        values = values_of(gradients)
+        key = (tree, *padded_axes, *map(jnp.shape, jax.tree.leaves(values)), *extra)
+        if key not in counts_slots_by_shapes:
+            counts_slots_by_shapes[key] = counts_slots(inner, values, padded_axes, extra)
+        pairs = zip(arrays, counts_slots_by_shapes[key], strict=True)
+        checked = [_fail_if_padded(x) if counts else x for x, counts in pairs]
+        return jax.tree.unflatten(tree, checked)
+
+    def init(params: Any) -> Any:
+        return inner.init(values_of(params))
 
     def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        def read(gradient: Any, parameter: Any) -> Any:
-            if isinstance(parameter, SparseArray):
-                return (parameter if lacks_pattern(parameter) else cleaned(parameter)).values
-            if not isinstance(gradient, SparseArray):
-                return parameter
-            if any(jnp.shape(leaf) == gradient.shape for leaf in jax.tree.leaves(state)):
-                raise TypeError(
-                    f"on_values: the transformation keeps state for each element of a dense parameter of shape "
-                    f"{gradient.shape}, but its gradient is sparse. Use js.optim.lazy_adam or lazy_adagrad."
-                )
-            return sample(parameter, gradient).values
-
-        given = gradients
-        gradients = refuse_if_padding_counts(clean_gradients(gradients, params), extra)
+        clean = refuse_if_padding_counts(clean_gradients(gradients, params), extra)
         if "grad" in extra:
             extra["grad"] = values_of(clean_gradients(extra["grad"], params))
-        if "value_fn" in extra and params is not None:
-            extra["value_fn"] = _of_values(extra["value_fn"], params)
-        params = None if params is None else map_arrays(read, gradients, params)
-        updates, state = inner.update(values_of(gradients), state, params, **extra)
-        return in_kind(map_arrays(like, gradients, updates), given), state
+        if params is not None:
+            if "value_fn" in extra:
+                extra["value_fn"] = _of_values(extra["value_fn"], params)
+            params = map_arrays(functools.partial(_values_for, state), clean, params)
+        updates, state = inner.update(values_of(clean), state, params, **extra)
+        updates = map_arrays(in_pattern_of, clean, updates)
+        return for_framework(updates, gradients), state
 
-    return optax.GradientTransformationExtraArgs(
-        lambda params: inner.init(values_of(params)), update
-    )
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def clean_gradients(gradients: Any, params: Any) -> Any:
+    """`_as_gradient_of` for each array of a tree. `params` may be None."""
     if params is None:
         return map_arrays(lambda gradient: _as_gradient_of(gradient, None), gradients)
     return map_arrays(_as_gradient_of, gradients, params)
@@ -183,11 +220,14 @@ def clean_gradients(gradients: Any, params: Any) -> Any:
 
 @batched_jit
 def _add_to_dense(parameter: jax.Array, update: SparseArray) -> jax.Array:
-    coords, steps = update._coords(), poison(update.values, update._ok()).astype(parameter.dtype)
+    coords = update._coords()
+    steps = poison(update.values, update._ok()).astype(parameter.dtype)
     out = rows.write(parameter, coords, rows.read(parameter, coords) + steps)
+    if not jnp.issubdtype(out.dtype, jnp.inexact):
+        return out
     # A failed update with no entries must still show, and writing to every row would cost too much.
-    first = jnp.where(~update._ok() & (update._nnz() <= 0), 0, -1)
-    return scatter(out, first, jnp.nan) if jnp.issubdtype(out.dtype, jnp.inexact) else out
+    first_row_or_none = jnp.where(~update._ok() & (update._nnz() <= 0), 0, -1)
+    return scatter(out, first_row_or_none, jnp.nan)
 
 
 def _apply(parameter: Any, update: Any) -> Any:
@@ -205,9 +245,8 @@ def _apply(parameter: Any, update: Any) -> Any:
         )
     if _has_slots_of(update, parameter):
         # Between its steps, `optax.MultiSteps` multiplies every leaf by 0.
-        update = _with_pattern_where(
-            (update.status == 0).all() & ~update.values.any(), update, parameter
-        )
+        zeroed = (update.status == 0).all() & ~update.values.any()
+        update = _with_pattern_where(zeroed, update, parameter)
     if is_concrete(update.status):
         update.check()
     if isinstance(parameter, SparseArray):
@@ -216,12 +255,25 @@ def _apply(parameter: Any, update: Any) -> Any:
     return _add_to_dense(parameter, fold_batches(without_blocks(update)))
 
 
-def apply_updates(params: Any, updates: Any) -> Any:
-    """Add updates to parameters, keeping each parameter's kind, dtype and capacity.
+def apply_updates(params: Params, updates: Any) -> Params:
+    """Add updates to parameters, either of which may be sparse or dense.
 
     A sparse update touches only its entries of a dense parameter, in place if that is donated.
-    A sparse parameter takes a dense update at its own pattern. A failed update raises its error,
-    or if traced makes a sparse parameter fail and a dense one's updated entries NaN.
+    A sparse parameter takes a dense update at its own pattern.
+
+    Args:
+      params: A pytree of sparse and dense arrays.
+      updates: A pytree of the same structure and shapes. None leaves a parameter as it is.
+
+    Returns:
+      The new parameters, each with the kind, dtype, format and capacity of the old.
+
+    Raises:
+      ValueError: A sparse update has another shape than its parameter, or has failed, in which case
+        this is its own error. A traced failure makes a sparse parameter fail, and a dense one's
+        updated entries NaN.
+      CapacityError: A concrete update adds more entries than a sparse parameter has room for. A traced
+        one makes `ok` false.
 
     Examples:
       >>> js.optim.apply_updates(jnp.ones(3), js.asarray([0., 5., 0.]))
