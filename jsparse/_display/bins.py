@@ -12,6 +12,8 @@ _CHUNK = 1 << 22
 
 
 class Picture(NamedTuple):
+    """How many entries fall in each bin."""
+
     counts: np.ndarray
     shape: tuple[int, int]  # What the grid covers.
     caption: str
@@ -27,6 +29,22 @@ def _first_two_coords(x: SparseArray, leaves: list[np.ndarray], slots: np.ndarra
     return coords[:2] if x.sparse_ndim > 1 else [np.zeros_like(slots), *coords]
 
 
+def _bin_of(index: np.ndarray, size: int, bins: int) -> np.ndarray:
+    return ((index + 0.5) * (bins / size)).astype(np.int64).clip(0, bins - 1)
+
+
+def _caption(x: SparseArray, step: int) -> str:
+    """What the picture leaves out."""
+    notes = []
+    if x.batch_shape:
+        notes.append("first member")
+    if x.sparse_ndim > 2:
+        notes.append("first two sparse axes")
+    if step > 1:
+        notes.append(f"one entry in {step:,}")
+    return ", ".join(notes)
+
+
 def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
     """The first two sparse axes of the first member, in at most `side` bins each, from at most `most` entries."""
     first = (0,) * len(x.batch_shape)
@@ -37,18 +55,10 @@ def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
     leaves = [np.asarray(leaf)[first] for leaf in jax.device_get(x._index_leaves)] if nnz else []
     for start in range(0, nnz, step * _CHUNK):
         slots = np.arange(start, min(nnz, start + step * _CHUNK), step)
-        pair = _first_two_coords(x, leaves, slots)
-        rows, columns = (
-            ((c + 0.5) * (bins / size)).astype(np.int64).clip(0, bins - 1)
-            for c, bins, size in zip(pair, counts.shape, shape, strict=False)
-        )
-        counts += np.bincount(rows * counts.shape[1] + columns, minlength=counts.size).reshape(
-            counts.shape
-        )
-    notes = (
-        ["first member"] * bool(first)
-        + ["first two sparse axes"] * (x.sparse_ndim > 2)
-        + [f"one entry in {step:,}"] * (step > 1)
-    )
+        rows, columns, *_ = _first_two_coords(x, leaves, slots)
+        row_bins = _bin_of(rows, shape[0], counts.shape[0])
+        column_bins = _bin_of(columns, shape[1], counts.shape[1])
+        bins = row_bins * counts.shape[1] + column_bins
+        counts += np.bincount(bins, minlength=counts.size).reshape(counts.shape)
     height, width = (1, *x._cells_per_slot)[-2:]
-    return Picture(counts, (shape[0] * height, shape[1] * width), ", ".join(notes))
+    return Picture(counts, (shape[0] * height, shape[1] * width), _caption(x, step))

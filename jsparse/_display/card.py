@@ -1,6 +1,7 @@
 """The card that Jupyter shows. It draws in the text's own colour, so it suits any theme."""
 
 import html
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +12,10 @@ from jsparse._core.formats import BSR
 from jsparse._display.bins import picture
 from jsparse._kernels.jax_compat import is_concrete
 
-_BINS, _PIXELS, _SHADES, _MOST_ENTRIES = 48, 144, 4, 200_000
+_BINS = 48
+_PIXELS = 144
+_SHADES = 4
+_MOST_ENTRIES = 200_000
 _BORDER = "1px solid rgba(128,128,128,.5)"
 
 
@@ -30,21 +34,19 @@ def _svg(counts: np.ndarray) -> str:
     )
 
 
-def _bytes(count: float) -> str:
+def _format_bytes(count: float) -> str:
     power = min(4, (len(str(int(count))) - 1) // 3)
     return f"{count / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"
 
 
-def card(x: SparseArray) -> str:
-    leaves = x._flatten()[0]
-    if not (
-        is_concrete(x)
-        and all(
-            isinstance(leaf, jax.Array | np.ndarray) and getattr(leaf, "is_fully_addressable", True)
-            for leaf in leaves
-        )
-    ):
-        return f"<code>{html.escape(repr(x))}</code>"
+def _is_readable(leaf: Any) -> bool:
+    """Whether this process holds all of `leaf`, as an array."""
+    if not isinstance(leaf, jax.Array | np.ndarray):
+        return False
+    return getattr(leaf, "is_fully_addressable", True)
+
+
+def _static_facts(x: SparseArray) -> dict[str, str]:
     facts = {
         "shape": " &times; ".join(f"{size:,}" for size in x.shape),
         "dtype": html.escape(str(x.dtype)),
@@ -52,25 +54,40 @@ def card(x: SparseArray) -> str:
     if isinstance(x, BSR):
         facts["blocks"] = " &times; ".join(map(str, x.blocksize))
     elif x.ndim != x.sparse_ndim:
-        facts["axes"] = (
-            f"{len(x.batch_shape)} batch, {x.sparse_ndim} sparse, {len(x._dense_shape)} dense"
-        )
-    drawing = ""
+        batch, dense = len(x.batch_shape), len(x._dense_shape)
+        facts["axes"] = f"{batch} batch, {x.sparse_ndim} sparse, {dense} dense"
+    return facts
+
+
+def _slots_in_use(x: SparseArray) -> str:
+    """For a batch, the range over its members."""
+    used = np.asarray(x._slots_used)
+    extremes = sorted({int(used.min()), int(used.max())}) if used.size else [0]
+    span = " to ".join(f"{count:,}" for count in extremes)
+    return f"{span} of {x.capacity:,} slots"
+
+
+def _drawing(x: SparseArray) -> str:
+    counts, _, caption = picture(x, _BINS, _MOST_ENTRIES)
+    note = f'<div style="opacity:.7;font-size:85%">{caption}</div>'
+    return f'<div style="max-width:{_PIXELS + 2}px">{_svg(counts)}{note}</div>'
+
+
+def card(x: SparseArray) -> str:
+    """HTML that gives the sizes of `x`, and its pattern or why it failed."""
+    leaves = x._flatten()[0]
+    if not (is_concrete(x) and all(map(_is_readable, leaves))):
+        return f"<code>{html.escape(repr(x))}</code>"
+    facts = _static_facts(x)
     if error := statuses.error_of(x.status):
+        kind = f'<b style="color:#e5484d">{type(error).__name__}</b>'
         facts["capacity"] = f"{x.capacity:,}"
-        facts["failed"] = (
-            f'<b style="color:#e5484d">{type(error).__name__}</b>: {html.escape(str(error))}'
-        )
+        facts["failed"] = f"{kind}: {html.escape(str(error))}"
+        drawing = ""
     else:
-        nnz = np.asarray(x._slots_used)
-        extremes = sorted({int(nnz.min()), int(nnz.max())}) if nnz.size else [0]
-        facts["stored" if isinstance(x, BSR) else "nnz"] = (
-            f"{' to '.join(f'{n:,}' for n in extremes)} of {x.capacity:,} slots"
-        )
-        counts, _, caption = picture(x, _BINS, _MOST_ENTRIES)
-        note = f'<div style="opacity:.7;font-size:85%">{caption}</div>'
-        drawing = f'<div style="max-width:{_PIXELS + 2}px">{_svg(counts)}{note}</div>'
-    facts["memory"] = _bytes(sum(leaf.nbytes for leaf in leaves))
+        facts["stored" if isinstance(x, BSR) else "nnz"] = _slots_in_use(x)
+        drawing = _drawing(x)
+    facts["memory"] = _format_bytes(sum(leaf.nbytes for leaf in leaves))
     lines = "".join(
         f'<span style="opacity:.7">{name}</span><span>{text}</span>' for name, text in facts.items()
     )

@@ -1,6 +1,6 @@
 """A pattern drawn with Matplotlib."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,11 +8,14 @@ from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.extras import from_extra
 from jsparse._display.bins import picture
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _BINS = 256
 
 
-def spy(x: SparseArray, *, ax: Any = None) -> Any:
-    """Draw where the entries are, and return the Matplotlib axes.
+def spy(x: SparseArray, *, ax: Any = None) -> "Axes":
+    """Draw where the entries are, with Matplotlib.
 
     An axis longer than 256 is binned, and darker bins have more entries. A batch shows its first
     member, and an array with more sparse axes the first two.
@@ -20,6 +23,14 @@ def spy(x: SparseArray, *, ax: Any = None) -> Any:
     Args:
       x: A concrete sparse array.
       ax: The axes to draw on; by default the current ones.
+
+    Returns:
+      The axes that were drawn on.
+
+    Raises:
+      ImportError: Matplotlib, the extra `plot`, is not installed.
+      TypeError: `x` is not sparse, or is traced.
+      ValueError: `x` has failed. The error is that of `x.check()`, which may be an `IndexError`.
 
     Examples:
       >>> from matplotlib.figure import Figure
@@ -47,5 +58,6 @@ def spy(x: SparseArray, *, ax: Any = None) -> Any:
         interpolation="nearest",
     )
     ax.locator_params(integer=True, nbins=4)
-    ax.set_title(f"{counts.sum():,} entries{f' ({caption})' * bool(caption)}")
+    title = f"{counts.sum():,} entries"
+    ax.set_title(f"{title} ({caption})" if caption else title)
     return ax

@@ -11,7 +11,7 @@ import numpy as np
 from jsparse._core.arguments import Shape, as_ints
 from jsparse._core.array import SparseArray
 from jsparse.io._entries import build, first_mirrored, matrix_shape, with_mirror_images
-from jsparse.io._text import decoded, parsed_as, quote, short_lines, whole_number
+from jsparse.io._text import decoded, is_integer, parsed_as, quote, short_lines, whole_number
 
 # A spreadsheet's #N/A or #REF! is a cell that failed, and must not hide its row.
 _HASH = r"#(?!N/A|[A-Z/0]+[!?])"
@@ -51,6 +51,7 @@ class _Rows:
         return itertools.islice(self, count, None)
 
     def describe(self, row: int) -> str:
+        """The number and text of a row's line, for an error."""
         next(self.after(row))
         return quote(*self.last)
 
@@ -61,7 +62,8 @@ def _separator(line: str) -> str | None:
 
 
 def _cells(line: str) -> list[str]:
-    if (separator := _separator(line)) is None:
+    separator = _separator(line)
+    if separator is None:
         return [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line)]
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
@@ -69,7 +71,7 @@ def _cells(line: str) -> list[str]:
         raise ValueError(f"{line[:80]!r} is no row of an edge list: {error}.") from None
 
 
-def _filled(cells: list[str]) -> int:
+def _count_filled(cells: list[str]) -> int:
     """The count of cells before the empty ones that a spreadsheet leaves at the end."""
     return max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
 
@@ -80,16 +82,18 @@ def _is_header(line: str) -> bool:
 
 def _columns_by_header(names: list[str], width: int, first_edge: str) -> Shape:
     """The columns that the header names, or all in order unless a name speaks against that."""
-    count = _filled(names)
+    count = _count_filled(names)
     lowered = [name.lower() for name in names[:count]]
-    found = [[i for i, name in enumerate(lowered) if name in known] for known in _ROLES]
-    named = tuple(places[0] for places in found if len(places) == 1)
+    by_role = [[i for i, name in enumerate(lowered) if name in known] for known in _ROLES]
+    named = tuple(places[0] for places in by_role if len(places) == 1)
     if 2 <= count <= width:
-        names_ends = len(found[0]) == len(found[1]) == 1
-        if names_ends and len(named) in (3, count - (lowered[0] in _ROW_LABELS)):
+        sources, targets, _ = by_role
+        has_row_labels = lowered[0] in _ROW_LABELS
+        data_columns = count - 1 if has_row_labels else count
+        if len(sources) == len(targets) == 1 and len(named) in (3, data_columns):
             return named
-        is_in_order = all(places in ([], [i]) for i, places in enumerate(found))
-        has_other_use = count == 3 and (lowered[0] in _ROW_LABELS or lowered[2] in _NO_WEIGHTS)
+        is_in_order = all(places in ([], [i]) for i, places in enumerate(by_role))
+        has_other_use = count == 3 and (has_row_labels or lowered[2] in _NO_WEIGHTS)
         if count <= 3 and is_in_order and not has_other_use:
             return tuple(range(count))
     raise ValueError(
@@ -99,13 +103,13 @@ def _columns_by_header(names: list[str], width: int, first_edge: str) -> Shape:
 
 
 def _default_columns(names: list[str] | None, cells: list[str], first_edge: str) -> Shape:
-    count = _filled(cells)
+    count = _count_filled(cells)
     if count < 2:
         raise ValueError(
             f"{first_edge} should be a source and a target. Put # before a line that is no edge."
         )
     # R leaves the column of row names out of the header, so that every name is misplaced.
-    if names is not None and count > _filled(names):
+    if names is not None and count > _count_filled(names):
         raise ValueError(
             f"{first_edge} has more cells than the header {names[:8]}. {_PICK} Put # before a title."
         )
@@ -123,10 +127,11 @@ def _chosen_columns(columns: Sequence[int | str], names: list[str] | None, width
             raise ValueError(
                 f"no single one of its {width} columns is named {column!r}. The header is {names}."
             )
-    places = as_ints(
-        "read", "columns", [known.index(c) if isinstance(c, str) else c for c in columns]
-    )
-    if len(places) not in (2, 3) or len(set(places) & set(range(width))) != len(places):
+    positions = [known.index(column) if isinstance(column, str) else column for column in columns]
+    places = as_ints("read", "columns", positions)
+    are_distinct = len(set(places)) == len(places)
+    are_in_range = all(0 <= place < width for place in places)
+    if not (len(places) in (2, 3) and are_distinct and are_in_range):
         raise ValueError(f"columns={columns} is not two or three of its {width} columns. {_PICK}")
     return places
 
@@ -139,7 +144,7 @@ def _table(
     dtypes = dict(zip(places, [float, float, weight], strict=False))
     width = len(_cells(first))
     fields = [(str(i), dtypes.get(i, "U1")) for i in range(width)]
-    converters: Any = dict.fromkeys(places[2:], whole_number) if weight.kind in "iu" else None
+    converters: Any = dict.fromkeys(places[2:], whole_number) if is_integer(weight) else None
     try:
         table = np.loadtxt(
             rows.after(start),
@@ -151,16 +156,19 @@ def _table(
             ndmin=1,
         )
     except ValueError:
-        number = "a whole number" if weight.kind in "iu" else "a number like -2.5e-1"
+        wanted = "two node numbers"
+        if len(places) == 3:
+            number = "a whole number" if is_integer(weight) else "a number like -2.5e-1"
+            wanted += f" and, as its weight, {number}"
         raise ValueError(
             f"{quote(*rows.last)} should have {width} columns, separated as in the first edge, with "
-            f"two node numbers{f' and, as its weight, {number}' * (len(places) == 3)}. "
-            "Put # before a line that is no edge, or pass columns= to leave a column out."
+            f"{wanted}. Put # before a line that is no edge, or pass columns= to leave a column out."
         ) from None
     return [table[name] for name, _ in fields]
 
 
 def _refuse(rows: _Rows, start: int, is_bad: Any, cause: str) -> None:
+    """Raise for the first edge at which `is_bad` is true, quoting its line."""
     if is_bad.any():
         raise ValueError(f"{rows.describe(start + int(is_bad.argmax()))} {cause}")
 
@@ -169,7 +177,8 @@ def _edges(
     rows: _Rows, start: int, first: str, columns: Sequence[int | str] | None, dtype: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pairs of nodes, as the file counts them, and the weights."""
-    names, cells = _cells(next(iter(rows))) if start else None, _cells(first)
+    names = _cells(next(iter(rows))) if start else None
+    cells = _cells(first)
     if start and _is_header(first):
         raise ValueError(
             f"{rows.describe(start)} has no node numbers, and only one row can be a header. Put # "
@@ -180,20 +189,32 @@ def _edges(
     else:
         places = _chosen_columns(columns, names, len(cells))
     # An integer dtype is parsed as one, since float64 would round large values.
-    is_integer = dtype is not None and np.dtype(dtype).kind in "iu"
-    table = _table(rows, start, first, places, parsed_as(dtype if is_integer else float))
+    weight = parsed_as(dtype if is_integer(dtype) else float)
+    table = _table(rows, start, first, places, weight)
     if columns is None:
-        for spare in table[_filled(names or cells) :]:
+        for spare in table[_count_filled(names or cells) :]:
             is_filled = np.strings.strip(spare) != ""
             _refuse(rows, start, is_filled, "fills a column that is empty in the first row.")
     nodes = np.stack([table[place] for place in places[:2]], 1)
     is_node = (nodes == np.floor(nodes)) & (abs(nodes) < 2**53)
     _refuse(rows, start, ~is_node.all(1), "has a node that is no whole number below 2^53.")
     weights = table[places[2]] if len(places) == 3 else np.ones(len(nodes))
-    if (is_infinite := np.isinf(weights)).any():
+    is_infinite = np.isinf(weights)
+    if is_infinite.any():
         is_meant = np.array(["inf" in line.lower() for line in rows.after(start)])
         _refuse(rows, start, is_infinite & ~is_meant, "has a weight that does not fit float64.")
     return nodes.astype(np.int64), np.ascontiguousarray(weights)
+
+
+def _check_undirected(rows: _Rows, start: int, nodes: np.ndarray, shape: Shape) -> None:
+    if shape[0] != shape[1]:
+        raise ValueError(f"directed=False needs a square shape, got {shape}.")
+    if (row := first_mirrored(nodes)) is not None:
+        raise ValueError(
+            f"{rows.describe(start + row)} is also listed the other way round, so "
+            "directed=False would count it twice. Leave that out, and if only some edges "
+            "are listed both ways, take js.maximum(A, A.T) or A + A.T."
+        )
 
 
 def read(
@@ -212,7 +233,9 @@ def read(
         top = list(itertools.islice(rows, 2))
         if top and "\0" in top[0]:
             raise ValueError("it is not text in ASCII or UTF-8. Save it as UTF-8.")
-        start = int(bool(top and _is_header(top[0])) if header is None else header)
+        if header is None:
+            header = bool(top) and _is_header(top[0])
+        start = int(header)  # The row of the first edge.
         if len(top) > start:
             nodes, weights = _edges(rows, start, top[start], columns, dtype)
         elif shape is None:
@@ -221,17 +244,12 @@ def read(
             nodes, weights = np.zeros((0, 2), np.int64), np.zeros(0)
         nodes -= first_index
         _refuse(rows, start, (nodes < 0).any(1), f"has a node below first_index={first_index}.")
-        shape = matrix_shape((int(nodes.max()) + 1,) * 2 if shape is None else shape)
+        if shape is None:
+            shape = (int(nodes.max()) + 1,) * 2
+        shape = matrix_shape(shape)
         outside = f"is outside the shape {shape}, with first_index={first_index}."
         _refuse(rows, start, (nodes >= shape).any(1), outside)
         if not directed:
-            if shape[0] != shape[1]:
-                raise ValueError(f"directed=False needs a square shape, got {shape}.")
-            if (row := first_mirrored(nodes)) is not None:
-                raise ValueError(
-                    f"{rows.describe(start + row)} is also listed the other way round, so "
-                    "directed=False would count it twice. Leave that out, and if only some edges "
-                    "are listed both ways, take js.maximum(A, A.T) or A + A.T."
-                )
+            _check_undirected(rows, start, nodes, shape)
             nodes, weights = with_mirror_images("symmetric", nodes, weights)
     return build(nodes, weights, shape, format, dtype, capacity)

@@ -32,25 +32,27 @@ def matrix_shape(shape: Any, rows: int = -1) -> Shape:
 def choose_array(is_sparse: dict[str, bool], name: str | None, usual: str) -> str:
     """Of a file's arrays: the one named, else the usual one, else the only sparse or only one."""
     sparse = [key for key in is_sparse if is_sparse[key]]
-    candidates = [usual] if usual in is_sparse else sparse or [*is_sparse]
+    dense = [key for key in is_sparse if not is_sparse[key]]
+    candidates = [usual] if usual in is_sparse else (sparse or dense)
     if name is None and len(candidates) == 1:
         return candidates[0]
     if name is not None and name in is_sparse:
         return name
     if not is_sparse:
         raise ValueError("it holds no matrix of a layout that jsparse knows.")
-    names = sparse + [key for key in is_sparse if not is_sparse[key]]
+    names = sparse + dense
     shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN]))
+    if len(names) > _MOST_NAMES_SHOWN:
+        shown += f" and {len(names) - _MOST_NAMES_SHOWN} more"
     problem = "it holds several arrays" if name is None else f"it has no array {name!r}"
-    more = f" and {len(names) - _MOST_NAMES_SHOWN} more" * (len(names) > _MOST_NAMES_SHOWN)
-    raise ValueError(f"{problem}. Pass name= with one of {shown}{more}.")
+    raise ValueError(f"{problem}. Pass name= with one of {shown}.")
 
 
 def nonzeros(dense: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.argwhere(dense), dense[dense != 0]
 
 
-def expanded(
+def index_pairs(
     pointers: np.ndarray, minors: np.ndarray, shape: Shape, first_index: int = 0
 ) -> np.ndarray:
     """The checked (major, minor) pairs of a compressed matrix, whose `shape` is in that order."""
@@ -65,7 +67,8 @@ def expanded(
             f"its pointers should rise from {first_index} to {len(minors) + first_index}, to suit "
             f"its {len(minors)} indices."
         )
-    if (outside := (minors < 0) | (minors >= shape[1])).any():
+    outside = (minors < 0) | (minors >= shape[1])
+    if outside.any():
         raise ValueError(
             f"its index {minors[outside][0] + first_index} is outside an axis of size {shape[1]}. "
             f"Indices count from {first_index}."
@@ -76,14 +79,16 @@ def expanded(
 def first_mirrored(indices: np.ndarray) -> int | None:
     """The first entry above the diagonal whose mirror image is listed too."""
     rows, columns = indices.T
-    above, below = np.flatnonzero(rows < columns), np.flatnonzero(rows > columns)
+    above = np.flatnonzero(rows < columns)
+    below = np.flatnonzero(rows > columns)
     if not (len(above) and len(below)):
         return None
     # Sorted by pair of nodes, each pair's entries below the diagonal come just before those above.
     entries = np.concatenate([below, above])
     pairs = np.sort(indices[entries], axis=1)
     order = np.lexsort(pairs.T)
-    pairs, is_above = pairs[order], order >= len(below)
+    pairs = pairs[order]
+    is_above = order >= len(below)
     is_mirrored = (pairs[1:] == pairs[:-1]).all(1) & is_above[1:] & ~is_above[:-1]
     return int(entries[order[1:][is_mirrored]].min()) if is_mirrored.any() else None
 
@@ -91,9 +96,10 @@ def first_mirrored(indices: np.ndarray) -> int | None:
 def with_mirror_images(
     symmetry: str, indices: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    off = indices[:, 0] != indices[:, 1]
-    images = MIRRORS[symmetry](values[off])
-    return np.concatenate([indices, indices[off, ::-1]]), np.concatenate([values, images])
+    off_diagonal = indices[:, 0] != indices[:, 1]
+    positions = indices[off_diagonal, ::-1]
+    images = MIRRORS[symmetry](values[off_diagonal])
+    return np.concatenate([indices, positions]), np.concatenate([values, images])
 
 
 def build(
@@ -110,5 +116,6 @@ def build(
         raise ValueError(
             f'{format.upper()} holds matrices, but the shape is {shape}. Use format="coo".'
         )
-    indices, cast = indices.astype(index_dtype(shape), copy=False), Cast(dtype, strict=True)
+    indices = indices.astype(index_dtype(shape), copy=False)
+    cast = Cast(dtype, strict=True)
     return from_entries("read", indices, values, shape, format, capacity, cast=cast)

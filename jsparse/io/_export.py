@@ -1,6 +1,6 @@
 """Sparse arrays of other libraries, from ours."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from jsparse._core.values import cleaned
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import accumulator
 
+if TYPE_CHECKING:
+    from jax.experimental.sparse import BCOO
+    from scipy.sparse import bsr_array, coo_array, csc_array, csr_array
+
 
 def all_sparse(x: SparseArray) -> SparseArray:
     """Healthy, concrete `x` with no batch or dense axes."""
@@ -22,13 +26,23 @@ def all_sparse(x: SparseArray) -> SparseArray:
 def host_entries(x: SparseArray) -> tuple[np.ndarray, np.ndarray]:
     """The indices and values of the stored cells, in row-major order."""
     x = in_format(all_sparse(x), "coo")
-    return np.asarray(x.indices)[: int(x.nnz)], np.asarray(x.values)[: int(x.nnz)]
+    nnz = int(x.nnz)
+    return np.asarray(x.indices)[:nnz], np.asarray(x.values)[:nnz]
 
 
-def to_scipy(x: SparseArray) -> Any:
-    """A copy as a SciPy `csr_array`, `csc_array`, `bsr_array` or `coo_array`, without the padding.
+def to_scipy(x: SparseArray) -> "coo_array | csr_array | csc_array | bsr_array":
+    """A copy as a SciPy sparse array, without the padding.
 
-    An array with batch or dense axes gives a `coo_array`. Half precision becomes float32.
+    Args:
+      x: A concrete sparse array.
+
+    Returns:
+      A `coo_array`, `csr_array`, `csc_array` or `bsr_array`, as the format of `x` is, with its shape and
+      dtype. An array with batch or dense axes gives a `coo_array`. Half precision becomes float32.
+
+    Raises:
+      TypeError: `x` is not sparse, or is traced.
+      ValueError: `x` has failed. The error is that of `x.check()`, which may be an `IndexError`.
 
     Examples:
       >>> js.io.to_scipy(js.eye(2, format="csr")).toarray()
@@ -44,13 +58,25 @@ def to_scipy(x: SparseArray) -> Any:
     values = values.astype(accumulator(x.dtype), copy=False)
     if not x._compressed:
         return scipy.sparse.coo_array((values, tuple(indices.T)), **options)
-    return getattr(scipy.sparse, f"{x.format}_array")(
-        (values, indices, np.asarray(x._index_leaves[0])), **options
-    )
+    scipy_class = getattr(scipy.sparse, f"{x.format}_array")
+    indptr = np.asarray(x._index_leaves[0])
+    return scipy_class((values, indices, indptr), **options)
 
 
-def to_bcoo(x: SparseArray) -> Any:
+def to_bcoo(x: SparseArray) -> "BCOO":
     """The same array as a `jax.experimental.sparse.BCOO`. This also works under `jit`.
+
+    Args:
+      x: A sparse array of any format.
+
+    Returns:
+      A `BCOO` with the shape, dtype and batch and dense axes of `x`, and sorted, unique indices. Its
+      `nse` is the capacity of `x` as a COO.
+
+    Raises:
+      TypeError: `x` is not sparse.
+      ValueError: A concrete `x` has failed. The error is that of `x.check()`, which may be an
+        `IndexError`. If `x` is traced, float values are NaN instead.
 
     Examples:
       >>> js.io.to_bcoo(js.eye(2))
@@ -62,9 +88,5 @@ def to_bcoo(x: SparseArray) -> Any:
         x.check()
     x = in_format(x, "coo")
     # BCOO's ops rely on zeros in the padding.
-    return BCOO(
-        (cleaned(x).values, x.indices),
-        shape=x.shape,
-        indices_sorted=True,
-        unique_indices=True,
-    )
+    values = cleaned(x).values
+    return BCOO((values, x.indices), shape=x.shape, indices_sorted=True, unique_indices=True)

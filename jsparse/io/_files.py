@@ -33,11 +33,13 @@ def _identify(op: str, path: File, kind: str | None) -> tuple[str, Kind, str | N
         name = str(getattr(path, "name", "") or f"<{type(path).__name__}>")
     else:
         raise TypeError(f"{op}: path must be a path or an open file, got {type(path).__name__}.")
-    return name, *choose(op, name, kind, isinstance(path, _STREAMS))
+    chosen, compression = choose(op, name, kind, is_stream=isinstance(path, _STREAMS))
+    return name, chosen, compression
 
 
 @contextlib.contextmanager
 def _errors_naming(name: str) -> Iterator[None]:
+    """Turns each way in which a bad file shows into a `ValueError` that starts with `name`."""
     try:
         yield
     except CapacityError as error:
@@ -108,13 +110,15 @@ def read(
         in the header. By default, the file has just these two or three, in that order.
 
     Returns:
-      The array, with repeated entries summed.
+      A concrete array of the file's shape, with repeated entries summed.
 
     Raises:
       ValueError: The file is invalid, or an argument does not apply to its kind. The message has
         the file's name and the cause.
       CapacityError: The entries do not fit `capacity`.
       ImportError: The format needs the extra `hdf5` or `svmlight`.
+      OSError: The file cannot be opened.
+      TypeError: `path` is neither a path nor an open file.
 
     Examples:
       >>> js.io.write(folder / "eye.mtx.gz", js.eye(3))
@@ -126,7 +130,8 @@ def read(
              [0.5, 0. ]], dtype=float32)
     """
     label, chosen, compression = _identify("read", path, kind)
-    if format is not None and (format != "bsr" or "npz" not in chosen.suffixes):
+    may_hold_blocks = "npz" in chosen.suffixes
+    if format is not None and not (format == "bsr" and may_hold_blocks):
         as_format("read", format)
     options = {
         "name": name,
@@ -164,13 +169,6 @@ def _replacing(path: pathlib.Path) -> Iterator[IO[bytes]]:
         temporary.unlink(missing_ok=True)
 
 
-def _encoded(x: SparseArray, kind: Kind) -> bytes:
-    assert kind.write is not None
-    buffer = io.BytesIO()
-    kind.write(buffer, x)
-    return buffer.getvalue()
-
-
 def _write_to(file: IO[bytes], x: SparseArray, kind: Kind, compression: str | None) -> None:
     assert kind.write is not None
     if compression is None:
@@ -180,7 +178,9 @@ def _write_to(file: IO[bytes], x: SparseArray, kind: Kind, compression: str | No
         if kind.is_text:
             kind.write(compressed, x)
         else:
-            compressed.write(_encoded(x, kind))  # An archive's writer seeks back.
+            buffer = io.BytesIO()  # An archive's writer seeks back.
+            kind.write(buffer, x)
+            compressed.write(buffer.getvalue())
 
 
 def write(path: File, x: SparseArray, *, kind: str | None = None) -> None:
@@ -190,11 +190,14 @@ def write(path: File, x: SparseArray, *, kind: str | None = None) -> None:
 
     Args:
       path: A path, or an open file, which is left open. `.gz`, `.bz2` or `.xz` compresses it.
-      x: The array.
+      x: A concrete sparse array. For `.mtx` it must have two axes.
       kind: The suffix to go by, such as `"mtx"` or `"tns.xz"`. By default, the file's own.
 
     Raises:
-      ValueError: The format is not one that is written, or cannot hold `x`.
+      ValueError: The format is not one that is written or cannot hold `x`, or a file that is open for
+        text would get bytes. If `x` has failed, the error is that of `x.check()`.
+      OSError: The file cannot be written.
+      TypeError: `x` is not sparse or is traced, or `path` is neither a path nor an open file.
 
     Examples:
       >>> js.io.write(folder / "both.npz", js.batch([js.eye(1), js.eye(2)]))

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from jsparse._core.array import SparseArray
-from jsparse.io._entries import build, expanded, first_mirrored, with_mirror_images
+from jsparse.io._entries import build, first_mirrored, index_pairs, with_mirror_images
 from jsparse.io._text import decoded, quote, short_lines
 
 Lines = Iterator[tuple[int, str]]
@@ -45,13 +45,14 @@ class _Header(NamedTuple):
     has_right_sides: bool
 
 
-def _next(lines: Lines) -> tuple[int, str]:
+def _header_line(lines: Lines) -> tuple[int, str]:
     if (line := next(lines, None)) is None:
         raise ValueError("the file is truncated: it ends within its header.")
     return line
 
 
 def _counts(line: tuple[int, str], start: int, least: int, meaning: str) -> list[int]:
+    """The `least` or more whole numbers on a line, from its column `start` on."""
     words = line[1][start:_CARD_WIDTH].split()
     if len(words) < least or not all(word.isdecimal() for word in words):
         raise ValueError(f"{quote(*line)} should be {meaning}, in ASCII or UTF-8.")
@@ -67,21 +68,21 @@ def _formats(line: tuple[int, str], needed: int) -> list[_Format]:
         )
     return [
         _Format(
-            match[0],
-            int(match["repeat"] or 1),
-            int(match["width"]),
-            match["letter"] == "I",
-            int(match["decimals"] or 0),
-            int(match["scale"] or 0),
+            text=match[0],
+            per_line=int(match["repeat"] or 1),
+            width=int(match["width"]),
+            is_integer=match["letter"] == "I",
+            decimals=int(match["decimals"] or 0),
+            scale=int(match["scale"] or 0),
         )
         for match in matches
     ]
 
 
 def _read_header(lines: Lines) -> _Header:
-    _next(lines)  # The title.
-    line_counts = _counts(_next(lines), 0, 4, "the counts of lines, after one line of title")
-    sizes = _next(lines)
+    _header_line(lines)  # The title.
+    line_counts = _counts(_header_line(lines), 0, 4, "the counts of lines, after one line of title")
+    sizes = _header_line(lines)
     type = sizes[1][:3].lower()
     if type not in TYPES:
         raise ValueError(
@@ -91,9 +92,10 @@ def _read_header(lines: Lines) -> _Header:
     m, n, count, *_ = _counts(sizes, 3, 3, "a type, and the counts of rows, columns and entries")
     if _SYMMETRIES[type[1]] and m != n:
         raise ValueError(f"a matrix of type {type} must be square, but the size is {m} by {n}.")
-    formats = _formats(_next(lines), 2 if type[0] == "p" else 3)
-    if has_right_sides := any(line_counts[4:]):
-        _next(lines)
+    formats = _formats(_header_line(lines), 2 if type[0] == "p" else 3)
+    has_right_sides = any(line_counts[4:])
+    if has_right_sides:
+        _header_line(lines)
     return _Header(type, (m, n), count, formats, has_right_sides)
 
 
@@ -101,7 +103,8 @@ def _fields(line: str, count: int, width: int) -> list[str]:
     if not line.endswith("\n") and len(line) < count * width:
         raise ValueError("the last number may be cut short")
     # Writers in C and Python, SciPy among them, leave spaces but do not keep to the width.
-    if len(words := line.split()) == count:
+    words = line.split()
+    if len(words) == count:
         return words
     if line[count * width : _CARD_WIDTH].strip() or len(line.rstrip()) <= (count - 1) * width:
         raise ValueError("the count differs")
@@ -145,10 +148,13 @@ def _numbers(lines: list[tuple[int, str]], count: int, format: _Format) -> np.nd
 
 
 def _section(lines: Lines, what: str, count: int, format: _Format) -> np.ndarray:
-    parts, left = [np.zeros(0, np.int64 if format.is_integer else float)], count
+    """The next `count` numbers. `what` names them in errors."""
+    parts = [np.zeros(0, np.int64 if format.is_integer else float)]
+    left = count
     while left:
         needed = min(-(-left // format.per_line), _LINES_PER_STEP)
-        if not (step := list(itertools.islice(lines, needed))):
+        step = list(itertools.islice(lines, needed))
+        if not step:
             raise ValueError(
                 f"the file is truncated: its header calls for {count} {what}, but it has {count - left}."
             )
@@ -179,7 +185,7 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
         for line in body:
             if not header.has_right_sides:
                 raise ValueError(f"the file is too long: {quote(*line)} follows the last entry.")
-    indices = expanded(pointers, rows, header.shape[::-1], first_index=1)[:, ::-1]
+    indices = index_pairs(pointers, rows, header.shape[::-1], first_index=1)[:, ::-1]
     if symmetry := _SYMMETRIES[header.type[1]]:
         if first_mirrored(indices) is not None:
             raise ValueError(f"its type, {header.type}, lists one triangle, but it has both.")

@@ -8,7 +8,7 @@ import numpy as np
 from jsparse._core.arguments import Shape
 from jsparse._core.array import SparseArray
 from jsparse._core.extras import from_extra
-from jsparse.io._entries import build, choose_array, expanded, matrix_shape, nonzeros
+from jsparse.io._entries import build, choose_array, index_pairs, matrix_shape, nonzeros
 
 Entries = tuple[np.ndarray, np.ndarray, Shape]
 
@@ -17,10 +17,10 @@ _CELLS_PER_READ = 1 << 24
 
 def _attribute(node: Any, *names: str) -> str:
     """The first of these attributes that `node` has, as text."""
-    found = (
-        np.asarray(node.attrs[name]).astype(str).item() for name in names if name in node.attrs
-    )
-    return next(found, "")
+    for name in names:
+        if name in node.attrs:
+            return np.asarray(node.attrs[name]).astype(str).item()
+    return ""
 
 
 def _check_written(dataset: Any) -> None:
@@ -50,11 +50,13 @@ def _compressed(parts: list[np.ndarray], shape: Shape, by_columns: bool) -> Entr
     pointers, minors, values = parts
     if values.shape != minors.shape:
         raise ValueError(f"it has {minors.size} indices, but {values.size} values.")
-    step = -1 if by_columns else 1
-    return expanded(pointers, minors, shape[::step])[:, ::step], values, shape
+    if by_columns:
+        return index_pairs(pointers, minors, shape[::-1])[:, ::-1], values, shape
+    return index_pairs(pointers, minors, shape), values, shape
 
 
 def _single_cell(group: Any) -> Entries:
+    """A sparse matrix of AnnData or 10x."""
     # AnnData before 0.7 has the second name of each attribute. 10x has none, and stores columns.
     encoding = _attribute(group, "encoding-type", "h5sparse_format")
     if encoding.removesuffix("_matrix") in ("csr", "csc"):
@@ -83,7 +85,8 @@ def _dense(dataset: Any) -> Entries:
     """A block of rows at a time, since the whole may not fit in memory."""
     step = max(1, _CELLS_PER_READ // max(1, math.prod(dataset.shape[1:])))
     blocks = []
-    for start in range(0, len(dataset) if dataset.size else 1, step):
+    rows = len(dataset) if dataset.size else 1  # One empty block gives the dtype.
+    for start in range(0, rows, step):
         indices, values = nonzeros(_numbers(dataset, slice(start, start + step)))
         indices[:, 0] += start
         blocks.append((indices, values))
@@ -106,7 +109,8 @@ def _is_dense(node: Any) -> bool:
     )
 
 
-def _entries(root: Any, name: str | None) -> Entries:
+def _choose_node(root: Any, name: str | None) -> Any:
+    """The group or dataset that holds the wanted matrix."""
     nodes = {}
 
     def note(path: str, node: Any) -> None:
@@ -118,15 +122,20 @@ def _entries(root: Any, name: str | None) -> Entries:
     # A layer or a graph never stands in for AnnData's missing X.
     wanted = "X" if name is None and "obs" in root and "var" in root else name
     is_sparse = {path: _is_sparse(node) for path, node in nodes.items()}
-    node = nodes[choose_array(is_sparse, wanted, usual="X" if "X" in nodes else "Problem.A")]
+    usual = "X" if "X" in nodes else "Problem.A"
+    return nodes[choose_array(is_sparse, wanted, usual)]
+
+
+def _entries(node: Any) -> Entries:
     if not _is_sparse(node):
         indices, values, shape = _dense(node)
     elif "MATLAB_sparse" in node.attrs:
         indices, values, shape = _matlab_sparse(node)
     else:
         indices, values, shape = _single_cell(node)
-    is_logical = _attribute(node, "MATLAB_class") == "logical"
-    return indices, values.astype(bool) if is_logical else values, shape
+    if _attribute(node, "MATLAB_class") == "logical":
+        values = values.astype(bool)
+    return indices, values, shape
 
 
 def read(
@@ -137,7 +146,7 @@ def read(
 
     try:
         with h5py.File(file, "r") as root:
-            indices, values, shape = _entries(root, name)
+            indices, values, shape = _entries(_choose_node(root, name))
     # h5py reports damage, or a missing member, as any of these.
     except (OSError, KeyError, RuntimeError, TypeError, OverflowError, AttributeError) as error:
         raise ValueError(f"it is damaged, or not an HDF5 file of a known layout: {error}") from None

@@ -20,6 +20,8 @@ from jsparse.io import (
 
 
 class Kind(NamedTuple):
+    """A file format."""
+
     suffixes: tuple[str, ...]  # The first is the kind's own name.
     read: Callable[..., SparseArray]
     write: Callable[..., None] | None = None
@@ -54,7 +56,9 @@ COMPRESSIONS: dict[str, Callable[..., Any]] = {
 def _suffixes(name: str) -> tuple[str, str | None]:
     """The format's suffix, and the compression's if there is one."""
     stem, _, last = name.lower().rpartition(".")
-    return (stem.rpartition(".")[2], last) if last in COMPRESSIONS else (last, None)
+    if last in COMPRESSIONS:
+        return stem.rpartition(".")[2], last
+    return last, None
 
 
 def choose(op: str, name: str, kind: str | None, is_stream: bool) -> tuple[Kind, str | None]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jsparse._core.array import SparseArray
 from jsparse.io import _hdf5
-from jsparse.io._entries import build, choose_array, expanded, nonzeros
+from jsparse.io._entries import build, choose_array, index_pairs, nonzeros
 
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -60,7 +60,7 @@ def read(
         indices, values = np.stack(array.coords, 1), array.data
     else:
         # SciPy has not checked these indices, and its own conversions would trust them.
-        indices = expanded(array.indptr, array.indices, array.shape[::-1])[:, ::-1]
+        indices = index_pairs(array.indptr, array.indices, array.shape[::-1])[:, ::-1]
         values = array.data
     # MATLAB packs whole doubles into small integers, in which arithmetic would wrap around.
     if values.dtype.kind in "iu" and values.itemsize < 4:

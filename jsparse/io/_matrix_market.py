@@ -37,7 +37,8 @@ class _Header:
     count: int
 
 
-def _read_header(text: Text) -> _Header:
+def _read_banner(text: Text) -> tuple[str, str, str]:
+    """The layout, field and symmetry."""
     banner = text.header_line(skip_comments=False)
     first, *words = banner.lower().split() or [""]
     if first not in ("%%matrixmarket", "%matrixmarket") or len(words) != 4:
@@ -51,31 +52,48 @@ def _read_header(text: Text) -> _Header:
                 f"the banner's {part} is {word[:80]!r}, but should be {' or '.join(allowed)}."
             )
     _, layout, field, symmetry = words
-    dense, line = layout == "array", text.header_line()
-    if (dense and field == "pattern") or (symmetry, field) == (
-        "skew-symmetric",
-        "unsigned-integer",
-    ):
+    lacks_values = layout == "array" and field == "pattern"
+    lacks_signs = symmetry == "skew-symmetric" and field == "unsigned-integer"
+    if lacks_values or lacks_signs:
         raise ValueError(
             f"the banner's field {field!r} does not go with {layout!r} and {symmetry!r}."
         )
+    return layout, field, symmetry
+
+
+def _read_sizes(text: Text, dense: bool) -> list[int]:
+    """The counts of rows and columns, and unless the file is dense, of entries."""
+    line = text.header_line()
     if not line:
         raise ValueError("the file is truncated: it has no size line.")
-    if len(line.split()) != 3 - dense or not all(size.isdecimal() for size in line.split()):
+    words = line.split()
+    expected = 2 if dense else 3
+    if len(words) != expected or not all(word.isdecimal() for word in words):
         wanted = "rows and columns" if dense else "rows, columns and entries"
         raise ValueError(
             f"line {text.number}, {line[:80]!r}, should be the size: the counts of {wanted}."
         )
-    m, n, *count = map(int, line.split())
-    index_dtype((m, n))
+    return [int(word) for word in words]
+
+
+def _dense_count(symmetry: str, m: int, n: int) -> int:
+    """How many values an array file lists."""
+    if symmetry == "general":
+        return m * n
+    if symmetry == "skew-symmetric":
+        return n * (n - 1) // 2
+    return n * (n + 1) // 2
+
+
+def _read_header(text: Text) -> _Header:
+    layout, field, symmetry = _read_banner(text)
+    dense = layout == "array"
+    m, n, *entries = _read_sizes(text, dense)
+    index_dtype((m, n))  # Refuses sizes that cannot be indexed.
     if symmetry != "general" and m != n:
         raise ValueError(f"a {symmetry} matrix must be square, but the size is {m} by {n}.")
-    cells = (
-        m * n
-        if symmetry == "general"
-        else n * (n - 1 if symmetry == "skew-symmetric" else n + 1) // 2
-    )
-    return _Header(dense, field, symmetry, (m, n), cells if dense else count[0])
+    count = _dense_count(symmetry, m, n) if dense else entries[0]
+    return _Header(dense, field, symmetry, (m, n), count)
 
 
 def _dense_positions(header: _Header) -> np.ndarray:
@@ -83,7 +101,8 @@ def _dense_positions(header: _Header) -> np.ndarray:
     if header.symmetry == "general":
         columns, rows = np.divmod(np.arange(header.count), max(1, header.shape[0]))
     else:
-        columns, rows = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
+        first_diagonal = 1 if header.symmetry == "skew-symmetric" else 0
+        columns, rows = np.triu_indices(header.shape[0], first_diagonal)
     return np.stack([rows, columns], 1)
 
 
@@ -91,11 +110,11 @@ def _mirrored(
     text: Text, symmetry: str, indices: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     rows, columns = indices.T
-    off = rows != columns
-    if symmetry == "skew-symmetric" and (bad := ~off & (values != 0)).any():
-        raise ValueError(
-            f"{text.describe_row(int(bad.argmax()))} is on the diagonal of a skew-symmetric matrix."
-        )
+    if symmetry == "skew-symmetric":
+        on_diagonal = (rows == columns) & (values != 0)
+        if on_diagonal.any():
+            line = text.describe_row(int(on_diagonal.argmax()))
+            raise ValueError(f"{line} is on the diagonal of a skew-symmetric matrix.")
     if (row := first_mirrored(indices)) is not None:
         raise ValueError(
             f"{text.describe_row(row)} mirrors another entry, but a {symmetry} file lists one "
@@ -114,7 +133,8 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
             f"the file {fault}: its size line calls for {header.count} entries, but it has {len(values)}."
         )
     if header.dense:
-        indices, values = _dense_positions(header)[values != 0], values[values != 0]
+        stored = values != 0
+        indices, values = _dense_positions(header)[stored], values[stored]
     else:
         indices = text.from_zero(indices, header.shape)
     if header.symmetry != "general":
@@ -131,9 +151,6 @@ def write(file: IO[bytes], x: SparseArray) -> None:
     indices, values = host_entries(x)
     field = next(name for name, dtype in _FIELDS.items() if dtype == parsed_as(x.dtype))
     banner = f"%%MatrixMarket matrix coordinate {field} general"
-    write_rows(
-        file,
-        [banner, f"% jsparse dtype={x.dtype}", f"{x.shape[0]} {x.shape[1]} {len(values)}"],
-        indices,
-        values,
-    )
+    note = f"% jsparse dtype={x.dtype}"
+    sizes = f"{x.shape[0]} {x.shape[1]} {len(values)}"
+    write_rows(file, [banner, note, sizes], indices, values)

@@ -15,7 +15,7 @@ from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._core.convert import resize, to_format
 from jsparse._core.foreign import check_fill_value
-from jsparse.io._entries import expanded, named_dtype
+from jsparse.io._entries import index_pairs, named_dtype
 
 VERSION = 1
 # Before a format's name, this makes SciPy refuse an array that it would misread.
@@ -41,17 +41,16 @@ class _Archive:
             shutil.copyfileobj(member, stream)  # One read would allocate the size that is claimed.
         data = stream.getvalue()
         stream.seek(0)
-        old = np.lib.format.read_magic(stream) == (1, 0)
-        shape, fortran, dtype = (
-            np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        )(stream)
+        if np.lib.format.read_magic(stream) == (1, 0):
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        else:
+            shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
         if dtype.hasobject or math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
             raise ValueError(
                 f"its array {name!r} is pickled, or has not the {shape} items that its header claims."
             )
-        return np.frombuffer(data, dtype, offset=stream.tell()).reshape(
-            shape, order="F" if fortran else "C"
-        )
+        items = np.frombuffer(data, dtype, offset=stream.tell())
+        return items.reshape(shape, order="F" if fortran else "C")
 
     def text(self, name: str) -> str:
         return self[name].astype(str).item()
@@ -84,9 +83,10 @@ def _gcxs_indices(archive: _Archive, shape: Shape) -> np.ndarray:
     if sorted(axes) != list(range(len(shape))):
         raise ValueError(f"its compressed axes, {compressed}, do not suit its shape, {shape}.")
     sizes = [shape[axis] for axis in axes]
-    groups = sizes[: len(compressed)], sizes[len(compressed) :]
-    pairs = expanded(archive["indptr"], archive["indices"], tuple(map(math.prod, groups)))
-    coords = [*np.unravel_index(pairs[:, 0], groups[0]), *np.unravel_index(pairs[:, 1], groups[1])]
+    row_sizes, column_sizes = sizes[: len(compressed)], sizes[len(compressed) :]
+    matrix_shape = (math.prod(row_sizes), math.prod(column_sizes))
+    rows, columns = index_pairs(archive["indptr"], archive["indices"], matrix_shape).T
+    coords = [*np.unravel_index(rows, row_sizes), *np.unravel_index(columns, column_sizes)]
     return np.stack(coords, 1)[:, np.argsort(axes)]
 
 
@@ -101,65 +101,78 @@ def _format(archive: _Archive) -> str:
     return "csc" if archive["compressed_axes"].item() else "csr"
 
 
+def _check_version(archive: _Archive) -> None:
+    version = archive["jsparse_version"].item()
+    if version != VERSION:
+        raise ValueError(
+            f"it has format version {version}, but this jsparse reads {VERSION}. Upgrade jsparse."
+        )
+
+
+def _stored_capacity(archive: _Archive, data: np.ndarray) -> int:
+    """The slots of `data` and of the padding that `write` stored beside it."""
+    axis = archive["batch_ndim"].item()
+    padding = archive["padding"]
+
+    def other_sizes(x: np.ndarray) -> Shape:
+        return x.shape[:axis] + x.shape[axis + 1 :]
+
+    if other_sizes(padding) != other_sizes(data):
+        raise ValueError(
+            f"its padding, of shape {padding.shape}, does not suit its data, of shape {data.shape}."
+        )
+    return data.shape[axis] + padding.shape[axis]
+
+
+def _entries(
+    archive: _Archive, format: str, data: np.ndarray, shape: Shape
+) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and values of an array that is not read in compressed form."""
+    if format == "csr":  # A vector.
+        return archive["indices"][:, None], data
+    if format == "coo":
+        coords = (
+            list(archive["coords"]) if "coords" in archive else [archive["row"], archive["col"]]
+        )
+        return np.stack(coords, -1), data
+    if format == "gcxs":
+        return _gcxs_indices(archive, shape), data
+    if format in ("bsr", "dia"):
+        return _by_scipy(archive, format, data, shape)
+    raise ValueError(
+        f"its format is {format[:80]!r}, but should be one of {', '.join(FORMATS)}, bsr or dia."
+    )
+
+
 def _read(archive: _Archive, dtype: Any, wants_blocks: bool) -> SparseArray:
     if "fill_value" in archive:
         check_fill_value("read", archive["fill_value"].item())
-    format, data, shape = _format(archive), archive["data"], as_shape("read", archive["shape"])
+    format = _format(archive)
+    data = archive["data"]
+    shape = as_shape("read", archive["shape"])
     cast = Cast(dtype, strict=True)
-    ours, capacity = "jsparse_version" in archive, None
-    if ours:
-        if (version := archive["jsparse_version"].item()) != VERSION:
-            raise ValueError(
-                f"it has format version {version}, but this jsparse reads {VERSION}. Upgrade jsparse."
-            )
-        rank, padding = archive["batch_ndim"].item(), archive["padding"]
-        if (
-            padding.shape[:rank] + padding.shape[rank + 1 :]
-            != data.shape[:rank] + data.shape[rank + 1 :]
-        ):
-            raise ValueError(
-                f"its padding, of shape {padding.shape}, does not suit its data, of shape {data.shape}."
-            )
-        data, capacity = (
-            data.view(named_dtype(archive.text("dtype"))),
-            data.shape[rank] + padding.shape[rank],
-        )
-    if (format in ("csr", "csc") and len(shape) > 1) or (
-        format == "bsr" and (ours or wants_blocks)
-    ):
-        return from_compressed(
-            "read",
-            format,
-            archive["indptr"],
-            archive["indices"],
-            data,
-            shape,
-            capacity,
-            cast,
-        )
-    if format == "csr":
-        indices = archive["indices"][:, None]
-    elif format == "coo":
-        indices = np.stack(
-            list(archive["coords"]) if "coords" in archive else [archive["row"], archive["col"]], -1
-        )
-    elif format == "gcxs":
-        indices = _gcxs_indices(archive, shape)
-    elif format in ("bsr", "dia"):
-        indices, data = _by_scipy(archive, format, data, shape)
-    else:
-        raise ValueError(
-            f"its format is {format[:80]!r}, but should be one of {', '.join(FORMATS)}, bsr or dia."
-        )
+    is_ours = "jsparse_version" in archive
+    capacity = None
+    if is_ours:
+        _check_version(archive)
+        capacity = _stored_capacity(archive, data)
+        data = data.view(named_dtype(archive.text("dtype")))
+    is_compressed_matrix = format in ("csr", "csc") and len(shape) > 1
+    keeps_blocks = format == "bsr" and (is_ours or wants_blocks)
+    if is_compressed_matrix or keeps_blocks:
+        indptr, indices = archive["indptr"], archive["indices"]
+        return from_compressed("read", format, indptr, indices, data, shape, capacity, cast)
+    indices, data = _entries(archive, format, data, shape)
     # The shorter members of a batch are padded.
-    mask = indices[..., 0] != shape[indices.ndim - 2] if indices.ndim > 2 else None
+    batch_ndim = indices.ndim - 2
+    mask = indices[..., 0] != shape[batch_ndim] if batch_ndim > 0 else None
     return from_triplets("read", indices, data, shape, mask=mask, capacity=capacity, cast=cast)
 
 
 def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:
     try:
         archive = _Archive(file)
-        x = _read(archive, dtype, format == "bsr")
+        x = _read(archive, dtype, wants_blocks=format == "bsr")
     # Damage to an archive or its headers shows as any of these.
     except (
         TypeError,
@@ -172,34 +185,34 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
     ) as error:
         raise ValueError(f"it is corrupt: {error}") from None
     if format == "bsr" and x.format != "bsr":
-        as_format("read", format)
+        as_format("read", format)  # Raises, since the file has no block size.
     default = "csr" if x.ndim == 2 and "jsparse_version" not in archive else x.format
     return resize("read", to_format(x, format or default), capacity)
 
 
 def write(file: IO[bytes], x: SparseArray) -> None:
-    rank, most = len(x.batch_shape), int(np.asarray(x._slots_used).max(initial=0))
-    indices, values = (
-        np.asarray(leaf)[(slice(None),) * rank + (slice(most),)] for leaf in (x.indices, x.values)
-    )
+    batch_ndim = len(x.batch_shape)
+    most_used = int(np.asarray(x._slots_used).max(initial=0))
+    used_slots = (slice(None),) * batch_ndim + (slice(most_used),)
+    indices, values = np.asarray(x.indices)[used_slots], np.asarray(x.values)[used_slots]
     # NumPy's files have no name for bfloat16 and its kin, so their bits are stored.
     standard = np.dtype(values.dtype.type).isbuiltin == 1  # An unpickled dtype is a mere copy.
     data = values if standard else values.view(f"u{values.itemsize}")
-    plain = standard and x.ndim == x.sparse_ndim
+    suits_scipy = standard and x.ndim == x.sparse_ndim
     members: dict[str, Any] = {
         "jsparse_version": VERSION,
-        "format": (x.format if plain else _OURS_ALONE + x.format).encode(),
+        "format": (x.format if suits_scipy else _OURS_ALONE + x.format).encode(),
         "_is_array": True,
         "shape": x.shape,
-        "batch_ndim": rank,
+        "batch_ndim": batch_ndim,
         "dtype": x.dtype.name.encode(),
         "data": data,
         # Real bytes, so that a short file cannot claim a huge capacity.
-        "padding": np.zeros((*x.batch_shape, x.capacity - most, *x._dense_shape), data.dtype),
+        "padding": np.zeros((*x.batch_shape, x.capacity - most_used, *x._dense_shape), data.dtype),
     }
     if x._compressed:
         members.update(indptr=np.asarray(x._index_leaves[0]), indices=indices)
-    elif plain and x.ndim == 2:
+    elif suits_scipy and x.ndim == 2:
         members.update(row=indices[:, 0], col=indices[:, 1])
     else:
         members.update(coords=np.moveaxis(indices, -1, 0))

@@ -9,7 +9,7 @@ import numpy as np
 from jsparse._core.array import SparseArray
 from jsparse._core.extras import from_extra
 from jsparse.io._entries import build, matrix_shape
-from jsparse.io._text import decoded, quote
+from jsparse.io._text import decoded, is_integer, quote
 
 
 class _Lines(io.RawIOBase):
@@ -40,13 +40,15 @@ def _load(file: IO[bytes], wants_labels: bool) -> tuple[Any, Any]:
                 lines, zero_based=True, multilabel=not wants_labels
             )
         except (ValueError, OverflowError) as error:
+            label = "one label" if wants_labels else "a label"
             raise ValueError(
-                f"{quote(*lines.last)} should be {'one' if wants_labels else 'a'} label, then pairs "
+                f"{quote(*lines.last)} should be {label}, then pairs "
                 f"like 3:0.5 with rising indices, in ASCII or UTF-8: {str(error)[:120]}"
             ) from None
     if not features.shape[0]:
         raise ValueError("it has no samples.")
-    if np.isinf(labels if wants_labels else features.data).sum() > lines.infinities:
+    values = labels if wants_labels else features.data
+    if np.isinf(values).sum() > lines.infinities:
         raise ValueError("it has a value that does not fit float64.")
     return features, labels
 
@@ -62,14 +64,15 @@ def read(
 ) -> SparseArray:
     if name not in ("features", "labels"):
         raise ValueError(f'name must be "features" or "labels" for svmlight, got {name!r}.')
-    if name == "labels" and shape is not None:
+    wants_labels = name == "labels"
+    if wants_labels and shape is not None:
         raise ValueError('shape= is that of the features. Leave it out with name="labels".')
-    features, labels = _load(file, name == "labels")
+    features, labels = _load(file, wants_labels)
     samples = features.shape[0]
-    values = labels if name == "labels" else features.data
-    if dtype is not None and np.dtype(dtype).kind in "iu" and (abs(values) >= 2**53).any():
+    values = labels if wants_labels else features.data
+    if is_integer(dtype) and (abs(values) >= 2**53).any():
         raise ValueError("it has a value of 2^53 or more, which is not read exactly as an integer.")
-    if name == "labels":
+    if wants_labels:
         return build(np.arange(samples)[:, None], values, (samples,), format, dtype, capacity)
     rows = np.repeat(np.arange(samples), np.diff(features.indptr))
     columns = features.indices - first_index

@@ -32,6 +32,30 @@ def short_lines(text: IO[str]) -> Iterator[str]:
         yield line
 
 
+def is_integer(dtype: Any) -> bool:
+    """Whether `dtype`, which may be None, is an integer one."""
+    return dtype is not None and np.dtype(dtype).kind in "iu"
+
+
+def _parts_of(value: Any) -> tuple[Any, Shape]:
+    """The dtype and shape of the numbers that spell one value of dtype `value`."""
+    if value is None:
+        return np.float64, (0,)
+    if np.dtype(value).kind == "c":
+        return np.float64, (2,)
+    return value, (1,)
+
+
+def _row_in_words(ndim: int, value: Any) -> str:
+    items = [f"{ndim} whole-number indices"] if ndim else []
+    if is_integer(value):
+        items.append("a whole number of 64 bits")
+    elif value is not None:
+        is_complex = np.dtype(value).kind == "c"
+        items.append("a real and an imaginary part" if is_complex else "a number like -2.5e-1")
+    return " and ".join(items)
+
+
 class Text:
     """A text file: a header of comments and other lines, then rows of numbers."""
 
@@ -52,7 +76,9 @@ class Text:
                 raise ValueError(f"line {self.number} is longer than {LONGEST_LINE} characters.")
             if line.startswith(f"{self._comment} jsparse "):
                 self.notes.update(re.findall(r"(\w+)=(\S+)", line))
-            if content := (line.partition(self._comment)[0] if skip_comments else line).strip():
+            if skip_comments:
+                line = self._without_comment(line)
+            if content := line.strip():
                 return content
         return ""
 
@@ -64,61 +90,69 @@ class Text:
     def noted_dtype(self) -> np.dtype | None:
         return named_dtype(self.notes["dtype"]) if "dtype" in self.notes else None
 
+    def _without_comment(self, line: str) -> str:
+        return line.partition(self._comment)[0]
+
     def _rewind(self) -> None:
+        """Go back to the end of the header."""
         self._file.seek(0)
         for _ in range(self.number):
             self._file.readline()
 
     def _numbered(self) -> Iterator[tuple[int, str]]:
+        """The lines after the header, each after its number."""
         self._rewind()
         return enumerate(self._file, self.number + 1)
 
     def rows(self, ndim: int, value: Any) -> tuple[np.ndarray, np.ndarray]:
         """The remaining lines' `ndim` indices, and values of dtype `value`, which are 1 for None."""
-        parts = 0 if value is None else 2 if np.dtype(value).kind == "c" else 1
-        fields = [
-            ("indices", np.int64, (ndim,)),
-            ("parts", np.float64 if parts != 1 else value, (parts,)),
-        ]
+        table = self._table(ndim, value)
+        if value is None:
+            return table["indices"], np.ones(len(table))
+        parts = table["parts"]
+        if parts.dtype.kind == "f" and np.isinf(parts).any():
+            self._check_infinities(parts)
+        return table["indices"], np.ascontiguousarray(parts).view(value)[:, 0]
+
+    def _table(self, ndim: int, value: Any) -> np.ndarray:
+        fields = [("indices", np.int64, (ndim,)), ("parts", *_parts_of(value))]
 
         def parse(lines: Any, **options: Any) -> np.ndarray:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*input contained no data")
                 return np.loadtxt(lines, fields, comments=self._comment, ndmin=1, **options)
 
-        whole, table = parts == 1 and np.dtype(value).kind in "iu", None
         with contextlib.suppress(ValueError):
-            table = parse(self._file)
+            return parse(self._file)
+
+        # A slower pass reads 3.0 as an integer, or else stops on the line at fault.
+        last = (0, "")
+
+        def noting_the_last() -> Iterator[str]:
+            nonlocal last
+            for number, line in self._numbered():
+                last = (number, line)
+                yield line
+
+        converters = {ndim: whole_number} if is_integer(value) else None
         try:
-            # A slower pass reads 3.0 as an integer, or else stops on the line at fault.
-            if table is None:
-                lines = ((last := pair)[1] for pair in self._numbered())
-                table = parse(lines, converters={ndim: whole_number} if whole else None)
+            return parse(noting_the_last(), converters=converters)
         except ValueError:
-            kind = "a whole number of 64 bits" if whole else "a number like -2.5e-1"
-            wanted = [f"{ndim} whole-number indices"] * (ndim > 0) + [
-                ["", kind, "a real and an imaginary part"][parts]
-            ] * (parts > 0)
             raise ValueError(
-                f"{quote(*last)} should be {' and '.join(wanted)}, with spaces between."
+                f"{quote(*last)} should be {_row_in_words(ndim, value)}, with spaces between."
             ) from None
-        if parts == 0:
-            return table["indices"], np.ones(len(table))
-        if not whole and np.isinf(table["parts"]).any():
-            self._check_infinities(table["parts"])
-        return table["indices"], np.ascontiguousarray(table["parts"]).view(value)[:, 0]
 
     def _check_infinities(self, parts: np.ndarray) -> None:
         """Raise if one is a finite number that was too large to parse."""
         for (number, line), count in zip(self._rows(), np.isinf(parts).sum(1), strict=True):
-            if count > line.partition(self._comment)[0].lower().count("inf"):
+            if count > self._without_comment(line).lower().count("inf"):
                 raise ValueError(
                     f"{quote(number, line)} has a value that does not fit float64. Scale the "
                     "values down, or write inf if that is meant."
                 )
 
     def _rows(self) -> Iterator[tuple[int, str]]:
-        return (pair for pair in self._numbered() if pair[1].partition(self._comment)[0].strip())
+        return ((n, line) for n, line in self._numbered() if self._without_comment(line).strip())
 
     def describe_row(self, row: int) -> str:
         return quote(*next(itertools.islice(self._rows(), row, None)))
@@ -133,8 +167,11 @@ class Text:
 
 
 def whole_number(word: str) -> int:
-    """Exactly, which `float` is not beyond 2^53."""
-    if not abs(float(word)) <= 2**64 or (number := decimal.Decimal(word)) != int(number):
+    """The integer that `word` spells, as 3 or 3.0. It is exact, which `float` is not beyond 2^53."""
+    if not abs(float(word)) <= 2**64:
+        raise ValueError(word)
+    number = decimal.Decimal(word)
+    if number != int(number):
         raise ValueError(word)
     return int(number)
 
@@ -150,18 +187,25 @@ def parsed_as(dtype: Any) -> np.dtype:
     return np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
 
 
+def _number_format(dtype: np.dtype) -> str:
+    """With enough digits to read every bit back."""
+    wide = parsed_as(dtype)
+    if is_integer(wide):
+        return "%d"
+    return "%r" if dtype == wide else "%.9g"
+
+
 def write_rows(
     file: IO[bytes], header: Sequence[str], indices: np.ndarray, values: np.ndarray
 ) -> None:
-    """Write the header, then each entry, with enough digits to read every bit back."""
+    """Write the header, then a line for each entry, with indices from 1."""
     wide = values.astype(parsed_as(values.dtype))
     parts = [wide.real, wide.imag] if np.iscomplexobj(wide) else [wide]
-    number = "%d" if wide.dtype.kind in "iu" else "%r" if values.dtype == wide.dtype else "%.9g"
+    number = _number_format(values.dtype)
     row = " ".join(["%d"] * indices.shape[1] + [number] * len(parts)) + "\n"
     file.write("".join(f"{line}\n" for line in header).encode())
     columns = [*(indices.astype(np.int64) + 1).T, *parts]
     for start in range(0, len(values), _ROWS_PER_WRITE):
-        rows = zip(
-            *(column[start : start + _ROWS_PER_WRITE].tolist() for column in columns), strict=True
-        )
+        pieces = [column[start : start + _ROWS_PER_WRITE].tolist() for column in columns]
+        rows = zip(*pieces, strict=True)
         file.write("".join(map(row.__mod__, rows)).encode())

@@ -7,17 +7,21 @@ import numpy as np
 from jsparse._core.array import SparseArray
 from jsparse.io._entries import build
 from jsparse.io._export import host_entries
-from jsparse.io._text import Text, parsed_as, write_rows
+from jsparse.io._text import Text, is_integer, parsed_as, write_rows
 
 
 def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) -> SparseArray:
     text = Text(file, "#")
     first = text.header_line()
     noted = text.noted_dtype()
-    # An integer dtype is parsed as one, since float64 would round large values.
-    integer = noted is None and dtype is not None and np.dtype(dtype).kind in "iu"
-    parsed = parsed_as(noted or (dtype if integer else np.float64))
-    shape = tuple(map(int, text.notes["shape"].split(","))) if "shape" in text.notes else None
+    if noted is not None:
+        parsed = parsed_as(noted)
+    else:
+        # An integer dtype is parsed as one, since float64 would round large values.
+        parsed = parsed_as(dtype if is_integer(dtype) else np.float64)
+    shape = None
+    if "shape" in text.notes:
+        shape = tuple(int(size) for size in text.notes["shape"].split(","))
     ndim = len(shape) if shape else len(first.split()) - 1
     if ndim < 1:
         found = f"line {text.number} is {first[:80]!r}" if first else "the file has no entries"
