@@ -23,10 +23,9 @@ def _batch_statistics(
 ) -> tuple[jax.Array, jax.Array]:
     """The mean and biased variance of each channel, over the `count` entries in `mask`. The rest are 0."""
     entries = tuple(range(values.ndim - 1))
-    count = jnp.maximum(count, 1)
-    mean = values.sum(entries) / count
+    mean = values.sum(entries) / jnp.maximum(count, 1)
     deviations = masked(mask, values - _per_channel(mean, values))
-    return mean, (deviations**2).sum(entries) / count
+    return mean, (deviations**2).sum(entries) / jnp.maximum(count, 1)
 
 
 def _moving_average(old: jax.Array, new: jax.Array, step: jax.Array) -> jax.Array:
