@@ -209,7 +209,7 @@ def _convolved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
 
 
 _ELEMENTWISE = """add add_any sub neg mul div select_n convert_element_type real imag conj complex copy
-    reduce_precision sharding_constraint reshard device_put pvary name jsparse_alarm"""
+    reduce_precision sharding_constraint reshard device_put pvary name jsparse_check_derivative"""
 _MOVES = """reshape squeeze broadcast_in_dim transpose rev slice pad concatenate split stack unstack tile
     gather dynamic_slice dynamic_update_slice"""
 _RULES: dict[str, Callable[..., list[Any]]] = {
