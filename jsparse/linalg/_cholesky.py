@@ -20,7 +20,7 @@ from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.supernodes import Supernodes, exportable
 from jsparse._ops.linear_algebra.times_dense import times_dense
-from jsparse.linalg._linear import scrambled
+from jsparse.linalg._linear import pseudorandom
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, substitute
 from jsparse.linalg._system import nan_unless_finite, vary_together
@@ -34,9 +34,11 @@ def _is_definite(tree: Supernodes, panels: jax.Array, scales: jax.Array) -> jax.
     On random vectors of the size of `scales`, the root of the diagonal, the square of an unknown of
     the forward substitution estimates how many times the entries' rounding its pivot takes in.
     """
-    eps, pivots = jnp.finfo(scales.dtype).eps, take(panels[0], tree.diagonal).real
-    probes = scrambled(tree.n, _PROBES, dtype=scales.dtype) * scales[:, None]
-    growth = jnp.square(abs(Sweep(0, False)(tree, panels, probes.astype(panels.dtype)))).mean(1)
+    eps = jnp.finfo(scales.dtype).eps
+    pivots = take(panels[0], tree.diagonal).real
+    probes = pseudorandom(tree.n, _PROBES, dtype=scales.dtype) * scales[:, None]
+    unknowns = Sweep(0, False)(tree, panels, probes.astype(panels.dtype))
+    growth = jnp.square(abs(unknowns)).mean(1)
     return ((pivots > 2 * eps**0.5 * scales) & (growth * eps < 0.02)).all()
 
 
@@ -45,15 +47,15 @@ def factor(A: SparseArray, plan: Plan, *, given: Any) -> Factors:
     """`given` is the dtype that the entries were rounded to."""
     A, plan = vary_together(A, plan)
     tree, entries = plan.tree, plan._entries(A)
-    lower, asymmetry = entries[0], entries[0] - entries[1].conj()
+    lower = entries[0]
+    asymmetry = lower - entries[1].conj()
     panels = Factor()(tree, (lower - asymmetry / 2)[None])
 
     lower, asymmetry, fixed = jax.lax.stop_gradient((lower, asymmetry, panels))
     on_diagonal = jnp.where(tree.entry_rows == tree.entry_columns, tree.entry_rows, -1)
     scales = scatter(jnp.zeros(tree.n, lower.real.dtype), on_diagonal, jnp.sqrt(abs(lower)))
-    sizes = jnp.maximum(
-        take(scales, tree.entry_rows) * take(scales, tree.entry_columns), abs(lower)
-    )
+    bounds = take(scales, tree.entry_rows) * take(scales, tree.entry_columns)
+    sizes = jnp.maximum(bounds, abs(lower))
     rounding = float(jnp.finfo(jnp.result_type(given, 1.0)).eps) ** 0.75
     checks = {
         Fault.NOT_HERMITIAN: (abs(asymmetry) <= rounding * sizes).all(),
@@ -126,7 +128,20 @@ class Cholesky(Planned):
     """`A = L L^H`, up to the order of the unknowns. Every method has derivatives of any order."""
 
     def solve(self, b: Any, *, transpose: bool = False) -> jax.Array:
-        """Solve `A x = b`, or `A.T x = b`, for a vector or for each column of a matrix."""
+        """Solve `A x = b` with these factors. It is differentiable in `b` and in the values of `A`.
+
+        Args:
+          b: A vector, or a matrix with a right-hand side in each column.
+          transpose: Solve `A.T x = b` instead.
+
+        Returns:
+          `x`, of the shape of `b` with the batch axes of both, in their common float dtype.
+
+        Raises:
+          ValueError: `b` has the wrong number of rows.
+          numpy.linalg.LinAlgError: The arguments are concrete, and the factorisation has failed, `b`
+            is not finite or `x` does not fit its dtype. If they are traced, `x` is NaN.
+        """
         return self._solve_with(solve, b, transpose)
 
     def slogdet(self) -> tuple[jax.Array, jax.Array]:
@@ -135,14 +150,25 @@ class Cholesky(Planned):
 
     def selected_inverse(self) -> SparseArray:
         """The entries of `A`'s inverse where `A` stores one, in `A`'s format and capacity."""
-        options = {"capacity": self.matrix.capacity, "dtype": self.dtype}
-        values = _selected_inverse(self.plan, self.factors, **options)
+        capacity = self.matrix.capacity
+        values = _selected_inverse(self.plan, self.factors, capacity=capacity, dtype=self.dtype)
         return to_format(self.matrix.with_values(values), self.format)
 
     def sample(self, key: jax.Array, shape: Sequence[int] | int = ()) -> jax.Array:
-        """Draws from `N(0, A^-1)`, of shape `(*shape, *batch, n)`. Complex ones are circular."""
+        """Draw from the normal distribution `N(0, A^-1)`, which is circular if `A` is complex.
+
+        Args:
+          key: A JAX random key.
+          shape: How many independent draws, as leading axes.
+
+        Returns:
+          An array of shape `(*shape, *batch, n)`, in `dtype`. It is NaN if `ok` is false.
+
+        Raises:
+          ValueError: A size in `shape` is negative.
+        """
         shape = tuple(as_size("sample", "shape", n) for n in as_ints("sample", "shape", shape))
-        each = self.shape[:-1]
-        noise = jax.random.normal(key, (math.prod(shape), *each), self.factors.panels.dtype)
+        draw_shape = self.shape[:-1]
+        noise = jax.random.normal(key, (math.prod(shape), *draw_shape), self.factors.panels.dtype)
         columns = _correlate(self.plan, self.factors, Batched(jnp.moveaxis(noise, 0, -1), 2))
-        return jnp.moveaxis(columns, -1, 0).reshape(shape + each).astype(self.dtype)
+        return jnp.moveaxis(columns, -1, 0).reshape(shape + draw_shape).astype(self.dtype)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse.linalg._iterative import Method, iterate
-from jsparse.linalg._linear import adjoint_times, dot, length, over, times
+from jsparse.linalg._linear import adjoint_times, dot, length, safe_divide, times
 
 
 class Aids(NamedTuple):
@@ -27,7 +27,7 @@ def eigenpairs(
     return w, V
 
 
-def _change(A: Any, dA: Any, V: jax.Array) -> jax.Array:
+def _product_tangent(A: Any, dA: Any, V: jax.Array) -> jax.Array:
     """The change in the product of `V` with a matrix's Hermitian part."""
 
     def product(A: Any) -> jax.Array:
@@ -36,20 +36,21 @@ def _change(A: Any, dA: Any, V: jax.Array) -> jax.Array:
     return jax.jvp(product, (A,), (dA,))[1]
 
 
-def _solve_outside(A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids, R: jax.Array) -> Any:
+def _solve_deflated(A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids, R: jax.Array) -> Any:
     """For each `j`, the `x` that is orthogonal to `V` and solves `(A - w[j] M) x = R[:, j]` there."""
-    MV, eps, scale = times(M, V), jnp.finfo(w.dtype).eps, aids.scale.astype(V.dtype)
+    MV = times(M, V)
+    eps, scale = jnp.finfo(w.dtype).eps, aids.scale.astype(V.dtype)
 
-    def outside(x: jax.Array) -> jax.Array:
+    def deflate(x: jax.Array) -> jax.Array:
         return x - dot(V, dot(MV.conj().T, x))
 
-    def balanced(r: jax.Array) -> jax.Array:
+    def deflate_adjoint(r: jax.Array) -> jax.Array:
         return r - dot(MV, dot(V.conj().T, r))
 
     # Along `V`, where the shifted matrix is singular, this is a multiple of `M`.
     def product(value: jax.Array, x: jax.Array) -> jax.Array:
-        y = outside(x)
-        return balanced(times(A, y) - value * times(M, y)) + scale * times(M, x - y)
+        y = deflate(x)
+        return deflate_adjoint(times(A, y) - value * times(M, y)) + scale * times(M, x - y)
 
     def iterated(f: Any, r: jax.Array, method: Method, preconditioner: Any = None) -> jax.Array:
         side = length(r)
@@ -63,21 +64,19 @@ def _solve_outside(A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids, R: ja
 
         # Multiplied by the inverse, the system is well conditioned however stiff `A` is.
         def near_identity(x: jax.Array) -> jax.Array:
-            return x - distance * outside(times(aids.inverse, times(M, outside(x))))
+            return x - distance * deflate(times(aids.inverse, times(M, deflate(x))))
 
         distance = value - aids.shift.astype(V.dtype)
-        side = outside(times(aids.inverse, balanced(r)))
-        return (
-            iterated(near_identity, side, Method("gmres", 50, 40))
-            + dot(V, dot(V.conj().T, r)) / scale
-        )
+        side = deflate(times(aids.inverse, deflate_adjoint(r)))
+        x = iterated(near_identity, side, Method("gmres", 50, 40))
+        return x + dot(V, dot(V.conj().T, r)) / scale
 
     def solve_all(_: Any, R: jax.Array) -> jax.Array:
         return jax.vmap(solve, (0, 1), 1)(w.astype(V.dtype), R)
 
     return jax.lax.custom_linear_solve(
         lambda X: product(w[None].astype(V.dtype), X),
-        balanced(R),
+        deflate_adjoint(R),
         solve_all,
         lambda _, R: solve_all(_, R.conj()).conj(),
     )
@@ -85,17 +84,19 @@ def _solve_outside(A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids, R: ja
 
 @eigenpairs.defjvp
 def _(primals: Any, tangents: Any) -> Any:
-    (A, M, _, _, aids), (dA, dM, *_) = primals, tangents
+    A, M, _, _, aids = primals
+    dA, dM, *_ = tangents
     w, V = eigenpairs(*primals)
-    R = _change(A, dA, V)
+    R = _product_tangent(A, dA, V)
     if M is not None:
-        dMV = _change(M, dM, V)
+        dMV = _product_tangent(M, dM, V)
         R = R - dMV * w[None].astype(V.dtype)
-    coupling, gaps = dot(V.conj().T, R), w[None] - w[:, None]
+    coupling = dot(V.conj().T, R)
+    gaps = w[None] - w[:, None]
     # Within one eigenspace the basis is arbitrary, so it is taken not to turn.
     is_tie = abs(gaps) <= 32 * jnp.finfo(w.dtype).eps * aids.scale + 2 * aids.tol * abs(w[None])
-    turning = over(coupling, jnp.where(is_tie, 0, gaps))
+    turning = safe_divide(coupling, jnp.where(is_tie, 0, gaps))
     if M is not None:
         turning = turning - jnp.where(is_tie, dot(V.conj().T, dMV) / 2, 0)
-    dV = dot(V, turning) - _solve_outside(A, M, w, V, aids, R)
+    dV = dot(V, turning) - _solve_deflated(A, M, w, V, aids, R)
     return (w, V), (jnp.diagonal(coupling).real, dV)

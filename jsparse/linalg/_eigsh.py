@@ -16,26 +16,27 @@ from jsparse.linalg import _inverses
 from jsparse.linalg._eigenpairs import Aids, eigenpairs
 from jsparse.linalg._lanczos import Lanczos, basis_size, by_merit
 from jsparse.linalg._linear import (
+    Linear,
     as_matrix,
     dot,
     gain_of,
     is_hermitian,
     length,
-    over,
-    scrambled,
+    placed_for,
+    pseudorandom,
+    safe_divide,
     times,
     trace_function,
-    whole,
 )
 from jsparse.linalg._lobpcg import block_size, lobpcg
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._preconditioners import Preconditioner, as_preconditioner
 from jsparse.linalg._system import (
     as_tolerance,
+    check_gradients,
     in_dtype,
     raise_unless,
     vary_together,
-    with_alarm,
     working_dtype,
 )
 
@@ -58,14 +59,27 @@ _CAUSES = {
 }
 
 
-def _densely(A: Any, M: Any, sigma: Any, like: jax.Array, k: int, which: str) -> jax.Array:
+def _dense_eigenvectors(
+    A: Any, M: Any, sigma: Any, like: jax.Array, k: int, which: str
+) -> jax.Array:
+    """For a matrix that is no larger than an iteration's basis would be."""
     identity = jnp.eye(len(like), dtype=like.dtype)
     root = jnp.linalg.cholesky(times(M, identity))
     whitening = jax.scipy.linalg.solve_triangular(root, identity, lower=True)
-    w, V = jnp.linalg.eigh(dot(dot(whitening, times(A, identity)), whitening.conj().T))
-    w = w if sigma is None else 1 / (w - sigma)
+    whitened = dot(dot(whitening, times(A, identity)), whitening.conj().T)
+    w, V = jnp.linalg.eigh(whitened)
+    if sigma is not None:
+        w = 1 / (w - sigma)
     ascending = jnp.argsort(w)
-    return dot(whitening.conj().T, V[:, ascending[by_merit(w[ascending], len(w), which)[:k]]])
+    wanted = ascending[by_merit(w[ascending], len(w), which)[:k]]
+    return dot(whitening.conj().T, V[:, wanted])
+
+
+def _scaled(A: Any, gain: jax.Array, dtype: Any) -> Linear:
+    """The product with `A / gain`. None is the identity."""
+    if A is None:
+        return lambda x: x
+    return lambda x: times(A, x) / gain.astype(dtype)
 
 
 def find_eigenpairs(
@@ -83,43 +97,53 @@ def find_eigenpairs(
     which: str,
     maxiter: int | None,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Under `batched_jit`, `w`, `V` and an `Outcome`. The last three arrays are `_inverses.prepare`'s."""
+    """Under `batched_jit`, `w`, `V` and an `Outcome`. The last three arrays are a `Shifted`'s."""
     A, M, start, sigma, preconditioner = vary_together(A, M, start, sigma, preconditioner)
-    given, n, dtype, eps = (A, M), len(start), start.dtype, jnp.finfo(start.dtype).eps
-    A, M, start, sigma, tol, preconditioner, *prepared = jax.lax.stop_gradient(
-        (A, M, whole(A, start), sigma, tol, preconditioner, shifted, mass, plan)
+    given = A, M
+    n, dtype, eps = len(start), start.dtype, jnp.finfo(start.dtype).eps
+    prepared = _inverses.Shifted(shifted, mass, plan)
+    A, M, start, sigma, tol, preconditioner, prepared = jax.lax.stop_gradient(
+        (A, M, placed_for(A, start), sigma, tol, preconditioner, prepared)
     )
     tol = eps**0.75 if tol is None else tol.astype(start.real.dtype)
-    size, weight, start = gain_of(A, n, dtype), gain_of(M, n, dtype), over(start, length(start))
+    gain, mass_gain = gain_of(A, n, dtype), gain_of(M, n, dtype)
+    start = safe_divide(start, length(start))
     is_symmetric = is_hermitian(A, n, dtype) & is_hermitian(M, n, dtype)
-    most = jnp.where(is_symmetric, min(10 * n if maxiter is None else maxiter, INT32_MAX), 0)
-    aids = Aids(size / weight, tol, preconditioner)
+    maxiter = 10 * n if maxiter is None else maxiter
+    budget = jnp.where(is_symmetric, min(maxiter, INT32_MAX), 0)
+    aids = Aids(gain / mass_gain, tol, preconditioner)
+    unit_mass = _scaled(M, mass_gain, dtype)
 
-    def scaled(A: Any, gain: jax.Array) -> Any:
-        return (lambda x: x) if A is None else lambda x: times(A, x) / gain.astype(dtype)
-
-    if n <= max(basis_size(k) + 1, 3 * block_size(k) * (preconditioner is not None)):
-        V, converged = _densely(A, M, sigma, start, k, which), jnp.bool_(True)
+    largest_dense = basis_size(k) + 1
+    if preconditioner is not None:
+        largest_dense = max(largest_dense, 3 * block_size(k))
+    if n <= largest_dense:
+        V = _dense_eigenvectors(A, M, sigma, start, k, which)
+        converged = jnp.bool_(True)
     elif sigma is None and preconditioner is not None:
-        operators = scaled(A, size), scaled(M, weight), functools.partial(times, preconditioner)
-        V, converged = lobpcg(*operators, start, k, tol, most)
+        precondition = functools.partial(times, preconditioner)
+        unit = _scaled(A, gain, dtype)
+        V, converged = lobpcg(unit, unit_mass, precondition, start, k, tol, budget)
     else:
         steps = [A]
         if sigma is not None:
             nudge = eps**0.5 * aids.scale
             inverse, shift = _inverses.invert(A, M, sigma, nudge, prepared, preconditioner, start)
-            steps, aids = [M, inverse], aids._replace(inverse=inverse, shift=shift)
+            steps = [M, inverse]
+            aids = aids._replace(inverse=inverse, shift=shift)
         elif M is not None:
-            steps.append(_inverses.invert(M, None, 0 * size, None, prepared, None, start)[0])
+            inverse, _ = _inverses.invert(M, None, 0 * gain, None, prepared, None, start)
+            steps = [A, inverse]
         operator = jax.tree_util.Partial(_in_turn, steps)
-        unit = scaled(operator, gain_of(operator, n, dtype))
-        V, converged = Lanczos(unit, scaled(M, weight), start, k, which, tol).run(most)
+        unit = _scaled(operator, gain_of(operator, n, dtype), dtype)
+        V, converged = Lanczos(unit, unit_mass, start, k, which, tol).run(budget)
 
-    w, V, errors = _rayleigh_quotients(A, M, V, size)
+    w, V, errors = _rayleigh_quotients(A, M, V, gain)
     # The methods judge by estimates, which a wrong input could mislead.
-    is_true = (errors <= 10 * tol + 30 * eps**0.5).all()
+    is_accurate = (errors <= 10 * tol + 30 * eps**0.5).all()
+    broke_down = jnp.isnan(errors).any() | (converged & ~is_accurate)
     outcome = jnp.select(
-        [~is_symmetric, jnp.isnan(errors).any() | (converged & ~is_true), ~converged],
+        [~is_symmetric, broke_down, ~converged],
         [Outcome.NOT_HERMITIAN, Outcome.BROKE_DOWN, Outcome.NOT_CONVERGED],
     )
     w, V = nan_unless(outcome == Outcome.FOUND, lambda pair: eigenpairs(*pair, w, V, aids), given)
@@ -127,23 +151,27 @@ def find_eigenpairs(
 
 
 def _in_turn(steps: list[Any], x: jax.Array) -> jax.Array:
-    return functools.reduce(lambda x, step: times(step, x), steps, x)
+    """`x` multiplied by each of `steps`, from the first."""
+    for step in steps:
+        x = times(step, x)
+    return x
 
 
-def _rayleigh_quotients(A: Any, M: Any, V: jax.Array, size: jax.Array) -> Any:
+def _rayleigh_quotients(A: Any, M: Any, V: jax.Array, gain: jax.Array) -> Any:
     """The eigenvalues in order, their vectors of length 1 in `M`, and their backward errors."""
-    V = V / jnp.sqrt((V.conj() * times(M, V)).sum(0, keepdims=True).real).astype(V.dtype)
+    squares = (V.conj() * times(M, V)).sum(0, keepdims=True).real
+    V = V / jnp.sqrt(squares).astype(V.dtype)
     AV = times(A, V)
     w = (V.conj() * AV).sum(0).real
     weighted = times(M, V) * w[None].astype(V.dtype)
-    errors = length(AV - weighted) / (size * length(V) + length(weighted))
+    errors = length(AV - weighted) / (gain * length(V) + length(weighted))
     order = jnp.argsort(w)
     return w[order], V[:, order], errors
 
 
 def _with_fixed_signs(V: jax.Array) -> jax.Array:
     """Each column turned towards one fixed vector, so that it changes smoothly with the matrix."""
-    along = dot(1 + scrambled(len(V), dtype=V.dtype), V)
+    along = dot(1 + pseudorandom(len(V), dtype=V.dtype), V)
     along = jnp.where(along == 0, 1, along)
     return V * (along.conj() / abs(along).astype(V.dtype))[None]
 
@@ -151,8 +179,13 @@ def _with_fixed_signs(V: jax.Array) -> jax.Array:
 _find_for_each = batched_jit(find_eigenpairs)
 
 
+def _cause(outcomes: np.ndarray) -> str:
+    return _CAUSES[outcomes.max()]
+
+
 def as_count(op: str, k: Any, most: int) -> int:
-    if not 1 <= (k := as_int(op, "k", k)) <= most:
+    k = as_int(op, "k", k)
+    if not 1 <= k <= most:
         raise ValueError(f"{op}: k must be from 1 to {most} for this matrix, got {k}.")
     return k
 
@@ -162,21 +195,25 @@ def _as_problem(op: str, A: Any, M: Any, v0: Any) -> tuple[Any, Any, Any, np.dty
     v0 = None if v0 is None else as_dense(op, "v0", v0)
     if callable(A) and (v0 is None or v0.ndim != 1):
         raise ValueError(f"{op}: A is a function, so pass a vector v0 to give its size and dtype.")
-    pair = [
-        x if x is None or callable(x) else as_matrix(op, x, name, square=True)
-        for name, x in [("A", A), ("M", M)]
-    ]
-    n = len(v0) if callable(A) else pair[0].shape[-1]
-    for name, x in [("M", pair[1]), ("v0", v0)]:
-        if hasattr(x, "shape") and (x.shape[-1:] != (n,) or (x is v0 and x.ndim != 1)):
-            raise ValueError(f"{op}: {name} has shape {x.shape}, but A has {n} rows.")
-    typed = [v0 if callable(A) else pair[0], pair[1]]
-    dtype = jnp.result_type(1.0, *(x.dtype for x in typed if hasattr(x, "dtype")))
-    for f in filter(callable, pair):
+    if not callable(A):
+        A = as_matrix(op, A, square=True)
+    if M is not None and not callable(M):
+        M = as_matrix(op, M, "M", square=True)
+
+    model = v0 if callable(A) else A
+    n = model.shape[-1]
+    if hasattr(M, "shape") and M.shape[-1:] != (n,):
+        raise ValueError(f"{op}: M has shape {M.shape}, but A has {n} rows.")
+    if v0 is not None and v0.shape != (n,):
+        raise ValueError(f"{op}: v0 has shape {v0.shape}, but A has {n} rows.")
+
+    dtype = jnp.result_type(1.0, *(x.dtype for x in (model, M) if hasattr(x, "dtype")))
+    for f in filter(callable, (A, M)):
         dtype = jnp.result_type(dtype, trace_function(op, f, n, dtype).dtype)
     wide = working_dtype(dtype)
-    A, M = (trace_function(op, x, n, wide) if callable(x) else in_dtype(x, wide) for x in pair)
-    return A, M, np.zeros(n, wide) if v0 is None else v0.astype(wide), dtype
+    A, M = (trace_function(op, x, n, wide) if callable(x) else in_dtype(x, wide) for x in (A, M))
+    start = np.zeros(n, wide) if v0 is None else v0.astype(wide)
+    return A, M, start, dtype
 
 
 def eigsh(
@@ -211,12 +248,15 @@ def eigsh(
         goes to SuperLU on the host.
 
     Returns:
-      `(w, V)`: the eigenvalues in ascending order, and the eigenvectors as columns, orthonormal in `M`.
-      Derivatives come from the equation, and within an eigenspace the basis is taken not to turn.
+      `(w, V)`: the real eigenvalues in ascending order, of shape `(*batch, k)`, and the eigenvectors as
+      columns, of shape `(*batch, n, k)` and orthonormal in `M`. Derivatives come from the equation, and
+      within an eigenspace the basis is taken not to turn.
 
     Raises:
-      numpy.linalg.LinAlgError: The arguments are concrete, and not Hermitian or not finite, or the
-        iteration failed. If they are traced, the results are NaN.
+      numpy.linalg.LinAlgError: A matrix is not square. Or the arguments are concrete, and not Hermitian
+        or not finite, or the iteration failed. If they are traced, the results are NaN.
+      ValueError: `k` is out of range, `which` is unknown, `sigma` is not a real number, `M` or `v0` has
+        another size than `A`, a function `A` has no `v0`, or `preconditioner` or `plan` would go unused.
 
     Examples:
       >>> js.linalg.eigsh(js.diags([1., 5., 2., 5.]), 2)[0].round(4)
@@ -228,32 +268,32 @@ def eigsh(
             f"{op}: which must be one of {', '.join(map(repr, _WHICH))}, got {which!r}."
         )
     A, M, start, dtype = _as_problem(op, A, M, v0)
-    k, real = as_count(op, k, len(start)), jnp.finfo(start.dtype).dtype
-    if (
-        which == "SM"
-        and sigma is None
-        and (isinstance(A, SparseArray) or preconditioner is not None)
-    ):
+    k = as_count(op, k, len(start))
+    can_invert = isinstance(A, SparseArray) or preconditioner is not None
+    if which == "SM" and sigma is None and can_invert:
         sigma, which = 0, "LM"
     if preconditioner is not None and sigma is None and which != "SA":
         raise ValueError(f"{op}: a preconditioner needs which='SA' or 'SM', or sigma.")
-    if sigma is not None and (jnp.ndim(sigma) or jnp.iscomplexobj(sigma)):
-        raise ValueError(f"{op}: sigma must be a real number, got {sigma}.")
-    sigma = None if sigma is None else as_dense(op, "sigma", sigma).astype(real)
+    if sigma is not None:
+        if jnp.ndim(sigma) or jnp.iscomplexobj(sigma):
+            raise ValueError(f"{op}: sigma must be a real number, got {sigma}.")
+        sigma = as_dense(op, "sigma", sigma).astype(jnp.finfo(start.dtype).dtype)
     preconditioner = as_preconditioner(op, A, preconditioner)
     if callable(preconditioner) and not isinstance(preconditioner, Preconditioner):
         preconditioner = trace_function(op, preconditioner, len(start), start.dtype)
-    prepared: Any = None, None, None
+
+    prepared = _inverses.Shifted()
     if preconditioner is None and sigma is not None:
         prepared = _inverses.prepare(op, A, M, sigma, plan, "lu")
     elif preconditioner is None and M is not None:
         prepared = _inverses.prepare(op, M, None, 0, plan, "cholesky")
-    if plan is not None and prepared[2] is None:
+    if plan is not None and prepared.plan is None:
         raise ValueError(
             f"{op}: plan is for sparse matrices with sigma or M, and no preconditioner."
         )
+
     w, V, outcome = _find_for_each(
-        *with_alarm(op, (A, M)),
+        *check_gradients(op, (A, M)),
         Batched(start, 1),
         sigma,
         None if tol is None else as_tolerance(op, "tol", tol),
@@ -263,5 +303,5 @@ def eigsh(
         which=which,
         maxiter=None if maxiter is None else as_size(op, "maxiter", maxiter),
     )
-    raise_unless(op, outcome == Outcome.FOUND, (A, M), lambda worst: _CAUSES[worst.max()], outcome)
+    raise_unless(op, outcome == Outcome.FOUND, (A, M), _cause, outcome)
     return w.astype(jnp.finfo(dtype).dtype), V.astype(dtype)

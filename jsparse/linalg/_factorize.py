@@ -1,6 +1,6 @@
 """`factorize` and `slogdet`."""
 
-from typing import Any
+from typing import Any, Literal, overload
 
 import jax
 
@@ -12,7 +12,9 @@ from jsparse.linalg._planned import Fault
 from jsparse.linalg._superlu import Factorization, by_superlu  # Pickles find the class here.
 
 
-def with_plan(op: str, A: Any, method: str, plan: Plan | None) -> Any:
+def with_plan(
+    op: str, A: Any, method: str, plan: Plan | None
+) -> _planned_lu.PlannedLU | _cholesky.Cholesky:
     """The factorisation, unchecked."""
     matrix = as_rows(op, A)
     plan = plan_for(op, matrix, method, plan)
@@ -22,6 +24,18 @@ def with_plan(op: str, A: Any, method: str, plan: Plan | None) -> Any:
     return _cholesky.Cholesky(matrix, plan, _cholesky.factor(matrix, plan, given=A.dtype), A.format)
 
 
+@overload
+def factorize(
+    A: SparseArray, *, method: Literal["cholesky"], plan: Plan | None = ...
+) -> _cholesky.Cholesky: ...
+@overload
+def factorize(
+    A: SparseArray, *, method: Literal["lu"] = ..., plan: Plan | None = ...
+) -> Factorization | _planned_lu.PlannedLU: ...
+@overload
+def factorize(
+    A: SparseArray, *, method: str, plan: Plan | None = ...
+) -> Factorization | _planned_lu.PlannedLU | _cholesky.Cholesky: ...
 def factorize(
     A: SparseArray, *, method: str = "lu", plan: Plan | None = None
 ) -> Factorization | _planned_lu.PlannedLU | _cholesky.Cholesky:
@@ -40,9 +54,12 @@ def factorize(
       draws from `N(0, A^-1)`.
 
     Raises:
-      numpy.linalg.LinAlgError: `A` is concrete, and singular, not on the plan's pattern or, for
-        `"cholesky"`, not Hermitian or not positive definite. If it is traced, all results are NaN.
+      numpy.linalg.LinAlgError: `A` is not square. Or it is concrete, and not finite, singular, not on
+        the plan's pattern or, for `"cholesky"`, not Hermitian or not positive definite. If it is traced,
+        all results are NaN.
       TypeError: The pattern is traced, and there is no plan.
+      ValueError: `method` is unknown, or is not the plan's kind.
+      MemoryError: A plan is made, and its factor would not fit the device's memory.
 
     Examples:
       >>> lu = js.linalg.factorize(js.diags([2., 4.]))
@@ -67,8 +84,8 @@ def slogdet(
     The gradient takes about twice the time of the factorisation. `"lu"` has no second derivative.
 
     Args:
-      A: As for `factorize`.
-      method: As for `factorize`.
+      A: A square matrix, or a batch on one pattern. With a plan, its pattern may be traced.
+      method: `"lu"`, or `"cholesky"` for a Hermitian positive definite matrix, given whole.
       plan: From `analyze`, of the same kind. By default one is made.
 
     Returns:
@@ -78,6 +95,8 @@ def slogdet(
     Raises:
       numpy.linalg.LinAlgError: As for `factorize`, but that `"lu"` takes a singular matrix.
       TypeError: The pattern is traced, and there is no plan.
+      ValueError: `method` is unknown, or is not the plan's kind.
+      MemoryError: A plan is made, and its factor would not fit the device's memory.
 
     Examples:
       >>> sign, logabsdet = js.linalg.slogdet(js.asarray([[0., 2.], [3., 1.]]))

@@ -16,25 +16,33 @@ _kept: collections.OrderedDict[bytes, tuple[Any, int]] = collections.OrderedDict
 _worker = concurrent.futures.ThreadPoolExecutor(1, "jsparse-lu")
 
 
-def _kept_factors(matrix: Any, given: np.dtype) -> superlu.Factors | None:
+def _fingerprint(matrix: Any, given: np.dtype) -> bytes:
     facts = (matrix.format, matrix.shape, matrix.dtype, matrix.indices.dtype, given)
     digest = hashlib.sha256(repr(facts).encode())
     for leaf in (matrix.indptr, matrix.indices, matrix.data):
         digest.update(leaf)
-    if (key := digest.digest()) not in _kept:
+    return digest.digest()
+
+
+def _is_overfull() -> bool:
+    return len(_kept) > _MOST_KEPT or sum(size for _, size in _kept.values()) > _KEPT_BYTES
+
+
+def _kept_factors(matrix: Any, given: np.dtype) -> superlu.Factors | None:
+    """The factors of `matrix`, or None if it is singular. The least recently used are dropped."""
+    key = _fingerprint(matrix, given)
+    if key not in _kept:
         factors = superlu.factor(matrix, given)
         # SuperLU also holds several index arrays and some work space for each row.
         size = factors.lu.nnz * (matrix.data.itemsize + 4) + 64 * matrix.shape[0] if factors else 0
         _kept[key] = factors, size
     _kept.move_to_end(key)
-    while len(_kept) > 1 and (
-        len(_kept) > _MOST_KEPT or sum(size for _, size in _kept.values()) > _KEPT_BYTES
-    ):
+    while len(_kept) > 1 and _is_overfull():
         _kept.popitem(last=False)
     return _kept[key][0]
 
 
-def _error_of_each(matrix: Any, x: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _backward_errors(matrix: Any, x: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Each column's backward error: its worst residual, relative to the size of that row."""
     sizes = abs(matrix).sum(1)[:, None] * abs(x).max(0, keepdims=True) + abs(b)
     return (abs(b - matrix @ x) / np.where(sizes == 0, 1, sizes)).max(0)
@@ -46,27 +54,27 @@ def _solve_member(matrix: Any, b: np.ndarray, given: np.dtype, transposed: bool)
     with np.errstate(all="ignore"):
         wide = b.astype(matrix.dtype)
         x = factors.refined(matrix, wide, transposed).astype(b.dtype)
-        return x, _error_of_each(matrix.T if transposed else matrix, x, wide)
+        return x, _backward_errors(matrix.T if transposed else matrix, x, wide)
 
 
 def solve(
     indptr: Any, indices: Any, values: Any, b: Any, *, format: str, **options: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solutions and their backward errors, NaN if singular. Batch axes have size 1 where shared."""
-    leaves, b = [np.asarray(leaf) for leaf in (indptr, indices, values)], np.asarray(b)
-    matrices = np.broadcast_shapes(*(leaf.shape[:-1] for leaf in leaves))
-    b = np.broadcast_to(b, np.broadcast_shapes(matrices, b.shape[:-2]) + b.shape[-2:])
+    leaves = [np.asarray(leaf) for leaf in (indptr, indices, values)]
+    batch = np.broadcast_shapes(*(leaf.shape[:-1] for leaf in leaves))
+    leaves = [np.broadcast_to(leaf, batch + leaf.shape[-1:]) for leaf in leaves]
+    b = np.asarray(b)
+    b = np.broadcast_to(b, np.broadcast_shapes(batch, b.shape[:-2]) + b.shape[-2:])
     x = np.full(b.shape, np.nan, b.dtype)
     errors = np.full(b.shape[:-2] + b.shape[-1:], np.nan, b.real.dtype)
-    for member in np.ndindex(matrices):
-        matrix = superlu.to_scipy(
-            format, *(np.broadcast_to(leaf, matrices + leaf.shape[-1:])[member] for leaf in leaves)
-        )
+    for member in np.ndindex(batch):
+        matrix = superlu.to_scipy(format, *(leaf[member] for leaf in leaves))
         if matrix is None:
             continue
         # All the right-hand sides that share this matrix become columns.
         sharing = tuple(
-            slice(None) if size == 1 else i for i, size in zip(member, matrices, strict=True)
+            slice(None) if size == 1 else i for i, size in zip(member, batch, strict=True)
         )
         sides = np.moveaxis(b[sharing], -2, 0)
         columns = sides.reshape(len(sides), -1)

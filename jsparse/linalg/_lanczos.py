@@ -6,7 +6,6 @@ amplified by the Lanczos polynomial there, and the round ends when that is too l
 """
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,11 +13,14 @@ import jax.numpy as jnp
 
 from jsparse._kernels.jax_compat import vary_like
 from jsparse._kernels.orthogonalise import Orthogonalise
-from jsparse.linalg._linear import dot, loop, over, scrambled
+from jsparse.linalg._linear import Linear, dot, pseudorandom, safe_divide, while_loop
 
 # A copy is missed if the start vector's part along it is this many times below the typical one.
 _UNLIKELY = 1e4
-_STEPS_PER_TEST, _UNTHREADED, _MOST_PASSES = 4, 60, 4
+_STEPS_PER_TEST = 4
+# LAPACK starts threads for a larger basis, which spin for long afterwards.
+_UNTHREADED = 60
+_MOST_PASSES = 4  # Of Gram-Schmidt.
 
 
 def basis_size(k: int) -> int:
@@ -50,11 +52,20 @@ class _Krylov(NamedTuple):
     ruled_out: jax.Array
 
 
+class _GramSchmidt(NamedTuple):
+    w: jax.Array
+    weighted: jax.Array  # `mass(w)`.
+    shares: Any  # How much of each row was taken out.
+    passes: jax.Array
+    left: Any = None  # The length of `w`.
+    cancels: Any = None  # Whether the last pass took out more than it left.
+
+
 class _Ritz(NamedTuple):
     values: jax.Array  # The most wanted first.
     vectors: jax.Array
     converged: jax.Array
-    changed: jax.Array
+    changed: jax.Array  # Whether the wanted values differ from those that the round began with.
     harmless: jax.Array  # The eigenvalues whose copies would displace none.
 
 
@@ -62,8 +73,8 @@ class _Ritz(NamedTuple):
 class Lanczos:
     """For an `operator` of size near 1 that is self-adjoint in the inner product of `mass`."""
 
-    operator: Callable[[jax.Array], jax.Array]
-    mass: Callable[[jax.Array], jax.Array]
+    operator: Linear
+    mass: Linear
     start: jax.Array  # Of length 1 or 0.
     k: int
     which: str
@@ -72,30 +83,31 @@ class Lanczos:
     def _orthonormalise(self, basis: jax.Array, count: jax.Array, w: jax.Array) -> Any:
         """`w` as a unit vector, its shares of the rows, and what length was left, or 0 for noise."""
 
-        def subtract(first: Any, w: jax.Array, z: jax.Array, shares: Any, passes: Any) -> Any:
-            w, more = Orthogonalise()(basis, first, count, w, z)
-            z = self.mass(w)
-            left = jnp.sqrt(jnp.vdot(w, z, precision="highest").real)
-            return w, z, shares + more, passes + 1, left, jnp.linalg.norm(more) > left
+        def subtract(first: Any, old: _GramSchmidt) -> _GramSchmidt:
+            w, more = Orthogonalise()(basis, first, count, old.w, old.weighted)
+            weighted = self.mass(w)
+            left = jnp.sqrt(jnp.vdot(w, weighted, precision="highest").real)
+            cancels = jnp.linalg.norm(more) > left
+            return _GramSchmidt(w, weighted, old.shares + more, old.passes + 1, left, cancels)
 
         # The last two rows take nearly all, after which one pass over the rest is mostly enough.
-        *state, _ = subtract(count - 2, w, self.mass(w), 0, jnp.int32(0))
-        w, _, shares, _, left, cancels = loop(
-            lambda state: state[-1] & (state[3] < _MOST_PASSES),
-            lambda state: subtract(jnp.int32(0), *state[:4]),
-            (*state, jnp.bool_(True)),
+        start = subtract(count - 2, _GramSchmidt(w, self.mass(w), shares=0, passes=jnp.int32(0)))
+        end = while_loop(
+            lambda now: now.cancels & (now.passes < _MOST_PASSES),
+            lambda now: subtract(jnp.int32(0), now),
+            start._replace(cancels=jnp.bool_(True)),
             w,
         )
-        is_noise = cancels | (left <= jnp.finfo(w.dtype).eps * jnp.linalg.norm(shares))
-        left = jnp.where(is_noise, 0, left)
-        return over(w, left), shares.real, left
+        rounding = jnp.finfo(w.dtype).eps * jnp.linalg.norm(end.shares)
+        left = jnp.where(end.cancels | (end.left <= rounding), 0, end.left)
+        return safe_divide(end.w, left), end.shares.real, left
 
     def _step(self, now: _Krylov) -> _Krylov:
         """Add a row: the product of the last one, or a random one."""
         n, drawing = len(self.start), now.needs_vector
 
         def draw(row: jax.Array) -> jax.Array:
-            noise = scrambled(n, dtype=row.dtype, seed=now.draws + 2) / n**0.5
+            noise = pseudorandom(n, dtype=row.dtype, seed=now.draws + 2) / n**0.5
             return vary_like([noise + jnp.where(now.draws == 0, 4 * self.start, 0)], [row])[0]
 
         w = jax.lax.cond(drawing, draw, self.operator, now.basis[now.size])
@@ -122,9 +134,11 @@ class Lanczos:
         rounding = 4 * jnp.finfo(values.dtype).eps * jnp.where(used, abs(values), 0).max()
         order = by_merit(values, now.size, self.which)
         values, vectors = values[order], vectors[:, order]
-        wanted, residuals = values[: self.k], abs(now.coupling * vectors[now.size - 1, : self.k])
+        wanted = values[: self.k]
+        residuals = abs(now.coupling * vectors[now.size - 1, : self.k])
         tolerances = jnp.maximum(self.tol * abs(wanted), rounding)
-        ties, merits = 2 * tolerances + 32 * rounding, merit(wanted, self.which)
+        ties = 2 * tolerances + 32 * rounding
+        merits = merit(wanted, self.which)
         return _Ritz(
             values,
             vectors,
@@ -136,30 +150,35 @@ class Lanczos:
     def _expand(self, now: _Krylov, ritz: _Ritz) -> tuple[_Krylov, _Ritz]:
         """Add rows until the basis is full, or the round is over."""
         most = len(now.projection)
-        # LAPACK starts threads for a large basis, which spin for long afterwards.
         steps_per_test = _STEPS_PER_TEST if most <= _UNTHREADED else most
 
         def is_sound(now: _Krylov) -> jax.Array:
             return (now.size < most) & ~jnp.isnan(now.coupling)
 
+        def is_before_test(state: Any) -> jax.Array:
+            steps, now = state
+            return (steps < steps_per_test) & is_sound(now)
+
+        def step(state: Any) -> Any:
+            steps, now = state
+            return steps + 1, self._step(now)
+
         def advance(state: Any) -> Any:
-            _, now = loop(
-                lambda pair: (pair[0] < steps_per_test) & is_sound(pair[1]),
-                lambda pair: (pair[0] + 1, self._step(pair[1])),
-                (jnp.int32(0), state[0]),
-                self.start,
-            )
+            now, _ = state
+            _, now = while_loop(is_before_test, step, (jnp.int32(0), now), self.start)
             return now, self._ritz(now)
 
         def goes_on(state: Any) -> jax.Array:
             now, ritz = state
             return is_sound(now) & ~(ritz.converged & (ritz.changed | now.ruled_out.all()))
 
-        return loop(goes_on, advance, (now, ritz._replace(converged=jnp.bool_(False))), self.start)
+        untested = ritz._replace(converged=jnp.bool_(False))
+        return while_loop(goes_on, advance, (now, untested), self.start)
 
     def _restart(self, now: _Krylov, ritz: _Ritz) -> _Krylov:
         """Keep the best Ritz vectors as the first rows."""
-        most, new_round = len(now.projection), ritz.converged & ritz.changed
+        most = len(now.projection)
+        new_round = ritz.converged & ritz.changed
         thick = self.k + (most - self.k) // 3
         size = jnp.where(new_round, self.k, thick).astype(jnp.int32)
         mixing = jnp.pad(ritz.vectors[:, :thick].T, [(0, 0), (0, 1)])
@@ -180,8 +199,9 @@ class Lanczos:
 
     def run(self, restarts: Any) -> tuple[jax.Array, jax.Array]:
         """The eigenvectors as columns, and whether they were found within so many `restarts`."""
-        most, real, no = basis_size(self.k), self.start.real.dtype, jnp.bool_(False)
-        square, none = jnp.zeros((most, most), real), jnp.zeros(self.k, bool)
+        most, real = basis_size(self.k), self.start.real.dtype
+        square = jnp.zeros((most, most), real)
+        no, none = jnp.bool_(False), jnp.zeros(self.k, bool)
         start = _Krylov(
             basis=jnp.zeros((most + 1, len(self.start)), self.start.dtype),
             projection=square,
@@ -198,12 +218,15 @@ class Lanczos:
             return ritz.converged & now.ruled_out.all()
 
         def cycle(state: Any) -> Any:
-            now, ritz = self._expand(*state[1:])
-            return state[0] + 1, self._restart(now, ritz), ritz
+            cycles, now, ritz = state
+            now, ritz = self._expand(now, ritz)
+            return cycles + 1, self._restart(now, ritz), ritz
 
         def goes_on(state: Any) -> jax.Array:
-            return (state[0] < restarts) & ~is_done(*state[1:]) & ~jnp.isnan(state[1].coupling)
+            cycles, now, ritz = state
+            return (cycles < restarts) & ~is_done(now, ritz) & ~jnp.isnan(now.coupling)
 
-        state = jnp.int32(0), start, _Ritz(square[0], square, no, no, none)
-        _, end, ritz = loop(goes_on, cycle, state, self.start)
+        ritz = _Ritz(square[0], square, converged=no, changed=no, harmless=none)
+        state = jnp.int32(0), start, ritz
+        _, end, ritz = while_loop(goes_on, cycle, state, self.start)
         return end.basis[: self.k].T, is_done(end, ritz)

@@ -19,6 +19,8 @@ from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._system import working_dtype
 from jsparse.sharding import ShardedCSR
 
+Linear = Callable[[jax.Array], jax.Array]
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,7 +48,8 @@ def trace_function(op: str, f: Callable[..., Any], n: int, dtype: Any) -> Linear
             raise ValueError(
                 f"{op}: a function must map {n} values to {n}, got {closed.out_avals}."
             )
-        if (wider := jnp.result_type(dtype, closed.out_avals[0].dtype)) == dtype:
+        wider = jnp.result_type(dtype, closed.out_avals[0].dtype)
+        if wider == dtype:
             break
         dtype = wider
     return LinearFunction(list(closed.consts), closed.jaxpr, (n, n), dtype)
@@ -64,23 +67,30 @@ def as_matrix(op: str, A: Any, name: str = "A", *, square: bool = False) -> Any:
     return A
 
 
+def placed_for(A: Any, x: jax.Array) -> jax.Array:
+    """Vectors `x`, on the devices where a solver for `A` needs them."""
+    return A._for_solver(x) if isinstance(A, ShardedCSR) else x
+
+
 def times(A: Any, x: jax.Array) -> jax.Array:
     """Under `batched_jit`, the product with a vector or with columns. None is the identity."""
     if A is None:
         return x
     if isinstance(A, SparseArray):
         return times_dense(A, x)
-    return (A._times_like(x) if isinstance(A, ShardedCSR) else A(x)).astype(x.dtype)
+    product = A(x) if callable(A) else placed_for(A, A @ x)
+    return product.astype(x.dtype)
 
 
 def adjoint_times(A: Any, x: jax.Array) -> jax.Array:
-    if isinstance(A, ShardedCSR):
-        return A.T._times_like(x.conj()).conj()
-    return times_dense(A, x.conj(), transposed=True).conj()
+    """As `times`, for the conjugate transpose of a matrix."""
+    if isinstance(A, SparseArray):
+        return times_dense(A, x.conj(), transposed=True).conj()
+    return placed_for(A, A.T @ x.conj()).conj()
 
 
 def diagonal_of(A: Any) -> jax.Array:
-    return A._diagonal() if isinstance(A, ShardedCSR) else diagonal(A)
+    return placed_for(A, diagonal(A))
 
 
 def row_sizes(A: Any) -> jax.Array:
@@ -89,12 +99,9 @@ def row_sizes(A: Any) -> jax.Array:
     return times(sizes, jnp.ones(A.shape[1], sizes.dtype))
 
 
-def whole(A: Any, x: jax.Array) -> jax.Array:
-    """A user's vectors, laid out as a solver for `A` needs them."""
-    return A._for_solver(x) if isinstance(A, ShardedCSR) else x
-
-
-def loop(goes_on: Callable[..., Any], step: Callable[..., Any], state: Any, like: jax.Array) -> Any:
+def while_loop(
+    goes_on: Callable[..., Any], step: Callable[..., Any], state: Any, like: jax.Array
+) -> Any:
     """`jax.lax.while_loop`, with a state that varies over the `shard_map` axes that `like` does."""
 
     def varying(tree: Any) -> Any:
@@ -110,15 +117,16 @@ def dot(x: jax.Array, y: jax.Array) -> jax.Array:
 def length(x: jax.Array) -> jax.Array:
     """The 2-norm along the first axis, which neither overflows nor underflows."""
     scale = abs(jax.lax.stop_gradient(x)).max(0, keepdims=True, initial=0)
-    return scale[0] * jnp.linalg.norm(x / jnp.where(scale > 0, scale, 1).astype(x.dtype), axis=0)
+    scaled = x / jnp.where(scale > 0, scale, 1).astype(x.dtype)
+    return scale[0] * jnp.linalg.norm(scaled, axis=0)
 
 
-def over(x: jax.Array, y: jax.Array) -> jax.Array:
+def safe_divide(x: jax.Array, y: jax.Array) -> jax.Array:
     """`x / y`, or 0 where `y` is, with a derivative that is finite too."""
     return jnp.where(y == 0, 0, x / jnp.where(y == 0, 1, y).astype(x.dtype))
 
 
-def scrambled(*shape: int, dtype: Any, seed: Any = 0) -> jax.Array:
+def pseudorandom(*shape: int, dtype: Any, seed: Any = 0) -> jax.Array:
     """Fixed numbers that are as good as uniform on [-1, 1), with no generator to compile."""
     bits = jnp.arange(1, np.prod(shape, dtype=int) + 1, dtype=jnp.uint32).reshape(shape)
     for _ in range(3):
@@ -128,14 +136,14 @@ def scrambled(*shape: int, dtype: Any, seed: Any = 0) -> jax.Array:
 
 def gain_of(A: Any, n: int, dtype: Any) -> jax.Array:
     """How much `A` lengthens a typical vector, or 1 if it is zero. It has no derivative."""
-    x = scrambled(n, dtype=dtype)
+    x = pseudorandom(n, dtype=dtype)
     gain = length(times(jax.lax.stop_gradient(A), x)) / length(x)
     return jnp.where(gain == 0, 1, gain)
 
 
 def is_hermitian(A: Any, n: int, dtype: Any) -> jax.Array:
     """Whether a pair of typical vectors finds no asymmetry beyond rounding. NaN is asymmetric."""
-    pair = scrambled(n, 2, dtype=dtype, seed=1)
+    pair = pseudorandom(n, 2, dtype=dtype, seed=1)
     images = times(jax.lax.stop_gradient(A), pair)
-    products = dot(pair.T, over(images, length(images).max()))
+    products = dot(pair.T, safe_divide(images, length(images).max()))
     return abs(products[0, 1] - products[1, 0].conj()) <= jnp.finfo(dtype).eps ** 0.5

@@ -14,6 +14,13 @@ from jsparse._ops.manipulation.transpose import transpose
 
 
 class SparseOperator(lineax.AbstractLinearOperator):
+    """What `as_operator` returns.
+
+    Attributes:
+      matrix: The matrix, as CSR or CSC.
+      tags: What Lineax may assume about it.
+    """
+
     matrix: SparseArray
     tags: frozenset[object] = equinox.field(static=True)
     # Lineax asks for shapes even when it has set the leaves to None.
@@ -40,11 +47,10 @@ class SparseOperator(lineax.AbstractLinearOperator):
 
 
 def _is_symmetric(operator: Any) -> bool:
-    definite = {lineax.positive_semidefinite_tag, lineax.negative_semidefinite_tag}
-    real = operator.structure.dtype.kind != "c"
-    return bool(
-        operator.tags & {lineax.symmetric_tag, lineax.diagonal_tag, *(definite if real else ())}
-    )
+    symmetric = {lineax.symmetric_tag, lineax.diagonal_tag}
+    if operator.structure.dtype.kind != "c":  # A complex definite matrix is only Hermitian.
+        symmetric |= {lineax.positive_semidefinite_tag, lineax.negative_semidefinite_tag}
+    return bool(operator.tags & symmetric)
 
 
 _RULES = {

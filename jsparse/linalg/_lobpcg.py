@@ -1,17 +1,22 @@
 """Knyazev's LOBPCG, for the smallest eigenvalues with a preconditioner."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jsparse.linalg._linear import dot, length, loop, over, scrambled
-
-Linear = Callable[[jax.Array], jax.Array]
+from jsparse.linalg._linear import Linear, dot, length, pseudorandom, safe_divide, while_loop
 
 # Further vectors, which keep a close eigenvalue from slowing the last wanted one.
 _GUARDS = 2
+
+
+class _State(NamedTuple):
+    steps: jax.Array
+    X: jax.Array
+    residuals: jax.Array
+    directions: jax.Array  # Of the last step.
+    excess: jax.Array  # The largest residual of a wanted pair, over its tolerance.
 
 
 def block_size(k: int) -> int:
@@ -20,10 +25,11 @@ def block_size(k: int) -> int:
 
 def _orthonormal(block: jax.Array, mass: Linear) -> jax.Array:
     """Orthonormal columns with the same span. Those that depend on the others become zero."""
-    block = over(block, length(block)[None])
+    block = safe_divide(block, length(block)[None])
     sizes, axes = jnp.linalg.eigh(dot(block.conj().T, mass(block)))
     is_independent = sizes > 100 * jnp.finfo(sizes.dtype).eps * sizes[-1]
-    return dot(block, over(axes, jnp.sqrt(jnp.where(is_independent, sizes, 0))[None]))
+    roots = jnp.sqrt(jnp.where(is_independent, sizes, 0))
+    return dot(block, safe_divide(axes, roots[None]))
 
 
 def lobpcg(
@@ -32,9 +38,9 @@ def lobpcg(
     """The eigenvectors as columns, and whether they converged. `A` and `mass` have sizes near 1."""
     size, eps = block_size(k), jnp.finfo(start.dtype).eps
 
-    def step(state: Any) -> Any:
-        count, X, residuals, previous, _ = state
-        new, MX = jnp.hstack([precondition(residuals), previous]), mass(X)
+    def step(old: _State) -> _State:
+        new = jnp.hstack([precondition(old.residuals), old.directions])
+        X, MX = old.X, mass(old.X)
         for _ in range(2):
             new = _orthonormal(new - dot(X, dot(MX.conj().T, new)), mass)
         space = jnp.hstack([X, new])
@@ -42,15 +48,19 @@ def lobpcg(
         # Columns of zeros get eigenvalues above all others.
         spare = jnp.where((space == 0).all(0), 2 * jnp.linalg.norm(projection) + 1, 0)
         values, vectors = jnp.linalg.eigh(projection + jnp.diag(spare).astype(X.dtype))
-        previous = dot(new, vectors[size:, :size])
-        X = dot(X, vectors[:size, :size]) + previous
+        directions = dot(new, vectors[size:, :size])
+        X = dot(X, vectors[:size, :size]) + directions
         weighted = mass(X) * values[None, :size].astype(X.dtype)
         residuals = A(X) - weighted
         limits = jnp.maximum(tol * length(weighted), 200 * eps * length(X))
-        return count + 1, X, residuals, previous, (length(residuals) / limits)[:k].max()
+        excess = (length(residuals) / limits)[:k].max()
+        return _State(old.steps + 1, X, residuals, directions, excess)
 
-    X = scrambled(len(start), size, dtype=start.dtype, seed=2) / len(start) ** 0.5
+    def goes_on(now: _State) -> jax.Array:
+        return (now.steps < most) & (now.excess > 1)
+
+    X = pseudorandom(len(start), size, dtype=start.dtype, seed=2) / len(start) ** 0.5
     X = _orthonormal(_orthonormal(X.at[:, 0].add(4 * start), mass), mass)
-    first = jnp.int32(0), X, A(X), jnp.zeros_like(X), jnp.full((), jnp.inf, X.real.dtype)
-    _, X, *_, excess = loop(lambda s: (s[0] < most) & (s[-1] > 1), step, first, start)
-    return X[:, :k], excess <= 1
+    first = _State(jnp.int32(0), X, A(X), jnp.zeros_like(X), jnp.full((), jnp.inf, X.real.dtype))
+    end = while_loop(goes_on, step, first, start)
+    return end.X[:, :k], end.excess <= 1

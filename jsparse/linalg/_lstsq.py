@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,17 @@ from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.poison import guard
 from jsparse._kernels.segments import with_derivative_of
 from jsparse.linalg._iterative import Info
-from jsparse.linalg._linear import adjoint_times, as_matrix, length, loop, over, times, whole
-from jsparse.linalg._system import as_tolerance, run_solver, vary_together
-
-Linear = Callable[[jax.Array], jax.Array]
+from jsparse.linalg._linear import (
+    Linear,
+    adjoint_times,
+    as_matrix,
+    length,
+    placed_for,
+    safe_divide,
+    times,
+    while_loop,
+)
+from jsparse.linalg._system import as_tolerance, map_columns, run_solver, vary_together
 
 
 class _Bidiagonal(NamedTuple):
@@ -68,32 +75,44 @@ class _Rotations(NamedTuple):
             tau_tilde=(self.zeta - self.theta_tilde * self.tau_tilde) / rho_tilde,
             theta_tilde=s_tilde * rho_bar,
         )
-        return new, (
-            theta_bar * rho / (self.rho * self.rho_bar),
-            new.zeta / (rho * rho_bar),
-            theta / rho,
-        )
+        of_h_bar = theta_bar * rho / (self.rho * self.rho_bar)
+        of_step = new.zeta / (rho * rho_bar)
+        of_h = theta / rho
+        return new, (of_h_bar, of_step, of_h)
 
     def residual(self) -> jax.Array:
         tau_d = (self.zeta - self.theta_tilde * self.tau_tilde) / self.rho_d
         return jnp.hypot(self.beta_d - tau_d, self.beta_dd)
 
 
+class _State(NamedTuple):
+    steps: jax.Array
+    pair: _Bidiagonal
+    scalars: _Rotations
+    x: jax.Array
+    h: jax.Array
+    h_bar: jax.Array
+
+
 def _lsmr(A: Linear, adjoint: Linear, b: jax.Array, rtol: Any, most: int) -> tuple[jax.Array, Info]:
     """The pseudo-inverse times `b`, and how well the true residual bears that out."""
-    side, eps = length(b), jnp.finfo(b.dtype).eps
-    b, rtol = over(b, side), jnp.maximum(rtol, 10 * eps).astype(side.dtype)
+    eps = jnp.finfo(b.dtype).eps
+    side = length(b)
+    b = safe_divide(b, side)
+    rtol = jnp.maximum(rtol, 10 * eps).astype(side.dtype)
     # In units of `gain` and `side`, no square overflows or underflows.
-    gain = length(v := adjoint(b))
-    v = over(v, gain)
+    v = adjoint(b)
+    gain = length(v)
+    v = safe_divide(v, gain)
     gain = jnp.where(gain == 0, 1, length(A(v)))
-    alpha, unit = length(adjoint(b)) / gain, gain.astype(b.dtype)
+    alpha = length(adjoint(b)) / gain
+    unit = gain.astype(b.dtype)
 
     def normalised(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         size = jnp.linalg.norm(x)
-        return over(x, size), size
+        return safe_divide(x, size), size
 
-    def step(state: Any) -> Any:
+    def step(state: _State) -> _State:
         count, old, scalars, x, h, h_bar = state
         u, beta = normalised(A(old.v) / unit - old.alpha.astype(b.dtype) * old.u)
         v, alpha = normalised(adjoint(u) / unit - beta.astype(b.dtype) * old.v)
@@ -101,20 +120,23 @@ def _lsmr(A: Linear, adjoint: Linear, b: jax.Array, rtol: Any, most: int) -> tup
         scalars, shares = scalars.advanced(alpha, beta)
         of_h_bar, of_step, of_h = (share.astype(b.dtype) for share in shares)
         h_bar = h - of_h_bar * h_bar
-        return count + 1, new, scalars, x + of_step * h_bar, v - of_h * h, h_bar
+        return _State(count + 1, new, scalars, x + of_step * h_bar, v - of_h * h, h_bar)
 
-    def goes_on(state: Any) -> jax.Array:
-        count, now, scalars, x = state[:4]
-        residual, floor = scalars.residual(), 10 * eps * now.norm * jnp.linalg.norm(x)
+    def goes_on(now: _State) -> jax.Array:
+        residual = now.scalars.residual()
+        floor = 10 * eps * now.pair.norm * jnp.linalg.norm(now.x)
         is_inexact = residual > rtol + floor
-        return (count < most) & is_inexact & (abs(scalars.zeta_bar) > rtol * now.norm * residual)
+        can_improve = abs(now.scalars.zeta_bar) > rtol * now.pair.norm * residual
+        return (now.steps < most) & is_inexact & can_improve
 
+    pair = _Bidiagonal(b, v, alpha, jnp.ones_like(alpha))
     scalars = jax.tree.map(lambda x: jnp.asarray(x, side.dtype), _Rotations(alpha, alpha))
     zeros = jnp.zeros_like(v)
-    start = jnp.int32(0), _Bidiagonal(b, v, alpha, jnp.ones_like(alpha)), scalars, zeros, v, zeros
-    count, end, _, x, *_ = loop(goes_on, step, start, b)
+    start = _State(jnp.int32(0), pair, scalars, x=zeros, h=v, h_bar=zeros)
+    count, end, _, x, *_ = while_loop(goes_on, step, start, b)
 
-    residual = length(r := b - A(x) / unit)
+    r = b - A(x) / unit
+    residual = length(r)
     allowed = 100 * eps * (1 + end.norm * length(x))
     # Rounding excuses only an iteration that ended by itself.
     slack = 2 * rtol * residual + jnp.where(count < most, allowed, 0)
@@ -124,7 +146,7 @@ def _lsmr(A: Linear, adjoint: Linear, b: jax.Array, rtol: Any, most: int) -> tup
 
 
 def _solve_vector(A: Any, damp: Any, rtol: Any, most: int, b: jax.Array) -> Any:
-    """The solution, NaN unless it converged, then the last iterate, and the record."""
+    """The last iterate, with the solution's derivatives, and the record."""
     m, n = A.shape
 
     def stacked(A: Any, damp: Any, x: jax.Array) -> jax.Array:
@@ -154,8 +176,10 @@ def _solve_vector(A: Any, damp: Any, rtol: Any, most: int, b: jax.Array) -> Any:
     # The last unknown and the third equation only make the two sides alike in shape.
     def equations(unknowns: Any) -> Any:
         r, x, y, _ = unknowns
-        products = stacked(A, damp, x), stacked_adjoint(A, damp, r), stacked_adjoint(A, damp, y)
-        return r + products[0], products[1], jnp.zeros_like(y), x - products[2]
+        fit = r + stacked(A, damp, x)
+        optimality = stacked_adjoint(A, damp, r)
+        shortness = x - stacked_adjoint(A, damp, y)
+        return fit, optimality, jnp.zeros_like(y), shortness
 
     def solve(sides: Any) -> Any:
         f, g, _, h = sides
@@ -164,8 +188,8 @@ def _solve_vector(A: Any, damp: Any, rtol: Any, most: int, b: jax.Array) -> Any:
 
     def solve_transposed(sides: Any) -> Any:
         r, x, y, _ = (side.conj() for side in sides)
-        x, from_y = x - adjoint(r), inverse(y)
-        q = inverse_adjoint(x + from_y)
+        x = x - adjoint(r)
+        q = inverse_adjoint(x + inverse(y))
         return tuple(z.conj() for z in (r + q, -inverse(q), jnp.zeros_like(y), x - adjoint(q)))
 
     # This correction is zero and takes no iterations, but has the solution's derivatives.
@@ -180,21 +204,19 @@ def _solve_vector(A: Any, damp: Any, rtol: Any, most: int, b: jax.Array) -> Any:
     misfit = jnp.pad(side, (0, len(flat) - len(side))) - flattened(equations)(flat)
     solvers = flattened(solve), flattened(solve_transposed)
     change = misfit - jax.lax.stop_gradient(misfit)
-    correction = unflatten(jax.lax.custom_linear_solve(flattened(equations), change, *solvers))[1]
+    corrections = jax.lax.custom_linear_solve(flattened(equations), change, *solvers)
+    _, correction, _, _ = unflatten(corrections)
     return with_derivative_of(last, correction), info
 
 
 @batched_jit
 def _solve(A: Any, b: jax.Array, damp: Any, rtol: Any, *, most: int, strict: bool) -> Any:
-    A, b, damp, rtol = vary_together(A, whole(A, b), damp, rtol)
-    solve = functools.partial(
-        _solve_vector, A, None if damp is None else damp.astype(b.dtype), rtol, most
-    )
-    if b.shape[1] == 1:  # A loop under `vmap` pays for a select on every vector.
-        x, info = jax.tree.map(lambda out: out[..., None], solve(b[:, 0]))
-    else:
-        x, info = jax.vmap(solve, 1, (1, 0))(b)
-    return x * jnp.where(info.converged | (not strict), 1, jnp.nan).astype(x.dtype)[None], info
+    A, b, damp, rtol = vary_together(A, placed_for(A, b), damp, rtol)
+    if damp is not None:
+        damp = damp.astype(b.dtype)
+    x, info = map_columns(functools.partial(_solve_vector, A, damp, rtol, most), b)
+    is_returned = info.converged | (not strict)
+    return x * jnp.where(is_returned, 1, jnp.nan).astype(x.dtype)[None], info
 
 
 def _cause(info: Info) -> str:
@@ -204,6 +226,36 @@ def _cause(info: Info) -> str:
     )
 
 
+@overload
+def lstsq(
+    A: Any,
+    b: Any,
+    *,
+    damp: Any = ...,
+    rtol: Any = ...,
+    maxiter: int | None = ...,
+    full_output: Literal[False] = ...,
+) -> jax.Array: ...
+@overload
+def lstsq(
+    A: Any,
+    b: Any,
+    *,
+    damp: Any = ...,
+    rtol: Any = ...,
+    maxiter: int | None = ...,
+    full_output: Literal[True],
+) -> tuple[jax.Array, Info]: ...
+@overload
+def lstsq(
+    A: Any,
+    b: Any,
+    *,
+    damp: Any = ...,
+    rtol: Any = ...,
+    maxiter: int | None = ...,
+    full_output: bool,
+) -> jax.Array | tuple[jax.Array, Info]: ...
 def lstsq(
     A: Any,
     b: Any,
@@ -212,7 +264,7 @@ def lstsq(
     rtol: Any = 1e-5,
     maxiter: int | None = None,
     full_output: bool = False,
-) -> Any:
+) -> jax.Array | tuple[jax.Array, Info]:
     """The shortest `x` that minimises `norm(A @ x - b)**2 + damp**2 * norm(x)**2`, by LSMR.
 
     It stops once the residual `r` is within `rtol * norm(b)`, or `A^H r` is within
@@ -224,28 +276,34 @@ def lstsq(
       damp: A real scalar, which may be traced.
       rtol: The tolerance, which the solves for derivatives meet too. Derivatives take the rank as fixed.
       maxiter: The most iterations. By default, 40 for each row or column, whichever are fewer.
-      full_output: As for `solve`.
+      full_output: Return the last iterate whether or not it converged, and a record.
 
     Returns:
-      `x`, or with `full_output` the pair `(x, info)`.
+      `x`, with a row for each column of `A` and the columns of `b`, in their common float dtype. With
+      `full_output`, `(x, info)`, as from `solve`.
 
     Raises:
-      numpy.linalg.LinAlgError: The arguments are concrete, and not finite or the iteration did not
-        converge. If they are traced, the solution is NaN.
+      numpy.linalg.LinAlgError: `A` is not a matrix. Or the arguments are concrete, and not finite or
+        the iteration did not converge. If they are traced, the solution is NaN.
+      ValueError: `b` has the wrong number of rows, `damp` is not a real scalar, or `rtol` or `maxiter`
+        is negative.
 
     Examples:
       >>> js.linalg.lstsq(js.asarray([[1.], [1.]]), jnp.array([1., 3.])).round(4)
       Array([2.], dtype=float32)
     """
     op = "lstsq"
-    A, rtol, damp = as_matrix(op, A), as_tolerance(op, "rtol", rtol), as_dense(op, "damp", damp)
+    A = as_matrix(op, A)
+    rtol = as_tolerance(op, "rtol", rtol)
+    damp = as_dense(op, "damp", damp)
     if damp.ndim or jnp.iscomplexobj(damp):
         raise ValueError(f"{op}: damp must be a real scalar, got {damp}.")
     most = 40 * min(A.shape[-2:]) if maxiter is None else as_size(op, "maxiter", maxiter)
-    options = {"most": min(most, INT32_MAX), "strict": not full_output}
-    damp = None if is_concrete(damp) and damp.item() == 0 else damp
+    most = min(most, INT32_MAX)
+    if is_concrete(damp) and damp.item() == 0:
+        damp = None
 
     def solver(A: Any, b: jax.Array) -> Any:
-        return _solve(A, Batched(b, 2), damp, rtol, **options)
+        return _solve(A, Batched(b, 2), damp, rtol, most=most, strict=not full_output)
 
     return run_solver(op, solver, A, b, _cause, direct=False, full_output=full_output)

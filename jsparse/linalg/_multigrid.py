@@ -35,7 +35,8 @@ class Smoother:
     def smooth(self, r: jax.Array, degree: int, span: float) -> jax.Array:
         """Chebyshev's iteration from zero, for the eigenvalues from `1 / span` to 1."""
         centre, radius = (1 + 1 / span) / 2, (1 - 1 / span) / 2
-        scales, rho = rowwise(self.scales, r), radius / centre
+        scales = rowwise(self.scales, r)
+        rho = radius / centre
         x = step = scales * r / centre
         for _ in range(degree - 1):
             before, rho = rho, 1 / (2 * centre / radius - rho)
@@ -52,9 +53,8 @@ def inverse_diagonal(A: Any) -> jax.Array:
 def smoother(A: Any) -> Smoother:
     """Each row is divided by the sum of its magnitudes, with the sign of its diagonal."""
     sizes = row_sizes(A)
-    return Smoother(
-        A, jnp.sign(inverse_diagonal(A)) / jnp.where(sizes == 0, 1, sizes).astype(A.dtype)
-    )
+    signs = jnp.sign(inverse_diagonal(A))
+    return Smoother(A, signs / jnp.where(sizes == 0, 1, sizes).astype(A.dtype))
 
 
 _constant_smoother = constant_folded(batched_jit(smoother))
@@ -87,12 +87,12 @@ def hierarchy(op: str, A: SparseArray) -> tuple[list[Any], Any]:
         max_coarse=_COARSEST,
     ).levels
 
-    def ours(x: Any) -> SparseArray:
+    def as_csr(x: Any) -> SparseArray:
         return asarray(x.tocsr(), dtype=A.dtype)
 
-    levels = [(_constant_smoother(ours(x.A * unit)), ours(x.R), ours(x.P)) for x in finer]
+    levels = [(_constant_smoother(as_csr(x.A * unit)), as_csr(x.R), as_csr(x.P)) for x in finer]
     if last.A.shape[0] > _COARSEST:  # Its unknowns are hardly coupled.
-        return levels, _constant_smoother(ours(last.A * unit))
+        return levels, _constant_smoother(as_csr(last.A * unit))
     inverse = np.linalg.pinv(last.A.toarray(), rtol=10 * np.finfo(A.dtype).eps) / unit
     return levels, on_device(inverse.astype(A.dtype))
 
@@ -100,11 +100,13 @@ def hierarchy(op: str, A: SparseArray) -> tuple[list[Any], Any]:
 def cycle(parts: tuple[list[Any], Any], r: jax.Array) -> jax.Array:
     """One V-cycle from zero. It is Hermitian positive definite if the matrix is."""
     levels, coarsest = parts
+    if not levels and isinstance(coarsest, Smoother):
+        return coarsest.smooth(r, _DEGREE, _SPAN)
     if not levels:
-        is_smoother = isinstance(coarsest, Smoother)
-        return coarsest.smooth(r, _DEGREE, _SPAN) if is_smoother else dot(coarsest, r)
+        return dot(coarsest, r)
     own, restriction, prolongation = levels[0]
     x = own.smooth(r, _DEGREE, _SPAN)
-    coarse = cycle((levels[1:], coarsest), times(restriction, r - times(own.matrix, x)))
+    restricted = times(restriction, r - times(own.matrix, x))
+    coarse = cycle((levels[1:], coarsest), restricted)
     x = x + times(prolongation, coarse)
     return x + own.smooth(r - times(own.matrix, x), _DEGREE, _SPAN)

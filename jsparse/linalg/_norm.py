@@ -25,29 +25,36 @@ def norm(x: SparseArray, ord: Any = None, axis: Axes = None) -> jax.Array:
         root of the sum of squares.
       axis: One axis for vectors, or two for matrices. By default, all.
 
+    Returns:
+      A real float array, with the axes of `x` that are not in `axis`. It is NaN if `x` has failed.
+
+    Raises:
+      ValueError: `ord` does not suit the number of axes, as 2 and `"nuc"` do not suit a matrix.
+
     Examples:
       >>> js.linalg.norm(js.asarray([[3., 0.], [0., -4.]]))
       Array(5., dtype=float32)
     """
     x = as_sparse("norm", x)
     axes = as_axes("norm", axis, x.ndim)
-    dtype = jnp.finfo(jnp.result_type(x.dtype, 1.0)).dtype
-    sizes = unary.abs(astype(x, accumulator(jnp.result_type(x.dtype, 1.0))))
+    inexact = jnp.result_type(x.dtype, 1.0)
+    dtype = jnp.finfo(inexact).dtype
+    sizes = unary.abs(astype(x, accumulator(inexact)))
     if ord is None or (ord in ("fro", "f") and len(axes) == 2):
         result = root_of_powers(sizes, axes, 2)
     elif len(axes) == 2 and ord in (1, -1, jnp.inf, -jnp.inf):
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         sums = reductions.sum(sizes, summed, sparse=True)
-        result = (reductions.max if ord > 0 else reductions.min)(
-            sums, compared - (compared > summed)
-        )
+        if compared > summed:
+            compared -= 1
+        result = reductions.max(sums, compared) if ord > 0 else reductions.min(sums, compared)
     elif len(axes) != 1 or isinstance(ord, str):
         raise ValueError(
             f"norm: ord={ord!r} does not suit {len(axes)} axes. A matrix takes 'fro', 1, -1, inf or -inf, "
             "and vectors take a number."
         )
     elif abs(ord) == jnp.inf:
-        result = (reductions.max if ord > 0 else reductions.min)(sizes, axes)
+        result = reductions.max(sizes, axes) if ord > 0 else reductions.min(sizes, axes)
     elif ord == 0:
         result = poison(reductions.count_nonzero(sizes, axes).astype(dtype), x.ok.all())
     else:

@@ -1,7 +1,7 @@
 """`as_operator`, which imports Lineax only when it is called."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 
@@ -12,13 +12,23 @@ from jsparse._core.convert import compressed
 from jsparse._core.extras import from_extra
 from jsparse._core.values import astype
 
+if TYPE_CHECKING:
+    import lineax
 
-def as_operator(A: SparseArray, *, tags: Any = ()) -> Any:
+
+def as_operator(A: SparseArray, *, tags: Any = ()) -> "lineax.AbstractLinearOperator":
     """A Lineax operator for a matrix. A solver that needs it dense raises a `TypeError`.
 
     Args:
-      A: A matrix.
+      A: One matrix, with no batch axes.
       tags: A Lineax tag or several, such as `lineax.positive_semidefinite_tag`.
+
+    Returns:
+      An operator with the shape of `A` and a float dtype, which holds it as CSR or CSC in `matrix`.
+
+    Raises:
+      ValueError: `A` is not one matrix.
+      ImportError: The extra `lineax` is not installed.
 
     Examples:
       >>> import lineax

@@ -45,7 +45,8 @@ def _multiplications(found: analysis.Analysis) -> float:
 
 def analyze_in_order(op: str, matrix: Any, ordering: Any, most: int) -> analysis.Analysis:
     """`analysis.analyze`, for the `ordering` that a user gave."""
-    n, name = matrix.shape[0], ordering if isinstance(ordering, str) else None
+    n = matrix.shape[0]
+    name = ordering if isinstance(ordering, str) else None
     if name not in ORDERINGS:
         return analysis.analyze(matrix, _as_permutation(op, ordering, n), most)
     if name == "natural":
@@ -66,7 +67,8 @@ def _balanced(entries: Any) -> np.ndarray:
     for _ in range(_BALANCING_SWEEPS):
         for index in entries.coords:
             sizes = np.maximum(sizes / np.bincount(index, sizes)[index], np.finfo(float).tiny)
-    np.maximum.at(largest := np.zeros(entries.shape[0]), entries.row, sizes)
+    largest = np.zeros(entries.shape[0])
+    np.maximum.at(largest, entries.row, sizes)
     return sizes / largest[entries.row]
 
 
@@ -75,8 +77,10 @@ def match_rows(sizes: Any) -> np.ndarray | None:
 
     Fair pivots on the diagonal come first, and then ever smaller entries.
     """
-    entries, matched = sizes.tocoo(), np.full(sizes.shape[0], -1)
-    shares, (rows, columns) = _balanced(entries), entries.coords
+    entries = sizes.tocoo()
+    rows, columns = entries.coords
+    shares = _balanced(entries)
+    matched = np.full(sizes.shape[0], -1)
     fair = rows[(rows == columns) & (shares > _FAIR_PIVOT)]
     matched[fair] = fair
     if len(fair) == len(matched):

@@ -20,7 +20,8 @@ from jsparse._kernels.supernodes import Supernodes, exportable, static
 from jsparse.linalg._ordering import analyze_in_order, match_rows
 from jsparse.linalg._system import as_square, working_dtype
 
-SIDES = {"cholesky": 1, "lu": 2}
+# How many triangular factors each kind stores.
+_TRIANGLES = {"cholesky": 1, "lu": 2}
 
 
 @exportable
@@ -48,6 +49,7 @@ class Plan(Batchable):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of plans that have been stacked, or `()`."""
         return self.sign.shape
 
     def __repr__(self) -> str:
@@ -73,6 +75,7 @@ class Plan(Batchable):
 
 
 def as_rows(op: str, A: Any) -> SparseArray:
+    """A square matrix, or a batch of them, as CSR."""
     return to_format(as_square(op, A), "csr")
 
 
@@ -101,7 +104,7 @@ def _sizes_on_host(op: str, A: SparseArray) -> Any:
     return matrix
 
 
-def _memory() -> int:
+def _device_memory() -> int:
     """The bytes that the default device has in all."""
     stats = jax.local_devices()[0].memory_stats() or {}
     return stats.get("bytes_limit") or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -113,10 +116,10 @@ def _refuse_if_too_large(op: str, found: analysis.Analysis, bytes_each: int) -> 
         widths, heights = analysis.sizes_of(found)
         stored, in_front = int(widths @ heights), int(heights.max(initial=0)) ** 2
     needed = (stored + in_front) * bytes_each
-    if stored > INT32_MAX or needed > _memory():
+    if stored > INT32_MAX or needed > _device_memory():
         raise MemoryError(
             f"{op}: the factor has {stored:,} entries and needs {needed / 2**30:,.1f} GiB, but the "
-            f"limits are 2^31 entries and {_memory() / 2**30:,.1f} GiB. Try "
+            f"limits are 2^31 entries and {_device_memory() / 2**30:,.1f} GiB. Try "
             "ordering='nested_dissection', or an iterative method."
         )
 
@@ -125,30 +128,46 @@ def _analyze_matched(op: str, sizes: Any, rows: np.ndarray, *options: Any) -> an
     """The analysis of `sizes[rows]`, with the slots of `sizes`."""
     numbered = sizes.copy()
     numbered.data = np.arange(sizes.nnz)
-    found = analyze_in_order(op, moved := numbered[rows], *options)
+    moved = numbered[rows]
+    found = analyze_in_order(op, moved, *options)
     sources = np.append(moved.data, -1)
     return found | {name: sources[found[name]] for name in {"slots", "mirrors"} & set(found)}
 
 
 def make_plan(op: str, A: SparseArray, kind: str, ordering: Any = "auto") -> Plan:
-    sizes, bytes_each = _sizes_on_host(op, A), SIDES[kind] * working_dtype(A.dtype).itemsize
-    most = min(INT32_MAX, _memory() // bytes_each)
-    if kind == "lu" and (rows := match_rows(sizes)) is not None:
-        found, sign = _analyze_matched(op, sizes, rows, ordering, most), parity(rows)
+    sizes = _sizes_on_host(op, A)
+    bytes_each = _TRIANGLES[kind] * working_dtype(A.dtype).itemsize
+    most = min(INT32_MAX, _device_memory() // bytes_each)
+    rows = match_rows(sizes) if kind == "lu" else None
+    if rows is None:
+        found = analyze_in_order(op, sizes, ordering, most)
+        rows, sign = np.arange(A.shape[-1]), 1
     else:
-        found, sign, rows = analyze_in_order(op, sizes, ordering, most), 1, np.arange(A.shape[-1])
+        found = _analyze_matched(op, sizes, rows, ordering, most)
+        sign = parity(rows)
     _refuse_if_too_large(op, found, bytes_each)
-    orders = found["permutation"], rows[found["order"]], found["order"]
-    leaves = (*orders, sign, sizes.indptr, sizes.indices, [found["slots"], found["mirrors"]])
-    arrays: Any = [np.asarray(leaf, np.int32) for leaf in leaves]
-    nnz = SIDES[kind] * int(found["counts"].sum()) - (SIDES[kind] - 1) * len(rows)
+
+    nnz = int(found["counts"].sum())
+    if kind == "lu":  # The two factors share the diagonal.
+        nnz = 2 * nnz - len(rows)
+    leaves = {
+        "permutation": found["permutation"],
+        "row_order": rows[found["order"]],
+        "column_order": found["order"],
+        "sign": sign,
+        "indptr": sizes.indptr,
+        "indices": sizes.indices,
+        "slots": [found["slots"], found["mirrors"]],
+    }
+    arrays: dict[str, Any] = {name: np.asarray(leaf, np.int32) for name, leaf in leaves.items()}
     with run_now():
-        return jax.device_put(Plan(*arrays, analysis.supernodes_of(found), kind, nnz))  # type: ignore[call-arg]
+        plan = Plan(**arrays, tree=analysis.supernodes_of(found), kind=kind, nnz=nnz)
+        return jax.device_put(plan)
 
 
 def plan_for(op: str, A: SparseArray, method: str, plan: Plan | None) -> Plan:
     """The `plan` that a user gave for a CSR matrix, or a new one."""
-    if method not in SIDES:
+    if method not in _TRIANGLES:
         raise ValueError(f"{op}: method must be 'lu' or 'cholesky', got {method!r}.")
     if plan is None:
         return make_plan(op, A, method)
@@ -182,6 +201,9 @@ def analyze(A: SparseArray, *, kind: str = "cholesky", ordering: Any = "auto") -
 
     Raises:
       TypeError: The pattern is traced.
+      ValueError: `kind` is unknown, or `ordering` is neither a known name nor a permutation.
+      numpy.linalg.LinAlgError: `A` is not square.
+      ImportError: `"nested_dissection"` is asked for without the extra `metis`.
       MemoryError: The factor would not fit the device's memory, or has 2^31 entries or more.
 
     Examples:
@@ -193,6 +215,6 @@ def analyze(A: SparseArray, *, kind: str = "cholesky", ordering: Any = "auto") -
       >>> solve(A / 2, jnp.ones(3)).round(4)
       Array([3., 4., 3.], dtype=float32)
     """
-    if kind not in SIDES:
+    if kind not in _TRIANGLES:
         raise ValueError(f"analyze: kind must be 'cholesky' or 'lu', got {kind!r}.")
     return make_plan("analyze", as_rows("analyze", A), kind, ordering)

@@ -11,12 +11,11 @@ import numpy as np
 
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable, Batched
-from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.multifrontal import Sweep
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.supernodes import exportable, static
 from jsparse.linalg._plan import Plan
-from jsparse.linalg._system import SINGULAR, check_finite, run_solver
+from jsparse.linalg._system import SINGULAR, if_concrete, raise_unless, run_solver
 
 
 class Fault(enum.IntEnum):
@@ -84,10 +83,12 @@ class Planned:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the matrix, with its batch axes."""
         return self.matrix.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype of the matrix, or the default float for integers."""
         return jnp.result_type(self.matrix.dtype, 1.0)
 
     @property
@@ -99,13 +100,11 @@ class Planned:
         return f"{type(self).__name__}({self.matrix!r}, {self.plan!r})"
 
     def _check(self, op: str, tolerated: Fault = Fault.NONE) -> None:
-        """Raise if it is known to have failed."""
-        matrix, faults = jax.tree.map(without_tangent, (self.matrix, self.factors.fault))
-        if is_concrete((matrix, faults)):
-            faults = np.where(np.asarray(faults) == tolerated, Fault.NONE, np.asarray(faults))
-            if faults.any():
-                check_finite(op, matrix)
-                raise np.linalg.LinAlgError(f"{op}: {cause_of(faults)}.")
+        """Raise if it is known to have failed, other than by the `tolerated` fault."""
+        if (known := if_concrete(self.factors.fault)) is not None:
+            faults = np.asarray(known)
+            faults = np.where(faults == tolerated, Fault.NONE, faults)
+            raise_unless(op, faults == Fault.NONE, self.matrix, cause_of, faults)
 
     def _solve_with(self, solver: Callable[..., Any], b: Any, transpose: bool) -> jax.Array:
         def solve(A: SparseArray, b: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -119,10 +118,11 @@ def substitute(plan: Plan, panels: jax.Array, b: jax.Array, *, transposed: bool)
     """The solution for columns `b`, with no derivative."""
     if b.dtype != panels.dtype:
         return substitute(plan, panels.astype(b.dtype), b, transposed=transposed)
-    step = -1 if transposed else 1
-    rows, columns = (plan.row_order, plan.column_order)[::step]
-    if len(panels) == 2:
-        first, second = (0, 1)[::step]
+    rows, columns = plan.row_order, plan.column_order
+    if transposed:
+        rows, columns = columns, rows
+    if len(panels) == 2:  # LU has a panel for each factor.
+        first, second = (1, 0) if transposed else (0, 1)
         y = Sweep(first, False)(plan.tree, panels, take(b, rows))
         x = Sweep(second, True)(plan.tree, panels, y)
     else:

@@ -18,7 +18,7 @@ from jsparse._kernels.segments import masked, take
 from jsparse._kernels.singular import SINGULAR_CONDITION
 from jsparse._kernels.supernodes import exportable
 from jsparse._ops.linear_algebra.times_dense import times_dense
-from jsparse.linalg._linear import scrambled
+from jsparse.linalg._linear import pseudorandom
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, substitute
 from jsparse.linalg._system import nan_unless_finite, vary_together, working_dtype
@@ -33,6 +33,7 @@ def _sound_error(dtype: Any) -> float:
 
 
 def _repivot(wanted: Wanted, needed: Any, A: SparseArray, plan: Plan, b: Any = None) -> jax.Array:
+    """What is `wanted`, from a factorisation with fresh pivots that runs only if `needed`."""
     b = jnp.zeros((plan.tree.n, 0), working_dtype(A.dtype)) if b is None else b
     orders = plan.row_order, plan.column_order
     return Repivot(wanted)(needed, A._kernel_pattern, A.values.astype(b.dtype), *orders, b)
@@ -50,7 +51,7 @@ def _backward_error(A: SparseArray, x: jax.Array, b: jax.Array, transposed: bool
 def _probe(A: SparseArray, plan: Plan, panels: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The backward error of the factors and an estimate of the condition, as in `singular.probe`."""
     sizes = abs(A.values)
-    weights = (3 + scrambled(plan.tree.n, 1, dtype=sizes.dtype)) / 4
+    weights = (3 + pseudorandom(plan.tree.n, 1, dtype=sizes.dtype)) / 4
     terms = times_dense(A, jnp.ones_like(weights), values=sizes)
     for _ in range(2):
         b = (terms * weights).astype(A.dtype)
@@ -81,11 +82,10 @@ def factor(A: SparseArray, plan: Plan, *, given: Any) -> Factors:
     is_sound = (error**2 <= _sound_error(A.dtype)) & (condition * jnp.finfo(A.dtype).eps < 0.1)
     is_sound |= plan.tree.n == 0
     usable = first_fault(A, plan, {}) == Fault.NONE
-    sign, logabsdet, condition = jnp.where(
-        is_sound,
-        jnp.stack([sign, *(x.astype(A.dtype) for x in (jnp.log(abs(pivots)).sum(), condition))]),
-        _repivot(Wanted.SUMMARY, usable & ~is_sound, A, plan),
-    )
+    logabsdet = jnp.log(abs(pivots)).sum()
+    planned = jnp.stack([sign, logabsdet.astype(A.dtype), condition.astype(A.dtype)])
+    afresh = _repivot(Wanted.SUMMARY, usable & ~is_sound, A, plan)
+    sign, logabsdet, condition = jnp.where(is_sound, planned, afresh)
     checks = {
         Fault.FAILED_ARRAY: A._ok() & jnp.isfinite(A._clean_values()).all(),
         Fault.SINGULAR: condition.real < _singular_condition(A, given),
@@ -97,28 +97,32 @@ def factor(A: SparseArray, plan: Plan, *, given: Any) -> Factors:
 def _solve_checked(
     A: SparseArray, plan: Plan, factors: Factors, transposed: bool, _: Any, b: jax.Array
 ) -> jax.Array:
+    """A refined solution, from fresh pivots if the plan's are unsound. It is NaN if inaccurate."""
     by_panels = functools.partial(substitute, plan, factors.panels, transposed=transposed)
-    is_sound, eps = jnp.isfinite(factors.error), jnp.finfo(factors.panels.dtype).eps
+    is_sound = jnp.isfinite(factors.error)
+    eps = jnp.finfo(factors.panels.dtype).eps
 
     def refine(state: Any) -> Any:
         error, x = state
-        return error * factors.error, x + by_panels(b - times_dense(A, x, transposed=transposed))
+        residual = b - times_dense(A, x, transposed=transposed)
+        return error * factors.error, x + by_panels(residual)
 
     def goes_on(state: Any) -> jax.Array:
-        return is_sound & (state[0] > _ROUNDINGS * eps)
+        error, _ = state
+        return is_sound & (error > _ROUNDINGS * eps)
 
     _, x = jax.lax.while_loop(goes_on, refine, (factors.error, by_panels(b)))
     wanted = Wanted.TRANSPOSED_SOLUTION if transposed else Wanted.SOLUTION
     x = jnp.where(is_sound, x, _repivot(wanted, factors.ok & ~is_sound, A, plan, b))
     # Each row's residual against that row's size times the solution's, as without a plan.
-    sizes = times_dense(
-        A, jnp.ones_like(abs(x[:, :1])), transposed=transposed, values=abs(A.values)
-    )
+    ones = jnp.ones_like(abs(x[:, :1]))
+    sizes = times_dense(A, ones, transposed=transposed, values=abs(A.values))
     largest = abs(x).max(0, keepdims=True, initial=0)
     residual = abs(b - times_dense(A, x, transposed=transposed))
     holds = residual <= _sound_error(factors.panels.dtype) * (sizes * largest + abs(b))
     # A derivative may underflow. `run_solver` refuses a solution that does.
-    return nan_unless_finite(jnp.where(holds | (largest < jnp.finfo(x.dtype).tiny), x, jnp.nan))
+    underflows = largest < jnp.finfo(x.dtype).tiny
+    return nan_unless_finite(jnp.where(holds | underflows, x, jnp.nan))
 
 
 @batched_jit
@@ -144,9 +148,8 @@ def _transposed_inverse(A: SparseArray, plan: Plan, factors: Factors) -> jax.Arr
     seeds = tree.on_diagonal(1 / read(panels, tree.diagonal)[::-1])
     entries = read(Takahashi()(tree, seeds, panels), tree.places)
     afresh = _repivot(Wanted.GRADIENT, factors.ok & ~is_sound, A, plan)
-    return poison(
-        jnp.where(is_sound, plan._at_slots(entries[::-1], A.capacity), afresh), factors.ok
-    )
+    planned = plan._at_slots(entries[::-1], A.capacity)
+    return poison(jnp.where(is_sound, planned, afresh), factors.ok)
 
 
 @_transposed_inverse.defjvp
@@ -161,20 +164,21 @@ def _determinant(A: SparseArray, plan: Plan, factors: Factors) -> tuple[jax.Arra
     # Pivots that refinement makes up for in a solve would spoil a determinant.
     is_rough = jnp.isfinite(factors.error) & (factors.error > _sound_error(A.dtype))
     sign, logabsdet, _ = _repivot(Wanted.SUMMARY, factors.ok & is_rough, A, plan)
-    return jnp.where(is_rough, sign, factors.sign), jnp.where(
-        is_rough, logabsdet.real, factors.logabsdet
-    )
+    sign = jnp.where(is_rough, sign, factors.sign)
+    logabsdet = jnp.where(is_rough, logabsdet.real, factors.logabsdet)
+    return sign, logabsdet
 
 
 @_determinant.defjvp
 def _(primals: Any, tangents: Any) -> Any:
-    A, (sign, logabsdet) = primals[0], _determinant(*primals)
-    change = (_transposed_inverse(*primals) * masked(A._mask(), tangents[0].values)).sum()
-    turn = sign * (change - change.real.astype(sign.dtype))
-    return (sign, logabsdet), (
-        turn if jnp.iscomplexobj(sign) else jnp.zeros_like(sign),
-        change.real,
-    )
+    A, dA = primals[0], tangents[0]
+    sign, logabsdet = _determinant(*primals)
+    change = (_transposed_inverse(*primals) * masked(A._mask(), dA.values)).sum()
+    if jnp.iscomplexobj(sign):
+        turn = sign * (change - change.real.astype(sign.dtype))
+    else:
+        turn = jnp.zeros_like(sign)
+    return (sign, logabsdet), (turn, change.real)
 
 
 @batched_jit
@@ -193,7 +197,20 @@ class PlannedLU(Planned):
     """`A = L U`, up to the orders of the rows and columns."""
 
     def solve(self, b: Any, *, transpose: bool = False) -> jax.Array:
-        """Solve `A x = b`, or `A.T x = b`, for a vector or for each column of a matrix."""
+        """Solve `A x = b` with these factors. It is differentiable in `b` and in the values of `A`.
+
+        Args:
+          b: A vector, or a matrix with a right-hand side in each column.
+          transpose: Solve `A.T x = b` instead.
+
+        Returns:
+          `x`, of the shape of `b` with the batch axes of both, in their common float dtype.
+
+        Raises:
+          ValueError: `b` has the wrong number of rows.
+          numpy.linalg.LinAlgError: The arguments are concrete, and the factorisation has failed, `b`
+            is not finite or `x` does not fit its dtype. If they are traced, `x` is NaN.
+        """
         return self._solve_with(solve, b, transpose)
 
     def slogdet(self) -> tuple[jax.Array, jax.Array]:

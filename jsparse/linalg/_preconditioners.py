@@ -23,13 +23,13 @@ from jsparse.linalg._linear import (
     diagonal_of,
     dot,
     is_hermitian,
-    loop,
-    over,
-    scrambled,
+    placed_for,
+    pseudorandom,
+    safe_divide,
     times,
-    whole,
+    while_loop,
 )
-from jsparse.linalg._system import in_dtype, raise_unless, working_dtype
+from jsparse.linalg._system import in_dtype, raise_unless, rows_of, working_dtype
 from jsparse.linalg._triangular import solve_member
 from jsparse.sharding import ShardedCSR
 
@@ -50,7 +50,13 @@ _CAUSES = {
 @exportable
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Preconditioner(Batchable):
-    """A linear map from a residual to a correction, for a vector or for each column of a matrix."""
+    """A linear map from a residual to a correction. Jitted code can take it or close over it.
+
+    Attributes:
+      ok: False if making it failed while it was traced. Its corrections are then NaN.
+      kind: As given to `preconditioner`, but `"ilu"` for the `"block_jacobi"` of a plain matrix.
+      size: The rows of the matrix.
+    """
 
     parts: Any
     ok: jax.Array
@@ -59,14 +65,26 @@ class Preconditioner(Batchable):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The batch axes of the matrix."""
         return self.ok.shape
 
     def __repr__(self) -> str:
         return f"Preconditioner({self.kind!r}, size={self.size})"
 
     def __call__(self, residual: Any) -> jax.Array:
+        """Apply the approximate inverse.
+
+        Args:
+          residual: A vector, or a matrix with one in each column.
+
+        Returns:
+          The correction, of the shape of `residual` with the batch axes of both.
+
+        Raises:
+          ValueError: `residual` does not have `size` rows.
+        """
         residual = as_dense("preconditioner", "the residual", residual)
-        if residual.ndim == 0 or residual.shape[-min(2, residual.ndim)] != self.size:
+        if residual.ndim == 0 or rows_of(residual) != self.size:
             raise ValueError(
                 f"The preconditioner is for {self.size} rows, but got shape {residual.shape}."
             )
@@ -80,7 +98,7 @@ def _apply(P: Preconditioner, r: jax.Array) -> jax.Array:
     if P.kind == "jacobi":
         return rowwise(parts, r) * r
     if P.kind == "chebyshev":
-        return parts.smooth(whole(parts.matrix, r), _DEGREE, _SPAN)
+        return parts.smooth(placed_for(parts.matrix, r), _DEGREE, _SPAN)
     if P.kind == "amg":
         return _multigrid.cycle(parts, r)
     if isinstance(parts, ShardedCSR):
@@ -89,45 +107,60 @@ def _apply(P: Preconditioner, r: jax.Array) -> jax.Array:
 
 
 def _substitute(factors: SparseArray, r: jax.Array) -> jax.Array:
-    y = solve_member(factors, r[:, None] if r.ndim == 1 else r, lower=True, unit=True)
+    """The solution with both triangles of `factors`, of which the lower has a unit diagonal."""
+    columns = r[:, None] if r.ndim == 1 else r
+    y = solve_member(factors, columns, lower=True, unit=True)
     return solve_member(factors, y, lower=False, unit=False).reshape(r.shape)
 
 
-def _curves_up(A: SparseArray, factors: SparseArray, steps: jax.Array) -> jax.Array:
+def _seems_definite(A: SparseArray, factors: SparseArray, steps: jax.Array) -> jax.Array:
     """Whether so many steps of conjugate gradients meet no direction in which `A` is negative."""
 
     def step(state: Any) -> Any:
-        count, r, p, rho, _ = state
-        new = dot(r.conj(), z := _substitute(factors, r))
-        p = z + over(new, rho) * p
-        curvature = dot(p.conj(), q := times(A, p))
-        is_noise = abs(new) < jnp.finfo(A.dtype).eps ** 0.5
-        return count + 1, r - over(new, curvature) * q, p, new, is_noise | (curvature.real > 0)
+        count, r, p, rho_before, _ = state
+        z = _substitute(factors, r)
+        rho = dot(r.conj(), z)
+        p = z + safe_divide(rho, rho_before) * p
+        q = times(A, p)
+        curvature = dot(p.conj(), q)
+        is_noise = abs(rho) < jnp.finfo(A.dtype).eps ** 0.5
+        is_positive = is_noise | (curvature.real > 0)
+        return count + 1, r - safe_divide(rho, curvature) * q, p, rho, is_positive
 
-    r = scrambled(len(A), dtype=A.dtype) * jnp.sqrt(diagonal_of(A))
+    def goes_on(state: Any) -> jax.Array:
+        count, *_, is_positive = state
+        return is_positive & (count < steps)
+
+    r = pseudorandom(len(A), dtype=A.dtype) * jnp.sqrt(diagonal_of(A))
     start = jnp.int32(0), r, 0 * r, 0 * r.sum(), jnp.bool_(True)
-    return loop(lambda state: state[-1] & (state[0] < steps), step, start, r)[-1]
+    *_, is_positive = while_loop(goes_on, step, start, r)
+    return is_positive
 
 
 def _incomplete(A: SparseArray, *, definite: bool) -> tuple[SparseArray, jax.Array]:
     """The factors as one matrix. For a Hermitian one they are Cholesky's, but for a scaling."""
-    given, eps = abs(diagonal_of(A)), jnp.finfo(A.dtype).eps
+    diagonal = abs(diagonal_of(A))
+    eps = jnp.finfo(A.dtype).eps
 
-    def attempt(state: Any) -> Any:
-        weight = jnp.asarray(_COMPENSATIONS, A.dtype)[state[0]]
-        factors = A._replace(values=IncompleteLU()(A._kernel_pattern, A.values, weight))
-        pivots = diagonal_of(factors)
-        is_sound = (pivots.real if definite else abs(pivots)) > 8 * eps * given
-        return state[0] + 1, factors.values, is_sound.all() & jnp.isfinite(factors.values).all()
+    def attempt(number: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        weight = jnp.asarray(_COMPENSATIONS, A.dtype)[number]
+        values = IncompleteLU()(A._kernel_pattern, A.values, weight)
+        pivots = diagonal_of(A._replace(values=values))
+        sizes = pivots.real if definite else abs(pivots)
+        ok = (sizes > 8 * eps * diagonal).all() & jnp.isfinite(values).all()
+        return number + 1, values, ok
 
     def goes_on(state: Any) -> jax.Array:
-        return ~state[2] & (state[0] < len(_COMPENSATIONS))
+        attempts, _, ok = state
+        return ~ok & (attempts < len(_COMPENSATIONS))
 
-    attempts, values, ok = jax.lax.while_loop(goes_on, attempt, attempt([jnp.int32(0)]))
+    first = attempt(jnp.int32(0))
+    attempts, values, ok = jax.lax.while_loop(goes_on, lambda state: attempt(state[0]), first)
     if definite:
         # Compensation can hide that the matrix is indefinite.
         steps = jnp.where(attempts > 1, jnp.int32(_CURVATURE_STEPS), 0)
-        ok &= is_hermitian(A, len(A), A.dtype) & _curves_up(A, A._replace(values=values), steps)
+        factors = A._replace(values=values)
+        ok &= is_hermitian(A, len(A), A.dtype) & _seems_definite(A, factors, steps)
     return A._replace(values=jnp.where(ok, values, jnp.nan)), ok
 
 
@@ -139,9 +172,12 @@ def _prepare(A: Any, *, kind: str) -> Preconditioner:
         parts, ok = A._factor_diagonal_blocks(functools.partial(_incomplete, definite=False))
     elif kind in ("ichol", "ilu"):
         parts, ok = _incomplete(A, definite=kind == "ichol")
+    elif kind == "jacobi":
+        parts = _multigrid.inverse_diagonal(A)
+        ok = jnp.isfinite(diagonal_of(A)).all()
     else:
-        parts = _multigrid.inverse_diagonal(A) if kind == "jacobi" else _multigrid.smoother(A)
-        ok = jnp.isfinite(diagonal_of(A) if kind == "jacobi" else parts.scales).all()
+        parts = _multigrid.smoother(A)
+        ok = jnp.isfinite(parts.scales).all()
     return Preconditioner(parts, ok, kind, A.shape[0])
 
 
@@ -161,7 +197,7 @@ def make_preconditioner(op: str, A: Any, kind: str) -> Preconditioner:
     if kind == "amg":
         return Preconditioner(_multigrid.hierarchy(op, A), jnp.asarray(np.True_), kind, len(A))
     filled = A
-    if kind in ("ichol", "ilu"):
+    if kind in ("ichol", "ilu"):  # Every pivot needs a slot.
         identity = eye(A.shape[-1], dtype=A.dtype, format="csr")
         filled = add(to_format(A, "csr"), identity, beta=0)
     result = _prepare(filled, kind=kind)
@@ -196,8 +232,12 @@ def preconditioner(A: Any, kind: str) -> Preconditioner:
       A pytree that maps a residual to a correction when called. It has no derivative in `A`.
 
     Raises:
-      numpy.linalg.LinAlgError: `A` is concrete, and not finite, or found not to be positive definite by
-        `"ichol"`, or gives `"ilu"` a pivot of zero. If it is traced, `ok` is false and corrections are NaN.
+      numpy.linalg.LinAlgError: `A` is not square. Or it is concrete, and not finite, or found not to be
+        positive definite by `"ichol"`, or gives `"ilu"` a pivot of zero. If it is traced, `ok` is false
+        and corrections are NaN.
+      ValueError: `kind` is unknown.
+      TypeError: The kind does not take a `ShardedCSR`, or `"amg"` is given a batch or a traced matrix.
+      ImportError: `"amg"` is asked for without the extra `amg`.
 
     Examples:
       >>> A = js.diags([-1., 2., -1.], [-1, 0, 1], shape=(3, 3))

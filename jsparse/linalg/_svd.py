@@ -1,5 +1,6 @@
 """`svds` and `pca`, through the eigenvectors of the smaller Gram matrix."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -20,10 +21,16 @@ from jsparse.linalg._linear import (
     dot,
     gain_of,
     length,
-    over,
+    safe_divide,
     times,
 )
-from jsparse.linalg._system import as_tolerance, in_dtype, raise_unless, with_alarm, working_dtype
+from jsparse.linalg._system import (
+    as_tolerance,
+    check_gradients,
+    in_dtype,
+    raise_unless,
+    working_dtype,
+)
 
 
 def _centred(x: jax.Array) -> jax.Array:
@@ -45,7 +52,8 @@ def _column_means(A: Any) -> jax.Array:
 
 def _gram(A: Any, gain: jax.Array, center: bool) -> Any:
     """The smaller Gram matrix of `A / gain`, as an operator."""
-    is_tall, mean = A.shape[0] >= A.shape[1], _column_means(A) if center else None
+    is_tall = A.shape[0] >= A.shape[1]
+    mean = _column_means(A) if center else None
     there, back = (_forward, _backward) if is_tall else (_backward, _forward)
 
     def by_products(A: Any, gain: jax.Array, x: jax.Array) -> jax.Array:
@@ -57,13 +65,21 @@ def _gram(A: Any, gain: jax.Array, center: bool) -> Any:
     def in_one_pass(A: Any, gain: jax.Array, mean: Any, x: jax.Array) -> jax.Array:
         if x.ndim == 2:
             return by_products(A, gain, x)
-        x, zero = poison(x / gain, A._ok()), jnp.zeros((), x.dtype)
-        if not is_tall:
-            x = _centred(x) if center else x
-            z = Gram()(A._kernel_pattern, A.values, x.conj(), zero)[1].conj()
-            return (_centred(z) if center else z) / gain
-        y, z = Gram()(A._kernel_pattern, A.values, x, dot(mean, x) if center else zero)
-        return (z - mean.conj() * y.sum() if center else z) / gain
+        x = poison(x / gain, A._ok())
+        gram = functools.partial(Gram(), A._kernel_pattern, A.values)
+        zero = jnp.zeros((), x.dtype)
+        if is_tall and center:
+            y, z = gram(x, dot(mean, x))
+            z = z - mean.conj() * y.sum()
+        elif is_tall:
+            _, z = gram(x, zero)
+        elif center:
+            _, z = gram(_centred(x).conj(), zero)
+            z = _centred(z.conj())
+        else:
+            _, z = gram(x.conj(), zero)
+            z = z.conj()
+        return z / gain
 
     return Partial(in_one_pass, to_format(A, "csr" if is_tall else "csc"), gain, mean)
 
@@ -77,7 +93,8 @@ def _triplets(A: Any, key: Any, tol: Any, *, k: int, center: bool, maxiter: int 
     w, V, outcome = find_eigenpairs(
         operator, None, start, tol=tol, k=k, which="LA", maxiter=maxiter
     )
-    images = (_forward if is_tall else _backward)(guard(A, outcome == Outcome.FOUND), center, V)
+    product = _forward if is_tall else _backward
+    images = product(guard(A, outcome == Outcome.FOUND), center, V)
     sizes = length(jax.lax.stop_gradient(images))
     order = jnp.argsort(-sizes)
     images, V = images[:, order], V[:, order]
@@ -87,7 +104,7 @@ def _triplets(A: Any, key: Any, tol: Any, *, k: int, center: bool, maxiter: int 
     # The lengths are the more accurate, but the eigenvalues have derivatives that need no solve.
     roots = jnp.where(w > 0, jnp.sqrt(jnp.where(w > 0, w, 1)), 0)
     s = with_derivative_of(sizes[order], gain * roots[order])
-    U = with_derivative_of(Q * signs[None], over(images, s[None]))
+    U = with_derivative_of(Q * signs[None], safe_divide(images, s[None]))
     return (U, s, V, outcome) if is_tall else (V, s, U, outcome)
 
 
@@ -111,15 +128,17 @@ def svds(
     Args:
       A: A matrix, a batch of them, or a `ShardedCSR`.
       k: How many, up to the smaller side.
-      tol: As for `eigsh`.
-      maxiter: As for `eigsh`.
+      tol: The residual of the Gram matrix, relative to its eigenvalue. By default, `eps ** 0.75`.
+      maxiter: The most restarts of Lanczos. By default, 10 times the smaller side.
 
     Returns:
-      `(U, s, Vh)`, with `s` descending. `U * s @ Vh` is the nearest matrix of rank `k`.
+      `(U, s, Vh)`, of shapes `(*batch, m, k)`, `(*batch, k)` and `(*batch, k, n)`, with `s` real and
+      descending. `U * s @ Vh` is the nearest matrix of rank `k`.
 
     Raises:
-      numpy.linalg.LinAlgError: `A` is concrete, and not finite or the iteration failed. If it is traced,
-        the results are NaN.
+      numpy.linalg.LinAlgError: `A` is not a matrix. Or it is concrete, and not finite or the iteration
+        failed. If it is traced, the results are NaN.
+      ValueError: `k` is out of range, or `tol` or `maxiter` is negative.
 
     Examples:
       >>> js.linalg.svds(js.asarray([[3., 0., 0.], [0., 0., -4.]]), 2)[1].round(4)
@@ -127,9 +146,10 @@ def svds(
     """
     op = "svds"
     A = as_matrix(op, A)
-    dtype, k = jnp.result_type(A.dtype, 1.0), as_count(op, k, min(A.shape[-2:]))
+    k = as_count(op, k, min(A.shape[-2:]))
+    dtype = jnp.result_type(A.dtype, 1.0)
     U, s, V, outcome = _svds(
-        with_alarm(op, in_dtype(A, working_dtype(dtype))),
+        check_gradients(op, in_dtype(A, working_dtype(dtype))),
         None,
         None if tol is None else as_tolerance(op, "tol", tol),
         k=k,
@@ -141,6 +161,15 @@ def svds(
 
 
 class PrincipalComponents(NamedTuple):
+    """What `pca` returns. A batch of matrices adds its axes in front of each field.
+
+    Attributes:
+      scores: The samples along the components, of shape `(samples, k)`.
+      components: Orthonormal rows, of shape `(k, features)`. The largest entry of each is positive.
+      explained_variance: The variance along each component, descending, of shape `(k,)`.
+      mean: What was taken out of each column, of shape `(features,)`. It is zero without `center`.
+    """
+
     scores: jax.Array
     components: jax.Array
     explained_variance: jax.Array
@@ -159,13 +188,13 @@ def _pca(A: Any, key: Any, *, k: int, center: bool, dtype: Any) -> tuple[Any, ja
     tol = jnp.asarray(jnp.finfo(A.dtype).eps ** 0.5)
     U, s, V, outcome = _triplets(A, key, tol, k=k, center=center, maxiter=None)
     largest = jnp.take_along_axis(V, abs(V).argmax(0)[None], 0)
-    turns = largest.conj() / abs(largest).astype(A.dtype)
+    signs = largest.conj() / abs(largest).astype(A.dtype)
     mean = _column_means(A) if center else jnp.zeros(n, A.dtype)
     result = PrincipalComponents(
-        (U * turns * s[None].astype(A.dtype)).astype(dtype),
-        (V * turns).conj().T.astype(dtype),
-        (s**2 / max(m - 1, 1)).astype(jnp.finfo(dtype).dtype),
-        mean.astype(dtype),
+        scores=(U * signs * s[None].astype(A.dtype)).astype(dtype),
+        components=(V * signs).conj().T.astype(dtype),
+        explained_variance=(s**2 / max(m - 1, 1)).astype(jnp.finfo(dtype).dtype),
+        mean=mean.astype(dtype),
     )
     return result, outcome
 
@@ -184,7 +213,9 @@ def pca(A: Any, k: int, *, center: bool = True, key: Any = None) -> PrincipalCom
       `components` of shape `(k, features)`, `explained_variance`, and the `mean` that was taken out.
 
     Raises:
-      numpy.linalg.LinAlgError: As for `svds`.
+      numpy.linalg.LinAlgError: `A` is not a matrix. Or it is concrete, and not finite or the iteration
+        failed. If it is traced, the results are NaN.
+      ValueError: `k` is out of range.
 
     Examples:
       >>> js.linalg.pca(js.asarray([[0., 1.], [2., 1.], [4., 1.]]), 1).explained_variance.round(4)
@@ -192,8 +223,9 @@ def pca(A: Any, k: int, *, center: bool = True, key: Any = None) -> PrincipalCom
     """
     op = "pca"
     A = as_matrix(op, A)
-    dtype, k = jnp.result_type(A.dtype, 1.0), as_count(op, k, min(A.shape[-2:]))
-    wide = with_alarm(op, in_dtype(A, working_dtype(dtype)))
+    k = as_count(op, k, min(A.shape[-2:]))
+    dtype = jnp.result_type(A.dtype, 1.0)
+    wide = check_gradients(op, in_dtype(A, working_dtype(dtype)))
     result, outcome = _pca(wide, key, k=k, center=bool(center), dtype=dtype)
     raise_unless(op, outcome == Outcome.FOUND, A, _cause, outcome)
     return result

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,12 @@ def working_dtype(dtype: Any) -> np.dtype:
     return accumulator(jnp.result_type(dtype, 1.0))
 
 
+def if_concrete(tree: Any) -> Any:
+    """`tree` without its derivatives if its values are known now, as under `grad`, or else None."""
+    tree = jax.tree.map(without_tangent, tree)
+    return tree if is_concrete(tree) else None
+
+
 def as_tolerance(op: str, name: str, value: Any) -> Any:
     if jnp.ndim(value) or (is_concrete(value) and not np.asarray(value) >= 0):
         raise ValueError(f"{op}: {name} must be a scalar of 0 or more, got {value}.")
@@ -46,10 +52,15 @@ def in_dtype(tree: Any, dtype: Any) -> Any:
     return map_arrays(lambda x: astype(x, dtype) if isinstance(x, SparseArray) else x, tree)
 
 
+def rows_of(b: Any) -> int:
+    """The rows of a vector, a matrix or a batch of matrices."""
+    return len(b) if b.ndim == 1 else b.shape[-2]
+
+
 def as_columns(op: str, name: str, b: Any, shape: tuple[int, ...]) -> Any:
     """A right-hand side for a matrix of `shape`, with an axis for its columns."""
     b = as_dense(op, name, b)
-    if b.ndim == 0 or b.shape[-min(2, b.ndim)] != shape[-2]:
+    if b.ndim == 0 or rows_of(b) != shape[-2]:
         raise ValueError(
             f"{op}: {name} must be a vector or matrix with {shape[-2]} rows, got shape {b.shape}."
         )
@@ -65,6 +76,8 @@ def _has_nan(x: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class _FailedDerivative:
+    """Makes the error for a derivative's solve, from its residual if that is known."""
+
     op: str
 
     def __call__(self, residual: float | None) -> Exception:
@@ -89,21 +102,23 @@ def _narrowed(x: jax.Array, b: jax.Array, *, dtype: np.dtype, direct: bool) -> j
 
     # Below the smallest normal number, rounding changes a solution by more than its precision.
     size, limits = largest(x), jnp.finfo(dtype)
-    none_needed = (size == 0) & (largest(jnp.broadcast_to(b, x.shape)) == 0 if direct else True)
-    fits = none_needed | ((size >= float(limits.tiny)) & (size <= float(limits.max)))
+    is_zero = size == 0
+    if direct:  # Zero is then the solution for zero alone.
+        is_zero &= largest(jnp.broadcast_to(b, x.shape)) == 0
+    fits = is_zero | ((size >= float(limits.tiny)) & (size <= float(limits.max)))
     return (x * jnp.where(fits, 1, jnp.nan).astype(x.dtype)).astype(dtype)
 
 
-def with_alarm(op: str, tree: Any) -> Any:
+def check_gradients(op: str, tree: Any) -> Any:
     """`tree`, but a concrete gradient with NaN for one of its arrays is an error."""
 
-    def armed(x: Any) -> Any:
+    def checked(x: Any) -> Any:
         if isinstance(x, SparseArray):
-            return x._replace(values=armed(x.values))
+            return x._replace(values=checked(x.values))
         is_inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
         return check_derivative(x, _FailedDerivative(op), forward=False) if is_inexact else x
 
-    return map_arrays(armed, tree)
+    return map_arrays(checked, tree)
 
 
 def run_solver(
@@ -129,24 +144,24 @@ def run_solver(
     if full_output:
         x, report = solver(A, columns.astype(wide))
     else:
-        x, report = solver(*with_alarm(op, (A, columns.astype(wide))))
+        x, report = solver(*check_gradients(op, (A, columns.astype(wide))))
         x = check_derivative(x, _FailedDerivative(op), forward=True)
     result = _narrowed(x, columns, dtype=dtype, direct=direct)
-    if is_concrete(known := jax.tree.map(without_tangent, (result, x, report, A, columns))):
+    if known := if_concrete((result, x, report, A, columns)):
         returned, x, report, A, columns = known
         if _has_nan(returned):
             unfit = f"the solution is too large or small for {dtype}. Scale b, or use a wider dtype"
-            _raise(op, A, columns, cause(report) if _has_nan(x) else unfit)
+            _raise(op, cause(report) if _has_nan(x) else unfit, A, columns)
     outputs = (result, report) if full_output else result
     return jax.tree.map(lambda x: x[..., 0], outputs) if b.ndim == 1 else outputs
 
 
 def raise_unless(op: str, ok: Any, A: Any, cause: Callable[..., str], *report: Any) -> None:
     """Raise if `ok` is concrete and false anywhere: for a fault in `A`, or else `cause(*report)`."""
-    if is_concrete(known := jax.tree.map(without_tangent, (ok, A, report))) and not np.all(
-        np.asarray(known[0])
-    ):
-        _raise(op, known[1], 0, cause(*map(np.asarray, known[2])))
+    if known := if_concrete((ok, A, report)):
+        ok, A, report = known
+        if not np.asarray(ok).all():
+            _raise(op, cause(*map(np.asarray, report)), A)
 
 
 @constant_folded
@@ -160,15 +175,26 @@ def check_finite(op: str, A: SparseArray) -> None:
         raise np.linalg.LinAlgError(f"{op}: A holds NaN or infinity.")
 
 
-def _raise(op: str, A: Any, b: Any, cause: str) -> None:
+def _raise(op: str, cause: str, A: Any, b: Any = 0) -> NoReturn:
+    """Blame `A` or `b` if one has failed or is not finite, and otherwise `cause`."""
     map_arrays(lambda x: check_finite(op, x) if isinstance(x, SparseArray) else None, A)
-    raise np.linalg.LinAlgError(
-        f"{op}: {cause if np.isfinite(b).all() else 'b holds NaN or infinity'}."
-    )
+    if not np.isfinite(b).all():
+        cause = "b holds NaN or infinity"
+    raise np.linalg.LinAlgError(f"{op}: {cause}.")
 
 
 def nan_unless_finite(x: jax.Array) -> jax.Array:
+    """`x`, with NaN throughout each column that is not finite."""
     return jnp.where(jnp.isfinite(x).all(0, keepdims=True), x, jnp.nan)
+
+
+def map_columns(solve: Callable[..., Any], *columns: Any) -> Any:
+    """`solve` of each column of these matrices, which gives a vector and a record of scalars."""
+    if columns[0].shape[1] != 1:
+        return jax.vmap(solve, in_axes=1, out_axes=(1, 0))(*columns)
+    # A loop under `vmap` pays for a select on every vector.
+    found = solve(*jax.tree.map(lambda x: x[:, 0], columns))
+    return jax.tree.map(lambda x: x[..., None], found)
 
 
 def vary_together(*args: Any) -> Any:

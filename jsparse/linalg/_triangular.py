@@ -18,21 +18,22 @@ def solve_member(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> ja
     """Under `batched_jit`, the solution for a compressed matrix and columns `b`."""
     A, b = vary_together(A, b)
     rows, columns = A._coords()
-    used = A._mask() & (
-        (columns < rows if lower else columns > rows) | ((rows == columns) & (not unit))
-    )
+    inside = columns < rows if lower else columns > rows
+    if not unit:
+        inside |= rows == columns
+    used = A._mask() & inside
 
     def product(x: jax.Array) -> jax.Array:
         y = times_dense(A, x, values=jnp.where(used, A.values, 0))
         return y + x if unit else y
 
     def solve(transposed: bool, _: Any, b: jax.Array) -> jax.Array:
+        # The kernel reads rows, so to it a matrix stored by columns is its transpose.
         kernel = Substitute(lower != A._by_columns, unit, transposed != A._by_columns)
         return nan_unless_finite(kernel(A._kernel_pattern, A.values, b))
 
-    return jax.lax.custom_linear_solve(
-        product, b, functools.partial(solve, False), functools.partial(solve, True)
-    )
+    solvers = functools.partial(solve, False), functools.partial(solve, True)
+    return jax.lax.custom_linear_solve(product, b, *solvers)
 
 
 @batched_jit
@@ -51,19 +52,22 @@ def solve_triangular(
       lower: Whether to use the lower triangle rather than the upper.
       unit_diagonal: Whether to take the diagonal as ones.
 
+    Returns:
+      `x`, of the shape of `b` with the batch axes of both, in their common float dtype.
+
     Raises:
-      numpy.linalg.LinAlgError: The arguments are concrete and `A` is singular. If they are
-        traced, the solution is NaN.
+      numpy.linalg.LinAlgError: `A` is not square. Or the arguments are concrete, and the diagonal has a
+        zero or the solution is not finite. If they are traced, the solution is NaN.
+      ValueError: `b` has the wrong number of rows.
 
     Examples:
       >>> js.linalg.solve_triangular(js.asarray([[2., 0.], [1., 1.]]), jnp.array([2., 3.]), lower=True)
       Array([1., 2.], dtype=float32)
     """
     op = "solve_triangular"
-    return run_solver(
-        op,
-        lambda A, b: _solve(A, Batched(b, 2), lower=bool(lower), unit=bool(unit_diagonal)),
-        as_square(op, A),
-        b,
-        lambda _: "the matrix is singular: its diagonal has a zero, or the solution overflows",
-    )
+
+    def solver(A: SparseArray, b: jax.Array) -> tuple[jax.Array, None]:
+        return _solve(A, Batched(b, 2), lower=bool(lower), unit=bool(unit_diagonal))
+
+    cause = "the matrix is singular: its diagonal has a zero, or the solution overflows"
+    return run_solver(op, solver, as_square(op, A), b, lambda _: cause)
