@@ -23,10 +23,10 @@ _compiled = functools.partial(jax.jit, static_argnames=["layout"])
 
 @jax.jit
 def count_entries(blocks: SparseArray) -> jax.Array:
+    """The stored entries of all blocks, or -1 if that overflows."""
     counts = blocks.nnz.astype(int)
-    return jnp.where(
-        counts.astype(float).sum() < float(jnp.iinfo(counts.dtype).max), counts.sum(), -1
-    )
+    fits = counts.astype(float).sum() < float(jnp.iinfo(counts.dtype).max)
+    return jnp.where(fits, counts.sum(), -1)
 
 
 @_compiled
@@ -34,18 +34,20 @@ def is_sound(layout: Layout, blocks: SparseArray) -> jax.Array:
     plan, axis = layout.plan, layout.axis
     if plan is None:
         return blocks.ok.all()
-    return layout.on_devices(
-        lambda x: with_local_columns(x._member(), plan, axis)._ok(), blocks
-    ).all()
+
+    def is_served(block: SparseArray) -> jax.Array:
+        return with_local_columns(block._member(), plan, axis)._ok()
+
+    return layout.on_devices(is_served, blocks).all()
 
 
 @_compiled
-def holding(layout: Layout, blocks: SparseArray, values: jax.Array) -> SparseArray:
+def with_placed_values(layout: Layout, blocks: SparseArray, values: jax.Array) -> SparseArray:
     return with_values(blocks, placed(values, layout.mesh, layout.axis))
 
 
 @_compiled
-def everywhere(layout: Layout, blocks: SparseArray) -> SparseArray:
+def replicated(layout: Layout, blocks: SparseArray) -> SparseArray:
     return jax.tree.map(lambda leaf: placed(leaf, layout.mesh), blocks)
 
 
@@ -68,6 +70,7 @@ def product(layout: Layout, blocks: SparseArray, x: jax.Array) -> jax.Array:
 @_compiled
 def transposed_product(layout: Layout, blocks: SparseArray, x: jax.Array) -> jax.Array:
     plan, axis, columns = layout.plan, layout.axis, layout.shape[1]
+    # A reduce-scatter needs equal shares. Otherwise every device gets the whole sum.
     whole = plan is None and (columns % layout.devices != 0 or columns == 0)
 
     def summed(block: SparseArray, x: jax.Array) -> jax.Array:
@@ -79,9 +82,8 @@ def transposed_product(layout: Layout, blocks: SparseArray, x: jax.Array) -> jax
         total = jax.lax.psum(part, axis) if whole else jax.lax.psum_scatter(part, axis, tiled=True)
         return total.astype(dtype)
 
-    return layout.trimmed(
-        layout.per_block(summed, blocks, [x], renumber=True, whole=whole), columns
-    )
+    sums = layout.per_block(summed, blocks, [x], renumber=True, whole=whole)
+    return layout.trimmed(sums, columns)
 
 
 @_compiled
@@ -98,7 +100,7 @@ def row_sums(layout: Layout, blocks: SparseArray) -> jax.Array:
 def sampled(layout: Layout, blocks: SparseArray, left: jax.Array, right: jax.Array) -> SparseArray:
     """`left @ right.T` at the stored entries."""
     values = layout.per_block(lambda *args: sampled_dense(*args)[None], blocks, [left], [right])
-    return holding(layout, blocks, values)
+    return with_placed_values(layout, blocks, values)
 
 
 @functools.partial(jax.jit, static_argnames=["layout", "op", "axis"])
@@ -109,21 +111,26 @@ def scaled(layout: Layout, blocks: SparseArray, factors: Any, op: str, axis: int
         own = masked(block._mask(), take(factors, block._coords()[axis]), 1)
         return getattr(jnp, op)(block._clean_values(), own)[None]
 
-    operands = ([], [factors]) if axis else ([factors], [])
-    return holding(layout, blocks, layout.per_block(scale, blocks, *operands))
+    if axis == 0:
+        values = layout.per_block(scale, blocks, by_row=[factors])
+    else:
+        values = layout.per_block(scale, blocks, by_column=[factors])
+    return with_placed_values(layout, blocks, values)
 
 
 @functools.partial(jax.jit, static_argnames=["layout", "offset"])
 def diagonal(layout: Layout, blocks: SparseArray, offset: int) -> jax.Array:
     m, n = layout.shape
-    first, stop = min(m, max(0, -offset)), max(0, min(m, n - offset))
+    first = min(m, max(0, -offset))
+    stop = max(0, min(m, n - offset))
     if stop <= first:
         return jnp.zeros(0, blocks.dtype)
 
     def read(block: SparseArray) -> jax.Array:
         rows = jnp.arange(len(block), dtype=block.indices.dtype)
         # Rows that the diagonal misses read any column, and are cut off.
-        return read_points(block, rows, jnp.clip(rows + layout.first_row(block) + offset, 0, n - 1))
+        columns = jnp.clip(rows + layout.first_row(block) + offset, 0, n - 1)
+        return read_points(block, rows, columns)
 
     line = layout.trimmed(layout.per_block(read, blocks), stop)
     return placed(line, layout.mesh)[first:] if first else line
@@ -139,9 +146,10 @@ def diagonal_block(layout: Layout, block: SparseArray, *, transposed: bool) -> S
     inside = block._mask() & (columns >= first) & (columns - first < size)
     line = jnp.arange(size, dtype=rows.dtype)
     coords = [jnp.append(rows, line), jnp.append(columns - first, line)]
+    is_spare = first + line >= layout.shape[0]
     square = COO(
         jnp.stack(coords[::-1] if transposed else coords, 1),
-        jnp.append(block.values, (first + line >= layout.shape[0]).astype(block.dtype)),
+        jnp.append(block.values, is_spare.astype(block.dtype)),
         (size, size),
         mask=jnp.append(inside, jnp.ones(size, bool)),
     )

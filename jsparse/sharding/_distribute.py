@@ -3,7 +3,7 @@
 import functools
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -32,7 +32,7 @@ def _as_csr(op: str, name: str, A: Any) -> SparseArray:
     return to_format(A, "csr")
 
 
-def _layout(op: str, mesh: Mesh, axis_name: str, rows: int) -> tuple[int, int]:
+def _block_sizes(op: str, mesh: Mesh, axis_name: str, rows: int) -> tuple[int, int]:
     """The number of blocks, and the rows in each."""
     if axis_name not in mesh.axis_names:
         raise ValueError(
@@ -42,6 +42,7 @@ def _layout(op: str, mesh: Mesh, axis_name: str, rows: int) -> tuple[int, int]:
 
 
 def _own_blocks(mesh: Mesh, axis_name: str, process: int) -> list[int]:
+    """The blocks that lie on a device of `process`."""
     along = np.moveaxis(mesh.devices, mesh.axis_names.index(axis_name), 0)
     return [
         i
@@ -61,13 +62,16 @@ def _from_host(
     plan: Plan | None,
 ) -> ShardedCSR:
     """`A` has the rows of `blocks`, in order. Each device is sent its own block alone."""
-    count, height = _layout("shard_rows", mesh, axis_name, shape[0])
+    count, height = _block_sizes("shard_rows", mesh, axis_name, shape[0])
     indptr, indices, values = (np.asarray(leaf) for leaf in (*A._index_leaves, A.values))
 
     @functools.cache
     def block(i: int) -> list[Any]:
-        bounds = indptr[np.minimum(blocks.index(i) * height + np.arange(height + 1), len(A))]
-        stored, spare = slice(bounds[0], bounds[-1]), (0, capacity - (bounds[-1] - bounds[0]))
+        """The leaves of block `i`."""
+        rows = blocks.index(i) * height + np.arange(height + 1)
+        bounds = indptr[np.minimum(rows, len(A))]
+        stored = slice(bounds[0], bounds[-1])
+        spare = (0, capacity - (bounds[-1] - bounds[0]))
         columns = np.pad(indices[stored].astype(dtype), spare, constant_values=shape[1])
         return [
             (bounds - bounds[0]).astype(dtype),
@@ -85,19 +89,15 @@ def _from_host(
 
     with run_now():
         leaves = leaf(0, height + 1), leaf(1, capacity)
-        return ShardedCSR(
-            wrap("csr", leaves, leaf(2, capacity), leaf(3), (height, shape[1])),
-            shape[0],
-            mesh,
-            axis_name,
-            _plan=plan,
-        )
+        batch = wrap("csr", leaves, leaf(2, capacity), leaf(3), (height, shape[1]))
+        return ShardedCSR(batch, shape[0], mesh, axis_name, _plan=plan)
 
 
-def _fullest(A: SparseArray, height: int) -> int:
+def _most_entries(A: SparseArray, height: int) -> int:
     """The most entries in one block."""
     indptr = np.asarray(A._index_leaves[0])
-    return int(np.diff(np.append(indptr[:: max(height, 1)], indptr[-1])).max())
+    bounds = np.append(indptr[:: max(height, 1)], indptr[-1])
+    return int(np.diff(bounds).max())
 
 
 def _needs(A: SparseArray, blocks: Sequence[int], height: int, count: int) -> list[np.ndarray]:
@@ -110,7 +110,7 @@ def _needs(A: SparseArray, blocks: Sequence[int], height: int, count: int) -> li
     ]
 
 
-def _from_everyone(x: np.ndarray) -> np.ndarray:
+def _all_gather(x: np.ndarray) -> np.ndarray:
     """Each process's `x`, along a new first axis."""
     from jax.experimental import multihost_utils
 
@@ -121,8 +121,8 @@ def _share_needs(own: Sequence[int], needs: Sequence[np.ndarray], count: int) ->
     """The needs of all blocks, from those of each process's `own`. No entry leaves its process."""
     labelled = [np.insert(runs, 0, block, axis=1) for block, runs in zip(own, needs, strict=True)]
     ours = np.concatenate([np.zeros((0, 3), np.int64), *labelled])
-    spare = _from_everyone(np.array(len(ours))).max() + 1 - len(ours)
-    everyone = _from_everyone(np.pad(ours, [(0, spare), (0, 0)], constant_values=-1))
+    spare = _all_gather(np.array(len(ours))).max() + 1 - len(ours)
+    everyone = _all_gather(np.pad(ours, [(0, spare), (0, 0)], constant_values=-1))
     # Several processes have the same block if the mesh has another axis.
     runs = np.unique(everyone.reshape(-1, 3), axis=0).astype(np.int64)
     return [runs[runs[:, 0] == block, 1:] for block in range(count)]
@@ -147,23 +147,63 @@ def shard_rows(A: SparseArray, mesh: Mesh, axis_name: str) -> ShardedCSR:
 
     Raises:
       ValueError: `A` is not one matrix, or the mesh has no such axis.
+      TypeError: `A` is not a sparse array.
 
     Examples:
       >>> js.sharding.shard_rows(js.eye(5), jax.make_mesh((1,), ("rows",)), "rows")
       ShardedCSR(shape=(5, 5), axis='rows', mesh={'rows': 1}, traffic=0 B/column, balance=1.00)
     """
     A = _as_csr("shard_rows", "A", A)
-    (m, n), (count, height) = A.shape, _layout("shard_rows", mesh, axis_name, len(A))
+    m, n = A.shape
+    count, height = _block_sizes("shard_rows", mesh, axis_name, m)
     if is_concrete(A):
-        plan = make_plan(_needs(A.check(), range(count), height, count), n)
-        return _from_host(
-            A, range(count), A.shape, _fullest(A, height), mesh, axis_name, A.indices.dtype, plan
-        )
-    blocks = split_batches(
-        reshape(pad(A, [(0, count * height - m), (0, 0)]), (count, height, n)), 1
-    )
+        every = range(count)
+        plan = make_plan(_needs(A.check(), every, height, count), n)
+        capacity = _most_entries(A, height)
+        return _from_host(A, every, A.shape, capacity, mesh, axis_name, A.indices.dtype, plan)
+
+    padded = pad(A, [(0, count * height - m), (0, 0)])
+    blocks = split_batches(reshape(padded, (count, height, n)), 1)
     place = jax.jit(lambda x: jax.tree.map(lambda leaf: placed(leaf, mesh, axis_name), x))
     return ShardedCSR(place(to_format(blocks, "csr")), m, mesh, axis_name)
+
+
+class _Report(NamedTuple):
+    """What a process tells the others about its rows."""
+
+    rows: int
+    columns: int
+    capacity: int
+    ok: bool
+    digest: int  # Of the whole shape and the dtype.
+
+
+def _gather_reports(
+    op: str, rows: SparseArray, shape: tuple[int, ...], mesh: Mesh, axis_name: str
+) -> list[_Report]:
+    """Each process's report. All check all, so that they raise together and none is left waiting."""
+    _, height = _block_sizes(op, mesh, axis_name, shape[0])
+    digest = zlib.crc32(f"{shape} {rows.dtype}".encode()) >> 1
+    ours = _Report(len(rows), rows.shape[1], _most_entries(rows, height), bool(rows.ok), digest)
+    reports = [_Report(*facts) for facts in _all_gather(np.array(ours)).tolist()]
+    for process, report in enumerate(reports):
+        blocks = _own_blocks(mesh, axis_name, process)
+        due_rows = sum(min(height, max(0, shape[0] - i * height)) for i in blocks)
+        due, given = (due_rows, shape[1]), (report.rows, report.columns)
+        if report.digest != digest:
+            raise ValueError(
+                f"{op}: process {process} gave another shape or dtype than {shape} and {rows.dtype}."
+            )
+        if given != due:
+            raise ValueError(
+                f"{op}: for shape {shape}, with {height} rows on each device, process {process} must give "
+                f"rows of shape {due}, but gave {given}."
+            )
+        if not report.ok:
+            raise ValueError(
+                f"{op}: the rows of process {process} are a failed array. Call check() on them."
+            )
+    return reports
 
 
 def from_local_rows(
@@ -182,7 +222,9 @@ def from_local_rows(
       What `shard_rows` gives for the whole matrix. The processes share only which rows they need.
 
     Raises:
-      ValueError: On every process, if one of them gave the wrong rows or a failed array.
+      ValueError: On every process, if one of them gave the wrong rows, another shape or dtype, or a
+        failed array. On its own process, if `rows` is traced or not one matrix, or the mesh has no such
+        axis.
 
     Examples:
       >>> js.sharding.from_local_rows(js.eye(5), (5, 5), jax.make_mesh((1,), ("rows",)), "rows")
@@ -194,37 +236,10 @@ def from_local_rows(
         raise ValueError(
             f"{op} needs a shape of 2 sizes and concrete rows, got {shape} and {rows!r}."
         )
-    count, height = _layout(op, mesh, axis_name, shape[0])
-    # Every process learns all the facts, so that all raise together and none is left waiting.
-    facts = [
-        *rows.shape,
-        _fullest(rows, height),
-        bool(rows.ok),
-        zlib.crc32(f"{shape} {rows.dtype}".encode()) >> 1,
-    ]
-    everyone = _from_everyone(np.array(facts)).tolist()
-    for process, (m, n, _, ok, digest) in enumerate(everyone):
-        due = sum(
-            min(height, max(0, shape[0] - i * height))
-            for i in _own_blocks(mesh, axis_name, process)
-        )
-        if digest != facts[-1]:
-            raise ValueError(
-                f"{op}: process {process} gave another shape or dtype than {shape} and {rows.dtype}."
-            )
-        if (m, n) != (due, shape[1]):
-            raise ValueError(
-                f"{op}: for shape {shape}, with {height} rows on each device, process {process} must give "
-                f"rows of shape {(due, shape[1])}, but gave {(m, n)}."
-            )
-        if not ok:
-            raise ValueError(
-                f"{op}: the rows of process {process} are a failed array. Call check() on them."
-            )
-    capacity, own = (
-        max(fact[2] for fact in everyone),
-        _own_blocks(mesh, axis_name, jax.process_index()),
-    )
-    plan = make_plan(_share_needs(own, _needs(rows, own, height, count), count), shape[1])
+    count, height = _block_sizes(op, mesh, axis_name, shape[0])
+    capacity = max(report.capacity for report in _gather_reports(op, rows, shape, mesh, axis_name))
+    own = _own_blocks(mesh, axis_name, jax.process_index())
+    needs = _share_needs(own, _needs(rows, own, height, count), count)
+    plan = make_plan(needs, shape[1])
     dtype = index_dtype([height, shape[1], capacity])
     return _from_host(rows, own, shape, capacity, mesh, axis_name, dtype, plan)

@@ -35,12 +35,14 @@ def _renumbered(indices: jax.Array, renumbering: Renumbering, axis: str) -> jax.
 
 
 def _local_columns(block: SparseArray, plan: Plan, axis: str) -> jax.Array:
+    """The place of each slot's column in the result of `with_halo`, or -1."""
     indices, columns = block.indices, block.shape[1]
     if plan.columns.table.shape[1] <= _FEW_RUNS or columns > _COLUMNS_PER_SLOT * block.capacity:
         return _renumbered(indices, plan.columns, axis)
     places = jnp.arange(plan.owned + plan.halo, dtype=indices.dtype)
     held = _renumbered(places, plan.columns.inverse(len(places)), axis)
-    return take(scatter(jnp.full(columns, -1, indices.dtype), held, places), indices, -1)
+    table = scatter(jnp.full(columns, -1, indices.dtype), held, places)
+    return take(table, indices, -1)
 
 
 def with_local_columns(block: SparseArray, plan: Plan, axis: str) -> SparseArray:
@@ -48,7 +50,8 @@ def with_local_columns(block: SparseArray, plan: Plan, axis: str) -> SparseArray
 
     It has failed if it has an entry that the plan does not serve, as another matrix's leaves may.
     """
-    columns, size = _local_columns(block, plan, axis), plan.owned + plan.halo
+    size = plan.owned + plan.halo
+    columns = _local_columns(block, plan, axis)
     columns = jax.lax.optimization_barrier(jnp.where(block._mask(), columns, size))
     served = statuses.unless(columns.min(initial=0) >= 0, statuses.MISMATCH)
     return block._replace(

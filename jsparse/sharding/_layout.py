@@ -17,14 +17,12 @@ from jsparse.sharding._plan import Plan, share_of
 
 def placed(x: Any, mesh: Any, axis: Any = None) -> Any:
     """Traced `x` with its first axis spread over a mesh axis, or whole on every device."""
-    names = [
-        name
-        for name, kind in zip(mesh.axis_names, mesh.axis_types, strict=True)
-        if kind == AxisType.Explicit
-    ]
-    if names:
-        x = jax.sharding.reshard(x, NamedSharding(mesh, P(axis if axis in names else None)))
-    return x if names else jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(axis)))
+    kinds = zip(mesh.axis_names, mesh.axis_types, strict=True)
+    explicit = [name for name, kind in kinds if kind == AxisType.Explicit]
+    if not explicit:
+        return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(axis)))
+    spec = P(axis if axis in explicit else None)
+    return jax.sharding.reshard(x, NamedSharding(mesh, spec))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,14 +45,16 @@ class Layout:
     def spread(self, x: jax.Array) -> jax.Array:
         """`x` with an equal share of its rows on each device, after spare ones are added."""
         if spare := self.devices * share_of(len(x), self.devices) - len(x):
-            x = jnp.pad(x, [(0, spare), *[(0, 0)] * (x.ndim - 1)])
+            x = jnp.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1))
         return placed(x, self.mesh, self.axis)
 
     def trimmed(self, y: jax.Array, rows: int) -> jax.Array:
         """`y` without its spare rows. Only an automatic mesh can keep uneven shares in place."""
         if len(y) == rows:
             return y
-        return (placed(y, self.mesh) if self.is_explicit else y)[:rows]
+        if self.is_explicit:
+            y = placed(y, self.mesh)
+        return y[:rows]
 
     def first_row(self, block: SparseArray) -> jax.Array:
         """On a device, the row of the matrix at which its block starts."""
@@ -64,7 +64,8 @@ class Layout:
         """`f` of each device's member of these batches, as a batch."""
 
         def local(*trees: Any) -> Any:
-            return jax.tree.map(lambda x: x[None], f(*jax.tree.map(lambda x: x[0], trees)))
+            members = jax.tree.map(lambda x: x[0], trees)
+            return jax.tree.map(lambda x: x[None], f(*members))
 
         spec = P(self.axis)
         trees = jax.tree.map(lambda x: placed(x, self.mesh, self.axis), trees)
@@ -89,7 +90,9 @@ class Layout:
         plan, axis = self.plan, self.axis
 
         def fetching(block: SparseArray, rows: Any, columns: Any) -> jax.Array:
-            return f(block, *rows, *(with_halo(x, plan, axis) if plan else x for x in columns))
+            if plan:
+                columns = [with_halo(x, plan, axis) for x in columns]
+            return f(block, *rows, *columns)
 
         def local(blocks: SparseArray, rows: Any, columns: Any) -> jax.Array:
             block = jax.tree.map(lambda leaf: leaf[0], blocks)._member()
@@ -100,9 +103,10 @@ class Layout:
 
         rows = [self.spread(x) for x in by_row]
         columns = [self.spread(x) if plan else placed(x, self.mesh) for x in by_column]
+        blocks = jax.tree.map(lambda x: placed(x, self.mesh, axis), blocks)
         return jax.shard_map(
             local,
             mesh=self.mesh,
             in_specs=(P(axis), P(axis), P(axis) if plan else P()),
             out_specs=P() if whole else P(axis),
-        )(jax.tree.map(lambda x: placed(x, self.mesh, axis), blocks), rows, columns)
+        )(blocks, rows, columns)

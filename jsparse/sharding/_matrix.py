@@ -37,6 +37,9 @@ class ShardedCSR(Sharded):
     `sampled_matmul`, `nn.aggregate`, `nn.softmax` and the iterative solvers take it too. For
     anything else, call `gather()`.
 
+    Attributes:
+      blocks: A batch of CSR matrices, one for each device. The last rows may be spare, and are empty.
+
     Examples:
       >>> mesh = jax.make_mesh((1,), ("rows",))
       >>> S = js.sharding.shard_rows(js.diags([1., 2.]), mesh, "rows")
@@ -46,8 +49,7 @@ class ShardedCSR(Sharded):
 
     __module__ = "jsparse.sharding"
     _way_to_sparse = "Call its gather() first."
-    # A batch of CSR matrices, whose last rows may be spare. Checkpoints hold these leaves alone.
-    blocks: SparseArray
+    blocks: SparseArray  # Checkpoints hold these leaves alone.
     _rows: int = dataclasses.field(metadata=_STATIC)
     _mesh: Any = dataclasses.field(metadata=_STATIC)
     _axis: str = dataclasses.field(metadata=_STATIC)
@@ -57,6 +59,11 @@ class ShardedCSR(Sharded):
     @property
     def _layout(self) -> Layout:
         return Layout(self._mesh, self._axis, (self._rows, self.blocks._shape[1]), self._plan)
+
+    @property
+    def _spread_axis(self) -> int:
+        """The axis of this matrix that is divided among the devices."""
+        return 1 if self._transposed else 0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -96,7 +103,8 @@ class ShardedCSR(Sharded):
             return rows * self.dtype.itemsize
         # Partial sums travel at full width, and twice in an all-reduce.
         trips = 2 if self._plan is None and columns % devices else 1
-        return trips * rows * (4 if self.dtype == np.bool_ else accumulator(self.dtype).itemsize)
+        itemsize = 4 if self.dtype == np.bool_ else accumulator(self.dtype).itemsize
+        return trips * rows * itemsize
 
     @property
     def T(self) -> "ShardedCSR":
@@ -104,18 +112,28 @@ class ShardedCSR(Sharded):
         return dataclasses.replace(self, _transposed=not self._transposed)
 
     def with_values(self, values: Any) -> Self:
-        """The same pattern with other values, shaped as `values` is."""
+        """The same pattern with other values.
+
+        Args:
+          values: An array of shape `(devices, capacity)` and any dtype. Its padding is ignored.
+
+        Returns:
+          A `ShardedCSR` with this layout, and the dtype of `values`.
+
+        Raises:
+          ValueError: `values` has another shape.
+        """
         values = as_dense("with_values", "values", values)
         if values.shape != self.values.shape:
             raise ValueError(
                 f"with_values: values must have shape {self.values.shape}, got {values.shape}."
             )
-        return self._with_blocks(_blockwise.holding(self._layout, self.blocks, values))
+        return self._with_blocks(_blockwise.with_placed_values(self._layout, self.blocks, values))
 
     def gather(self) -> SparseArray:
         """The whole matrix on every device, as CSR."""
         devices, height, n = self.blocks.shape
-        blocks = _blockwise.everywhere(self._layout, self.blocks)
+        blocks = _blockwise.replicated(self._layout, self.blocks)
         if is_concrete(blocks):
             blocks = on_device(jax.device_get(blocks))
         matrix = to_format(reshape(fold_batches(blocks), (devices * height, n)), "csr")
@@ -123,25 +141,40 @@ class ShardedCSR(Sharded):
         return to_format(swap_matrix_axes(matrix), "csr") if self._transposed else matrix
 
     def sum(self, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> jax.Array:
-        """The dense sums along `axis`, or of all entries. The arguments are those of `js.sum`."""
-        axes, layout = as_axes("sum", axis, 2), self._layout
+        """Sum the entries, without gathering them.
+
+        Args:
+          axis: The axis or axes to sum over. By default, both.
+          dtype: The result's dtype. By default, that of `jax.numpy.sum`.
+          keepdims: Keep the summed axes, with size 1.
+
+        Returns:
+          A dense array.
+
+        Raises:
+          ValueError: `axis` is out of range, or is `()`.
+        """
+        layout = self._layout
+        axes = as_axes("sum", axis, 2)
         if not axes:
             raise ValueError("sum: axis=() would make a ShardedCSR dense. Call gather() first.")
         dtype = jax.eval_shape(lambda: jnp.zeros(1, self.dtype).sum(dtype=dtype)).dtype
         blocks = self.blocks._with_raw_values(self.values.astype(dtype).astype(accumulator(dtype)))
-        if len(axes) == 1 and axes[0] == self._transposed:
+        if axes == (self._spread_axis,):
             sums = _blockwise.transposed_product(layout, blocks, jnp.ones(self._rows, blocks.dtype))
         else:
             sums = _blockwise.row_sums(layout, blocks)
-        sums = (sums.sum() if len(axes) == 2 else sums).astype(dtype)
+        if len(axes) == 2:
+            sums = sums.sum()
+        sums = sums.astype(dtype)
         return jnp.expand_dims(sums, axes) if keepdims else sums
 
     def diagonal(self, offset: int = 0) -> jax.Array:
         """The diagonal `offset` places above the main one, as a dense vector."""
         offset = as_int("diagonal", "offset", offset)
-        return _blockwise.diagonal(
-            self._layout, self.blocks, -offset if self._transposed else offset
-        )
+        if self._transposed:
+            offset = -offset
+        return _blockwise.diagonal(self._layout, self.blocks, offset)
 
     def __matmul__(self, other: Any) -> jax.Array:
         if isinstance(other, SparseArray | ShardedCSR):
@@ -181,7 +214,8 @@ class ShardedCSR(Sharded):
         # Counting across processes is a collective, which would hang if one alone printed.
         if is_concrete(indptr) and getattr(indptr, "is_fully_addressable", False):
             counts = np.asarray(indptr)[..., -1]
-            facts.append(f"balance={counts.max() / counts.mean() if counts.any() else 1:.2f}")
+            balance = counts.max() / counts.mean() if counts.any() else 1
+            facts.append(f"balance={balance:.2f}")
         return f"ShardedCSR({', '.join(facts)})"
 
     def _unsupported(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -207,7 +241,7 @@ class ShardedCSR(Sharded):
 
     def _map_rows(self, op: str, f: Callable[[Any], Any], axis: Any) -> Self:
         axis = 1 if axis is None else as_axis(op, axis, 2)
-        if axis == self._transposed:
+        if axis == self._spread_axis:
             raise ValueError(
                 f"{op}: along axis {axis}, the entries of this ShardedCSR lie on several devices. "
                 "Transpose the matrix before it is sharded."
@@ -232,14 +266,11 @@ class ShardedCSR(Sharded):
         if isinstance(a, SparseArray | Sharded) or isinstance(b, SparseArray | Sharded):
             raise TypeError(f"{op}: a sharded pattern needs dense a and b. Call gather() first.")
         a, b = as_dense(op, "a", a), as_dense(op, "b", b)
-        if (a.ndim, b.ndim) != (2, 2) or a.shape + b.shape[1:] != (
-            self.shape[0],
-            len(b),
-            self.shape[1],
-        ):
+        m, n = self.shape
+        if b.ndim != 2 or a.shape != (m, len(b)) or b.shape[1] != n:
             raise ValueError(
                 f"{op}: for a sharded pattern of shape {self.shape}, a and b must have shapes "
-                f"({self.shape[0]}, k) and (k, {self.shape[1]}), got {a.shape} and {b.shape}."
+                f"({m}, k) and (k, {n}), got {a.shape} and {b.shape}."
             )
         factors = (b.T, a) if self._transposed else (a, b.T)
         return self._with_blocks(_blockwise.sampled(self._layout, self.blocks, *factors))
@@ -249,7 +280,8 @@ class ShardedCSR(Sharded):
             raise TypeError(
                 f"{op}: a ShardedCSR keeps its capacity. Leave capacity={capacity} out."
             )
-        if op != "multiply" and (op != "divide" or a is not self):
+        is_scaling = op == "multiply" or (op == "divide" and a is self)
+        if not is_scaling:
             self._unsupported()
         return self._scaled(op, b if a is self else a)
 
@@ -257,7 +289,8 @@ class ShardedCSR(Sharded):
         if isinstance(factor, SparseArray | Sharded):
             self._unsupported()
         factor = as_operand(op, "the dense operand", factor)
-        (m, n), shape = self.shape, jnp.shape(factor)
+        m, n = self.shape
+        shape = jnp.shape(factor)
         if not shape:
             return self._map_values(lambda value: getattr(jnp, op)(value, factor))
         if shape in ((1,), (1, 1)):
@@ -267,10 +300,10 @@ class ShardedCSR(Sharded):
                 f"{op}: a ShardedCSR of shape {self.shape} takes a scalar, {(m, 1)} for its rows or "
                 f"{(n,)} for its columns, got {shape}. For any other shape, call gather() first."
             )
-        axis = int((shape == (m, 1)) == self._transposed)
-        return self._with_blocks(
-            _blockwise.scaled(self._layout, self.blocks, factor.ravel(), op, axis)
-        )
+        axis = 0 if shape == (m, 1) else 1
+        block_axis = 0 if axis == self._spread_axis else 1
+        blocks = _blockwise.scaled(self._layout, self.blocks, factor.ravel(), op, block_axis)
+        return self._with_blocks(blocks)
 
     # For the solvers. Explicit sharding has no rule for their inner products, so there the vectors
     # are whole on every device.
@@ -278,12 +311,6 @@ class ShardedCSR(Sharded):
     def _for_solver(self, x: jax.Array) -> jax.Array:
         whole = NamedSharding(self._mesh, P())
         return jax.sharding.reshard(x, whole) if self._layout.is_explicit else x
-
-    def _times_like(self, x: jax.Array) -> jax.Array:
-        return self._for_solver(self @ x)
-
-    def _diagonal(self) -> jax.Array:
-        return self._for_solver(self.diagonal())
 
     def _factor_diagonal_blocks(self, factor: Callable[..., Any]) -> tuple["ShardedCSR", jax.Array]:
         """`factor` of each device's diagonal block, which gives a matrix and whether it is sound."""

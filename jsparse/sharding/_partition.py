@@ -26,7 +26,7 @@ def _by_metis(graph: Any, parts: int) -> np.ndarray:
     return np.array(pymetis.part_graph(parts, pymetis.CSRAdjacency(*leaves))[1])
 
 
-def _dealt(order: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _assigned(order: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each row's part, if row `order[i]` gets `labels[i]`."""
     return labels[np.argsort(order)]
 
@@ -35,25 +35,26 @@ def _by_degree(entries: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The fullest rows first, dealt to the parts in turn."""
     turns = np.arange(len(labels)) - np.searchsorted(labels, labels)
     back_and_forth = np.lexsort((np.where(turns % 2, -labels, labels), turns))
-    return _dealt(np.argsort(-entries, kind="stable"), labels[back_and_forth])
+    return _assigned(np.argsort(-entries, kind="stable"), labels[back_and_forth])
 
 
-def _pull(graph: Any, part: np.ndarray, rows: np.ndarray, target: int) -> np.ndarray:
+def _gain_of_moving(graph: Any, part: np.ndarray, rows: np.ndarray, target: int) -> np.ndarray:
     """How many fewer edges are cut if one of `rows`, which share a part, moves to `target`."""
     return graph[rows] @ ((part == target).astype(float) - (part == part[rows[0]]))
 
 
-def _even_rows(graph: Any, part: np.ndarray, sizes: np.ndarray) -> None:
+def _balance_rows(graph: Any, part: np.ndarray, sizes: np.ndarray) -> None:
     """Move the rows that cost the least to move, until each part has its size."""
     while (excess := np.bincount(part, minlength=len(sizes)) - sizes).any():
         source, target = excess.argmax(), excess.argmin()
         rows = np.flatnonzero(part == source)
         # Half at a time, so that later rows can follow their neighbours.
         count = (min(excess[source], -excess[target]) + 1) // 2
-        part[rows[np.argsort(-_pull(graph, part, rows, target), kind="stable")[:count]]] = target
+        best_first = np.argsort(-_gain_of_moving(graph, part, rows, target), kind="stable")
+        part[rows[best_first[:count]]] = target
 
 
-def _even_entries(graph: Any, part: np.ndarray, entries: np.ndarray, parts: int) -> None:
+def _balance_entries(graph: Any, part: np.ndarray, entries: np.ndarray, parts: int) -> None:
     """Swap full rows of the fullest part for sparse rows of the emptiest, while that helps."""
     used = part.max() + 1
     for _ in range(_MOST_SWAPPING_PASSES * parts):
@@ -78,9 +79,11 @@ def _swap(
     if not len(given):
         return False
     # First come the rows that cut the fewest edges for each entry that they shift.
-    worth = (_pull(graph, part, given, target) - 1) / np.maximum(entries[given] - typical, 0.5)
+    typical_shifts = np.maximum(entries[given] - typical, 0.5)
+    worth = (_gain_of_moving(graph, part, given, target) - 1) / typical_shifts
     given = given[np.argsort(-worth, kind="stable")][: len(taken)]
-    taken = taken[np.lexsort((-_pull(graph, part, taken, source), entries[taken]))][: len(given)]
+    sparsest_first = np.lexsort((-_gain_of_moving(graph, part, taken, source), entries[taken]))
+    taken = taken[sparsest_first][: len(given)]
     shifts = entries[given] - entries[taken]
     chosen = (shifts > 0) & (np.cumsum(np.maximum(shifts, 0)) <= most)
     part[given[chosen]], part[taken[chosen]] = target, source
@@ -91,7 +94,8 @@ def _cost(matrix: Any, part: np.ndarray, parts: int) -> tuple[float, int]:
     """The imbalance, if it matters, and then the rows that the parts need from each other."""
     readers = np.repeat(part, np.diff(matrix.indptr)).astype(np.int64)
     fullest = np.bincount(readers).max() * parts / matrix.nnz
-    needed = (readers * len(part) + matrix.indices)[readers != part[matrix.indices]]
+    remote = readers != part[matrix.indices]
+    needed = (readers * len(part) + matrix.indices)[remote]
     return max(fullest, 1.05 * _BALANCE), len(np.unique(needed))
 
 
@@ -109,17 +113,18 @@ def _parts_of(matrix: Any, parts: int) -> np.ndarray:
     """Each row's part: the best of a few splits, each brought to the right sizes and balanced."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    graph, entries = graph_of(matrix), np.diff(matrix.indptr)
+    graph = graph_of(matrix)
+    entries = np.diff(matrix.indptr)
     labels = np.arange(len(entries)) // share_of(len(entries), parts)
     sizes = np.bincount(labels)
     splits = [labels.copy(), _by_degree(entries, labels)]
     if graph.nnz and importlib.util.find_spec("pymetis"):
         splits.append(_by_metis(graph, len(sizes)))
     else:
-        splits.append(_dealt(reverse_cuthill_mckee(graph, symmetric_mode=True), labels))
+        splits.append(_assigned(reverse_cuthill_mckee(graph, symmetric_mode=True), labels))
     for part in splits:
-        _even_rows(graph, part, sizes)
-        _even_entries(graph, part, entries, parts)
+        _balance_rows(graph, part, sizes)
+        _balance_entries(graph, part, entries, parts)
     return min(splits, key=lambda part: _cost(matrix, part, parts))
 
 
@@ -134,8 +139,8 @@ def partition(A: SparseArray, parts: int) -> np.ndarray:
       parts: The number of devices. Each gets `ceil(rows / parts)` rows, while they last.
 
     Returns:
-      The old row at each new place. Features go in as `x[p]`, and results come back as
-      `y[np.argsort(p)]`.
+      A NumPy vector of integers: the old row at each new place. Features go in as `x[p]`, and results
+      come back as `y[np.argsort(p)]`.
 
     Raises:
       ValueError: `A` is not one square matrix, or `parts` is less than 1.
@@ -159,7 +164,8 @@ def partition(A: SparseArray, parts: int) -> np.ndarray:
     with run_now():
         pattern = to_format(A.check()._with_raw_values(np.ones(A.capacity, bool)), "csr")
     indptr, indices = map(np.asarray, pattern._index_leaves)
-    nnz, dtype = indptr[-1], index_dtype(A.shape)
+    nnz = indptr[-1]
+    dtype = index_dtype(A.shape)
     if not nnz or parts == 1:
         return np.arange(len(A), dtype=dtype)
     matrix = scipy.sparse.csr_array((np.ones(nnz, bool), indices[:nnz], indptr), A.shape)

@@ -78,9 +78,14 @@ def needed_runs(columns: np.ndarray, device: int, owned: int) -> np.ndarray:
     if not len(remote):
         return np.zeros((0, 2), np.int64)
     gaps = np.diff(remote) - 1
-    breaks, candidates = np.diff(remote // owned) > 0, np.flatnonzero(gaps)
-    breaks[candidates[np.argsort(-gaps[candidates], kind="stable")[: MOST_RUNS - 1]]] = True
-    return np.stack([remote[np.append(True, breaks)], remote[np.append(breaks, True)] + 1], 1)
+    # A run ends where its device's columns do, and at the widest gaps.
+    breaks = np.diff(remote // owned) > 0
+    candidates = np.flatnonzero(gaps)
+    widest_first = candidates[np.argsort(-gaps[candidates], kind="stable")]
+    breaks[widest_first[: MOST_RUNS - 1]] = True
+    starts = remote[np.append(True, breaks)]
+    stops = remote[np.append(breaks, True)] + 1
+    return np.stack([starts, stops], 1)
 
 
 def _schedule(sizes: dict[Pair, int], devices: int) -> list[list[Pair]]:
@@ -92,20 +97,24 @@ def _schedule(sizes: dict[Pair, int], devices: int) -> list[list[Pair]]:
     def distance(pair: Pair) -> int:
         return (pair[1] - pair[0]) % devices
 
+    def total_width(rounds: list[list[Pair]]) -> int:
+        return sum(max(sizes[pair] for pair in pairs) for pairs in rounds)
+
     by_size: list[list[Pair]] = []
     sending: list[set[int]] = [set() for _ in range(devices)]
     receiving: list[set[int]] = [set() for _ in range(devices)]
     for pair in sorted(sizes, key=lambda pair: (-sizes[pair], distance(pair))):
-        busy = sending[pair[0]] | receiving[pair[1]]
+        sender, receiver = pair
+        busy = sending[sender] | receiving[receiver]
         free = next(i for i in itertools.count() if i not in busy)
         if free == len(by_size):
             by_size.append([])
         by_size[free].append(pair)
-        sending[pair[0]].add(free)
-        receiving[pair[1]].add(free)
+        sending[sender].add(free)
+        receiving[receiver].add(free)
     # Where all talk to all, rotations need fewer rounds than the greedy choice.
     rotations = [list(same) for _, same in itertools.groupby(sorted(sizes, key=distance), distance)]
-    return min(by_size, rotations, key=lambda rounds: sum(max(sizes[p] for p in r) for r in rounds))
+    return min(by_size, rotations, key=total_width)
 
 
 def make_plan(needs: Sequence[np.ndarray], columns: int) -> Plan | None:
