@@ -28,6 +28,7 @@ class Tangent:
 
 
 def numbered(shape: Sequence[int]) -> np.ndarray:
+    """Each element's number, which is its row in a `Tangent`."""
     return np.arange(math.prod(shape)).reshape(shape)
 
 
@@ -47,6 +48,7 @@ def _linked(x: Tangent, targets: Any, sources: Any, size: int) -> Any:
 
 
 def _copied(x: Tangent, sources: np.ndarray) -> Any:
+    """Rows for an array whose elements are those of `x` with the numbers `sources`."""
     return _linked(x, numbered(sources.shape), sources, sources.size)
 
 
@@ -65,22 +67,26 @@ def _shapes(variables: Sequence[Any]) -> list[tuple[int, ...]]:
 
 
 def _on_numbers(eqn: Any, *operands: Any, **params: Any) -> list[np.ndarray]:
+    """The equation run on the numbers of elements, in 64 bits so that they stay exact."""
     with jax.enable_x64(True):
         return [np.asarray(x) for x in bind(eqn, operands, **params)]
 
 
 def _everything(eqn: Any, operands: Sequence[Any]) -> list[Any]:
-    pairs = [
-        (x, shape)
-        for x, shape in zip(operands, _shapes(eqn.invars), strict=True)
-        if isinstance(x, Tangent)
-    ]
-    pool: Any = union([_pooled(x, shape, range(len(shape)))[0].rows for x, shape in pairs])
+    """Each element of the results depends on each element of the operands."""
+    rows = []
+    for x, shape in zip(operands, _shapes(eqn.invars), strict=True):
+        if isinstance(x, Tangent):
+            pooled, _ = _pooled(x, shape, range(len(shape)))
+            rows.append(pooled.rows)
+    pool: Any = union(rows)
     return [Tangent(_copied(pool, np.zeros(shape, int))) for shape in _shapes(eqn.outvars)]
 
 
 def _elementwise(eqn: Any, operands: Sequence[Any]) -> list[Any]:
-    (shape,), name, rows = _shapes(eqn.outvars), eqn.primitive.name, []
+    name = eqn.primitive.name
+    (shape,) = _shapes(eqn.outvars)
+    rows = []
     for i, (x, own) in enumerate(zip(operands, _shapes(eqn.invars), strict=True)):
         if isinstance(x, Tangent):
             sources = np.broadcast_to(numbered(own), shape)
@@ -93,10 +99,12 @@ def _elementwise(eqn: Any, operands: Sequence[Any]) -> list[Any]:
 
 
 def _moved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
-    """The operands after the first `count` are indices."""
-    name, shapes = eqn.primitive.name, _shapes(eqn.invars)
+    """For a primitive that copies elements. The operands after the first `count` are indices."""
+    name = eqn.primitive.name
+    shapes = _shapes(eqn.invars)
     count = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}.get(name, len(operands))
-    indices, params = operands[count:], {"fill_value": -1} if name == "gather" else {}
+    indices = operands[count:]
+    params = {"fill_value": -1} if name == "gather" else {}
     is_known = all(x is not None for x in indices)
     if not is_known and count == 2:
         return _written_anywhere(eqn, operands[0], operands[1])
@@ -125,6 +133,7 @@ def _indexed_axes(eqn: Any) -> Sequence[int]:
 
 
 def _written_anywhere(eqn: Any, target: Any, updates: Any) -> list[Any]:
+    """For an update at unknown indices, which may reach any element."""
     rows = [target.rows] if isinstance(target, Tangent) else []
     if isinstance(updates, Tangent):
         pool = Tangent(_linked(updates, 0, np.arange(updates.rows.shape[0]), 1))
@@ -133,17 +142,21 @@ def _written_anywhere(eqn: Any, target: Any, updates: Any) -> list[Any]:
 
 
 def _scattered(eqn: Any, operands: Sequence[Any]) -> list[Any]:
-    (target, indices, updates), (shape, _, given) = operands, _shapes(eqn.invars)
+    target, indices, updates = operands
+    shape, _, given = _shapes(eqn.invars)
     if indices is None:
         return _written_anywhere(eqn, target, updates)
 
     def add(updates: jax.Array) -> jax.Array:
-        options = eqn.params["dimension_numbers"], eqn.params["mode"]
-        return jax.lax.scatter_add(np.zeros(shape), indices, updates, options[0], mode=options[1])
+        dimensions, mode = eqn.params["dimension_numbers"], eqn.params["mode"]
+        return jax.lax.scatter_add(np.zeros(shape), indices, updates, dimensions, mode=mode)
 
+    # The transpose reads, for each update, the number of the element that it goes to.
     with jax.enable_x64(True):
         (counted,) = jax.linear_transpose(add, np.zeros(given))(numbered(shape) + 1.0)
-    places, kept, rows = np.asarray(counted).astype(int) - 1, numbered(shape).ravel(), []
+    places = np.asarray(counted).astype(int) - 1
+    kept = numbered(shape).ravel()
+    rows = []
     if eqn.primitive.name == "scatter":
         kept[places[places >= 0]] = -1
     if isinstance(target, Tangent):
@@ -161,12 +174,13 @@ def _cumulative(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     numbers = np.moveaxis(numbered(eqn.invars[0].aval.shape), eqn.params["axis"], 0)
     if numbers.size * len(numbers) > 2 * MOST_ENTRIES:
         raise MemoryError
-    targets, sources = (np.triu_indices if eqn.params["reverse"] else np.tril_indices)(len(numbers))
+    triangle = np.triu_indices if eqn.params["reverse"] else np.tril_indices
+    targets, sources = triangle(len(numbers))
     return [Tangent(_linked(operands[0], numbers[targets], numbers[sources], numbers.size))]
 
 
 def _contracted(eqn: Any, operands: Sequence[Any]) -> list[Any]:
-    (summed, batch), shapes, rows = eqn.params["dimension_numbers"], _shapes(eqn.invars), []
+    summed, batch = eqn.params["dimension_numbers"]
 
     def grouped(i: int, x: np.ndarray) -> np.ndarray:
         """An operand with one batch axis, one free axis and one summed axis."""
@@ -175,17 +189,17 @@ def _contracted(eqn: Any, operands: Sequence[Any]) -> list[Any]:
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
         return x.transpose(*(axis for group in groups for axis in group)).reshape(sizes)
 
-    numbers = [grouped(i, numbered(shape)) for i, shape in enumerate(shapes)]
+    numbers = [grouped(i, numbered(shape)) for i, shape in enumerate(_shapes(eqn.invars))]
     results = numbered([*numbers[0].shape[:2], numbers[1].shape[1]])
+    rows = []
     for i, (x, other) in enumerate([operands, operands[::-1]]):
         if not isinstance(x, Tangent):
             continue
         targets = results.swapaxes(1, 2) if i else results
         if isinstance(other, np.ndarray) and not other.all():
             members, free, inner = grouped(1 - i, other).nonzero()
-            rows.append(
-                _linked(x, targets[members, :, free], numbers[i][members, :, inner], results.size)
-            )
+            sources = numbers[i][members, :, inner]
+            rows.append(_linked(x, targets[members, :, free], sources, results.size))
         else:
             pools = numbered([*numbers[i].shape[:2], 1])
             pooled = Tangent(_linked(x, pools, numbers[i], pools.size))
@@ -195,13 +209,16 @@ def _contracted(eqn: Any, operands: Sequence[Any]) -> list[Any]:
 
 def _convolved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     """A filter with a single 1 for each output channel moves elements."""
-    (x, weights), (shape, window) = operands, _shapes(eqn.invars)
+    x, weights = operands
+    shape, window = _shapes(eqn.invars)
     if isinstance(weights, Tangent):
         return _everything(eqn, operands)
     channels = eqn.params["dimension_numbers"].rhs_spec[0]
-    taps, rows = numbered([1 if axis == channels else n for axis, n in enumerate(window)]), []
+    taps = numbered([1 if axis == channels else n for axis, n in enumerate(window)])
+    can_be_nonzero = np.ones(window, bool) if weights is None else weights != 0
+    rows = []
     for tap in range(taps.size):
-        picking = (taps == tap) * (np.ones(window) if weights is None else weights != 0)
+        picking = (taps == tap) & can_be_nonzero
         numbers = numbered(shape) + 1.0, picking.astype(float)
         (sources,) = _on_numbers(eqn, *numbers, preferred_element_type=None)
         rows.append(_copied(x, sources.round().astype(int) - 1))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,18 @@ from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
 from jsparse._kernels.poison import is_poisoned, poison
 
 Function = Callable[..., Any]
+P = ParamSpec("P")
+T = TypeVar("T")
+Aux = TypeVar("Aux")
 
 
-def _rebuilt(patterns: Any, values: Any) -> Any:
-    return map_arrays(
-        lambda x, v: x._with_raw_values(v) if isinstance(x, SparseArray) else v, patterns, values
-    )
+def _with_patterns(patterns: Any, values: Any) -> Any:
+    """The tree that `patterns_of` and `values_of` took apart."""
+
+    def join(x: Any, values: Any) -> Any:
+        return x._with_raw_values(values) if isinstance(x, SparseArray) else values
+
+    return map_arrays(join, patterns, values)
 
 
 def _as_given(_: SparseArray, values: jax.Array) -> jax.Array:
@@ -42,7 +48,9 @@ def _some_failure(known: list[jax.Array]) -> jax.Array:
 
 @constant_folded
 @batched_jit
-def _inherited(x: SparseArray, tangent: jax.Array, failure: jax.Array, value: Any) -> jax.Array:
+def _derivative_status(
+    x: SparseArray, tangent: jax.Array, failure: jax.Array, value: Any
+) -> jax.Array:
     """The status of a derivative of `x`, which has failed if a failure made its values NaN."""
     cause = statuses.combine(x.status, failure)
 
@@ -76,25 +84,24 @@ def _as_derivative(
             return tangent if status is None else poison(tangent, status == statuses.HEALTHY)
         if tangent.dtype == jax.dtypes.float0:
             tangent = jnp.zeros(tangent.shape)
-        x = x if status is None else x._replace(status=statuses.combine(x.status, status))
+        if status is not None:
+            x = x._replace(status=statuses.combine(x.status, status))
         rank = tangent.ndim - len(x.batch_shape)
+        plain = without_tangent(tangent)
         # A traced status would cost a concrete pattern its exact capacities.
-        if is_concrete(plain := without_tangent(tangent)) or not is_concrete((x, known)):
-            scalar = None if value is None else without_tangent(value)
-            x = x._replace(status=_inherited(x, Batched(plain, rank), _some_failure(known), scalar))
+        if is_concrete(plain) or not is_concrete((x, known)):
+            failure = _some_failure(known)
+            inherited = _derivative_status(x, Batched(plain, rank), failure, without_tangent(value))
+            x = x._replace(status=inherited)
         # Unlike `with_values`, this touches only the padding of what a kernel has just written.
         return revalue(_as_given, x, Batched(tangent, rank))
 
     return map_arrays(restore, patterns, tangents)
 
 
-def _layout(x: Any) -> Any:
-    return isinstance(x, SparseArray) and x._layout
-
-
 @constant_folded
 @batched_jit
-def _compare(primal: SparseArray, tangent: SparseArray) -> jax.Array:
+def _match_status(primal: SparseArray, tangent: SparseArray) -> jax.Array:
     # A failed primal has failed tangents, which is no news.
     return jnp.where(primal._ok(), status_of_match(tangent, primal), statuses.HEALTHY)
 
@@ -106,9 +113,10 @@ def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
     def unwrap(x: Any, tangent: Any) -> Any:
         if not isinstance(x, SparseArray):
             return tangent
-        status = (
-            _compare(x, tangent._pattern()) if _layout(tangent) == _layout(x) else statuses.MISMATCH
-        )
+        if isinstance(tangent, SparseArray) and tangent._layout == x._layout:
+            status = _match_status(x, tangent._pattern())
+        else:
+            status = statuses.MISMATCH
         if is_concrete(status) and (np.asarray(status) == statuses.MISMATCH).any():
             raise ValueError(
                 f"{op}: the tangent {tangent!r} does not have the format and pattern of its primal. "
@@ -117,24 +125,38 @@ def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
         if not is_concrete(status) or statuses.error_of(status):
             found.append(statuses.combine_all(jnp.asarray(status)))
         values = resize(op, tangent, x.capacity).values
-        return (
-            values
-            if jnp.issubdtype(values.dtype, jnp.inexact)
-            else np.zeros(values.shape, jax.dtypes.float0)
-        )
+        if jnp.issubdtype(values.dtype, jnp.inexact):
+            return values
+        return np.zeros(values.shape, jax.dtypes.float0)
 
     values = map_arrays(unwrap, patterns, tangents)
     return values, statuses.combine(*found) if found else None
 
 
 def value_and_grad(
-    fun: Function,
+    fun: Callable[P, T],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Function:
+) -> Callable[P, tuple[T, Any]]:
     """`jax.value_and_grad`, where a sparse argument's gradient is sparse with its pattern.
+
+    Args:
+      fun: A function with a scalar result.
+      argnums: The position of the argument to differentiate by, or several. Each is a pytree of
+        sparse and dense arrays.
+      has_aux: Whether `fun` returns a pair of the scalar and other data.
+      holomorphic: Whether to take `fun` as holomorphic, with complex arguments and result.
+      allow_int: Whether to allow integer arguments. A sparse one gets a gradient of float zeros.
+
+    Returns:
+      A function of `fun`'s arguments that gives `(value, gradient)`, or with `has_aux`
+      `((value, aux), gradient)`. The gradient is as from `grad`.
+
+    Raises:
+      TypeError: In a call, `argnums` is out of range, the result is not a scalar, or a dtype does not
+        suit `holomorphic` and `allow_int`.
 
     Examples:
       >>> js.value_and_grad(lambda x: (x * x).sum())(js.asarray([3., 0.]))
@@ -151,34 +173,67 @@ def value_and_grad(
             )
         patterns = {i % len(args): patterns_of(args[i]) for i in chosen}
 
-        def of_values(*values: Any, **kwargs: Any) -> Any:
-            return fun(
-                *(_rebuilt(patterns[i], v) if i in patterns else v for i, v in enumerate(values)),
-                **kwargs,
-            )
+        def of_values(*inputs: Any, **kwargs: Any) -> Any:
+            restored: Any = list(inputs)
+            for i, pattern in patterns.items():
+                restored[i] = _with_patterns(pattern, inputs[i])
+            return fun(*restored, **kwargs)
 
         inputs = [values_of(x) if i in patterns else x for i, x in enumerate(args)]
-        value, gradients = jax.value_and_grad(of_values, chosen, has_aux, holomorphic, allow_int)(
-            *inputs, **kwargs
-        )
+        differentiated = jax.value_and_grad(of_values, chosen, has_aux, holomorphic, allow_int)
+        value, gradients = differentiated(*inputs, **kwargs)
         scalar = value[0] if has_aux else value
         gradients = tuple(
             _as_derivative(patterns[i % len(args)], g, (args, kwargs), value=scalar)
             for i, g in zip(chosen, gradients, strict=True)
         )
-        return value, gradients[0] if single else gradients
+        return value, (gradients[0] if single else gradients)
 
     return wrapped
 
 
+@overload
 def grad(
-    fun: Function,
+    fun: Callable[P, tuple[Any, Aux]],
+    argnums: int | Sequence[int] = ...,
+    *,
+    has_aux: Literal[True],
+    holomorphic: bool = ...,
+    allow_int: bool = ...,
+) -> Callable[P, tuple[Any, Aux]]: ...
+@overload
+def grad(
+    fun: Callable[P, Any],
+    argnums: int | Sequence[int] = ...,
+    has_aux: bool = ...,
+    holomorphic: bool = ...,
+    allow_int: bool = ...,
+) -> Callable[P, Any]: ...
+def grad(
+    fun: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Function:
+) -> Callable[P, Any]:
     """`jax.grad`, where a sparse argument's gradient is sparse with its pattern.
+
+    Args:
+      fun: A function with a scalar result.
+      argnums: The position of the argument to differentiate by, or several. Each is a pytree of
+        sparse and dense arrays.
+      has_aux: Whether `fun` returns a pair of the scalar and other data.
+      holomorphic: Whether to take `fun` as holomorphic, with complex arguments and result.
+      allow_int: Whether to allow integer arguments. A sparse one gets a gradient of float zeros.
+
+    Returns:
+      A function of `fun`'s arguments that gives the gradient, or with `has_aux` `(gradient, aux)`. The
+      gradient has the tree structure of its argument, and each sparse array in it has the format,
+      capacity and slots of its primal. For a sequence `argnums` it is a tuple of those.
+
+    Raises:
+      TypeError: In a call, `argnums` is out of range, the result is not a scalar, or a dtype does not
+        suit `holomorphic` and `allow_int`.
 
     Examples:
       >>> js.grad(lambda x: (x * x).sum())(js.asarray([3., 0.])).todense()
@@ -198,34 +253,63 @@ def _on_values(fun: Function, patterns: Any, has_aux: bool) -> Function:
     """`fun` from values to values, with its result's patterns and its own aux as the aux."""
 
     def wrapped(*values: Any) -> Any:
-        result = fun(*_rebuilt(patterns, values))
+        result = fun(*_with_patterns(patterns, values))
         out, aux = result if has_aux else (result, None)
         return values_of(out), (patterns_of(out), aux)
 
     return wrapped
 
 
+@overload
+def jvp(
+    fun: Callable[..., T],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: Literal[False] = ...,
+) -> tuple[T, T]: ...
+@overload
+def jvp(
+    fun: Callable[..., tuple[T, Aux]],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: Literal[True],
+) -> tuple[T, T, Aux]: ...
+@overload
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool
+) -> tuple[Any, ...]: ...
 def jvp(
     fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`jax.jvp`, where the tangent of a sparse array is a sparse array with its pattern.
 
+    Args:
+      fun: A function between pytrees of sparse and dense arrays.
+      primals: Its positional arguments.
+      tangents: A direction for each. A sparse one has its primal's format and pattern, at any capacity.
+      has_aux: Whether `fun` returns a pair of its result and data that is not differentiated.
+
+    Returns:
+      `(result, tangent)`, or with `has_aux` `(result, tangent, aux)`. The tangent has the result's tree
+      structure, formats, capacities and patterns.
+
     Raises:
-      ValueError: A tangent has another pattern. If they are traced, the result's tangent fails.
+      ValueError: A tangent has another format or pattern. If the patterns are traced and differ, the
+        result's tangent fails instead.
 
     Examples:
       >>> x = js.asarray([3., 0.])
       >>> js.jvp(js.square, [x], [x.with_values(jnp.ones(1))])[1].todense()
       Array([6., 0.], dtype=float32)
     """
-    patterns = patterns_of(tuple(primals))
+    primals = tuple(primals)
+    patterns = patterns_of(primals)
     directions, status = _tangent_values("jvp", patterns, tuple(tangents))
     f = _on_values(fun, patterns, has_aux)
-    values, derivatives, (out, aux) = jax.jvp(
-        f, values_of(tuple(primals)), directions, has_aux=True
-    )
-    result = (_rebuilt(out, values), _as_derivative(out, derivatives, patterns, status=status))
-    return (*result, aux) if has_aux else result
+    values, derivatives, (out, aux) = jax.jvp(f, values_of(primals), directions, has_aux=True)
+    result = _with_patterns(out, values)
+    tangent = _as_derivative(out, derivatives, patterns, status=status)
+    return (result, tangent, aux) if has_aux else (result, tangent)
 
 
 def _pull_back(pullback: Function, inputs: Any, outputs: Any, cotangent: Any) -> Any:
@@ -233,8 +317,32 @@ def _pull_back(pullback: Function, inputs: Any, outputs: Any, cotangent: Any) ->
     return _as_derivative(inputs, pullback(values), (inputs, outputs), status=status)
 
 
+@overload
+def vjp(
+    fun: Callable[..., T], *primals: Any, has_aux: Literal[False] = ...
+) -> tuple[T, Callable[[Any], tuple[Any, ...]]]: ...
+@overload
+def vjp(
+    fun: Callable[..., tuple[T, Aux]], *primals: Any, has_aux: Literal[True]
+) -> tuple[T, Callable[[Any], tuple[Any, ...]], Aux]: ...
+@overload
+def vjp(fun: Function, *primals: Any, has_aux: bool) -> tuple[Any, ...]: ...
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`jax.vjp`, where the cotangent of a sparse array is a sparse array with its pattern.
+
+    Args:
+      fun: A function between pytrees of sparse and dense arrays.
+      *primals: Its positional arguments.
+      has_aux: Whether `fun` returns a pair of its result and data that is not differentiated.
+
+    Returns:
+      `(result, pull_back)`, or with `has_aux` `(result, pull_back, aux)`. `pull_back` is a pytree. It
+      maps a cotangent of the result to a tuple with one for each primal, in that primal's format,
+      capacity and pattern.
+
+    Raises:
+      ValueError: `pull_back` is given a cotangent with another format or pattern than the result's. If
+        the patterns are traced and differ, its results fail instead.
 
     Examples:
       >>> y, pull_back = js.vjp(js.square, js.asarray([3., 0.]))
@@ -242,8 +350,8 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
       Array([6., 0.], dtype=float32)
     """
     patterns = patterns_of(primals)
-    values, pullback, (out, aux) = jax.vjp(
-        _on_values(fun, patterns, has_aux), *values_of(primals), has_aux=True
-    )
-    result = (_rebuilt(out, values), jax.tree_util.Partial(_pull_back, pullback, patterns, out))
-    return (*result, aux) if has_aux else result
+    f = _on_values(fun, patterns, has_aux)
+    values, pullback, (out, aux) = jax.vjp(f, *values_of(primals), has_aux=True)
+    result = _with_patterns(out, values)
+    pull_back = jax.tree_util.Partial(_pull_back, pullback, patterns, out)
+    return (result, pull_back, aux) if has_aux else (result, pull_back)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,23 +22,32 @@ from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse._transforms.sparsity import find_pattern
 
 Function = Callable[..., Any]
+P = ParamSpec("P")
 
 # Patterns that a function keeps, for arguments of different shapes or indices.
 _MOST_KEPT = 16
 
 
+class SparseDerivative(Protocol[P]):
+    """A function of `x`, and of the arguments that `f` takes after it."""
+
+    def __call__(self, x: Any, *args: P.args, **kwargs: P.kwargs) -> SparseArray: ...
+
+
 @batched_jit
 def _seeds(colours: jax.Array, probe: jax.Array, *, count: int, dtype: Any) -> jax.Array:
+    """A tangent for each colour, with ones at its columns, and then the probe."""
     one_hot = jax.nn.one_hot(colours, count, dtype=dtype, axis=0)
     return jnp.concatenate([one_hot, probe.astype(dtype)[None]])
 
 
 @batched_jit
-def _spread(
+def _decompress(
     pattern: SparseArray, colours: jax.Array, probe: jax.Array, tangents: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The values from each colour's sum of columns, and a status for what the pattern leaves out."""
-    (rows, columns), eps = pattern._coords(), jnp.finfo(tangents.dtype).eps
+    rows, columns = pattern._coords()
+    eps = jnp.finfo(tangents.dtype).eps
     places = (take(colours, columns, -1), rows)
     sums, along_probe = tangents[:-1], tangents[-1]
     values = take(sums, places)
@@ -54,7 +63,15 @@ def _spread(
     return values, statuses.unless(~stray.any() & ~spoilt.any(), statuses.MISMATCH)
 
 
-def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
+def _colours_of(pattern: SparseArray) -> np.ndarray:
+    """A colour for each column, such that no row stores two of one colour."""
+    with run_now():
+        plain = pattern.check()._with_raw_values(on_device(np.zeros(pattern.capacity, np.float32)))
+        by_rows, by_columns = to_format(plain, "csr"), to_format(plain, "csc")
+        return colour_columns(by_rows._index_leaves, by_columns._index_leaves)
+
+
+def _with_given_pattern(op: str, f: Function, pattern: SparseArray) -> Function:
     pattern = as_sparse(op, pattern, "pattern")
     if pattern.ndim != 2 or pattern.sparse_ndim != 2:
         raise ValueError(f"{op}: pattern must be a matrix, got {pattern!r}.")
@@ -62,33 +79,29 @@ def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
         raise TypeError(
             f"{op}: pattern must be concrete, to be coloured. Close over it, and do not pass it through jit."
         )
-    with run_now():
-        plain = pattern.check()._with_raw_values(on_device(np.zeros(pattern.capacity, np.float32)))
-        colours = colour_columns(
-            to_format(plain, "csr")._index_leaves, to_format(plain, "csc")._index_leaves
-        )
-    count, colours = int(colours.max(initial=0)) + 1, on_device(colours)
+    found = _colours_of(pattern)
+    count = int(found.max(initial=0)) + 1
+    colours = on_device(found)
     probe = on_device(np.random.default_rng(0).uniform(0.25, 1.75, len(colours)).astype(np.float32))
+
+    def wrong_shape(sizes: str) -> ValueError:
+        return ValueError(f"{op}: pattern has shape {pattern.shape}, but there are {sizes}.")
 
     def derivative(x: Any, *args: Any, **kwargs: Any) -> SparseArray:
         x = jnp.asarray(x)
 
-        def along(seed: jax.Array) -> jax.Array:
-            return jax.jvp(
-                lambda x: jnp.ravel(f(x, *args, **kwargs)), (x,), (seed.reshape(x.shape),)
-            )[1]
+        def flat(x: jax.Array) -> jax.Array:
+            return jnp.ravel(f(x, *args, **kwargs))
 
-        sums = (
-            jax.vmap(along)(_seeds(colours, probe, count=count, dtype=x.dtype))
-            if x.size == len(colours)
-            else None
-        )
-        if sums is None or sums.shape[1] != len(pattern):
-            outputs = "" if sums is None else f" and {sums.shape[1]} outputs"
-            raise ValueError(
-                f"{op}: pattern has shape {pattern.shape}, but there are {x.size} inputs{outputs}."
-            )
-        values, status = _spread(pattern._pattern(), colours, probe, sums)
+        def along(seed: jax.Array) -> jax.Array:
+            return jax.jvp(flat, (x,), (seed.reshape(x.shape),))[1]
+
+        if x.size != len(colours):
+            raise wrong_shape(f"{x.size} inputs")
+        sums = jax.vmap(along)(_seeds(colours, probe, count=count, dtype=x.dtype))
+        if sums.shape[1] != len(pattern):
+            raise wrong_shape(f"{x.size} inputs and {sums.shape[1]} outputs")
+        values, status = _decompress(pattern._pattern(), colours, probe, sums)
         result = with_values(pattern._replace(status=without_tangent(status)), values)
         return result.check() if is_concrete(result.status) else result
 
@@ -96,22 +109,23 @@ def _differentiated(op: str, f: Function, pattern: SparseArray) -> Function:
 
 
 def _is_float_array(x: Any) -> bool:
-    return isinstance(x, jax.Array | np.ndarray | np.generic | float | complex) and jnp.issubdtype(
-        jnp.result_type(x), jnp.inexact
-    )
+    is_numeric = isinstance(x, jax.Array | np.ndarray | np.generic | float | complex)
+    return is_numeric and jnp.issubdtype(jnp.result_type(x), jnp.inexact)
 
 
-def _identity_of(leaf: Any) -> Any:
+def _cache_key(leaf: Any) -> Any:
     """What a pattern may depend on: a float's type, and anything else's value if that is known."""
     if _is_float_array(leaf) or not is_concrete(leaf):
         return jnp.shape(leaf), jnp.result_type(leaf)
     if isinstance(leaf, jax.Array | np.ndarray):
-        is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return leaf.shape, leaf.dtype, is_key or hashlib.sha256(np.asarray(leaf).tobytes()).digest()
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return leaf.shape, leaf.dtype, "key"
+        return leaf.shape, leaf.dtype, hashlib.sha256(np.asarray(leaf).tobytes()).digest()
     return leaf if isinstance(leaf, Hashable) else id(leaf)
 
 
 def _pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> SparseArray:
+    """The pattern for any values of the float arguments, and these values of the others."""
     leaves, tree = jax.tree.flatten((args, kwargs))
     floats = {i: leaf for i, leaf in enumerate(leaves) if _is_float_array(leaf)}
 
@@ -129,14 +143,22 @@ def _with_found_pattern(op: str, f: Function) -> Function:
     known: dict[Any, Function] = {}
 
     def derivative(x: Any, *args: Any, **kwargs: Any) -> SparseArray:
-        leaves, tree = jax.tree.flatten((x := jnp.asarray(x), args, kwargs))
-        if (key := (tree, *map(_identity_of, leaves))) not in known:
+        x = jnp.asarray(x)
+        leaves, tree = jax.tree.flatten((x, args, kwargs))
+        key = (tree, *map(_cache_key, leaves))
+        if key not in known:
             if len(known) == _MOST_KEPT:
                 del known[next(iter(known))]
-            known[key] = _differentiated(op, f, _pattern_at(f, x, *args, **kwargs))
+            known[key] = _with_given_pattern(op, f, _pattern_at(f, x, *args, **kwargs))
         return known[key](x, *args, **kwargs)
 
     return derivative
+
+
+def _sparse_derivative(op: str, f: Function, pattern: SparseArray | None) -> Function:
+    if pattern is None:
+        return _with_found_pattern(op, f)
+    return _with_given_pattern(op, f, pattern)
 
 
 def jacobian_pattern(f: Function, x: Any) -> SparseArray:
@@ -164,7 +186,9 @@ def jacobian_pattern(f: Function, x: Any) -> SparseArray:
     return _pattern_at(f, x if hasattr(x, "dtype") else jnp.asarray(x))
 
 
-def jacobian(f: Function, pattern: SparseArray | None = None) -> Function:
+def jacobian(
+    f: Callable[Concatenate[Any, P], Any], pattern: SparseArray | None = None
+) -> SparseDerivative[P]:
     """A function of `f`'s arguments that gives its Jacobian by the first, as a sparse matrix.
 
     The columns are coloured once, and each call makes one batched JVP with a tangent per colour,
@@ -176,25 +200,47 @@ def jacobian(f: Function, pattern: SparseArray | None = None) -> Function:
         as by `jacobian_pattern`, once for all values of the arguments that are floats.
 
     Returns:
-      A function whose results have the format and slots of `pattern`. It raises a `ValueError`, or if
-      traced gives a failed array, when that misses a derivative which is not lost in its row's rounding.
+      A function whose results have shape `(outputs, inputs)`, and the format, capacity and slots of
+      `pattern`. With none, they are CSR.
+
+    Raises:
+      TypeError: `pattern` is traced.
+      ValueError: `pattern` is not a matrix. In a call, it has the wrong shape, or misses a derivative
+        that is not lost in its row's rounding. If the call is traced, a miss gives a failed array.
+      MemoryError: In a call with no `pattern`, more than 2^27 derivatives could be non-zero.
 
     Examples:
       >>> js.jacobian(lambda x: x**2)(jnp.array([1., 3.])).values
       Array([2., 6.], dtype=float32)
     """
-    op = "jacobian"
-    return _with_found_pattern(op, f) if pattern is None else _differentiated(op, f, pattern)
+    return _sparse_derivative("jacobian", f, pattern)
 
 
-def hessian(f: Function, pattern: SparseArray | None = None) -> Function:
-    """As `jacobian`, for the second derivatives of a scalar `f`. `pattern` has both triangles.
+def hessian(
+    f: Callable[Concatenate[Any, P], Any], pattern: SparseArray | None = None
+) -> SparseDerivative[P]:
+    """A function of `f`'s arguments that gives its Hessian by the first, as a sparse matrix.
+
+    It is `jacobian` of the gradient, so each call makes one Hessian-vector product per colour, and
+    one that checks the result.
+
+    Args:
+      f: A function from an array, which counts as flat, to a real scalar.
+      pattern: A concrete matrix that stores every second derivative that can be non-zero, in both
+        triangles. By default it is found, once for all values of the arguments that are floats.
+
+    Returns:
+      A function whose results have shape `(inputs, inputs)`, and the format, capacity and slots of
+      `pattern`. With none, they are CSR.
+
+    Raises:
+      TypeError: `pattern` is traced.
+      ValueError: `pattern` is not a matrix. In a call, it has the wrong shape, or misses a derivative
+        that is not lost in its row's rounding. If the call is traced, a miss gives a failed array.
+      MemoryError: In a call with no `pattern`, more than 2^27 derivatives could be non-zero.
 
     Examples:
       >>> js.hessian(lambda x: (x**3).sum())(jnp.array([1., 3.])).values
       Array([ 6., 18.], dtype=float32)
     """
-    op, slope = "hessian", jax.grad(f)
-    return (
-        _with_found_pattern(op, slope) if pattern is None else _differentiated(op, slope, pattern)
-    )
+    return _sparse_derivative("hessian", jax.grad(f), pattern)

@@ -31,15 +31,16 @@ def _either(values: Sequence[Any]) -> Any:
     """What is known of a value that may be any of these."""
     if rows := [x.rows for x in values if isinstance(x, Tangent)]:
         return union(rows)
-    return (
-        values[0] if all(x is not None and np.array_equal(x, values[0]) for x in values) else None
-    )
+    are_equal = all(x is not None and np.array_equal(x, values[0]) for x in values)
+    return values[0] if are_equal else None
 
 
 def _cond(eqn: Any, operands: Sequence[Any]) -> list[Any]:
-    (index, *rest), branches = operands, eqn.params["branches"]
+    index, *rest = operands
+    branches = eqn.params["branches"]
     taken = branches if index is None else [branches[int(index)]]
-    return [_either(values) for values in zip(*(_run(x, rest) for x in taken), strict=True)]
+    results = [_run(branch, rest) for branch in taken]
+    return [_either(values) for values in zip(*results, strict=True)]
 
 
 def _while(eqn: Any, operands: Sequence[Any]) -> list[Any]:
@@ -53,30 +54,38 @@ def _while(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     def body(carry: Sequence[Any]) -> list[Any]:
         return _run(eqn.params["body_jaxpr"], [*operands[first:end], *carry])
 
-    before, carry = None, list(operands[end:])
-    while (goes_on := _run(eqn.params["cond_jaxpr"], [*operands[:first], *carry])[0]) is not None:
+    def condition(carry: Sequence[Any]) -> Any:
+        return _run(eqn.params["cond_jaxpr"], [*operands[:first], *carry])[0]
+
+    carry = list(operands[end:])
+    while (goes_on := condition(carry)) is not None:
         if not goes_on.any():
             return carry
         if not goes_on.all():  # The members of a batch end at different times.
             break
         carry = body(carry)
+    before = None
     while extent(carry) != before:
-        before, after = extent(carry), body(carry)
-        carry = [_either(pair) for pair in zip(carry, after, strict=True)]
+        before = extent(carry)
+        carry = [_either(pair) for pair in zip(carry, body(carry), strict=True)]
     return carry
 
 
 def _stacked(steps: Sequence[Any]) -> Any:
+    """What is known of a scan's output, from its value at each step."""
     import scipy.sparse
 
-    if not (rows := [x.rows for x in steps if isinstance(x, Tangent)]):
-        return np.stack(steps) if steps and all(x is not None for x in steps) else None
+    rows = [x.rows for x in steps if isinstance(x, Tangent)]
+    if not rows:
+        is_known = bool(steps) and all(x is not None for x in steps)
+        return np.stack(steps) if is_known else None
     empty = scipy.sparse.csr_array(rows[0].shape, dtype=bool)
     return Tangent(scipy.sparse.vstack([getattr(x, "rows", empty) for x in steps], "csr"))
 
 
 def _scan(eqn: Any, operands: Sequence[Any]) -> list[Any]:
-    (shared, carried), length = scan_sizes(eqn), eqn.params["length"]
+    shared, carried = scan_sizes(eqn)
+    length = eqn.params["length"]
 
     def at(step: int, x: Any) -> Any:
         if not isinstance(x, Tangent):
@@ -84,8 +93,10 @@ def _scan(eqn: Any, operands: Sequence[Any]) -> list[Any]:
         size = x.rows.shape[0] // length
         return Tangent(x.rows[step * size : (step + 1) * size])
 
-    carry, outputs = list(operands[shared : shared + carried]), {}
-    for step in range(length)[:: -1 if eqn.params["reverse"] else 1]:
+    carry = list(operands[shared : shared + carried])
+    outputs = {}
+    steps = reversed(range(length)) if eqn.params["reverse"] else range(length)
+    for step in steps:
         inputs = [at(step, x) for x in operands[shared + carried :]]
         results = _run(eqn.params["jaxpr"], [*operands[:shared], *carry, *inputs])
         carry, outputs[step] = results[:carried], results[carried:]
@@ -93,7 +104,11 @@ def _scan(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     return carry + [_stacked([outputs[step][i] for step in range(length)]) for i in stacks]
 
 
+_CONTROL_FLOW = {"cond": _cond, "while": _while, "scan": _scan}
+
+
 def _apply(eqn: Any, operands: Sequence[Any]) -> list[Any]:
+    """What is known of an equation's results: each is a `Tangent`, an array or None."""
     name = eqn.primitive.name
     if all(isinstance(x, np.ndarray) for x in operands) and not eqn.effects:
         typed = [x.astype(y.aval.dtype) for x, y in zip(operands, eqn.invars, strict=True)]
@@ -102,8 +117,8 @@ def _apply(eqn: Any, operands: Sequence[Any]) -> list[Any]:
         return list(operands[: len(eqn.outvars)])
     if name in _CALLS:
         return _run(eqn.params[_CALLS[name]], operands)
-    if name in ("cond", "while", "scan"):
-        return {"cond": _cond, "while": _while, "scan": _scan}[name](eqn, operands)
+    if name in _CONTROL_FLOW:
+        return _CONTROL_FLOW[name](eqn, operands)
     if not any(isinstance(x, Tangent) for x in operands):
         return [None] * len(eqn.outvars)
     if (reference := table.reference_of(eqn)) is not None:
@@ -121,7 +136,9 @@ def _apply(eqn: Any, operands: Sequence[Any]) -> list[Any]:
 
 
 def _run(program: Any, arguments: Sequence[Any]) -> list[Any]:
-    jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
+    """`_apply` of each equation of a jaxpr, closed or not."""
+    jaxpr = getattr(program, "jaxpr", program)
+    constants = getattr(program, "consts", ())
     values = dict(zip(jaxpr.constvars, map(_known, constants), strict=True))
     values.update(zip(jaxpr.invars, arguments, strict=True))
 
@@ -129,7 +146,8 @@ def _run(program: Any, arguments: Sequence[Any]) -> list[Any]:
         return _known(x.val) if isinstance(x, Literal) else values[x]
 
     for eqn in jaxpr.eqns:
-        values.update(zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars))), strict=True))
+        results = _apply(eqn, [read(x) for x in eqn.invars])
+        values.update(zip(eqn.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
 
 
@@ -142,8 +160,9 @@ def find_pattern(f: Callable[..., jax.Array], x: Any, *parameters: Any) -> Any:
 
     program = jax.make_jaxpr(jvp)(x, x, *parameters)
     identity = Tangent(scipy.sparse.eye_array(x.size, dtype=bool, format="csr"))
+    unknown = [None for _ in (x, *parameters)]
     with run_now():
-        (result,) = _run(program, [identity, None, *[None] * len(parameters)])
+        (result,) = _run(program, [identity, *unknown])
     if isinstance(result, Tangent):
         return result.rows
     return scipy.sparse.csr_array((program.out_avals[0].size, x.size), dtype=bool)
