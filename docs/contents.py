@@ -17,6 +17,18 @@ GROUPS = {
     "Transforms": ("jsparse._transforms",),
     "Display": ("jsparse._display", "jsparse._kernels"),
 }
+# What functions return, and users do not import.
+RESULTS = [
+    "jsparse._ops.indexing.at.At",
+    "jsparse.linalg._plan.Plan",
+    "jsparse.linalg._superlu.Factorization",
+    "jsparse.linalg._planned_lu.PlannedLU",
+    "jsparse.linalg._cholesky.Cholesky",
+    "jsparse.linalg._iterative.Info",
+    "jsparse.linalg._svd.PrincipalComponents",
+    "jsparse.nn._neighbors.Neighbors",
+]
+_BY_NAME_ALONE = "    options: {show_root_full_path: false, merge_init_into_class: false, inherited_members: true}"
 
 
 def _group_of(member):
@@ -40,4 +52,5 @@ def on_page_markdown(markdown, **_):
         for title in GROUPS
     ]
     sections += [_section(module.__name__, module, module.__all__) for module in modules]
+    sections += ["## Returned objects", *(f"::: {path}\n{_BY_NAME_ALONE}" for path in RESULTS)]
     return markdown.replace("<!-- every public name -->", "\n\n".join(sections))

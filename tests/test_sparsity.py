@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jsparse as js
+from jsparse._kernels.derivative_errors import check_derivative
 from tests.helpers import assert_same, random_dense
 
 N = 12
@@ -43,6 +44,7 @@ FUNCTIONS = {
     "reductions": lambda x: jnp.hstack(
         [x.reshape(3, 4).max(1), x.reshape(3, 4).prod(0), x[:4].cumsum()]
     ),
+    "checked": lambda x: check_derivative(x**2, ValueError, forward=True),
     "sort": lambda x: jnp.sort(x.reshape(4, 3), 1),
     "dense products": lambda x: jnp.hstack(
         [DENSE @ x, (x.reshape(3, 4) @ x[:8].reshape(4, 2)).ravel()]

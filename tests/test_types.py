@@ -48,6 +48,13 @@ def test_products() -> None:
     check(assert_type(js.sampled_matmul(DENSE, DENSE, A), js.CSR), js.CSR)
 
 
+def test_other_modules() -> None:
+    A = js.asarray(DENSE, format="csr")
+    check(assert_type(js.nn.softmax(js.nn.relu(A)), js.CSR), js.CSR)
+    check(assert_type(js.linalg.solve(A, VECTOR, method="lu"), jax.Array), jax.Array)
+    check(assert_type(js.graph.shortest_path(A, 0), jax.Array), jax.Array)
+
+
 def test_reductions() -> None:
     A = js.asarray(DENSE, format="csr")
     check(assert_type(A.sum(), jax.Array), jax.Array)

@@ -151,5 +151,6 @@ def padded(coords: Sequence[jax.Array], shape: Shape, mask: jax.Array) -> jax.Ar
 
 def true_places(flags: jax.Array, count: int, dtype: Any) -> jax.Array:
     """Where `flags` is true, then -1 up to a length of `count`, which must hold them all."""
+    # As a pattern, since a CPU has a native kernel for that.
     places = Pattern((jnp.arange(len(flags), dtype=dtype)[:, None],), flags.shape)
     return Retain(capacity=count).plan((places, flags)).payload

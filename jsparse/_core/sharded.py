@@ -2,9 +2,11 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
+
+from jsparse._core.array import SparseArray
 
 
 class Sharded(abc.ABC):
@@ -38,3 +40,7 @@ class Sharded(abc.ABC):
 
     @abc.abstractmethod
     def diagonal(self, offset: int = 0) -> jax.Array: ...
+
+
+# For an op that keeps the pattern, and takes a `ShardedCSR` too.
+MaybeSharded = TypeVar("MaybeSharded", bound=SparseArray | Sharded)

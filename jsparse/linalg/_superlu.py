@@ -22,7 +22,10 @@ from jsparse.linalg._triangular import solve_member
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Factorization:
-    """`A[rows] = (lower @ upper)[:, columns]`, for permutations `rows` and `columns`."""
+    """What `factorize` gives for one concrete matrix, with `"lu"` and no plan.
+
+    `A[rows] = (lower @ upper)[:, columns]`, for permutations `rows` and `columns`.
+    """
 
     __module__ = "jsparse.linalg._factorize"
 
@@ -40,7 +43,19 @@ class Factorization:
         return self.lower.dtype
 
     def solve(self, b: Any, *, transpose: bool = False) -> jax.Array:
-        """Solve `A x = b`, or `A.T x = b`, for a vector or a matrix. It is differentiable in `b`."""
+        """Solve `A x = b`.
+
+        Args:
+          b: A vector, or a matrix with a right-hand side in each column.
+          transpose: Whether to solve `A.T x = b` instead.
+
+        Returns:
+          The solution, of the shape of `b`, and differentiable in it.
+
+        Raises:
+          numpy.linalg.LinAlgError: `b` is concrete and the solution overflows. If it is traced, the
+            solution is NaN.
+        """
         solver = _solve_transposed if transpose else _solve
         return run_solver(
             "solve",
@@ -66,14 +81,10 @@ jax.export.register_pytree_node_serialization(
 @batched_jit
 def _solve(lu: Factorization, b: jax.Array) -> tuple[jax.Array, None]:
     def compute(b: jax.Array) -> jax.Array:
-        y = solve_member(
-            lu.lower._member(), b.at[lu.rows].get(unique_indices=True), lower=True, unit=True
-        )
-        return (
-            solve_member(lu.upper._member(), y, lower=False, unit=False)
-            .at[lu.columns]
-            .get(unique_indices=True)
-        )
+        permuted = b.at[lu.rows].get(unique_indices=True)
+        y = solve_member(lu.lower._member(), permuted, lower=True, unit=True)
+        x = solve_member(lu.upper._member(), y, lower=False, unit=False)
+        return x.at[lu.columns].get(unique_indices=True)
 
     return nan_unless(lu.lower._ok() & lu.upper._ok(), compute, b), None
 
@@ -117,7 +128,6 @@ def by_superlu(op: str, A: SparseArray) -> Factorization:
     matrix = superlu.to_scipy(A.format, indptr, indices, values.astype(dtype))
     if (factors := superlu.factor(matrix, A.dtype)) is None:
         raise np.linalg.LinAlgError(f"{op}: {SINGULAR}.")
-    lu, (lower, upper) = factors.lu, (asarray(x, dtype=dtype) for x in factors.triangles())
-    return Factorization(
-        lower, upper, *on_device((np.argsort(lu.perm_r).astype(lu.perm_r.dtype), lu.perm_c))
-    )
+    lower, upper = (asarray(x, dtype=dtype) for x in factors.triangles())
+    rows = np.argsort(factors.lu.perm_r).astype(factors.lu.perm_r.dtype)
+    return Factorization(lower, upper, *on_device((rows, factors.lu.perm_c)))

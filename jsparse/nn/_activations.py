@@ -8,12 +8,13 @@ import numpy as np
 
 from jsparse._core.arguments import as_operand
 from jsparse._core.array import S, expect_sparse
+from jsparse._core.sharded import MaybeSharded
 from jsparse._core.values import cleaned, with_values
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._ops.elementwise.unary import on_values
 
 
-def relu(x: S) -> S:
+def relu(x: MaybeSharded) -> MaybeSharded:
     """`max(x, 0)`. Negative entries become stored zeros.
 
     Args:
@@ -32,7 +33,7 @@ def relu(x: S) -> S:
     return on_values("relu", jax.nn.relu, x)
 
 
-def relu6(x: S) -> S:
+def relu6(x: MaybeSharded) -> MaybeSharded:
     """`min(max(x, 0), 6)`. Negative entries become stored zeros.
 
     Args:
@@ -51,7 +52,7 @@ def relu6(x: S) -> S:
     return on_values("relu6", jax.nn.relu6, x)
 
 
-def leaky_relu(x: S, negative_slope: Any = 0.01) -> S:
+def leaky_relu(x: MaybeSharded, negative_slope: Any = 0.01) -> MaybeSharded:
     """Multiply the negative entries by `negative_slope`, and keep the others.
 
     Args:

@@ -1,16 +1,18 @@
 """Softmax over stored entries."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import as_axis
-from jsparse._core.array import S, SparseArray, expect_sparse
+from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.axes import fold_batches
 from jsparse._core.bsr import by_entries
 from jsparse._core.coordinates import Numbering
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.formats import BSR
-from jsparse._core.sharded import Sharded
+from jsparse._core.sharded import MaybeSharded, Sharded
 from jsparse._core.values import revalue
 from jsparse._kernels.block_softmax import BlockSoftmax
 from jsparse._kernels.segments import masked
@@ -49,7 +51,7 @@ def softmax_values(x: SparseArray, *, axis: int, log: bool) -> jax.Array:
     return (weights / totals).astype(dtype)
 
 
-def _softmax(op: str, x: S, axis: int | None) -> S:
+def _softmax(op: str, x: Any, axis: int | None) -> Any:
     log = op == "log_softmax"
     if isinstance(x, Sharded):
         return x._map_rows(op, log_softmax if log else softmax, axis)
@@ -66,7 +68,7 @@ def _softmax(op: str, x: S, axis: int | None) -> S:
     return revalue(softmax_values, x, axis=axis - batch_ndim, log=log)
 
 
-def softmax(x: S, axis: int | None = None) -> S:
+def softmax(x: MaybeSharded, axis: int | None = None) -> MaybeSharded:
     """Softmax over the stored entries, stored zeros included.
 
     Absent entries stay absent, so an empty row stays empty.
@@ -90,7 +92,7 @@ def softmax(x: S, axis: int | None = None) -> S:
     return _softmax("softmax", x, axis)
 
 
-def log_softmax(x: S, axis: int | None = None) -> S:
+def log_softmax(x: MaybeSharded, axis: int | None = None) -> MaybeSharded:
     """The logarithm of `softmax`, at the stored entries.
 
     Args:

@@ -14,15 +14,13 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.construct import from_triplets
 from jsparse._core.convert import in_format, with_blocks_of
-from jsparse._core.coordinates import ravel, unravel
+from jsparse._core.coordinates import ravel, true_places, unravel
 from jsparse._core.dtypes import working_floats
 from jsparse._core.lookup import slots_of
 from jsparse._core.values import cleaned, with_values
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.largest import Largest, magnitude_keys
-from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take
-from jsparse._kernels.selection import Retain
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.searching.retain import retain
 
@@ -43,14 +41,6 @@ def _largest(keys: jax.Array, length: Any, k: jax.Array) -> jax.Array:
     """Flags at the `k` largest of the first `length` keys."""
     dtype = index_dtype([len(keys)])
     return Largest()(jnp.array([0, length], dtype), keys, k.astype(dtype))
-
-
-def _first_true(flags: jax.Array, size: int) -> jax.Array:
-    """The first `size` places where `flags` is true, and then -1."""
-    # As a pattern, since a CPU has a native kernel for that.
-    places = jnp.arange(len(flags), dtype=index_dtype([len(flags)]))
-    every_place = Pattern((places[:, None],), flags.shape)
-    return Retain(capacity=size).plan((every_place, flags)).payload
 
 
 def _has_few_cells(W: SparseArray) -> bool:
@@ -107,7 +97,7 @@ def _candidates(key: jax.Array, W: SparseArray, scores: Any) -> Candidates:
 def _grown(W: SparseArray, candidates: Candidates, count: jax.Array) -> SparseArray:
     """Stored zeros at the `count` best candidates, with the format and capacity of `W`."""
     keys, coords_of = candidates
-    chosen = _first_true(_largest(keys, len(keys), count), W.capacity)
+    chosen = true_places(_largest(keys, len(keys), count), W.capacity, index_dtype([len(keys)]))
     indices = jnp.stack(list(coords_of(chosen)), 1)
     zeros = jnp.zeros(W.capacity, count.dtype)
     return from_triplets(

@@ -239,9 +239,9 @@ def multiply(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
     Args:
       a: A sparse array, or a dense one.
       b: Likewise. The two broadcast.
-      capacity: Slots in the result. With a dense operand it is by default the sparse one's, times
-        the copies that broadcasting makes. With two sparse ones it is its `nnz` if the patterns are
-        concrete, and the smaller capacity if they are traced.
+      capacity: Slots in the result. With a dense operand it is by default the sparse one's, or as
+        for `broadcast_to`. With two sparse ones it is its `nnz` if the patterns are concrete, and
+        the smaller capacity if they are traced.
 
     Returns:
       A sparse array, stored where every sparse operand has an entry, in the first one's format.
@@ -271,8 +271,7 @@ def divide(a: Any, b: Any, *, capacity: int | None = None) -> Any:
     Args:
       a: A sparse array, or a dense one of the result's shape.
       b: A dense array or scalar, or a sparse array if `a` is dense. The two broadcast.
-      capacity: Slots in a sparse result. By default, those of `a`, times the copies that
-        broadcasting makes.
+      capacity: Slots in a sparse result. By default, those of `a`, or as for `broadcast_to`.
 
     Returns:
       A sparse array with the pattern of `a`, or a dense one if `b` is sparse.
@@ -303,8 +302,7 @@ def power(a: Any, b: Any, *, capacity: int | None = None) -> Any:
       a: A sparse array, or a dense one of the result's shape.
       b: A concrete positive exponent, a dense array of the result's shape, or a sparse array if `a`
         is dense.
-      capacity: Slots in a sparse result. By default, those of `a`, times the copies that
-        broadcasting makes.
+      capacity: Slots in a sparse result. By default, those of `a`, or as for `broadcast_to`.
 
     Returns:
       A sparse array with the pattern of `a`. If an operand is dense with the result's shape, the

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import as_int
-from jsparse._core.array import S, SparseArray, expect_sparse
+from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.batching import over_batches
 from jsparse._core.formats import BSR
-from jsparse._core.sharded import Sharded
+from jsparse._core.sharded import MaybeSharded, Sharded
 from jsparse._core.values import nan_unless, revalue, with_values
 from jsparse._kernels.segments import rowwise
 
 
-def map_values(f: Callable[[jax.Array], Any], x: S) -> S:
+def map_values(f: Callable[[jax.Array], Any], x: MaybeSharded) -> MaybeSharded:
     """Apply a function to each stored value. Absent entries stay absent, whatever `f(0)` is.
 
     Args:
@@ -36,7 +36,8 @@ def map_values(f: Callable[[jax.Array], Any], x: S) -> S:
     if isinstance(x, Sharded):
         return x._map_values(f)
     if isinstance(x, BSR):
-        return cast(S, BSR._from_blocks(map_values(jax.vmap(jax.vmap(f)), x._as_blocks())))
+        blocks = map_values(jax.vmap(jax.vmap(f)), x._as_blocks())
+        return cast(MaybeSharded, x._from_blocks(blocks))
 
     def apply(x: SparseArray) -> jax.Array:
         # Padding repeats a real value, so it is safe wherever `f` and its derivative are.
@@ -58,7 +59,9 @@ def _apply(x: SparseArray, *args: Any, function: Callable[..., jax.Array]) -> ja
     return function(x._safe_values(), *args)
 
 
-def on_values(op: str, function: Callable[..., jax.Array], x: S, *args: Any) -> S:
+def on_values(
+    op: str, function: Callable[..., jax.Array], x: MaybeSharded, *args: Any
+) -> MaybeSharded:
     """`map_values` for a function of ours that is safe at zero, which can be compiled once."""
     if isinstance(x, Sharded):
         return x._map_values(lambda value: function(value, *args))
@@ -66,13 +69,13 @@ def on_values(op: str, function: Callable[..., jax.Array], x: S, *args: Any) -> 
 
 
 class Unary(Protocol):
-    def __call__(self, x: S) -> S: ...
+    def __call__(self, x: MaybeSharded) -> MaybeSharded: ...
 
 
 def _unary(name: str, given: str, result: str) -> Unary:
     function = getattr(jnp, name)
 
-    def op(x: S) -> S:
+    def op(x: MaybeSharded) -> MaybeSharded:
         return on_values(name, function, x)
 
     op.__name__ = op.__qualname__ = name
@@ -125,7 +128,7 @@ def _round(x: SparseArray, *, decimals: int) -> jax.Array:
     return jnp.round(x.values, decimals)
 
 
-def round(x: S, decimals: int = 0) -> S:
+def round(x: MaybeSharded, decimals: int = 0) -> MaybeSharded:
     """`jax.numpy.round` of each stored value. Values that become zero stay stored.
 
     Args:

@@ -12,7 +12,7 @@ from jsparse._core.bsr import by_entries, without_blocks
 from jsparse._core.convert import row_major
 from jsparse._core.formats import BSR
 from jsparse._core.from_dense import store_every_cell
-from jsparse._core.sharded import Sharded
+from jsparse._core.sharded import MaybeSharded, Sharded
 from jsparse._core.values import inherit_failure, revalue
 from jsparse._kernels.dense_product import VALUES
 from jsparse._kernels.sparse_product import LEFT, PRODUCT
@@ -65,7 +65,7 @@ def _sample_with_sparse(a: Any, b: Any, pattern: S) -> S:
     return result if ordered is pattern else sample(result, pattern)  # type: ignore[return-value]
 
 
-def sampled_matmul(a: Any, b: Any, pattern: S, *, precision: Any = None) -> S:
+def sampled_matmul(a: Any, b: Any, pattern: MaybeSharded, *, precision: Any = None) -> MaybeSharded:
     """`a @ b` at the slots of `pattern`, whose own values play no part. The product is never formed.
 
     Args:
