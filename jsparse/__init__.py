@@ -1,7 +1,7 @@
 """Sparse tensors for JAX."""
 
 from jsparse import _methods as _methods
-from jsparse import _pointers, compat, graph, io, linalg, nn, optim, sharding
+from jsparse import _old_modules, _pointers, compat, graph, io, linalg, nn, optim, sharding
 from jsparse._core.array import SparseArray, issparse
 from jsparse._core.formats import BSR, COO, CSC, CSR
 from jsparse._core.status import CapacityError
@@ -55,7 +55,7 @@ from jsparse._ops.manipulation.concatenate import concatenate, hstack, pad, stac
 from jsparse._ops.manipulation.reshape import expand_dims, reshape, squeeze
 from jsparse._ops.manipulation.split import array_split, split
 from jsparse._ops.manipulation.transpose import transpose
-from jsparse._ops.reductions.functions import (
+from jsparse._ops.reductions import (
     all,
     any,
     argmax,
@@ -189,4 +189,5 @@ __all__ = [
     "zeros",
 ]
 
+_old_modules.register({name: globals()[name] for name in __all__})
 _pointers.attach(__name__, _pointers.SPARSE)

@@ -12,6 +12,7 @@ from jsparse._core.array import SparseArray, would_densify
 from jsparse._core.foreign import from_scipy
 from jsparse._core.formats import COO, Compressed
 from jsparse._display.card import card
+from jsparse._ops import reductions
 from jsparse._ops.elementwise import unary
 from jsparse._ops.elementwise.binary import binary, maximum, minimum, multiply
 from jsparse._ops.indexing.at import At
@@ -20,7 +21,6 @@ from jsparse._ops.indexing.getitem import getitem
 from jsparse._ops.linear_algebra.matmul import matmul
 from jsparse._ops.manipulation.reshape import reshape
 from jsparse._ops.manipulation.transpose import matrix_transpose, transpose
-from jsparse._ops.reductions import functions as reductions
 from jsparse._ops.searching.find import nonzero, stored_index
 
 _OPERANDS = (SparseArray, jax.Array, np.ndarray, np.generic, int, float, complex, list, tuple)

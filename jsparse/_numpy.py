@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from jsparse._core.array import SparseArray, would_densify
-from jsparse._ops import logic
+from jsparse._ops import logic, reductions
 from jsparse._ops.elementwise import unary
 from jsparse._ops.elementwise.binary import binary
 from jsparse._ops.indexing import diagonals
 from jsparse._ops.linear_algebra.matmul import matmul, tensordot
 from jsparse._ops.manipulation import broadcast, concatenate, reshape, split
-from jsparse._ops.reductions import functions as reductions
 from jsparse._scipy_methods import dot
 from jsparse.linalg import norm
 

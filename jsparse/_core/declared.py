@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
     from jsparse._core.array import SparseArray
     from jsparse._core.formats import BSR, COO, CSC, CSR, Same
+    from jsparse._ops import reductions
     from jsparse._ops.elementwise import binary
     from jsparse._ops.indexing.at import At
-    from jsparse._ops.reductions import functions as reductions
 
 
 class Declared:

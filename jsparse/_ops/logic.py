@@ -13,9 +13,9 @@ from jsparse._core.bsr import as_sparse
 from jsparse._core.foreign import from_scipy
 from jsparse._core.values import todense, with_values
 from jsparse._kernels.jax_compat import is_concrete
+from jsparse._ops import reductions
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.manipulation.broadcast import broadcast
-from jsparse._ops.reductions import functions as reductions
 
 Agree = Callable[[Any, Any], jax.Array]
 

@@ -22,7 +22,7 @@ from jsparse._kernels.dense_product import BY_ROW, VALUES
 from jsparse._kernels.segments import accumulator
 from jsparse._ops.linear_algebra.matmul import as_precision
 from jsparse._ops.linear_algebra.times_dense import block_product, sampled_dense, times_dense
-from jsparse.nn._softmax import softmax_values
+from jsparse.nn._softmax import log_softmax, softmax, softmax_values  # noqa: F401  Old pickles.
 
 
 @batched_jit

@@ -23,7 +23,7 @@ from jsparse._kernels.segments import scatter
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.manipulation.broadcast import broadcast_to
-from jsparse._ops.reductions.functions import count_nonzero
+from jsparse._ops.reductions import count_nonzero
 from jsparse.optim._frameworks import for_framework, lacks_pattern, with_pattern_of
 from jsparse.optim._padding import counts_slots
 

@@ -17,7 +17,7 @@ from jsparse._core.values import todense
 from jsparse._kernels.poison import poison
 from jsparse._kernels.search import Diagonal
 from jsparse._kernels.selection import Band
-from jsparse._ops.reductions import functions as reductions
+from jsparse._ops import reductions
 
 
 def _clip_offset(op: str, k: Any, rows: int, columns: int) -> int:

@@ -14,6 +14,7 @@ from jsparse._core.bsr import without_blocks
 from jsparse._core.foreign import from_scipy
 from jsparse._core.formats import BSR, Same
 from jsparse._core.values import astype
+from jsparse._ops import reductions
 from jsparse._ops.elementwise.binary import multiply
 from jsparse._ops.linear_algebra.contraction import (
     Labels,
@@ -25,7 +26,6 @@ from jsparse._ops.linear_algebra.semirings import SEMIRINGS, semiring_product
 from jsparse._ops.linear_algebra.times_dense import is_matrix, matrix_product
 from jsparse._ops.linear_algebra.times_sparse import contract_sparse
 from jsparse._ops.manipulation.transpose import transpose
-from jsparse._ops.reductions import functions as reductions
 
 
 class _Options(TypedDict, total=False):
