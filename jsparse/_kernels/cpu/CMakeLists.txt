@@ -44,7 +44,8 @@ add_library(kernels MODULE ${SOURCES})
 target_include_directories(kernels SYSTEM PRIVATE "${JAXLIB}/include" "${EIGEN}")
 target_compile_features(kernels PRIVATE cxx_std_20)
 # Integer values wrap, as they do in XLA.
-target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi -Wno-maybe-uninitialized -Wno-uninitialized)
+target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
 option(SANITIZE "Check memory accesses and undefined behaviour" OFF)
 if(SANITIZE)
   target_compile_options(kernels PRIVATE -O1 -fsanitize=address,undefined -fno-sanitize-recover=all)

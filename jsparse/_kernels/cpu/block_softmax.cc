@@ -78,7 +78,7 @@ Register softmax("block_softmax", [](Call& call) {
   const float* scores = call.in[1].as<float>();
   const uint8_t* allowed = call.in[2].size ? call.in[2].as<uint8_t>() : nullptr;
   float* out = call.out[0].as<float>();
-  for_matrix_rows(call, [=]<int kLanes>(Row row) {
+  for_matrix_rows(call, [=]<int kLanes>(Row row) JSPARSE_INLINE {
     using V = Floats<kLanes>;
     auto if_allowed = [=](int64_t p, V yes, V no) {
       if (!allowed) return yes;
@@ -104,7 +104,7 @@ Register softmax("block_softmax", [](Call& call) {
 Register tangent("block_softmax_tangent", [](Call& call) {
   const float *weights = call.in[1].as<float>(), *tangent = call.in[2].as<float>();
   float* out = call.out[0].as<float>();
-  for_matrix_rows(call, [=]<int kLanes>(Row row) {
+  for_matrix_rows(call, [=]<int kLanes>(Row row) JSPARSE_INLINE {
     using V = Floats<kLanes>;
     auto weighted = [=](int64_t p, float less) {
       V weight = load<V>(weights + p);

@@ -90,7 +90,8 @@ Register locate_coordinates("locate_coordinates", [](Call& call) {
             bool less = false;
             for (int64_t axis = ndim; axis-- > 0;) {
               I index = indices[p * ndim + axis];
-              less = (index < query[axis]) | ((index == query[axis]) & less);
+              bool below = index < query[axis], level = index == query[axis];
+              less = below | (level & less);
             }
             return less;
           };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstdlib>
@@ -14,9 +15,8 @@ namespace jsparse {
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   if (bytes < (8 << 20)) return;
-  uintptr_t start = (uintptr_t(data) + 4095) & ~uintptr_t(4095);
-  madvise(reinterpret_cast<void*>(start), (uintptr_t(data) + bytes - start) & ~uintptr_t(4095),
-          MADV_HUGEPAGE);
+  uintptr_t page = sysconf(_SC_PAGESIZE), start = (uintptr_t(data) + page - 1) & -page;
+  madvise(reinterpret_cast<void*>(start), (uintptr_t(data) + bytes - start) & -page, MADV_HUGEPAGE);
 #endif
 }
 

@@ -95,6 +95,12 @@ void merge_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>
 }
 
 #if defined(__x86_64__)
+// Clang lets no vector pass by value between functions for different instruction sets.
+template <class F>
+void combine(F f, __m512& x, const __m512& y) {
+  x = f(x, y);
+}
+
 // As merge_rows, for up to 16 entries of each row at a time and with no branch on their order.
 template <bool kUnion, class F>
 [[JSPARSE_AVX512, gnu::flatten]] void merge_rows_avx512(Csr<int32_t> a, const float* x, Csr<int32_t> b,
@@ -143,8 +149,9 @@ template <bool kUnion, class F>
           _mm512_storeu_si512(
               indices + n + half,
               _mm512_mask_expand_epi32(_mm512_maskz_expand_epi32(from_b, right), from_a, left));
-          _mm512_storeu_ps(values + n + half,
-                           f(_mm512_maskz_expand_ps(from_a, u), _mm512_maskz_expand_ps(from_b, v)));
+          __m512 merged = _mm512_maskz_expand_ps(from_a, u);
+          combine(f, merged, _mm512_maskz_expand_ps(from_b, v));
+          _mm512_storeu_ps(values + n + half, merged);
           if ((half += 16) >= count) break;
           __m512i rest_a = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_a & 0xffff)));
           __m512i rest_b = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_b & 0xffff)));
@@ -154,7 +161,8 @@ template <bool kUnion, class F>
         n += std::max(count, 0);
       } else {
         _mm512_storeu_si512(indices + n, _mm512_maskz_compress_epi32(shared, left));
-        _mm512_storeu_ps(values + n, _mm512_maskz_compress_ps(shared, f(u, _mm512_permutexvar_ps(rank, v))));
+        combine(f, u, _mm512_permutexvar_ps(rank, v));
+        _mm512_storeu_ps(values + n, _mm512_maskz_compress_ps(shared, u));
         n += std::popcount(shared);
       }
       if (!more) break;

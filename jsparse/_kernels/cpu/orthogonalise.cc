@@ -35,7 +35,7 @@ void inner_products(const T* rows, int64_t stride, const T* z, Range part, T* ou
 }
 
 template <int kCount, class T>
-void subtract(const T* rows, int64_t stride, const T* shares, Range part, T* __restrict out) {
+JSPARSE_INLINE void subtract(const T* rows, int64_t stride, const T* shares, Range part, T* __restrict out) {
   for (int64_t i = part.begin; i < part.end; ++i)
     for (int k = 0; k < kCount; ++k) out[i] -= times(shares[k], rows[k * stride + i]);
 }

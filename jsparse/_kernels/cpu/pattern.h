@@ -11,7 +11,7 @@ namespace jsparse {
 
 // Calls f.operator()<kWidth>() with the number of indices per entry, or 0 for any larger than 2.
 template <class F>
-void with_width(int64_t width, F f) {
+JSPARSE_INLINE void with_width(int64_t width, F f) {
   if (width == 1) return f.template operator()<1>();
   if (width == 2) return f.template operator()<2>();
   f.template operator()<0>();

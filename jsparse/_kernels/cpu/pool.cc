@@ -51,6 +51,8 @@ void relax(int& spins) {
   ++spins;
 #if defined(__x86_64__)
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");  // `yield` takes no time on most cores.
 #endif
 }
 

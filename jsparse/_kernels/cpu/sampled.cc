@@ -7,14 +7,14 @@ namespace {
 // Rows of k real numbers, which are kVectors vectors if that is not 0. Each entry leaves a vector of
 // partial sums, and kLanes of those are finished together.
 template <int kLanes, int kVectors, class Edges, class T>
-void dots(const Edges edges, int64_t part, int64_t parts, const T* x, const T* y, T* out, int64_t width,
-          bool far) {
+JSPARSE_INLINE void dots(const Edges edges, int64_t part, int64_t parts, const T* x, const T* y, T* out,
+                         int64_t width, bool far) {
   using V = Vector<T, kLanes>;
   const int64_t k = kVectors ? kVectors * kLanes : width, last = edges.slots() - 1;
   V partial[kLanes] = {}, tail;  // `tail` marks the lanes that only a last, overlapping vector covers.
   for (int j = 0; j < kLanes; ++j) tail[j] = j >= kLanes - k % kLanes;
   int64_t slots[kLanes], count = 0;
-  auto finish = [&] {
+  auto finish = [&]() JSPARSE_INLINE {
     V sums = sum_lanes<kLanes>(partial);
     if (count == kLanes && slots[kLanes - 1] == slots[0] + kLanes - 1) [[likely]]
       store(out + slots[0], sums);
@@ -22,7 +22,7 @@ void dots(const Edges edges, int64_t part, int64_t parts, const T* x, const T* y
       for (int j = 0; j < count; ++j) out[slots[j]] = sums[j];
     count = 0;
   };
-  edges.visit(part, parts, [&](int64_t p, int64_t i, int64_t j) {
+  edges.visit(part, parts, [&](int64_t p, int64_t i, int64_t j) JSPARSE_INLINE {
     const T *left = x + i * k, *right = y + j * k;
     if (far) prefetch(y, edges.column(std::min(p + 24, last)), k, k);
     auto term = [=](int64_t c) { return load<V>(left + c) * load<V>(right + c); };

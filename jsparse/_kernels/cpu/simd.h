@@ -8,7 +8,7 @@
 
 namespace jsparse {
 
-// Bytes in a vector register of the instruction set in use: 16, 32 (AVX2) or 64 (AVX-512).
+// Bytes in a vector register of the instruction set in use: 16 (SSE2 or NEON), 32 (AVX2) or 64 (AVX-512).
 int vector_bytes();
 
 template <class T, int N>
@@ -92,7 +92,13 @@ V sum_lanes(const V* vectors) {
   }
 }
 
-// `flatten` inlines all that f calls, so the whole body is compiled for the target.
+// `flatten` inlines all that f calls, so the whole body is compiled for the target. Clang's goes only one
+// call deep, so this marks what it would leave out, as `.ci/platforms clang` reports.
+#if defined(__clang__)
+#define JSPARSE_INLINE __attribute__((always_inline))
+#else
+#define JSPARSE_INLINE
+#endif
 #if defined(__x86_64__)
 #define JSPARSE_AVX512 gnu::target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,bmi,bmi2,popcnt")
 template <class F>

@@ -13,7 +13,7 @@ constexpr int64_t kFew = 4;
 
 // Takes kCount columns of `lower`, from column j, out of x.
 template <int kCount, class T>
-void forward_columns(Matrix<T> lower, int64_t j, int64_t height, T* __restrict x) {
+JSPARSE_INLINE void forward_columns(Matrix<T> lower, int64_t j, int64_t height, T* __restrict x) {
   T solved[kCount];
   for (int k = 0; k < kCount; ++k) {
     solved[k] = x[j + k] = times(x[j + k], T(1) / lower(j + k, j + k));

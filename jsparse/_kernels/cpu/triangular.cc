@@ -8,7 +8,7 @@ namespace jsparse {
 namespace {
 
 template <class I, class T>
-T row_times(const I* indices, const T* values, Range e, const T* x) {
+JSPARSE_INLINE T row_times(const I* indices, const T* values, Range e, const T* x) {
   T sums[4] = {};
   int64_t p = e.begin;
   for (; p + 4 <= e.end; p += 4)
