@@ -8,7 +8,7 @@ GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m1 -o GPU)
 JAX := $(if $(GPU),"jax[cuda13]")
 PEERS := torch==2.13.0 python-graphblas spconv mkl sparse-dot-mkl pypardiso pymetis pyamg scikit-learn
 
-.PHONY: demo test test-full sanitize gpu-check lint docs bench
+.PHONY: demo test test-full test-jax test-clang test-aarch64 compile-macos wheel sanitize gpu-check lint docs bench
 
 # The paths reach the programs through the environment, so the shell never interprets them.
 demo: export JSPARSE_MATRIX := $(value MATRIX)
@@ -21,7 +21,21 @@ test: SAMPLE := --quick
 test test-full: $(VENV)/.test
 	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(SAMPLE)
 
-sanitize: $(VENV)/.test
+# The scripts set up their own environments, with this Python.
+export PYTHON
+
+test-jax:
+	.ci/packaging oldest_jax_suite newest_jax_suite
+
+test-clang test-aarch64 compile-macos:
+	.ci/platforms $(lastword $(subst -, ,$@))
+
+wheel:
+	rm -rf dist
+	.ci/build dist
+	JSPARSE_DIST="$(CURDIR)/dist" .ci/packaging wheel
+
+sanitize:
 	.ci/packaging sanitizers
 
 gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE := false
