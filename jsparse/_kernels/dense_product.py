@@ -74,7 +74,7 @@ class DenseProduct(Trilinear, name="dense_product"):
         swapped = self.wanted == BY_ROW and not self.in_order
         kernel = _CPU_KERNELS[BY_COLUMN if swapped else self.wanted]
         if self.column_major:
-            kernel += "_across"
+            kernel += "_column_major"
         if kernel == "product" and _suits_bfloat16_kernel(v):
             kernel = "product_bfloat16"
         elif u.dtype not in cpu.INEXACT:

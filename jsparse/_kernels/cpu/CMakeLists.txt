@@ -35,13 +35,10 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('jaxlib').submodule_search_locations[0])"
   OUTPUT_VARIABLE JAXLIB OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m; print(m.distribution('cmeel-eigen').locate_file('cmeel.prefix/include/eigen3'))"
-  OUTPUT_VARIABLE EIGEN OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 file(GLOB SOURCES CONFIGURE_DEPENDS *.cc)
 add_library(kernels MODULE ${SOURCES})
-target_include_directories(kernels SYSTEM PRIVATE "${JAXLIB}/include" "${EIGEN}")
+target_include_directories(kernels SYSTEM PRIVATE "${JAXLIB}/include")
 target_compile_features(kernels PRIVATE cxx_std_20)
 # Integer values wrap, as they do in XLA.
 target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi

@@ -78,8 +78,8 @@ void by_panels(Call& call, Kernel kernel) {
   });
 }
 
-Register plain("product_across", [](Call& call) { by_panels(call, find_kernel("product")); });
-Register transposed("transposed_product_across",
+Register plain("product_column_major", [](Call& call) { by_panels(call, find_kernel("product")); });
+Register transposed("transposed_product_column_major",
                     [](Call& call) { by_panels(call, find_kernel("transposed_product")); });
 
 }  // namespace
