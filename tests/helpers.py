@@ -150,3 +150,14 @@ def compilations():
     start, found = len(_compiled), []
     yield found
     found += _compiled[start:]
+
+
+def import_nnx():
+    """Flax lags behind the newest JAX. On any older one, a failure to import it is a failure."""
+    try:
+        from flax import nnx
+    except (ImportError, AttributeError) as error:
+        if jax.__version_info__ < (0, 12):
+            raise
+        pytest.skip(f"Flax cannot be imported on this JAX: {error}", allow_module_level=True)
+    return nnx

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import pytest
 
 import jsparse as js
+from tests.helpers import import_nnx
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = {
@@ -27,6 +28,8 @@ OPEN_WITH_A_COMMAND = {"gpu.md", "install.md", "performance.md"}
 def test_examples(page, tmp_path):
     code = "\n".join(EXAMPLES[page])
     assert "assert " in code
+    if "flax" in code:
+        import_nnx()
     names = {"jax": jax, "jnp": jnp, "js": js, "folder": tmp_path}
     # A page that has imports must run as it would when pasted.
     exec(compile(code, page, "exec"), {} if "import jsparse" in code else names)

@@ -4,11 +4,11 @@ import equinox as eqx
 import jax
 import optax
 import pytest
-from flax import nnx
 
 import jsparse as js
-from tests.helpers import make, random_dense
+from tests.helpers import import_nnx, make, random_dense
 
+nnx = import_nnx()
 each_layout = pytest.mark.parametrize("layout", ["coo", "csr", "bsr"])
 OPTIMISERS = {
     "on_values": lambda: js.optim.on_values(optax.adam(0.05)),

@@ -1,6 +1,7 @@
 """What an earlier commit stored still loads, and means the same."""
 
 import pickle
+import sys
 
 import jax
 import numpy as np
@@ -70,3 +71,11 @@ def test_factorizations(given, way):
     np.testing.assert_allclose(x, np.linalg.solve(A, b), rtol)
     np.testing.assert_allclose(y, np.linalg.solve(A.T, b), rtol)
     np.testing.assert_allclose(complex(sign) * np.exp(float(logarithm)), np.linalg.det(A), rtol)
+
+
+@pytest.mark.parametrize("folder", [FOLDER, FOLDER.parent], ids=["c7707d8", "with later names"])
+def test_public_functions(folder):
+    stored = pickle.loads((folder / "functions.pickle").read_bytes())
+    assert ("jsparse", "tanh") in stored
+    for (module, name), function in stored.items():
+        assert function is getattr(sys.modules[module], name)
