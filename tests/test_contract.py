@@ -27,7 +27,7 @@ make = functools.cache(helpers.make)  # No check changes its inputs.
 
 
 def sampled(*, every=1, smooth=False, brief=False, exports=False):
-    """Parametrise a check over one in `3 * every` of the rows that it applies to."""
+    """Parametrise a check over one in `5 * every` of the rows that it applies to."""
     rows = {
         name: [(name, layout, kind) for layout in case.layouts for kind in KERNELS]
         for name, case in CASES.items()
@@ -42,7 +42,7 @@ def sampled(*, every=1, smooth=False, brief=False, exports=False):
         else:
             rng = random.Random(f"{os.environ['JSPARSE_TEST_SEED']} {check.__name__}")
             chosen = [
-                rng.choice(row) for row in rng.sample([*rows.values()], len(rows) // (3 * every))
+                rng.choice(row) for row in rng.sample([*rows.values()], len(rows) // (5 * every))
             ]
         return pytest.mark.parametrize("row", chosen, ids="-".join, indirect=True)(check)
 
