@@ -53,6 +53,7 @@ SPARSE = (
     Pointer("eye_array identity", "js.eye(n)"),
     Pointer("random_array rand", "js.random(key, shape, nnz)", "It takes a count, not a density."),
     Pointer("block_array bmat", "js.block([[A, None], [None, B]])"),
+    Pointer("matrix_transpose", "A.mT"),
     Pointer("permute_dims swapaxes", "js.transpose(A, axes)", "`axes` lists every axis."),
     Pointer("load_npz", "js.io.read(path)"),
     Pointer("save_npz", "js.io.write(path, A)"),

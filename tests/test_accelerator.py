@@ -119,8 +119,12 @@ def test_only_a_cpu_gets_loops_over_chunks(format):
             x + x.T,
         ]
 
-    assert "stablehlo.while" in exported(f, x, dense, platforms=["cpu"])
-    assert "stablehlo.while" not in exported(f, x, dense)
+    def loops(program):
+        # JAX 0.12 exports its own cumsum as a loop, which starts by asking for the length.
+        return program.count("stablehlo.while") - program.count("stablehlo.get_dimension_size")
+
+    assert loops(exported(f, x, dense, platforms=["cpu"])) > 0
+    assert loops(exported(f, x, dense)) == 0
 
 
 def optimiser_step(opt, x):
