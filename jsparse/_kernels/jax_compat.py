@@ -84,6 +84,12 @@ def vary_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
     return [vary(x) for x in arrays]
 
 
+def vary_together(*args: Any) -> Any:
+    """`args`, all varying over the same `shard_map` axes, which `custom_linear_solve` needs."""
+    leaves, tree = jax.tree.flatten(args)
+    return jax.tree.unflatten(tree, vary_like(leaves, leaves))
+
+
 def result_type(
     operands: Sequence[Any], shape: Sequence[int], dtype: Any, spec: Sequence[Any] = ()
 ) -> Any:

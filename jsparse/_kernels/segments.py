@@ -106,15 +106,3 @@ def masked_for_derivatives(mask: jax.Array, values: jax.Array, fill: Any = 0) ->
         return masked(mask, values, fill), masked(mask, tangents[1])
 
     return same(*vary_like([mask, values], [mask, values]))
-
-
-@jax.custom_jvp
-def with_derivative_of(value: jax.Array, other: jax.Array) -> jax.Array:
-    """`value`, with the derivative of `other`, which is not otherwise computed."""
-    return value
-
-
-@with_derivative_of.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    _, of_other = tangents
-    return with_derivative_of(*primals), of_other

@@ -15,6 +15,7 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import to_format
 from jsparse._core.values import nan_unless
 from jsparse._kernels.dense_product import BY_ROW, DenseProduct
+from jsparse._kernels.jax_compat import vary_together
 from jsparse._kernels.multifrontal import Factor, Sweep, Takahashi
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import scatter, take
@@ -23,7 +24,7 @@ from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._linear import pseudorandom
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, substitute
-from jsparse.linalg._system import nan_unless_finite, vary_together
+from jsparse.linalg._system import nan_unless_finite
 
 _PROBES = 4
 

@@ -11,13 +11,13 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.values import nan_unless
 from jsparse._kernels.host import call_on_host
-from jsparse._kernels.jax_compat import vary_like
+from jsparse._kernels.jax_compat import vary_like, vary_together
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg import _cholesky, _host, _planned_lu
 from jsparse.linalg._linear import length
 from jsparse.linalg._plan import Plan, as_rows, plan_for
 from jsparse.linalg._planned import Factors, cause_of
-from jsparse.linalg._system import SINGULAR, nan_unless_finite, run_solver, vary_together
+from jsparse.linalg._system import SINGULAR, nan_unless_finite, run_solver
 
 METHODS = {"lu": _planned_lu, "cholesky": _cholesky}
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.tangents import with_tangent
 from jsparse.linalg._iterative import Method, iterate
 from jsparse.linalg._linear import adjoint_times, dot, length, safe_divide, times
 
@@ -19,12 +20,9 @@ class Aids(NamedTuple):
     shift: Any = None
 
 
-@jax.custom_jvp
-def eigenpairs(
-    A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids
-) -> tuple[jax.Array, jax.Array]:
-    """`w` and `V`, which solve `A V = M V w` and `V^H M V = I`, as functions of `A` and `M`."""
-    return w, V
+def eigenpairs(pencil: Any, w: jax.Array, V: jax.Array, aids: Aids) -> tuple[jax.Array, jax.Array]:
+    """`w` and `V`, which solve `A V = M V w` and `V^H M V = I`, as functions of the pair `(A, M)`."""
+    return with_tangent(_tangents, (w, V), *pencil, aids)
 
 
 def _product_tangent(A: Any, dA: Any, V: jax.Array) -> jax.Array:
@@ -82,11 +80,12 @@ def _solve_deflated(A: Any, M: Any, w: jax.Array, V: jax.Array, aids: Aids, R: j
     )
 
 
-@eigenpairs.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    A, M, _, _, aids = primals
-    dA, dM, *_ = tangents
-    w, V = eigenpairs(*primals)
+def _tangents(
+    pairs: tuple[jax.Array, jax.Array], inputs: Any, tangents: Any
+) -> tuple[jax.Array, jax.Array]:
+    w, V = pairs
+    A, M, aids = inputs
+    dA, dM, _ = tangents
     R = _product_tangent(A, dA, V)
     if M is not None:
         dMV = _product_tangent(M, dM, V)
@@ -99,4 +98,4 @@ def _(primals: Any, tangents: Any) -> Any:
     if M is not None:
         turning = turning - jnp.where(is_tie, dot(V.conj().T, dMV) / 2, 0)
     dV = dot(V, turning) - _solve_deflated(A, M, w, V, aids, R)
-    return (w, V), (jnp.diagonal(coupling).real, dV)
+    return jnp.diagonal(coupling).real, dV

@@ -12,6 +12,7 @@ from jsparse._core.arguments import INT32_MAX, as_dense, as_int, as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.values import nan_unless
+from jsparse._kernels.jax_compat import vary_together
 from jsparse.linalg import _inverses
 from jsparse.linalg._eigenpairs import Aids, eigenpairs
 from jsparse.linalg._lanczos import Lanczos, basis_size, by_merit
@@ -36,7 +37,6 @@ from jsparse.linalg._system import (
     check_gradients,
     in_dtype,
     raise_unless,
-    vary_together,
     working_dtype,
 )
 
@@ -146,7 +146,7 @@ def find_eigenpairs(
         [~is_symmetric, broke_down, ~converged],
         [Outcome.NOT_HERMITIAN, Outcome.BROKE_DOWN, Outcome.NOT_CONVERGED],
     )
-    w, V = nan_unless(outcome == Outcome.FOUND, lambda pair: eigenpairs(*pair, w, V, aids), given)
+    w, V = nan_unless(outcome == Outcome.FOUND, lambda pair: eigenpairs(pair, w, V, aids), given)
     return w, _with_fixed_signs(V), outcome
 
 

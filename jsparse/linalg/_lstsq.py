@@ -10,9 +10,9 @@ from jax.flatten_util import ravel_pytree
 
 from jsparse._core.arguments import INT32_MAX, as_dense, as_size
 from jsparse._core.batching import Batched, batched_jit
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.jax_compat import is_concrete, vary_together
 from jsparse._kernels.poison import guard
-from jsparse._kernels.segments import with_derivative_of
+from jsparse._kernels.tangents import with_derivative_of
 from jsparse.linalg._iterative import Info
 from jsparse.linalg._linear import (
     Linear,
@@ -24,7 +24,7 @@ from jsparse.linalg._linear import (
     times,
     while_loop,
 )
-from jsparse.linalg._system import as_tolerance, map_columns, run_solver, vary_together
+from jsparse.linalg._system import as_tolerance, map_columns, run_solver
 
 
 class _Bidiagonal(NamedTuple):

@@ -11,17 +11,19 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
 from jsparse._core.values import nan_unless
 from jsparse._kernels.fronts import read
+from jsparse._kernels.jax_compat import vary_together
 from jsparse._kernels.multifrontal import Factor, Takahashi
 from jsparse._kernels.poison import poison
 from jsparse._kernels.repivot import Repivot, Wanted
 from jsparse._kernels.segments import masked, take
 from jsparse._kernels.singular import SINGULAR_CONDITION
 from jsparse._kernels.supernodes import exportable
+from jsparse._kernels.tangents import with_tangent
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._linear import pseudorandom
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._planned import Factors, Fault, Planned, first_fault, substitute
-from jsparse.linalg._system import nan_unless_finite, vary_together, working_dtype
+from jsparse.linalg._system import nan_unless_finite, working_dtype
 
 # A backward error of this many `eps` is rounding alone. Above it a solution is refined.
 _ROUNDINGS = 16
@@ -140,45 +142,46 @@ def solve(
     return nan_unless(factors.ok, compute, A, b)
 
 
-@jax.custom_jvp
 def _transposed_inverse(A: SparseArray, plan: Plan, factors: Factors) -> jax.Array:
     """The derivative of the determinant's logarithm with respect to each slot."""
     tree, panels = plan.tree, factors.panels
     is_sound = factors.error <= _sound_error(panels.dtype)
     seeds = tree.on_diagonal(1 / read(panels, tree.diagonal)[::-1])
     entries = read(Takahashi()(tree, seeds, panels), tree.places)
-    afresh = _repivot(Wanted.GRADIENT, factors.ok & ~is_sound, A, plan)
+    afresh = _repivot(Wanted.GRADIENT, factors.ok & ~is_sound, jax.lax.stop_gradient(A), plan)
     planned = plan._at_slots(entries[::-1], A.capacity)
-    return poison(jnp.where(is_sound, planned, afresh), factors.ok)
+    inverse = poison(jnp.where(is_sound, planned, afresh), factors.ok)
+    return with_tangent(_refuse_derivative, inverse, A.values)
 
 
-@_transposed_inverse.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _refuse_derivative(*_: object) -> jax.Array:
     raise NotImplementedError(
         "slogdet has only a first derivative with method='lu'. Use method='cholesky'."
     )
 
 
-@jax.custom_jvp
 def _determinant(A: SparseArray, plan: Plan, factors: Factors) -> tuple[jax.Array, jax.Array]:
     # Pivots that refinement makes up for in a solve would spoil a determinant.
     is_rough = jnp.isfinite(factors.error) & (factors.error > _sound_error(A.dtype))
-    sign, logabsdet, _ = _repivot(Wanted.SUMMARY, factors.ok & is_rough, A, plan)
+    sign, logabsdet, _ = _repivot(
+        Wanted.SUMMARY, factors.ok & is_rough, jax.lax.stop_gradient(A), plan
+    )
     sign = jnp.where(is_rough, sign, factors.sign)
     logabsdet = jnp.where(is_rough, logabsdet.real, factors.logabsdet)
-    return sign, logabsdet
+    return with_tangent(_determinant_tangents, (sign, logabsdet), A, plan, factors)
 
 
-@_determinant.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    A, dA = primals[0], tangents[0]
-    sign, logabsdet = _determinant(*primals)
-    change = (_transposed_inverse(*primals) * masked(A._mask(), dA.values)).sum()
+def _determinant_tangents(
+    determinant: tuple[jax.Array, jax.Array], inputs: Any, tangents: Any
+) -> tuple[jax.Array, jax.Array]:
+    sign, _ = determinant
+    A, dA = inputs[0], tangents[0]
+    change = (_transposed_inverse(*inputs) * masked(A._mask(), dA.values)).sum()
     if jnp.iscomplexobj(sign):
         turn = sign * (change - change.real.astype(sign.dtype))
     else:
         turn = jnp.zeros_like(sign)
-    return (sign, logabsdet), (turn, change.real)
+    return turn, change.real
 
 
 @batched_jit

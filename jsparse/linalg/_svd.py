@@ -13,7 +13,7 @@ from jsparse._core.batching import batched_jit
 from jsparse._core.convert import to_format
 from jsparse._kernels.gram import Gram
 from jsparse._kernels.poison import guard, poison
-from jsparse._kernels.segments import with_derivative_of
+from jsparse._kernels.tangents import with_derivative_of
 from jsparse.linalg._eigsh import Outcome, as_count, find_eigenpairs
 from jsparse.linalg._linear import (
     adjoint_times,

@@ -17,7 +17,7 @@ from jsparse._core.convert import compressed
 from jsparse._core.trees import map_arrays
 from jsparse._core.values import astype
 from jsparse._kernels.derivative_errors import check_derivative
-from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
+from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.segments import accumulator
 
 SINGULAR = "the matrix is singular to the precision of its entries"
@@ -195,9 +195,3 @@ def map_columns(solve: Callable[..., Any], *columns: Any) -> Any:
     # A loop under `vmap` pays for a select on every vector.
     found = solve(*jax.tree.map(lambda x: x[:, 0], columns))
     return jax.tree.map(lambda x: x[..., None], found)
-
-
-def vary_together(*args: Any) -> Any:
-    """`args`, all varying over the same `shard_map` axes, which `custom_linear_solve` needs."""
-    leaves, tree = jax.tree.flatten(args)
-    return jax.tree.unflatten(tree, vary_like(leaves, leaves))

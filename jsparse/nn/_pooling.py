@@ -21,7 +21,8 @@ from jsparse._core.lookup import slots_of
 from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._kernels.convolution import Geometry
 from jsparse._kernels.jax_compat import is_concrete, without_tangent
-from jsparse._kernels.segments import masked, with_derivative_of
+from jsparse._kernels.segments import masked
+from jsparse._kernels.tangents import with_derivative_of
 from jsparse._ops.reductions.reducers import Groups
 from jsparse.nn._grids import as_geometry, as_grid, covering_windows, most_outputs, overlap
 

@@ -16,10 +16,10 @@ from jsparse._kernels.segments import (
     scatter,
     segment_sum,
     take,
-    with_derivative_of,
     worst,
 )
 from jsparse._kernels.sums import Sums
+from jsparse._kernels.tangents import with_derivative_of
 
 
 @dataclasses.dataclass(frozen=True)
