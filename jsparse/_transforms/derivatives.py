@@ -123,14 +123,14 @@ def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
                 "Make it with primal.with_values(...) or js.sample(tangent, primal)."
             )
         if not is_concrete(status) or statuses.error_of(status):
-            found.append(statuses.combine_all(jnp.asarray(status)))
+            found.append(status)
         values = resize(op, tangent, x.capacity).values
         if jnp.issubdtype(values.dtype, jnp.inexact):
             return values
         return np.zeros(values.shape, jax.dtypes.float0)
 
     values = map_arrays(unwrap, patterns, tangents)
-    return values, statuses.combine(*found) if found else None
+    return values, _some_failure(found) if found else None
 
 
 def value_and_grad(

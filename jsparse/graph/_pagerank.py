@@ -13,7 +13,7 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import to_format
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import nan_unless
-from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
+from jsparse._kernels.jax_compat import is_concrete, vary_like, vary_together, without_tangent
 from jsparse._kernels.poison import poison
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.graph._arguments import as_matrices, check_if_concrete, check_weights
@@ -59,6 +59,7 @@ def _ranks(
     personal = jnp.ones(n, wide) if personal is None else personal.astype(wide)
     alpha = jnp.asarray(alpha, wide)
     tol = jnp.asarray(8 * jnp.finfo(wide).eps if tol is None else tol, wide)
+    A, weights, personal, alpha, tol = vary_together(A, weights, personal, alpha, tol)
     none_negative = ((weights >= 0) | ~A._mask()).all() & (personal >= 0).all()
     valid = none_negative & (alpha >= 0) & (alpha < 1)
 
@@ -81,7 +82,7 @@ def _ranks(
         # Walkers at a dead end jump as the others do, so leaving them out only scales the result.
         visits = jax.lax.custom_linear_solve(
             lambda x: x - follow(x),
-            vary_like([personal], [personal, scales])[0],
+            personal,
             solve=lambda _, b: all_walks(follow, b),
             transpose_solve=lambda _, b: all_walks(follow_back, b),
         )

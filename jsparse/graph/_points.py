@@ -16,7 +16,7 @@ from jsparse._core.formats import CSR
 from jsparse._core.restructure import Draft, restructure
 from jsparse._core.values import revalue
 from jsparse._kernels.from_dense import FromDense
-from jsparse._kernels.jax_compat import is_concrete, without_tangent
+from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.structural import NewPattern
 
@@ -130,7 +130,7 @@ def _draft_within(x: jax.Array, r: Any) -> Draft:
             return (indices, total), near.sum(1, dtype=dtype)
 
         start = (jnp.full(capacity, n, dtype), jnp.zeros((), dtype))
-        (indices, count), lengths = jax.lax.scan(append, start, chunks)
+        (indices, count), lengths = jax.lax.scan(append, tuple(vary_like(start, [x, r])), chunks)
         indptr = jnp.cumulative_sum(lengths.ravel()[:n], dtype=dtype, include_initial=True)
         return NewPattern((jnp.clip(indptr, 0, capacity), indices), (), count)
 
