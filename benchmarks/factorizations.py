@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu, spsolve
 
 import jsparse as js
+from benchmarks.inputs import poisson
 from benchmarks.libraries.jitting import Call
-from benchmarks.solvers import poisson
 from benchmarks.timing import at_most, check, ratio, speed_up
 
 GRIDS = {"300 x 300 grid": (300, 2, 6), "30^3 grid": (30, 3, 15)}

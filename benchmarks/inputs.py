@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 # Sparse @ sparse is left out where it would sum more terms than this.
 MOST_TERMS = 3 * 10**8
+LIDAR = (1, 41, 1600, 1408)
 
 
 def loop(shape):
@@ -26,16 +27,30 @@ def random(entries):
     return sp.coo_array((np.ones(entries), rng.integers(0, n, (2, entries))), shape=(n, n))
 
 
-def stencil(entries):
-    side = round((entries / 7) ** (1 / 3)) + 1
+def poisson(side, ndim):
     line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-    return sp.kronsum(sp.kronsum(line, line), line)
+    return sp.kronsum(line if ndim == 2 else sp.kronsum(line, line), line, format="csr")
+
+
+def stencil(entries):
+    return poisson(round((entries / 7) ** (1 / 3)) + 1, 3)
 
 
 def power_law(entries):
     n, rng = entries // 10, np.random.default_rng(0)
     ends = rng.permutation(n)[(n * rng.random((2, entries)) ** 2.5).astype(int)]
     return sp.coo_array((np.ones(entries), ends), shape=(n, n))
+
+
+def surfaces(count):
+    """The cells of voxels on the surfaces of spheres, in a grid of `LIDAR`'s size."""
+    rng = np.random.default_rng(0)
+    directions = rng.standard_normal((40, 30_000, 3))
+    centres = rng.uniform((20, 20, 20), (21, 1580, 1388), (40, 1, 3))
+    points = centres + 15 * directions / np.linalg.norm(directions, axis=2, keepdims=True)
+    cells = np.unique(points.reshape(-1, 3).astype(np.int32), axis=0)[:count]
+    assert len(cells) == count
+    return np.pad(cells, [(0, 0), (1, 0)])
 
 
 def matrices(folder, millions, only="", fewest=100_000):
@@ -120,3 +135,36 @@ class Operands:
     def value_sets(self):
         """Eight sets of values for the matrix, none of them zero."""
         return self.a.data * (0.5 + self.dense(8, self.a.nnz))
+
+    def network(self):
+        """The features and the two weights of a graph network on the matrix."""
+        return self.dense(self.n, 64), [self.dense(64, 64) - 0.5, self.dense(64, 16) - 0.5]
+
+    def voxels(self):
+        """A hundredth as many cells as the matrix has entries, their features, and a weight."""
+        cells = surfaces(min(self.a.nnz // 100, 100_000))
+        return cells, self.dense(len(cells), 32), self.dense(3, 3, 3, 32, 32) - 0.5
+
+    def voxels_as_matrix(self):
+        """As `voxels`, with a matrix from each offset of each voxel to the voxel that reads it."""
+        cells, features, weight = self.voxels()
+        keys = np.ravel_multi_index(cells.T, LIDAR)
+        offsets = np.indices((1, 3, 3, 3)).reshape(4, 1, -1) - np.c_[[0, 1, 1, 1]][..., None]
+        wanted = np.ravel_multi_index(cells.T[..., None] + offsets, LIDAR)
+        sources = np.searchsorted(keys, wanted) % len(keys)
+        rows, offset = np.nonzero(keys[sources] == wanted)
+        entries = np.ones(len(rows)), (rows, 27 * sources[rows, offset] + offset)
+        reads = narrow(sp.coo_array(entries, shape=(len(keys), 27 * len(keys))))
+        return reads, features, weight.reshape(27, 32, 32).swapaxes(0, 1).reshape(32, -1)
+
+    def system(self, ndim, entries_per_unknown):
+        """A positive definite matrix on a grid, and a right-hand side."""
+        side = round((self.a.nnz / entries_per_unknown) ** (1 / ndim))
+        a = poisson(side, ndim) + 0.01 * sp.eye_array(side**ndim)
+        return narrow(a), self.dense(side**ndim)
+
+    def iterative_system(self):
+        return self.system(3, 10)
+
+    def direct_system(self):
+        return self.system(2, 250)

@@ -10,8 +10,8 @@ import scipy.sparse.linalg as theirs
 
 import jsparse as js
 from benchmarks.factorizations import read
+from benchmarks.inputs import poisson
 from benchmarks.libraries.jitting import Call
-from benchmarks.solvers import poisson
 from benchmarks.timing import at_most, check, speed_up
 
 TOL = 1e-10

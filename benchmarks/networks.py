@@ -8,22 +8,12 @@ import numpy as np
 import optax
 
 import jsparse as js
+from benchmarks.inputs import LIDAR, surfaces
 from benchmarks.learning import torch
 from benchmarks.libraries.jitting import Call
 from benchmarks.timing import at_least, at_most, check, ratio, row, seconds
 
 rng = np.random.default_rng(0)
-
-
-def surfaces(count=100_000, channels=32):
-    """Voxels on the surfaces of spheres, in a grid of a LiDAR's size."""
-    directions = rng.standard_normal((40, 30_000, 3))
-    centres = rng.uniform((20, 20, 20), (21, 1580, 1388), (40, 1, 3))
-    points = centres + 15 * directions / np.linalg.norm(directions, axis=2, keepdims=True)
-    cells = np.unique(points.reshape(-1, 3).astype(np.int32), axis=0)[:count]
-    assert len(cells) == count
-    values = rng.standard_normal((count, channels), np.float32)
-    return js.COO(np.pad(cells, [(0, 0), (1, 0)]), values, (1, 41, 1600, 1408, channels))
 
 
 def convolution_peers(x, weight, table):
@@ -55,7 +45,8 @@ def convolution_peers(x, weight, table):
 
 
 def convolution():
-    x, weight = surfaces(), rng.standard_normal((3, 3, 3, 32, 32), np.float32)
+    x = js.COO(surfaces(100_000), rng.standard_normal((100_000, 32), np.float32), (*LIDAR, 32))
+    weight = rng.standard_normal((3, 3, 3, 32, 32), np.float32)
     build = Call(lambda x: js.nn.neighbors(x, 3, submanifold=True).table, x)
     table = js.nn.neighbors(x, 3, submanifold=True)
 

@@ -5,19 +5,14 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse as sp
 import scipy.sparse.linalg
 from jax.experimental import sparse as jax_sparse
 
 import jsparse as js
+from benchmarks.inputs import poisson
 from benchmarks.libraries.jitting import Call
 from benchmarks.timing import at_least, at_most, check, ratio
 from jsparse._kernels.colouring import colour_columns
-
-
-def poisson(side, ndim):
-    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-    return sp.kronsum(line if ndim == 2 else sp.kronsum(line, line), line, format="csr")
 
 
 def _conjugate_gradients():

@@ -4,7 +4,7 @@
 best format and returns the call to time. `to_host` turns a result into NumPy or SciPy.
 
 `TRANSFORMS` has more of the same, which run on one input only: the ops of `FUNCTIONS` in COO, with
-a gradient and under `vmap`.
+a gradient and under `vmap`. `PROGRAMS` has the whole steps that the GPU check times.
 """
 
 import functools

@@ -3,6 +3,7 @@
 import jax
 
 from benchmarks import inputs
+from benchmarks.libraries import programs
 
 
 class Call:
@@ -39,3 +40,9 @@ def half_square(value_and_grad):
 
 def sum_of_squares(values):
     return sum((part**2).sum() for part in jax.tree.leaves(values))
+
+
+def network_step(a, x, weights):
+    # The other libraries multiply dense arrays in full precision too.
+    gradient = jax.default_matmul_precision("highest")(jax.grad(programs.network_loss))
+    return Call(gradient, weights, a, x)

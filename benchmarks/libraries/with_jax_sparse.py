@@ -3,9 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from jax.experimental import sparse
+from jax.experimental.sparse.linalg import spsolve
 
-from benchmarks.libraries import transformed
-from benchmarks.libraries.jitting import Call, half_square, repeated, sum_of_squares
+from benchmarks.libraries import programs, transformed
+from benchmarks.libraries.jitting import Call, half_square, network_step, repeated, sum_of_squares
 from benchmarks.libraries.with_scipy import each_part
 
 VERSION = jax.__version__
@@ -147,3 +148,30 @@ def vmap(op, o):
 
 # Its multiply needs memory for every pair of entries too.
 TRANSFORMS = transformed(in_coo, gradient, vmap, without=["multiply"])
+
+
+def convolution(o):
+    reads, *dense = o.voxels_as_matrix()
+    exact = jax.default_matmul_precision("highest")(programs.convolution)
+    return Call(exact, sparse.BCSR.from_scipy_sparse(reads), *dense)
+
+
+def conjugate_gradients(o):
+    def solve(a, b):
+        return jax.scipy.sparse.linalg.cg(lambda x: a @ x, b, tol=0, maxiter=programs.CG_STEPS)[0]
+
+    a, b = o.iterative_system()
+    return Call(solve, sparse.BCSR.from_scipy_sparse(a), b)
+
+
+def direct_solve(o):
+    a, b = o.direct_system()
+    return Call(spsolve, a.data, a.indices, a.indptr, b)
+
+
+PROGRAMS = {
+    "GCN step": lambda o: network_step(coo(o.a), *o.network()),
+    "convolution": convolution,
+    "CG": conjugate_gradients,
+    "Cholesky": direct_solve,
+}

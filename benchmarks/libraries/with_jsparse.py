@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jsparse as js
-from benchmarks.libraries import transformed
-from benchmarks.libraries.jitting import Call, half_square, repeated, sum_of_squares
+from benchmarks.inputs import LIDAR
+from benchmarks.libraries import programs, transformed
+from benchmarks.libraries.jitting import Call, half_square, network_step, repeated, sum_of_squares
 
 # The checkout is what gets measured, whether or not it is installed.
 PROJECT = tomllib.loads((pathlib.Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
@@ -146,3 +147,39 @@ def revalued(op, o, batched=True):
 
 
 TRANSFORMS = transformed(forward, gradient, revalued)
+
+
+def convolution(o):
+    cells, features, weight = o.voxels()
+    x = js.COO(cells, features, (*LIDAR, 32))
+
+    def layer(x, weight, table):
+        return js.nn.submanifold_conv(x, weight, neighbors=table).values
+
+    return Call(layer, x, weight, js.nn.neighbors(x, 3, submanifold=True))
+
+
+def conjugate_gradients(o):
+    def solve(A, b):
+        options = {"rtol": 0, "maxiter": programs.CG_STEPS, "full_output": True}
+        return js.linalg.solve(A, b, method="cg", **options)[0]
+
+    a, b = o.iterative_system()
+    return Call(solve, js.asarray(a), b)
+
+
+def cholesky(o):
+    def solve(A, b, plan):
+        return js.linalg.solve(A, b, method="cholesky", plan=plan)
+
+    a, b = o.direct_system()
+    A = js.asarray(a)
+    return Call(solve, A, b, js.linalg.analyze(A))
+
+
+PROGRAMS = {
+    "GCN step": lambda o: network_step(csr(o), *o.network()),
+    "convolution": convolution,
+    "CG": conjugate_gradients,
+    "Cholesky": cholesky,
+}

@@ -1,9 +1,10 @@
 import numpy as np
 import scipy
 import scipy.sparse as sp
+import scipy.sparse.linalg
 
 from benchmarks import inputs
-from benchmarks.libraries import transformed
+from benchmarks.libraries import programs, transformed
 
 VERSION = scipy.__version__
 
@@ -172,3 +173,16 @@ def vmap(op, o):
 
 
 TRANSFORMS = transformed(in_coo, gradient, vmap)
+
+
+def network_step(o):
+    x, weights = o.network()
+    return call(programs.network_gradients, weights, o.a, x)
+
+
+PROGRAMS = {
+    "GCN step": network_step,
+    "convolution": lambda o: call(programs.convolution, *o.voxels_as_matrix()),
+    "CG": lambda o: call(programs.conjugate_gradients, *o.iterative_system()),
+    "Cholesky": lambda o: call(scipy.sparse.linalg.spsolve, *o.direct_system()),
+}

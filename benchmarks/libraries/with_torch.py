@@ -3,7 +3,7 @@ import warnings
 import scipy.sparse as sp
 import torch
 
-from benchmarks.libraries import transformed, with_scipy
+from benchmarks.libraries import programs, transformed, with_scipy
 
 VERSION = torch.__version__
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -164,3 +164,20 @@ TRANSFORMS = transformed(
     vmap,
     without=[f"{op}, axis {axis}, gradient" for op in ("concatenate", "split") for axis in (0, 1)],
 ) | {"COO A @ x": lambda o: repeated(torch.mv, coo(o.a), o.dense(o.n))}
+
+
+def network_step(o):
+    x, weights = o.network()
+    weights = [tensor(w).requires_grad_() for w in weights]
+    return call(
+        lambda *args: torch.autograd.grad(programs.network_loss(weights, *args), weights), o.a, x
+    )
+
+
+PROGRAMS = {
+    "GCN step": network_step,
+    "convolution": lambda o: call(programs.convolution, *o.voxels_as_matrix()),
+    "CG": lambda o: call(programs.conjugate_gradients, *o.iterative_system()),
+    # This needs a build with cuDSS, and says so if it lacks that.
+    "Cholesky": lambda o: call(torch.sparse.spsolve, *o.direct_system()),
+}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import jsparse as js
-from benchmarks.solvers import poisson
+from benchmarks.inputs import poisson
 from tests.gpu import h100
 
 ROWS, ENTRIES, WIDTH = 10**6, 10**7, 64
