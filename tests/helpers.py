@@ -1,6 +1,15 @@
 """Inputs and assertions that the tests share."""
 
 import contextlib
+import functools
+import inspect
+import itertools
+import math
+import os
+import pathlib
+import subprocess
+import sys
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +18,65 @@ import pytest
 import scipy.sparse
 
 import jsparse as js
+from jsparse._core import status
 
 FORMATS = ["coo", "csr", "csc"]
 each_format = pytest.mark.parametrize("format", FORMATS)
 eager_and_jit = pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 
-# A shape, and how `asarray` is to store it.
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process controls")
+
+_MODULES = [js, *filter(inspect.ismodule, map(vars(js).get, js.__all__))]
+# Every public function and class, by names such as "add" and "nn.relu".
+PUBLIC = {
+    f"{module.__name__}.{name}".removeprefix("jsparse."): getattr(module, name)
+    for module in _MODULES
+    for name in module.__all__
+    if getattr(module, name) not in _MODULES
+}
+
+KERNELS = ["native", "portable", "accelerator"]
+MESHES = [((4,), "Auto"), ((2, 2), "Explicit"), ((4,), "Explicit"), ((2, 2), "Auto")]
+
+
+def slow(*values):
+    """Parameters that `make test` leaves to `make test-full`."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+def in_turn(quick=None, **choices):
+    """Parametrise a test so that it meets every choice, but not every combination of them.
+
+    The cases after the first `quick` are slow. `kernels` and `mesh` go to their fixtures.
+    """
+    turns = zip(*map(itertools.cycle, choices.values()), strict=True)
+    cases = [
+        pytest.param(*case, marks=[] if quick is None or i < quick else pytest.mark.slow)
+        for i, case in enumerate(itertools.islice(turns, max(map(len, choices.values()))))
+    ]
+    fixtures = [name for name in choices if name in ("kernels", "mesh")]
+    return pytest.mark.parametrize(list(choices), cases, indirect=fixtures)
+
+
+class Layout(NamedTuple):
+    """A way to store a matrix, or three of them."""
+
+    format: str
+    leading: tuple = ()  # Axes before those of the matrix.
+    batch_ndim: int = 0
+    sparse_ndim: int = 2
+
+
 LAYOUTS = {
-    "coo": ((4, 4), {}),
-    "csr": ((4, 4), {"format": "csr"}),
-    "csc": ((4, 4), {"format": "csc"}),
-    "coo3d": ((3, 4, 4), {}),
-    "batched": ((3, 4, 4), {"format": "csr"}),
-    "rows": ((4, 4), {"sparse_ndim": 1}),
-    "blocks": ((3, 4, 4), {"format": "csc", "sparse_ndim": 2}),
-    "bsr": ((4, 4), {}),
+    "coo": Layout("coo"),
+    "csr": Layout("csr"),
+    "csc": Layout("csc"),
+    "bsr": Layout("bsr"),
+    "coo3d": Layout("coo", (3,), sparse_ndim=3),
+    "batched": Layout("csr", (3,), batch_ndim=1),
+    "rows": Layout("coo", sparse_ndim=1),
+    "blocks": Layout("csc", (3,)),
+    "grid": Layout("coo", (3,)),
 }
 
 
@@ -43,43 +96,63 @@ def random_dense(shape, seed=0, density=0.5, dtype=np.float32, sparse_ndim=None)
     return np.where(mask, values.reshape(shape), 0).astype(dtype)
 
 
+def _junk(dtype):
+    return np.array(np.nan if jnp.issubdtype(dtype, jnp.inexact) else 1, dtype)
+
+
 def with_nan_padding(x):
     """Writes the leaf directly, so that nothing cleans the padding."""
     mask = np.asarray(x.mask).reshape(x.mask.shape + (1,) * (x.values.ndim - x.mask.ndim))
-    junk = np.array(np.nan if jnp.issubdtype(x.dtype, jnp.inexact) else 1, x.dtype)
-    return replace(x, values=jnp.asarray(np.where(mask, x.values, junk)))
+    return replace(x, values=jax.device_put(np.where(mask, x.values, _junk(x.dtype))))
 
 
 def replace(x, **leaves):
     return jax.tree.map_with_path(lambda path, leaf: leaves.get(path[0].name, leaf), x)
 
 
-def make(layout, seed=0, density=0.5, dtype=np.float32, spare=True):
-    """A sparse array in a layout, and the same array dense."""
-    shape, options = LAYOUTS[layout]
-    if layout == "bsr":
-        dense = random_dense((4, 2, 1, 2), seed, density, dtype, 2).reshape(shape)
-        return with_nan_padding(
-            js.asarray(dense).tobsr((1, 2), capacity=9 if spare else None)
-        ), dense
-    dense = random_dense(shape, seed, density, dtype, options.get("sparse_ndim"))
-    if not spare:
-        return js.asarray(dense, **options), dense
-    capacity = {"coo3d": 40, "rows": 5, "blocks": 13}.get(layout, 17)
-    return with_nan_padding(js.asarray(dense, **options, capacity=capacity)), dense
+def stacked(members):
+    """Pytrees of one structure as one, with a leading axis. It takes no program."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 
-_in_one_slot = jax.jit(lambda dense: js.asarray(dense, capacity=1))
+def _leaves(dense, stored, format, capacity, fill):
+    """The leaves of one array, which has a slot for each true cell of `stored`."""
+    if format == "csc":
+        dense, stored = dense.swapaxes(0, 1), stored.T
+    cells = np.argwhere(stored)
+    indices = np.tile(np.int32(stored.shape), (capacity, 1))
+    indices[: len(cells)] = cells
+    values = np.full((capacity, *dense.shape[stored.ndim :]), fill, dense.dtype)
+    values[: len(cells)] = dense[stored]
+    if format == "coo":
+        return indices, values, np.int32(status.HEALTHY)
+    indptr = np.cumulative_sum(stored.sum(1), dtype=np.int32, include_initial=True)
+    return indptr, indices[:, 1], values, np.int32(status.HEALTHY)
+
+
+def make(layout, seed=0, density=0.5, dtype=np.float32, spare=True, shape=(4, 4)):
+    """A sparse array in a layout, and the same array dense. NumPy builds both.
+
+    With `spare`, the capacity suits any density, and the padding holds NaN.
+    """
+    format, leading, batch_ndim, sparse_ndim = LAYOUTS[layout]
+    whole = (*leading, *shape)
+    stored_shape = (shape[0], shape[1] // 2, 1, 2) if format == "bsr" else whole
+    dense = random_dense(stored_shape, seed, density, dtype, batch_ndim + sparse_ndim)
+    members = dense if batch_ndim else dense[None]
+    stored = members.any(tuple(range(1 + sparse_ndim, members.ndim)))
+    capacity = math.prod(stored.shape[1:]) + 1 if spare else max(map(np.count_nonzero, stored))
+    fill = _junk(dtype) if spare else 0
+    each = [_leaves(*pair, format, capacity, fill) for pair in zip(members, stored, strict=True)]
+    leaves = jax.device_put(stacked(each) if batch_ndim else each[0])
+    return getattr(js, format.upper())._unflatten(members.shape[1:], leaves), dense.reshape(whole)
 
 
 def failed(x):
-    """`x` as an op that overflowed would leave it."""
-    overflowed = _in_one_slot(np.ones(2))
-    return replace(
-        x,
-        status=jnp.full(x.batch_shape, overflowed.status),
-        values=jnp.full_like(x.values, jnp.nan),
-    )
+    """`x` as an op that needed two slots and had one would leave it."""
+    overflow = np.full(x.batch_shape, status.OVERFLOW - 2, np.int32)
+    values = np.full(x.values.shape, np.nan).astype(x.dtype)
+    return replace(x, status=jax.device_put(overflow), values=jax.device_put(values))
 
 
 def host_dense(x):
@@ -113,11 +186,20 @@ def host_dense(x):
     return dense
 
 
-def assert_same(actual, expected, *, dtypes=True, tolerance=None):
+# NaN is how jsparse says that something failed, so in none of these does it equal NaN unasked.
+assert_allclose = functools.partial(np.testing.assert_allclose, equal_nan=False)
+
+
+def assert_equal(actual, expected, *, equal_nan=False, strict=False):
+    np.testing.assert_array_equal(actual, expected, strict=strict)
+    assert equal_nan or not np.any(np.asarray(actual) != np.asarray(actual)), "both hold NaN"
+
+
+def assert_same(actual, expected, *, dtypes=True, tolerance=None, equal_nan=False):
     """Compare shape, dtype, canonical form and values of arrays, or of lists of them."""
     if isinstance(actual, list | tuple):
         for pair in zip(actual, expected, strict=True):
-            assert_same(*pair, dtypes=dtypes, tolerance=tolerance)
+            assert_same(*pair, dtypes=dtypes, tolerance=tolerance, equal_nan=equal_nan)
         return
     if scipy.sparse.issparse(expected):
         expected = expected.toarray()
@@ -133,9 +215,16 @@ def assert_same(actual, expected, *, dtypes=True, tolerance=None):
             x.astype(np.result_type(np.float64, 1j if np.iscomplexobj(x) else 1))
             for x in (actual, expected)
         )
-        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+        assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=equal_nan)
     else:
-        np.testing.assert_array_equal(actual, expected)
+        assert_equal(actual, expected)
+
+
+def assert_close(actual, expected, tolerance=1e-10):
+    """Relative to the largest entry of each array."""
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max(initial=0))
 
 
 _compiled = []
@@ -161,3 +250,30 @@ def import_nnx():
             raise
         pytest.skip(f"Flax cannot be imported on this JAX: {error}", allow_module_level=True)
     return nnx
+
+
+def python(code, **environment):
+    env = {**os.environ, "JAX_PLATFORMS": "cpu", **environment}
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        cwd=pathlib.Path(__file__).parents[1],
+    )
+    assert done.returncode == 0, done.stderr + done.stdout
+    return done.stdout
+
+
+def make_mesh(shape, mode=jax.sharding.AxisType.Auto):
+    devices = jax.devices("cpu")[: np.prod(shape)]
+    return jax.make_mesh(
+        shape, ("other", "rows")[-len(shape) :], (mode,) * len(shape), devices=devices
+    )
+
+
+def sharded(dense, mesh):
+    with jax.set_mesh(None):
+        A = js.asarray(dense)
+    return js.sharding.shard_rows(A, mesh, "rows")

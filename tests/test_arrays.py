@@ -13,11 +13,14 @@ import scipy.sparse as sp
 
 import jsparse as js
 from tests.helpers import (
+    FORMATS,
+    KERNELS,
     assert_same,
     compilations,
     each_format,
     eager_and_jit,
     failed,
+    in_turn,
     make,
     random_dense,
 )
@@ -131,7 +134,7 @@ def test_traced_bad_index_fails(build, args, kernels):
         x.check()
 
 
-@each_format
+@in_turn(1, format=FORMATS, kernels=KERNELS)
 def test_overflow(format, kernels):
     a, b = js.asarray(DIAGONAL, format=format), js.asarray(CORNER, format=format)
     for f in (lambda: js.add(a, b, capacity=2), jax.jit(lambda: js.add(a, b, capacity=2))):

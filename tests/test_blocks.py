@@ -12,7 +12,14 @@ import pytest
 import scipy.sparse as sp
 
 import jsparse as js
-from tests.helpers import assert_same, make, random_dense, with_nan_padding
+from tests.helpers import (
+    KERNELS,
+    assert_same,
+    in_turn,
+    make,
+    random_dense,
+    with_nan_padding,
+)
 
 
 def test_scipy_files_and_pickles(tmp_path):
@@ -67,9 +74,9 @@ def test_ops_that_keep_blocks_and_errors():
             call()
 
 
-@pytest.mark.parametrize("shape", [(11, 16, 53), (3, 5, 1), (32, 4, 8)], ids=str)
 @pytest.mark.slow
-def test_products_and_gradients(shape, kernels):
+@pytest.mark.parametrize("shape", [(11, 16, 53), (3, 5, 1), (32, 4, 8)], ids=str)
+def test_products_and_gradients(shape):
     r, c, k = shape
     dense = random_dense((5, 4, r, c), sparse_ndim=2).swapaxes(1, 2).reshape(5 * r, 4 * c)
     x = with_nan_padding(js.asarray(dense).tobsr((r, c), capacity=20))
@@ -81,7 +88,6 @@ def test_products_and_gradients(shape, kernels):
     )
 
 
-@pytest.mark.slow
 def test_masks():
     i, j = np.indices((12, 12))
     for window, causal, first, blocksize in itertools.product(
@@ -95,9 +101,12 @@ def test_masks():
         assert np.asarray(mask.values).reshape(mask.capacity, -1).any(1).all()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("per_head", [False, True])
-@pytest.mark.parametrize("kind", ["csc", "narrow blocks", "wide blocks", "one for each head"])
+@in_turn(
+    2,
+    kind=2 * ["csc", "narrow blocks", "wide blocks", "one for each head"],
+    per_head=[False, True, True, False, True, False, False, True],
+    kernels=["native", *KERNELS[:2]],
+)
 def test_attention_with_bias(kind, per_head, kernels):
     visible = np.array(js.nn.attention_mask(32, window=5, global_tokens=1).todense())
     visible[3] = False

@@ -1,13 +1,13 @@
 """What every op promises, checked for each row of `cases.py`.
 
-A check runs on a sample of the rows, each at one layout and kind of kernel, which
-JSPARSE_TEST_SEED chooses. JSPARSE_TEST_ALL=1 runs every combination, and JSPARSE_KERNELS
-picks one kind.
+Each row meets each check once, and takes its formats in turn from one check to the next. With
+`--soak=SEED`, each meets a random sample of all its layouts and the kinds of kernel instead.
 """
 
 import functools
-import os
 import random
+import re
+import zlib
 
 import chex
 import jax
@@ -18,190 +18,190 @@ from jax.sharding import PartitionSpec as P
 
 import jsparse as js
 from jsparse._kernels import choice
-from tests import helpers
-from tests.cases import CASES, Dense
-from tests.helpers import assert_same, failed
+from tests.cases import CASES, WITHOUT_A_ROW
+from tests.derivatives import check_two_derivatives, numerical_gradient
+from tests.helpers import (
+    KERNELS,
+    LAYOUTS,
+    PUBLIC,
+    assert_same,
+    failed,
+    host_dense,
+    make,
+    make_mesh,
+    random_dense,
+    replace,
+    stacked,
+)
 
-KERNELS = os.environ["JSPARSE_TEST_KERNELS"].split()
-make = functools.cache(helpers.make)  # No check changes its inputs.
-
-
-def sampled(*, every=1, smooth=False, brief=False, exports=False):
-    """Parametrise a check over one in `5 * every` of the rows that it applies to."""
-    rows = {
-        name: [(name, layout, kind) for layout in case.layouts for kind in KERNELS]
-        for name, case in CASES.items()
-        if (case.smooth or not smooth)
-        and (brief or not case.brief)
-        and (case.exports or not exports)
-    }
-
-    def parametrise(check):
-        if os.environ.get("JSPARSE_TEST_ALL"):
-            chosen = [each for row in rows.values() for each in row]
-        else:
-            rng = random.Random(f"{os.environ['JSPARSE_TEST_SEED']} {check.__name__}")
-            chosen = [
-                rng.choice(row) for row in rng.sample([*rows.values()], len(rows) // (5 * every))
-            ]
-        return pytest.mark.parametrize("row", chosen, ids="-".join, indirect=True)(check)
-
-    return parametrise
+CHECKS = {}  # For each, in order, the names of the rows that it applies to.
 
 
-class Reference:
-    """A row's dense op and its gradients, compiled once for all layouts and kinds of kernel."""
+def check(needs=None):
+    """Make a test a check of every row, or of those whose field `needs` is true."""
 
-    def __init__(self, case):
-        op = jax.numpy_dtype_promotion("standard")(
-            lambda *xs: (case.reference or functools.partial(case.op, Dense()))(*xs)
-        )
-        self._op = jax.jit(op)
-        self._gradients = jax.jit(jax.grad(lambda x, y: loss(op(x, y)), (0, 1)))
+    def register(test):
+        CHECKS[test] = [name for name, case in CASES.items() if not needs or getattr(case, needs)]
+        return test
 
-    def __call__(self, dx, dy):
-        with choice.override(None), jax.default_matmul_precision("highest"):
-            return self._op(dx, dy)
+    return register
+
+
+def layout_for(name, test):
+    """A row's layout in a check. It follows from the row's name, so new rows change no other."""
+    layouts = CASES[name].layouts
+    own_checks = [each for each, names in CHECKS.items() if name in names]
+    turn = zlib.crc32(name.encode()) + own_checks.index(test)
+    formats = sorted({LAYOUTS[layout].format for layout in layouts})
+    lap, place = divmod(turn, len(formats))
+    in_format = [layout for layout in layouts if LAYOUTS[layout].format == formats[place]]
+    return in_format[lap % len(in_format)]
+
+
+def pytest_generate_tests(metafunc):
+    test, seed = metafunc.function, metafunc.config.option.soak
+    if test not in CHECKS:
+        return
+    if seed is None:
+        rows = [(name, layout_for(name, test), "native") for name in CHECKS[test]]
+    else:
+        rng = random.Random(f"{seed} {test.__name__}")
+        rows = [
+            (name, rng.choice(CASES[name].layouts), k) for name in CHECKS[test] for k in KERNELS
+        ]
+    metafunc.parametrize("row", rows, ids="-".join, indirect=True)
+
+
+class Row:
+    """A case in one layout."""
+
+    def __init__(self, case, layout):
+        self.case, self.layout = case, layout
+        self.op = functools.partial(case.op, js)
+
+    def first(self, seed=0, density=0.5, **options):
+        return make(self.layout, seed, density, shape=self.case.shapes[0], **options)
+
+    def second(self, seed=1, density=0.5, **options):
+        return make(self.layout, seed, density, shape=self.case.shapes[1], **options)
 
     def gradients(self, dx, dy):
-        with choice.override(None), jax.default_matmul_precision("highest"):
-            gradients = self._gradients(dx, dy)
-        return [np.where(d != 0, g, 0) for d, g in zip((dx, dy), gradients, strict=True)]
+        """Of `loss`, at the stored entries."""
+        return [
+            numerical_gradient(lambda dx: loss(self.case.expected(dx, dy)), dx),
+            numerical_gradient(lambda dy: loss(self.case.expected(dx, dy)), dy),
+        ]
 
-
-@functools.lru_cache(1)  # The cases of a row run one after another.
-def reference_for(name):
-    return Reference(CASES[name])
+    def batch_gradients(self, members, dy):
+        """For a batch of first operands that share the second."""
+        pairs = [self.gradients(dx, dy) for dx in members]
+        return [np.stack([gx for gx, _ in pairs]), sum(gy for _, gy in pairs)]
 
 
 @pytest.fixture
 def row(request):
-    """The op, its dense reference and the layout."""
     name, layout, kind = request.param
     with choice.override(kind), jax.numpy_dtype_promotion("strict"):
-        yield functools.partial(CASES[name].op, js), reference_for(name), layout
+        yield Row(CASES[name], layout)
 
 
 def arrays(tree):
-    return jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, js.SparseArray))
+    return jax.tree.leaves(tree, is_leaf=js.issparse)
 
 
 def densified(tree):
-    return [x.todense() if isinstance(x, js.SparseArray) else x for x in arrays(tree)]
+    return [x.todense() if js.issparse(x) else x for x in arrays(tree)]
 
 
 def loss(tree):
+    """A sum in which every cell of the results has its own weight."""
     return sum(
-        (x * jnp.cos(jnp.arange(x.size, dtype=x.dtype)).reshape(x.shape)).sum()
+        (x * np.cos(np.arange(x.size, dtype=x.dtype)).reshape(x.shape)).sum()
         for x in densified(tree)
     )
 
 
-@sampled(brief=True)
-def test_one_trace_serves_any_nnz_with_nan_padding(row):
-    op, reference, layout = row
-    chex.clear_trace_counter()
-    compiled = jax.jit(chex.assert_max_traces(lambda x, y: op(x, y), n=1))
-    for densities in [(0.5, 0.5), (0.75, 0.2), (0, 0.5), (0, 0)]:
-        (x, dx), (y, dy) = (make(layout, seed, density) for seed, density in enumerate(densities))
-        result = compiled(x, y)
-        assert_same(result, reference(dx, dy))
-    for out in arrays(result):
-        if isinstance(out, js.SparseArray):
-            padding = np.asarray(out.values)[~np.asarray(out.mask)]
-            assert not padding.any() or np.isnan(padding).all()  # NaN if the leaf passed through.
+def padding_of(x):
+    """The values of the slots whose index is the size of its axis."""
+    indices = np.asarray(x.indices)[..., 0] if x.format == "coo" else np.asarray(x.indices)
+    return np.asarray(x.values)[indices == x._shape[x.format in ("csr", "bsr")]]
 
 
-@sampled(every=4)
+@check()
 def test_eager_at_exact_capacity(row):
-    op, reference, layout = row
-    (x, dx), (y, dy) = (make(layout, seed, spare=False) for seed in (0, 1))
-    assert_same(op(x, y), reference(dx, dy))
+    (x, dx), (y, dy) = row.first(spare=False), row.second(spare=False)
+    assert_same(row.op(x, y), row.case.expected(dx, dy))
 
 
-@sampled(every=6)
-def test_capacity_zero(row):
-    op, reference, layout = row
-    x, dx = make(layout, density=0, spare=False)
-    assert x.capacity == 0
-    assert_same(jax.jit(op)(x, x), reference(dx, dx))
+@check()
+def test_one_trace_serves_any_nnz_with_nan_padding(row):
+    chex.clear_trace_counter()
+    compiled = jax.jit(chex.assert_max_traces(lambda x, y: row.op(x, y), n=1))
+    for of_x, of_y in [(0.5, 0.5), (0.75, 0.2), (0, 0.5), (0, 0)]:
+        (x, dx), (y, dy) = row.first(density=of_x), row.second(density=of_y)
+        result = compiled(x, y)
+        assert_same(result, row.case.expected(dx, dy))
+    for out in filter(js.issparse, arrays(result)):
+        padding = padding_of(out)
+        assert not padding.any() or np.isnan(padding).all()  # NaN if the leaf passed through.
 
 
-@sampled(every=4)
+@check()
 def test_vmap_over_values_pattern_and_both(row):
-    op, reference, layout = row
-    members = [make(layout, seed) for seed in (2, 3)]
-    xs, (y, dy) = (
-        jax.tree.map(lambda *leaves: np.stack(leaves), *(x for x, _ in members)),
-        make(layout, 1),
-    )
-    first, shared = members[0][0], np.nan_to_num(members[0][0].values, nan=0.1)
+    members, (y, dy) = [row.first(seed) for seed in (2, 3)], row.second()
+    first, first_dense = members[0]
+    shared = random_dense(first.values.shape, 4, density=1)
 
     def all_three(xs, first, y):
         return (
-            jax.vmap(lambda v: op(first.with_values(v), y))(
+            jax.vmap(lambda v: row.op(first.with_values(v), y))(
                 jnp.stack([first.values, 0.5 * first.values])
             ),
-            jax.vmap(lambda x: op(x.with_values(shared), y))(xs),
-            jax.vmap(op, (0, None))(xs, y),
+            jax.vmap(lambda x: row.op(x.with_values(shared), y))(xs),
+            jax.vmap(row.op, (0, None))(xs, y),
         )
 
-    results = jax.jit(all_three)(xs, first, y)
+    results = jax.jit(all_three)(stacked([x for x, _ in members]), first, y)
     for i, (x, dx) in enumerate(members):
-        inputs = [members[0][1] / (1 + i), x.with_values(shared).todense(), dx]
+        inputs = [first_dense / (1 + i), host_dense(replace(x, values=shared)), dx]
         for result, dense in zip(results, inputs, strict=True):
-            assert_same(
-                jax.tree.map(lambda leaf, i=i: np.asarray(leaf)[i], result), reference(dense, dy)
-            )
+            member = jax.tree.map(lambda leaf, i=i: np.asarray(leaf)[i], result)
+            assert_same(member, row.case.expected(dense, dy))
 
 
-@sampled(every=2, smooth=True, brief=True)
+@check("smooth")
 def test_gradient_and_failure(row):
-    op, reference, layout = row
-    (x, dx), (y, dy) = make(layout, 0), make(layout, 1)
+    (x, dx), (y, dy) = row.first(), row.second()
 
     def both(x, y):
-        result = op(x, y)
-        return loss(result), result
+        result = row.op(x, y)
+        return loss(result), densified(result)[0]
 
     compiled = jax.jit(js.grad(both, (0, 1), has_aux=True))
     gradients, _ = compiled(x, y)
-    assert_same(gradients, reference.gradients(dx, dy))
-    for gradient in gradients:
-        assert not np.asarray(gradient.values)[~np.asarray(gradient.mask)].any()
+    assert_same(gradients, row.gradients(dx, dy))
+    assert not any(padding_of(gradient).any() for gradient in gradients)
     gradients, result = compiled(failed(x), y)
     assert np.isnan(gradients[0].values).all()
-    assert all(np.isnan(out).all() for out in densified(result)[:1] if not takes_raw_arrays(op))
+    assert row.case.raw or np.isnan(result).all()
 
 
-def takes_raw_arrays(op):
-    return op.func in [CASES[name].op for name in RAW]
+@pytest.mark.slow
+@check()
+def test_capacity_zero(row):
+    (x, dx), (y, dy) = (f(density=0, spare=False) for f in (row.first, row.second))
+    assert x.capacity == y.capacity == 0
+    assert_same(jax.jit(row.op)(x, y), row.case.expected(dx, dy))
 
 
-# These rows go through dense arrays or leaves, which carry NaN but no status.
-RAW = [
-    "from_dense",
-    "from_dense_csc",
-    "top_k_dense",
-    "from_triplets",
-    "from_compressed",
-    "diags",
-    "sample_dense",
-    "sample_dense_row",
-    "sampled_matmul",
-    "batch",
-    "active_rows",
-]
-
-
-@sampled(every=6)
+@pytest.mark.slow
+@check()
 def test_failure_is_passed_on(row):
-    op, _, layout = row
-    x, y = failed(make(layout, 0)[0]), failed(make(layout, 1)[0])
-    for out in arrays(jax.jit(op)(x, y)):
-        if not isinstance(out, js.SparseArray):
+    x, y = failed(row.first()[0]), failed(row.second()[0])
+    for out in arrays(jax.jit(row.op)(x, y)):
+        if not js.issparse(out):
             assert out.dtype != np.float32 or np.isnan(out).all()
-        elif takes_raw_arrays(op):
+        elif row.case.raw:
             assert np.isnan(out.values).any()
         else:
             assert not np.asarray(out.ok).any()
@@ -210,102 +210,60 @@ def test_failure_is_passed_on(row):
                 out.check()
 
 
-def check_two_derivatives(f, *args, eps=1e-6):
-    """Compare both modes, and each applied to each, with finite differences.
-
-    `jax.test_util.check_grads` does so with about fifteen programs, and this with one.
-    """
-    rng = np.random.default_rng(0)
-
-    def like(tree):
-        return jax.tree.map(lambda x: rng.standard_normal(x.shape).astype(x.dtype), tree)
-
-    def dot(xs, ys):
-        return sum(map(np.vdot, jax.tree.leaves(xs), jax.tree.leaves(ys)))
-
-    def first(args, tangents):
-        out, pull = jax.vjp(f, *args)
-        return jax.jvp(f, args, tangents), pull(out), out
-
-    @jax.jit
-    def second(point, direction, weights):
-        out, pull = jax.vjp(first, *point)
-        return f(*point[0]), out, pull(weights), *jax.jvp(first, point, direction)
-
-    def run(step, weights):
-        moved = jax.tree.map(lambda x, d: np.asarray(x) + step * d, point, direction)
-        return jax.tree.map(np.asarray, second(moved, direction, weights))
-
-    point = (args, args)
-    direction, out = like(point), jax.eval_shape(f, *args)
-    weights = like(((out, out), args, out))
-    plain, pulled_out, _, pushed_out, pushed = run(0, weights)
-    numerical = jax.tree.map(
-        lambda a, b: (a - b) / (2 * eps), run(eps, weights)[1], run(-eps, weights)[1]
-    )
-    assert_same([pushed_out[0][0], pushed_out[2]], [plain, plain], tolerance=1e-5)
-    assert_same(pulled_out, pushed_out, tolerance=1e-5)
-    assert_same(pushed, numerical, tolerance=1e-5)
-    # One result at a time, so that a large derivative cannot hide the error in a small one.
-    leaves, tree = jax.tree.flatten(weights)
-    for i in range(len(leaves)):
-        only = tree.unflatten([w * (i == j) for j, w in enumerate(leaves)])
-        assert_same(dot(run(0, only)[2], direction), dot(numerical, only), tolerance=1e-5)
+@pytest.mark.slow
+@check("exports")
+def test_exports_for_gpu_and_tpu(row):
+    export = jax.export.export(jax.jit(row.op), platforms=["cuda", "tpu"])
+    text = export(row.first()[0], row.second()[0]).mlir_module()
+    # The only calls are JAX's own, for shardings and for dense linear algebra.
+    assert not re.findall(r"custom_call @(?!Sharding|cusolver_|Eigh|Qr|ProductOfElem)\w+", text)
 
 
-@sampled(every=6, smooth=True)
+@pytest.mark.slow
+@check("smooth")
 def test_second_derivatives_on_a_closed_over_pattern(row, x64):
-    op, _, layout = row
-    x, y = (make(layout, seed, dtype=np.float64, spare=False)[0] for seed in (0, 1))
-    f = jax.jit(lambda u, v: densified(op(x.with_values(u), y.with_values(v))))
+    x, y = (f(dtype=np.float64, spare=False)[0] for f in (row.first, row.second))
+    f = jax.jit(lambda u, v: densified(row.op(x.with_values(u), y.with_values(v))))
     with jax.numpy_dtype_promotion("standard"):
         check_two_derivatives(f, x.values, y.values)
 
 
-@sampled(every=6, smooth=True)
+@pytest.mark.slow
+@check("smooth")
 def test_gradient_under_shard_map(row):
-    op, reference, layout = row
-    members, (y, dy) = [make(layout, seed) for seed in (2, 3)], make(layout, 1)
-    xs = jax.tree.map(lambda *leaves: np.stack(leaves), *(x for x, _ in members))
-    mesh = jax.make_mesh(
-        (2,), ("d",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")[:2]
-    )
+    (xs, dxs), (y, dy) = stacked([row.first(seed) for seed in (2, 3)]), row.second()
 
-    @jax.shard_map(mesh=mesh, in_specs=(P("d"), P()), out_specs=P())
+    @jax.shard_map(mesh=make_mesh((2,)), in_specs=(P("rows"), P()), out_specs=P())
     def total(xs, y):
-        return jax.lax.psum(loss(op(jax.tree.map(lambda leaf: leaf[0], xs), y)), "d")
+        return jax.lax.psum(loss(row.op(jax.tree.map(lambda leaf: leaf[0], xs), y)), "rows")
 
-    gx, gy = jax.jit(js.grad(total, (0, 1)))(xs, jax.tree.map(np.asarray, y))
-    expected = [reference.gradients(dx, dy) for _, dx in members]
-    assert_same([gx, gy], [np.stack([g for g, _ in expected]), sum(g for _, g in expected)])
-
-
-@sampled(brief=True, exports=True)
-def test_exports_for_gpu_and_tpu(row):
-    op, _, layout = row
-    x, y = make(layout, 0)[0], make(layout, 1)[0]
-    text = jax.export.export(jax.jit(op), platforms=["cpu", "cuda", "tpu"])(x, y).mlir_module()
-    assert "custom_call" not in text.replace("custom_call @Sharding", "")
+    gradients = jax.jit(js.grad(total, (0, 1)))(xs, jax.device_get(y))
+    assert_same(gradients, row.batch_gradients(dxs, dy))
 
 
-@sampled(every=8, smooth=True)
+@pytest.mark.slow
+@check("smooth")
 @pytest.mark.parametrize("mode", ["Auto", "Explicit"])
 def test_batch_sharded_over_devices(row, mode):
-    op, reference, layout = row
-    members, (y, dy) = [make(layout, seed) for seed in (2, 3)], make(layout, 1)
-    mesh = jax.make_mesh(
-        (2,), ("d",), (getattr(jax.sharding.AxisType, mode),), devices=jax.devices("cpu")[:2]
-    )
-    xs = jax.device_put(
-        jax.tree.map(lambda *leaves: np.stack(leaves), *(x for x, _ in members)),
-        jax.NamedSharding(mesh, P("d")),
-    )
-    y, expected = (
-        jax.tree.map(np.asarray, y),
-        [reference.gradients(dx, dy) for _, dx in members],
-    )
+    (xs, dxs), (y, dy) = stacked([row.first(seed) for seed in (2, 3)]), row.second()
+    mesh = make_mesh((2,), getattr(jax.sharding.AxisType, mode))
+    xs, y = jax.device_put(xs, jax.NamedSharding(mesh, P("rows"))), jax.device_get(y)
+
+    def total(xs, y):
+        return jax.vmap(lambda x: loss(row.op(x, y)))(xs).sum()
+
     with jax.set_mesh(mesh):
-        gx, gy = jax.jit(
-            js.grad(lambda xs, y: jax.vmap(lambda x: loss(op(x, y)))(xs).sum(), (0, 1))
-        )(xs, y)
-    assert_same([gx, gy], [np.stack([g for g, _ in expected]), sum(g for _, g in expected)])
+        gradients = jax.jit(js.grad(total, (0, 1)))(xs, y)
+    assert_same(gradients, row.batch_gradients(dxs, dy))
+
+
+def test_every_public_name_has_a_row():
+    with_a_row = {name.partition("/")[0] for name in CASES}
+    excused = {name for names in WITHOUT_A_ROW.values() for name in names.split()}
+    assert PUBLIC.keys() ^ with_a_row == excused
+
+
+def test_every_row_meets_each_of_its_formats():
+    for name, case in CASES.items():
+        met = [layout_for(name, test) for test, names in CHECKS.items() if name in names]
+        assert {LAYOUTS[x].format for x in met} == {LAYOUTS[x].format for x in case.layouts}, name

@@ -8,13 +8,20 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.helpers import assert_same, eager_and_jit, failed, random_dense, with_nan_padding
+from tests.helpers import (
+    KERNELS,
+    assert_same,
+    eager_and_jit,
+    failed,
+    in_turn,
+    random_dense,
+    with_nan_padding,
+)
 
 PADDLE = "conv3d conv3d_stride conv3d_uneven subm3d subm3d_uneven conv2d subm2d pool pool_overlap"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [*PADDLE.split(), "norm_train", "norm_eval"])
+@in_turn(0, name=[*PADDLE.split(), "norm_train", "norm_eval"], kernels=KERNELS)
 def test_paddle(name, data, x64, kernels):
     archive = np.load(data / "paddle_conv.npz")
     options = json.loads(str(archive["meta"]))[name]
@@ -103,8 +110,7 @@ def test_against_the_dense_convolution(space, window, options, kernels):
             assert_same(up / 100, np.where(dense != 0, back, 0) / 100)
 
 
-@eager_and_jit
-@pytest.mark.slow
+@in_turn(0, kernels=KERNELS, wrap=[jax.jit, lambda f: f])
 def test_a_grid_of_more_than_32_bits(wrap, kernels):
     n = 2**21 - 1
     x = js.COO(

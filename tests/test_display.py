@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jsparse as js
-from tests.helpers import LAYOUTS, each_format, failed, make
+from tests.helpers import LAYOUTS, assert_equal, each_format, failed, make
 
 
 def card(x):
@@ -27,9 +27,7 @@ def test_pictures_show_the_pattern(format):
     x, dense = make(format)
     assert drawn(x) == list(map(tuple, np.argwhere(dense).tolist()))
     assert f"{(dense != 0).sum()} of 17 slots" in card(x)
-    np.testing.assert_array_equal(
-        js.spy(x, ax=Figure().subplots()).images[0].get_array().filled(0), dense != 0
-    )
+    assert_equal(js.spy(x, ax=Figure().subplots()).images[0].get_array().filled(0), dense != 0)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -1,6 +1,5 @@
 """The examples in the README and the manual run, and every public name has one."""
 
-import inspect
 import pathlib
 import re
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import jsparse as js
-from tests.helpers import import_nnx
+from tests.helpers import import_nnx, in_turn
 
 ROOT = pathlib.Path(__file__).parents[1]
 PAGES = {
@@ -24,7 +23,7 @@ USERS_PAGES = sorted(PAGES.keys() - {"README.md", "reference.md", "architecture.
 OPEN_WITH_A_COMMAND = {"gpu.md", "install.md", "performance.md"}
 
 
-@pytest.mark.parametrize("page", [page for page, examples in EXAMPLES.items() if examples])
+@in_turn(1, page=[page for page, examples in EXAMPLES.items() if examples])
 def test_examples(page, tmp_path):
     code = "\n".join(EXAMPLES[page])
     assert "assert " in code
@@ -53,9 +52,3 @@ def test_first_screen_of_the_readme():
     assert len(example.splitlines()) <= 10
     for part in ("pip install", "make demo", "make test", example, "(docs/performance.png)"):
         assert part in screen
-
-
-def test_every_public_name_has_an_example():
-    public = [getattr(js, name) for name in js.__all__]
-    public += [getattr(m, name) for m in public if inspect.ismodule(m) for name in m.__all__]
-    assert [x for x in public if not inspect.ismodule(x) and ">>>" not in x.__doc__] == []

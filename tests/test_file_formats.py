@@ -14,6 +14,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import jsparse as js
+from tests.helpers import assert_equal
 
 DENSE = np.float32([[0, 1.5, 0, 0], [-2, 0, 0, 3], [0, 0, 4, 0]])
 GRAPH = np.float32([[0, 1.5, 0], [0, 0, -2], [3, 0, 0]])
@@ -23,7 +24,7 @@ MATLAB_FILES = pathlib.Path(scipy.io.matlab.__file__).parent / "tests/data"
 
 
 def assert_holds(x, expected):
-    np.testing.assert_array_equal(js.io.to_scipy(x).toarray(), expected, strict=True)
+    assert_equal(js.io.to_scipy(x).toarray(), expected, strict=True)
 
 
 @pytest.fixture

@@ -196,6 +196,8 @@ def test_embedding_never_clamps_or_wraps(bad):
     table, ids = np.ones((3, 2), np.float32), np.array([1, bad])
     with pytest.raises(IndexError, match=f"ids has {bad} at position 1"):
         js.nn.embedding(table, ids)
-    assert_same(jax.jit(js.nn.embedding)(table, ids), np.float32([[1, 1], [np.nan, np.nan]]))
+    assert_same(
+        jax.jit(js.nn.embedding)(table, ids), np.float32([[1, 1], [np.nan, np.nan]]), equal_nan=True
+    )
     gradient = jax.jit(jax.grad(lambda t, i: js.nn.embedding(t, i).sum()))(table, ids)
     assert gradient[:, 0].tolist() == [0, 1, 0]

@@ -11,7 +11,16 @@ from scipy.sparse import csgraph
 
 import jsparse as js
 from jsparse.graph import _points
-from tests.helpers import assert_same, each_format, failed, random_dense, with_nan_padding
+from tests.helpers import (
+    FORMATS,
+    KERNELS,
+    assert_same,
+    each_format,
+    failed,
+    in_turn,
+    random_dense,
+    with_nan_padding,
+)
 
 N, KEY = 60, jax.random.key(0)
 
@@ -35,8 +44,8 @@ def unweighted(source):
     return sp.csr_array((np.ones(source.nnz), source.indices, source.indptr), source.shape)
 
 
-@each_format
 @pytest.mark.parametrize("connection", ["weak", "strong"])
+@in_turn(1, format=FORMATS, kernels=KERNELS)
 def test_components(format, connection, kernels):
     find = jax.jit(lambda A: js.graph.connected_components(A, connection=connection))
     for A, source in graphs(format):
@@ -46,8 +55,8 @@ def test_components(format, connection, kernels):
     assert find(failed(A))[0] == -1
 
 
-@each_format
 @pytest.mark.parametrize("directed", [True, False])
+@in_turn(1, format=FORMATS, kernels=KERNELS)
 def test_searches(format, directed, kernels):
     sources = np.int32([0, 7, N - 1])
 
@@ -100,8 +109,7 @@ def test_negative_weights_and_gradients(kernels):
             js.graph.shortest_path(bad, 0)
 
 
-@each_format
-@pytest.mark.slow
+@in_turn(1, format=FORMATS, kernels=KERNELS)
 def test_spanning_tree_and_ordering(format, kernels):
     both = jax.jit(
         lambda A: (
@@ -211,9 +219,12 @@ def test_points(kernels, monkeypatch):
     assert twins.ravel().tolist() == [-1, 0, 1]
 
 
-@each_format
-@pytest.mark.slow
-@pytest.mark.parametrize("semiring", ["min_plus", "max_plus", "max_times", "or_and"])
+@in_turn(
+    2,
+    semiring=["min_plus", "or_and", "max_plus", "max_times"],
+    format=FORMATS,
+    kernels=["native", *KERNELS],
+)
 def test_semirings(format, semiring, kernels):
     a, b, x = (
         abs(random_dense((6, 7), 0, 0.3)),

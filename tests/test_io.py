@@ -4,6 +4,7 @@ import gzip
 import io
 import pathlib
 import pickle
+import tracemalloc
 import zipfile
 
 import jax
@@ -308,3 +309,54 @@ def test_from_torch():
     assert [x.format for x in made] == ["coo", "coo", "coo", "csr", "csc", "coo"]
     assert_same(made, [dense] * 6)
     assert_same(js.asarray(t.bfloat16().to_sparse()), dense.astype(jnp.bfloat16))
+
+
+def by_hand(text, comment):
+    """The cells of a file as `write` lays it out, parsed as plainly as can be."""
+    lines = [
+        line.partition(comment)[0].split()
+        for line in text.decode(errors="replace").replace("\r", "\n").split("\n")
+    ]
+    cells = {}
+    for *index, value in [line for line in lines if line][comment == "%" :]:
+        key = tuple(int(i) - 1 for i in index)
+        cells[key] = cells.get(key, 0) + float(value)
+    return cells
+
+
+@pytest.fixture
+def traced_memory():
+    tracemalloc.start()
+    yield
+    tracemalloc.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["x.mtx", "x.tns", "x.mtx.gz", "x.npz"])
+def test_mutated_files_are_read_rightly_or_refused(name, tmp_path, traced_memory):
+    (x, dense), path, rng = make("coo"), tmp_path / name, np.random.default_rng(0)
+    js.io.write(path, x)
+    original, alphabet, accepted = path.read_bytes(), b"0123456789 \n-+.e%#,\0\xff", 0
+    js.io.read(path, format="coo", capacity=32)
+    for _ in range(400):
+        start = rng.integers(len(original))
+        junk = bytes(rng.choice(list(alphabet), rng.integers(3)).tolist())
+        content = (
+            original[:start]
+            + junk
+            + original[start + rng.choice([0, 1, len(junk), len(junk), 9999]) :]
+        )
+        path.write_bytes(content)
+        try:
+            y = js.io.read(path, format="coo", capacity=32)
+        except ValueError as error:
+            assert name in str(error)
+            continue
+        accepted += 1
+        if name.endswith((".gz", ".npz")):
+            assert_same(y, dense)
+        else:
+            cells = by_hand(content, "%" if name == "x.mtx" else "#")
+            assert np.asarray(y.indices)[: int(y.nnz)].tolist() == list(map(list, sorted(cells)))
+            assert_same(np.asarray(y.values)[: int(y.nnz)], [cells[key] for key in sorted(cells)])
+    assert 0 < accepted < 400 and tracemalloc.get_traced_memory()[1] < 100e6

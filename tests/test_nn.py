@@ -127,6 +127,7 @@ def test_a_traced_bad_id_spoils_only_its_bag(mode, bad):
     assert_same(
         f(TABLE, ids),
         np.stack([np.full(3, np.nan), TABLE[2] * (2 if mode == "sum" else 1)]).astype(np.float32),
+        equal_nan=True,
     )
     assert np.flatnonzero(jax.grad(lambda t: f(t, ids).sum())(TABLE)[:, 0]).tolist() == [2]
     rows = jax.jit(js.nn.active_rows)(TABLE, ids)

@@ -7,7 +7,14 @@ import optax
 import pytest
 
 import jsparse as js
-from tests.helpers import assert_same, eager_and_jit, failed, make, random_dense
+from tests.helpers import (
+    assert_equal,
+    assert_same,
+    eager_and_jit,
+    failed,
+    make,
+    random_dense,
+)
 
 TABLE = random_dense((6, 3), density=1)
 SCHEDULE = optax.linear_schedule(0.1, 0.02, 3)
@@ -81,7 +88,7 @@ def test_lazy_adam_matches_torch():
     assert_same(
         [actual, state[0].mu], [table.detach().numpy(), opt.state[table]["exp_avg"].numpy()]
     )
-    np.testing.assert_array_equal(actual[3:5], TABLE[3:5])
+    assert_equal(actual[3:5], TABLE[3:5])
 
 
 @eager_and_jit
@@ -160,3 +167,59 @@ def test_a_lazy_step_leaves_a_sharded_table_where_it_is(mode):
     table[[1, 3999]] = 0.5
     assert "f32[4000,8]" not in compiled.as_text()
     assert_same(compiled(placed, state)[0], table, tolerance=1e-5)
+
+
+WEIGHTS = random_dense((4, 4))
+
+
+def squares(w):
+    return sum(((x * np.arange(1.0, 5)) ** 2).sum() for x in w.values())
+
+
+def trained(opt, capacity, wrap, line_search=False):
+    w = {
+        "sparse": js.asarray(WEIGHTS, capacity=capacity),
+        "other": js.asarray(WEIGHTS, capacity=16),
+    }
+
+    def step(w, state):
+        value, gradient = js.value_and_grad(squares)(w)
+        extra = {"value": value, "grad": gradient, "value_fn": squares} if line_search else {}
+        updates, state = opt.update(gradient, state, w, **extra)
+        return js.optim.apply_updates(w, updates), state
+
+    step = wrap(step)
+    return step(*step(w, opt.init(w)))[0]
+
+
+LABELS = {"sparse": "a", "other": "b"}
+
+
+on_values = js.optim.on_values
+
+
+@eager_and_jit
+@pytest.mark.parametrize("tx", [optax.adafactor(0.1), optax.clip_by_block_rms(0.1)])
+def test_a_mean_over_padding_is_refused(tx, wrap):
+    opt = on_values(optax.partition({"a": tx, "b": optax.sgd(0.01)}, LABELS))
+    assert all(x.ok for x in trained(opt, None, wrap).values())
+    with pytest.raises(ValueError, match="averages over all slots"):
+        trained(opt, 32, wrap)["sparse"].check()
+
+
+@pytest.mark.parametrize(
+    "opt",
+    [
+        on_values(optax.lbfgs()),
+        on_values(optax.lamb(0.1)),
+        on_values(optax.partition({"a": optax.adam(0.1), "b": optax.sgd(0.01)}, LABELS)),
+        optax.partition({"a": on_values(optax.adam(0.1)), "b": js.optim.lazy_adam(0.1)}, LABELS),
+    ],
+    ids=["lbfgs", "lamb", "partition inside", "partition outside"],
+)
+def test_a_step_is_the_same_at_any_capacity(opt, request):
+    search = "lbfgs" in request.node.name
+    with jax.numpy_rank_promotion("allow"):
+        small, large = (trained(opt, capacity, jax.jit, search) for capacity in (None, 32))
+    assert_same(small["sparse"], large["sparse"], tolerance=1e-5)
+    assert squares(small) < 0.95 * squares({"sparse": WEIGHTS, "other": WEIGHTS})

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import scipy.sparse.csgraph
 
 import jsparse as js
-from tests.helpers import assert_same, random_dense
+from tests.helpers import assert_equal, assert_same, random_dense
 
 
 def test_pagerank(data):
@@ -53,7 +53,7 @@ def test_breadth_first_levels(data):
         ]
 
     distance = scipy.sparse.csgraph.shortest_path(js.io.to_scipy(roads), unweighted=True, indices=7)
-    np.testing.assert_array_equal(levels(roads, 7), np.where(np.isinf(distance), -1, distance))
+    assert_equal(levels(roads, 7), np.where(np.isinf(distance), -1, distance))
 
 
 def test_tf_idf_with_empty_rows_and_a_mini_batch(data):

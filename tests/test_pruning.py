@@ -7,7 +7,14 @@ import optax
 import pytest
 
 import jsparse as js
-from tests.helpers import assert_same, each_format, failed, random_dense
+from tests.helpers import (
+    FORMATS,
+    KERNELS,
+    assert_same,
+    failed,
+    in_turn,
+    random_dense,
+)
 
 KEY = jax.random.key(0)
 
@@ -16,10 +23,10 @@ def pattern(x):
     return np.asarray(x.with_values(jnp.ones(x.values.shape, bool)).todense())
 
 
-@each_format
+@in_turn(1, format=FORMATS, kernels=KERNELS)
 def test_top_k_ties_nan_and_extremes(format, kernels):
     ties = js.asarray(np.float32([[0, 2, -2], [2, np.nan, 1]]), format=format)
-    assert_same(js.top_k(ties, 3), np.float32([[0, 2, -2], [0, np.nan, 0]]))
+    assert_same(js.top_k(ties, 3), np.float32([[0, 2, -2], [0, np.nan, 0]]), equal_nan=True)
     assert js.top_k(ties, 0).nnz == 0 and js.top_k(ties, 99, axis=0).nnz == 5
     assert_same(js.top_k(np.int8([127, -128, 5]), 1), np.int8([0, -128, 0]))
 
@@ -30,9 +37,9 @@ def test_top_k_of_many(kernels):
     assert_same(jax.jit(lambda x: js.top_k(x, 1234))(x).coords[0], expected.astype(np.int32))
 
 
-@pytest.mark.parametrize("format", ["coo", "csr", "csc"])
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["dense", "sparse", "few", "random", "crowded"])
+@in_turn(
+    2, kind=["dense", "random", "sparse", "few", "crowded"], format=FORMATS, kernels=KERNELS[:2]
+)
 def test_a_step_moves_entries_and_state(format, kind, kernels):
     dense = random_dense((40, 40), 0, 0.6 if kind == "crowded" else 0.05)
     had = dense != 0

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jsparse as js
 from jsparse._kernels import choice
-from tests.helpers import FORMATS, assert_same, with_nan_padding
+from tests.helpers import FORMATS, assert_equal, assert_same, with_nan_padding
 
 SIZES = st.sampled_from([3, 2, 4, 1, 3, 2, 0])
 
@@ -119,4 +119,4 @@ def test_chain(data):
         with choice.override(kind):
             results.append(jax.jit(chain)(x, others))
         assert_same(results[-1], expected)
-    np.testing.assert_array_equal(results[0].indices, results[1].indices)
+    assert_equal(results[0].indices, results[1].indices)

@@ -4,18 +4,10 @@ import inspect
 import re
 import typing
 
-import pytest
+from tests.helpers import PUBLIC
 
-import jsparse as js
-
-MODULES = [js, *(x for x in map(vars(js).get, js.__all__) if inspect.ismodule(x))]
-FUNCTIONS = {
-    f"{module.__name__}.{name}": getattr(module, name)
-    for module in MODULES
-    for name in module.__all__
-    if inspect.isfunction(getattr(module, name))
-}
-NEVER_RAISE = {"jsparse.issparse", "jsparse.show_config"}
+FUNCTIONS = {name: x for name, x in PUBLIC.items() if inspect.isfunction(x)}
+NEVER_RAISE = ["issparse", "show_config"]
 
 
 def sections(function):
@@ -23,18 +15,37 @@ def sections(function):
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_docstring(name):
-    found, signature = sections(FUNCTIONS[name]), inspect.signature(FUNCTIONS[name])
-    described = re.findall(r"^  \**(\w+):", found.get("Args", ""), re.MULTILINE)
-    assert described == list(signature.parameters)
-    assert ("Returns" in found) == (signature.return_annotation not in (None, "None"))
-    assert "Raises" in found or name in NEVER_RAISE
-    assert ">>>" in found["Examples"]
+def those_without(has, names=FUNCTIONS):
+    return [name for name in names if not has(PUBLIC[name])]
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_result_is_typed(name):
-    variants = typing.get_overloads(FUNCTIONS[name]) or [FUNCTIONS[name]]
-    results = {inspect.signature(variant).return_annotation for variant in variants}
-    assert results - {typing.Any, "Any"}
+def test_every_argument_is_described():
+    def describes_all(f):
+        described = re.findall(r"^  \**(\w+):", sections(f).get("Args", ""), re.MULTILINE)
+        return described == list(inspect.signature(f).parameters)
+
+    assert those_without(describes_all) == []
+
+
+def test_every_result_is_described():
+    def describes_result(f):
+        has_result = inspect.signature(f).return_annotation not in (None, "None")
+        return ("Returns" in sections(f)) == has_result
+
+    assert those_without(describes_result) == []
+
+
+def test_errors_are_described():
+    assert those_without(lambda f: "Raises" in sections(f)) == NEVER_RAISE
+
+
+def test_every_function_and_class_has_an_example():
+    assert those_without(lambda x: ">>>" in sections(x).get("Examples", ""), PUBLIC) == []
+
+
+def test_every_result_is_typed():
+    def is_typed(f):
+        variants = typing.get_overloads(f) or [f]
+        return {inspect.signature(x).return_annotation for x in variants} - {typing.Any, "Any"}
+
+    assert those_without(is_typed) == []

@@ -10,36 +10,24 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
 from examples import distributed
-from tests.helpers import assert_same, random_dense, replace
-
-
-def make_mesh(shape, mode=AxisType.Auto):
-    devices = jax.devices("cpu")[: np.prod(shape)]
-    return jax.make_mesh(
-        shape, ("other", "rows")[-len(shape) :], (mode,) * len(shape), devices=devices
-    )
-
-
-@pytest.fixture(
-    params=[((4,), "Auto"), ((4,), "Explicit"), ((2, 2), "Auto"), ((2, 2), "Explicit")], ids=str
+from tests.helpers import (
+    MESHES,
+    assert_allclose,
+    assert_same,
+    in_turn,
+    make_mesh,
+    random_dense,
+    replace,
+    sharded,
 )
-def mesh(request):
-    with jax.set_mesh(mesh := make_mesh(request.param[0], getattr(AxisType, request.param[1]))):
-        yield mesh
 
 
-def sharded(dense, mesh):
-    with jax.set_mesh(None):
-        A = js.asarray(dense)
-    return js.sharding.shard_rows(A, mesh, "rows")
-
-
-@pytest.mark.parametrize("shape", [(8, 12), (7, 5), (2, 4)])
+@in_turn(2, mesh=MESHES, shape=[(8, 12), (7, 5), (8, 12), (2, 4)])
 def test_products_and_gradients(shape, mesh):
     dense, spec = random_dense(shape), P("rows" if shape == (8, 12) else None)
     S, (x, y) = sharded(dense, mesh), (random_dense((n, 3), n, 1) for n in shape[::-1])
@@ -73,11 +61,10 @@ def test_products_and_gradients(shape, mesh):
         assert_same(gathered, [dense, dense.T, *[np.where(dense != 0, dA, 0)] * 2])
 
 
-@pytest.mark.parametrize("n", [8, 7])
-def test_solve(n, mesh):
+@in_turn(2, mesh=MESHES, n=[8, 7, 7, 8], method=["cg", "gmres", "bicgstab"])
+def test_solve(n, method, mesh):
     dense, b = random_dense((n, n)), random_dense((n,), 1, 1)
     dense = dense + dense.T + n * np.eye(n, dtype=np.float32)
-    method = "cg" if n == 8 else "bicgstab" if len(mesh.shape) == 1 else "gmres"
     f = js.value_and_grad(
         lambda S, b: js.linalg.solve(S, b, method=method, preconditioner="jacobi", rtol=1e-6).sum(),
         (0, 1),
@@ -179,6 +166,7 @@ def two_processes(tmp_path, monkeypatch):
         worker.communicate()
 
 
+@pytest.mark.slow
 def test_two_processes(two_processes, tmp_path):
     assert [worker.wait(120) for worker in two_processes] == [0, 0]
     n, rows = distributed.N, np.arange(distributed.N)
@@ -191,7 +179,7 @@ def test_two_processes(two_processes, tmp_path):
         rank += (1 - rank.sum()) / n
     pairs, values = distributed.heat_equation(rows)
     with np.load(tmp_path / "out.npz") as saved:
-        np.testing.assert_allclose(saved["rank"], rank, rtol=1e-4)
+        assert_allclose(saved["rank"], rank, rtol=1e-4)
         x = scipy.sparse.linalg.spsolve(sp.csc_array((values, pairs.T)), distributed.source())
         assert np.linalg.norm(saved["x"] - x) < 41e-5 * np.linalg.norm(
             x

@@ -15,10 +15,15 @@ from jax.sharding import PartitionSpec as P
 import jsparse as js
 from benchmarks.sharding import compiled, embedding_step, grid, operand, received_bytes
 from jsparse.sharding import _plan
-from tests.helpers import assert_same, random_dense
-from tests.test_sharding import make_mesh, mesh, sharded  # noqa: F401
-
-# ruff: noqa: F811
+from tests.helpers import (
+    FORMATS,
+    MESHES,
+    assert_same,
+    in_turn,
+    make_mesh,
+    random_dense,
+    sharded,
+)
 
 FLAG = 8  # Devices also add up one integer, to share failure.
 
@@ -37,7 +42,7 @@ def is_planned(S):
     return S.traffic < 0.8 * S.dtype.itemsize * S.shape[1] * (devices - 1) / devices
 
 
-@pytest.mark.parametrize("shape", [(32, 48), (45, 39), (3, 41)])
+@in_turn(2, mesh=MESHES, shape=[(32, 48), (45, 39), (3, 41), (45, 39)])
 def test_products_with_a_halo(shape, mesh):
     dense = banded(*shape)
     S, (x, y) = sharded(dense, mesh), (random_dense((n, 3), n, 1) for n in shape[::-1])
@@ -142,10 +147,7 @@ OPS = {
 }
 
 
-@pytest.mark.parametrize("format", ["halo", "gathering"])
-@pytest.mark.parametrize(
-    "name", ["attention", *(pytest.param(name, marks=pytest.mark.slow) for name in list(OPS)[1:])]
-)
+@in_turn(7, name=[*OPS, *OPS], format=["halo", "gathering"], mesh=MESHES)
 def test_ops_match_one_device(name, format, mesh):
     dense = banded(30, 30) if format == "halo" else random_dense((12, 12), density=0.7)
     S, x = sharded(dense, mesh), random_dense((len(dense), 2), 1, 1)
@@ -188,7 +190,7 @@ def test_block_jacobi_inverts_the_diagonal_blocks(mesh):
     assert_same(M(b), np.linalg.solve(dense.T * (device[:, None] == device), b))
 
 
-@pytest.mark.slow
+@in_turn(0, mesh=MESHES[:2])
 def test_block_jacobi_saves_iterations(mesh):
     with jax.set_mesh(None):
         dense = np.asarray(grid(15).todense())
@@ -286,7 +288,7 @@ def test_an_embedding_step_moves_only_the_batch(mesh):
 @pytest.mark.parametrize(
     "dims, spec", [((20, 8), P(None, "rows")), ((4, 20, 3), P("rows"))], ids=["columns", "batch"]
 )
-@pytest.mark.parametrize("format", ["csr", "coo", "csc"])
+@in_turn(2, mesh=MESHES, format=FORMATS)
 def test_a_plain_product_leaves_its_operand_in_place(dims, spec, format, mesh):
     dense, x = random_dense((12, 20)), random_dense(dims, 1, 1)
     with jax.set_mesh(None):

@@ -9,6 +9,7 @@ import pytest
 
 import jsparse as js
 from tests.fixtures.c7707d8.write import ARRAYS, FACTORIZATIONS, FOLDER, FORMATS, needs_x64, system
+from tests.helpers import assert_allclose, assert_equal
 
 
 def load(way, name, template):
@@ -37,8 +38,8 @@ def test_arrays(name, way):
         ok, nnz, dense = jax.jit(lambda x: (x.ok, x.nnz, x.todense()))(x)
     assert np.all(ok)
     entries = expected.reshape(*case.batch, np.prod(case.sparse), -1).astype(bool).any(-1)
-    np.testing.assert_array_equal(nnz, entries.sum(-1))
-    np.testing.assert_array_equal(np.asarray(dense), expected, strict=True)
+    assert_equal(nnz, entries.sum(-1))
+    assert_equal(np.asarray(dense), expected, strict=True)
 
 
 @pytest.mark.parametrize("way", ["pickles", "leaves"])
@@ -68,9 +69,9 @@ def test_factorizations(given, way):
         )(lu)
     assert lu.dtype == ("float32" if given in ("int32", "bfloat16") else given)
     rtol = 1e-13 if needs_x64(given) else 1e-5
-    np.testing.assert_allclose(x, np.linalg.solve(A, b), rtol)
-    np.testing.assert_allclose(y, np.linalg.solve(A.T, b), rtol)
-    np.testing.assert_allclose(complex(sign) * np.exp(float(logarithm)), np.linalg.det(A), rtol)
+    assert_allclose(x, np.linalg.solve(A, b), rtol)
+    assert_allclose(y, np.linalg.solve(A.T, b), rtol)
+    assert_allclose(complex(sign) * np.exp(float(logarithm)), np.linalg.det(A), rtol)
 
 
 @pytest.mark.parametrize("folder", [FOLDER, FOLDER.parent], ids=["c7707d8", "with later names"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.helpers import assert_same, each_format, eager_and_jit, make, random_dense
+from tests.helpers import assert_same, each_format, eager_and_jit, failed, make, random_dense
 
 
 @eager_and_jit
@@ -52,7 +52,7 @@ def test_tangent_with_another_pattern():
     assert not sparse.ok and np.isnan(dense)
 
 
-def test_complex_gradient_follows_jax(kernels):
+def test_complex_gradient_follows_jax(cpu_kernels):
     (x, dense), w = make("csr", dtype=np.complex64), random_dense((4, 3), 1, 1, np.complex64)
 
     def f(x, w):
@@ -117,3 +117,40 @@ def test_auto_jit_does_not_grow_on_nan():
 def test_auto_jit_refuses_to_be_staged(outer):
     with pytest.raises(TypeError, match="outermost"):
         outer(js.auto_jit(square_sum))(np.eye(2))
+
+
+@eager_and_jit
+def test_a_derivative_through_a_failed_array_fails(wrap, cpu_kernels):
+    H, F = make("csr", 0)[0], failed(make("csr", 1)[0])
+
+    def loss(H, F):
+        return ((H + F) ** 2).sum()
+
+    with pytest.raises(js.CapacityError):
+        wrap(js.grad(loss))(H, F).check()
+    for derivative in (
+        js.grad(lambda H: loss(H, F)),
+        js.grad(lambda H: loss(H[:2], F[:2])),
+        lambda H: js.vjp(lambda H: loss(H, F), H)[1](1.0)[0],
+        lambda H: js.jvp(lambda H: H * (F @ np.ones(4)), [H], [H])[1],
+    ):
+        assert not wrap(derivative)(H).ok
+    # Neither an unused failure nor the NaN of arithmetic is one.
+    assert wrap(js.grad(lambda H, F: H.sum()))(H, F).ok
+    gradient = wrap(js.grad(lambda H: js.sqrt(-abs(H)).sum()))(H)
+    assert gradient.ok and np.isnan(gradient.values[0])
+
+
+def test_only_the_failed_members_gradient_fails():
+    H, F = make("coo", 0)[0], make("coo", 1)[0]
+    pair = jax.tree.map(lambda *leaves: jnp.stack(leaves), F, failed(F))
+    gradients = jax.vmap(js.grad(lambda H, F: ((H + F) ** 2).sum()), (None, 0))(H, pair)
+    assert gradients.ok.tolist() == [True, False]
+
+
+def test_auto_jit_under_debug_nans():
+    A = js.eye(100)
+    with jax.debug_nans(True):
+        assert js.auto_jit(lambda A: A @ A)(A).nnz == 100
+        with pytest.raises(FloatingPointError):
+            js.auto_jit(lambda A: js.sqrt(-(A @ A)))(A)

@@ -1,4 +1,4 @@
-"""Solvers, norms, Lineax operators and sparse Jacobians."""
+"""`solve`, `solve_triangular`, norms and Lineax operators."""
 
 import pickle
 
@@ -14,8 +14,16 @@ import scipy.sparse.linalg
 
 import jsparse as js
 from jsparse._kernels import superlu
-from jsparse._kernels.colouring import colour_columns
-from tests.helpers import assert_same, each_format, failed, make, random_dense
+from tests.helpers import (
+    assert_same,
+    each_format,
+    failed,
+    make,
+    random_dense,
+)
+from tests.matrices import (
+    line,
+)
 
 LinAlgError = np.linalg.LinAlgError
 each_method = pytest.mark.parametrize("method", ["lu", "cg", "bicgstab", "gmres"])
@@ -25,10 +33,6 @@ def system(method="lu", dtype=np.float64, seed=0, n=6):
     dense = random_dense((n, n), seed, dtype=dtype)
     dense = (dense + dense.conj().T if method == "cg" else dense) + n * np.eye(n, dtype=dtype)
     return js.asarray(dense, format="csr", capacity=n * n), dense, random_dense((n,), 9, 1, dtype)
-
-
-def line(n, dtype=np.float32):
-    return js.diags([-1, 2, -1], [-1, 0, 1], shape=(n, n), dtype=dtype, format="csr")
 
 
 @each_method
@@ -69,7 +73,7 @@ def test_vmap_and_a_failing_member(method):
         np.full((2, 6), np.nan, np.float32),
         np.linalg.solve(other, sides.T).T,
     ]
-    assert_same(list(x), expected, tolerance=1e-5)
+    assert_same(list(x), expected, tolerance=1e-5, equal_nan=True)
 
 
 @pytest.mark.parametrize("method", ["lu", "cg"])
@@ -217,6 +221,7 @@ def test_factorize(x64):
 
 
 @pytest.mark.parametrize("name", ["add32", "sherman3", "bcsstk16", "jnlbrng1", "mhd1280b"])
+@pytest.mark.slow
 def test_real_matrices(name, data, x64):
     A = js.io.read(data / f"matrices/{name}.mtx.gz")
     a = js.io.to_scipy(A)
@@ -271,33 +276,3 @@ def test_lineax(solver, x64):
 def test_lineax_never_densifies():
     with pytest.raises(TypeError, match="todense"):
         lineax.linear_solve(js.linalg.as_operator(js.eye(2)), jnp.ones(2), lineax.LU())
-
-
-def energy(x, stiffness=1.0):
-    return (stiffness * jnp.diff(x) ** 4).sum() + jnp.sin(x).sum()
-
-
-@each_format
-def test_jacobian_and_hessian(format):
-    pattern, xs = js.asarray(line(7), format=format, capacity=22), random_dense((2, 7), density=1)
-    hessian = js.hessian(energy, pattern)
-    assert (hessian(xs[0]).format, hessian(xs[0]).capacity) == (format, 22)
-    assert_same(
-        jax.jit(jax.vmap(hessian, (0, None)))(xs, 2.0),
-        jax.vmap(jax.hessian(energy), (0, None))(xs, 2.0),
-    )
-    assert_same(
-        jax.grad(lambda x: (hessian(x) ** 2).sum())(xs[0]),
-        jax.grad(lambda x: (jax.hessian(energy)(x) ** 2).sum())(xs[0]),
-    )
-    assert_same(
-        jax.jit(lambda x: js.jacobian(lambda x: jnp.diff(x) ** 2, js.triu(pattern)[:6])(x))(xs[0]),
-        jax.jacobian(lambda x: jnp.diff(x) ** 2)(xs[0]),
-    )
-
-
-def test_a_stencil_takes_few_colours(kernels):
-    stencil = js.kron(line(317), js.eye(317)) + js.kron(js.eye(317, format="csr"), line(317))
-    colours = colour_columns(stencil._index_leaves, stencil.tocsc()._index_leaves)
-    rows, columns = map(np.asarray, stencil.coords)
-    assert colours.max() < 8 and len(np.unique(rows * 8 + colours[columns])) == stencil.nnz

@@ -1,22 +1,28 @@
 """The forms for GPU and TPU, run on whatever device there is, and lowered for those."""
 
-import functools
+import pickle
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import jsparse as js
 from jsparse._kernels import choice, levels
-from jsparse._kernels.dense_product import BY_COLUMN, BY_ROW, DenseProduct
+from jsparse._kernels.dense_product import DenseProduct
 from jsparse._kernels.sorting import Argsort
 from jsparse._kernels.triangular import Substitute
-from tests.helpers import assert_same, each_format, make, random_dense
+from tests.helpers import (
+    assert_equal,
+    assert_same,
+    each_format,
+    make,
+    python,
+    random_dense,
+)
 
 
 def exported(f, *args, platforms=("cuda", "tpu")):
@@ -31,7 +37,7 @@ def test_radix_passes_sort_stably(largest, dtype, x64):
     rng = np.random.default_rng(0)
     keys = [rng.choice([0, n // 3, n // 2, n], 500).astype(dtype) for n in largest]
     with choice.override("accelerator"):
-        np.testing.assert_array_equal(Argsort(largest)(keys), np.lexsort(keys[::-1]))
+        assert_equal(Argsort(largest)(keys), np.lexsort(keys[::-1]))
 
 
 @pytest.mark.parametrize(("depth", "width"), [(3, 20_000), (40, 10), (1, 50)])
@@ -52,17 +58,6 @@ def test_substitution_takes_a_step_for_each_level(depth, width, monkeypatch):
     x = Substitute(False, False, True).on_accelerator(A._kernel_pattern, A.values, jnp.asarray(b))
     assert_same(x, scipy.sparse.linalg.spsolve_triangular(a.T.tocsr(), b))
     assert depth <= len(steps) <= depth + (levels.EXTRA_STEPS if a.nnz > 1024 * depth else 0)
-
-
-@pytest.mark.parametrize("format", ["csr", "coo"])
-@pytest.mark.parametrize("columns", [(), (3,)])
-def test_operands_for_cusparse(format, columns):
-    """Without CUDA, JAX computes the same calls itself."""
-    (x, dense), v = make(format), random_dense((4, *columns), 1, 1)
-    for wanted, matrix in [(BY_ROW, dense), (BY_COLUMN, dense.T)]:
-        product = jax.jit(DenseProduct(wanted).on_cusparse)
-        assert_same(product(x._kernel_pattern, x.values, v, True), matrix @ v)
-        assert np.isnan(product(x._kernel_pattern, x.values, v, False)).all()
 
 
 def test_cusparse_is_opt_in(monkeypatch):
@@ -127,32 +122,35 @@ def test_only_a_cpu_gets_loops_over_chunks(format):
     assert loops(exported(f, x, dense)) == 0
 
 
-def optimiser_step(opt, x):
-    table = x.todense()
-    updates, state = opt.update(js.nn.active_rows(table, x.indices[:3]), opt.init(table))
-    return js.optim.apply_updates(table, updates), jax.tree.leaves(state)
+def products(A, X):
+    return [
+        A @ X,
+        X.T @ A,
+        js.sampled_matmul(X, X.T, A).values,
+        js.nn.aggregate(A, X, reduce="max"),
+        js.nn.embedding_bag(X, np.int32([[0, 1]])),
+        js.einsum("ij,jk->ki", A, X),
+        js.einsum("ij,ik,jk->k", A, X, X),
+        js.grad(lambda A: (A @ X).sum())(A).values,
+        js.linalg.solve_triangular(A + 5 * js.eye(4), X),
+        js.linalg.solve(A + 5 * js.eye(4), X, method="gmres"),
+    ]
 
 
-def key_from(x):
-    return jax.random.key(x.nnz)
-
-
-# What has no row in the contract suite's table.
-OTHERS = {
-    "creators": lambda x: [js.eye(4) + x, js.zeros((4, 4)) + x, js.random(key_from(x), (99, 9), 5)],
-    "locate": lambda x: js.locate(x, np.int32([[0, 1]])),
-    "dropout": lambda x: js.nn.dropout(key_from(x), x, 0.5),
-    "jacobian": lambda x: js.jacobian(jnp.sin, js.eye(4))(x.diagonal()),
-    "factorize": lambda x: js.linalg.factorize(js.eye(4)).solve(x.diagonal()),
-    "jvp": lambda x: js.jvp(js.tanh, [x], [x]),
-    "vjp": lambda x: js.vjp(js.tanh, x)[1](x),
-    "lazy_adam": functools.partial(optimiser_step, js.optim.lazy_adam(0.1)),
-    "lazy_adagrad": functools.partial(optimiser_step, js.optim.lazy_adagrad(0.1)),
-    "on_values": functools.partial(optimiser_step, js.optim.on_values(optax.sgd(0.1))),
-}
-
-
-@pytest.mark.parametrize("name", OTHERS)
-def test_exports(name):
-    text = exported(OTHERS[name], make("csr")[0], platforms=["cpu", "cuda", "tpu"])
-    assert "custom_call" not in text.replace("custom_call @Sharding", "")
+@pytest.mark.slow
+def test_export_with_a_symbolic_width_runs_in_a_new_process(tmp_path):
+    A, X = make("csr")[0], random_dense((4, 5), 1, 1)
+    any_width = jax.ShapeDtypeStruct(jax.export.symbolic_shape("4, k"), X.dtype)
+    (tmp_path / "program").write_bytes(
+        jax.export.export(jax.jit(products))(A, any_width).serialize()
+    )
+    (tmp_path / "arguments").write_bytes(pickle.dumps((A, X)))
+    code = """
+import os, pathlib, pickle, jax, jsparse
+folder = pathlib.Path(os.environ["FOLDER"])
+program = jax.export.deserialize(bytearray((folder / "program").read_bytes()))
+results = program.call(*pickle.loads((folder / "arguments").read_bytes()))
+(folder / "results").write_bytes(pickle.dumps(results))
+"""
+    python(code, FOLDER=str(tmp_path))
+    assert_same(pickle.loads((tmp_path / "results").read_bytes()), jax.jit(products)(A, X))

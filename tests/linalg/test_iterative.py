@@ -14,8 +14,15 @@ from numpy.linalg import LinAlgError
 import jsparse as js
 from jsparse._kernels import choice
 from jsparse.linalg import expm_multiply, lstsq, preconditioner, solve
-from tests.test_factorizations import assert_close, grid, normal, skewed
-from tests.test_spectra import POISSON, hermitian, rectangle
+from tests.helpers import assert_close, in_turn
+from tests.matrices import (
+    POISSON,
+    grid,
+    hermitian,
+    normal,
+    rectangle,
+    skewed,
+)
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -84,7 +91,7 @@ def test_preconditioners_save_iterations_as_values_drift(kind, share):
         assert info.converged and info.iterations <= share * plain
 
 
-@pytest.mark.parametrize("forms", ["native", "portable"])
+@in_turn(1, forms=["native", "portable"])
 def test_incomplete_factors_agree_with_the_matrix_on_its_pattern(forms):
     a = skewed(grid(4, complex)).toarray()
     # Kershaw's matrix is positive definite, but its plain incomplete factor is not.
@@ -145,6 +152,7 @@ def test_lstsq_gives_the_shortest_solution():
     assert_close(info.residual, np.linalg.norm(full @ x - b[:, 0]) / np.linalg.norm(b[:, 0]))
 
 
+@pytest.mark.slow
 def test_lstsq_on_a_real_matrix(data):
     A = js.io.read(data / "matrices" / "illc1850.mtx.gz")
     b = normal(len(A))
@@ -179,6 +187,7 @@ def test_expm_multiply(dtype, tolerance):
         assert_close(list(found), [x.astype(dtype) for x in exact], tolerance)
 
 
+@pytest.mark.slow
 def test_derivatives_of_expm_multiply_under_vmap():
     A, b = js.asarray(-grid(2)), normal(4)
     f = jax.jit(

@@ -16,10 +16,12 @@ from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.sparse_product import SparseProduct
 from jsparse._kernels.triangular import Substitute
 from tests.helpers import (
+    FORMATS,
     assert_same,
     compilations,
     each_format,
     eager_and_jit,
+    in_turn,
     make,
     random_dense,
     replace,
@@ -162,15 +164,14 @@ def test_sampling_neighbours_compiles_nothing(format):
     assert_same(results, [dense[ids] for ids in batches])
 
 
-@each_format
-@pytest.mark.parametrize(
-    "op",
-    [
+@in_turn(
+    op=[
         lambda xp, x, d: xp.take(x, np.array([3, 3, 0, -1]), axis=0),
         lambda xp, x, d: xp.take(x, np.array([[1, 1], [2, 1]]), axis=1),
         lambda xp, x, d: xp.einsum("ij,jk,ik->k", x, d, d),
         lambda xp, x, d: xp.einsum("ii,ij->ji", x, d),
     ],
+    format=FORMATS,
 )
 def test_gradients_of_take_and_einsum(op, format):
     (x, dense), other = make(format, spare=False), random_dense((4, 4), 1, 1)

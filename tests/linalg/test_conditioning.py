@@ -11,24 +11,23 @@ import scipy.sparse.linalg
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
-from tests.helpers import assert_same, eager_and_jit, random_dense
-from tests.test_robustness import linux_only, python
+from tests.helpers import (
+    assert_allclose,
+    assert_same,
+    eager_and_jit,
+    in_turn,
+    linux_only,
+    python,
+    random_dense,
+)
+from tests.matrices import (
+    laplacian,
+    lattice,
+    tridiagonal,
+)
 
 LinAlgError = np.linalg.LinAlgError
 ITERATIVE = ["cg", "bicgstab", "gmres"]
-
-
-def tridiagonal(n, middle=4.0):
-    return sp.diags_array([-1.0, middle, -1.0], offsets=[-1, 0, 1], shape=(n, n)).tocsr()
-
-
-def laplacian(weights):
-    return sp.diags_array(weights.sum(1)) - weights
-
-
-def grid(side, rank):
-    line = sp.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(side, side))
-    return line if rank == 1 else sp.kronsum(grid(side, rank - 1), line)
 
 
 def random_weights(graph):
@@ -44,8 +43,8 @@ SINGULAR = {
     "triangle with a large row": sp.diags_array([1e12, 1, 1]) @ TRIANGLE,
     "triangle with a small column": TRIANGLE @ sp.diags_array([1, 1e-12, 1]),
     "triangle beside a tiny block": sp.block_diag([TRIANGLE, 1e-20 * tridiagonal(5)]),
-    "random grid": laplacian(random_weights(grid(60, 2))),
-    "even grid": laplacian(0.1 * grid(12, 3)),
+    "random grid": laplacian(random_weights(lattice(60, 2))),
+    "even grid": laplacian(0.1 * lattice(12, 3)),
     "rank 4": sp.csr_array(random_dense((9, 4), 0, 1, float) @ random_dense((4, 9), 1, 1, float)),
     "no full diagonal": sp.csr_array([[1.0, 2, 3], [4, 0, 0], [5, 0, 0]]),
     "empty row": sp.csr_array([[1.0, 2], [0, 0]]),
@@ -72,7 +71,7 @@ def test_half_precision_entries_are_judged_as_such():
 def test_ill_conditioned_is_not_singular(n, scale):
     A, i = js.asarray(scale * tridiagonal(n, 2)), np.arange(1, n + 1)
     expected = i * (n + 1 - i) / 2 / scale
-    np.testing.assert_allclose(js.linalg.solve(A, np.ones(n)), expected, rtol=1e-5)
+    assert_allclose(js.linalg.solve(A, np.ones(n)), expected, rtol=1e-5)
 
 
 def test_structurally_singular_matrices_do_not_crash():
@@ -93,8 +92,12 @@ def scalings(n, extreme):
     yield from extreme ** rng.uniform(-0.5, 0.5, (4, 2, n))
 
 
-@pytest.mark.parametrize(("dtype", "extreme"), [("float32", 1e12), ("float64", 1e200)])
-@pytest.mark.parametrize("kind", ["band", "shuffled"])
+@in_turn(
+    1,
+    kind=["shuffled", "band", "band", "shuffled"],
+    dtype=["float32", "float64"],
+    extreme=[1e12, 1e200],
+)
 def test_lu_in_any_units(kind, dtype, extreme, x64):
     n, rng = 900, np.random.default_rng(1)
     a = tridiagonal(n)
@@ -105,16 +108,16 @@ def test_lu_in_any_units(kind, dtype, extreme, x64):
         A = js.asarray((sp.diags_array(rows) @ a @ sp.diags_array(columns)).tocsr(), dtype=dtype)
         b = (rows * (a @ x)).astype(dtype)
         for found in (js.linalg.solve(A, b), js.linalg.factorize(A).solve(b)):
-            np.testing.assert_allclose(found * columns, x, rtol=10 * tolerance)
+            assert_allclose(found * columns, x, rtol=10 * tolerance)
 
 
 def test_lu_with_extreme_entries(x64):
     a, b = np.array([[2, 1e-16], [1, 3e-16]]), np.array([3.0, 4.0])
-    np.testing.assert_allclose(js.linalg.solve(js.asarray(a), b), [1, 1e16], rtol=1e-14)
-    np.testing.assert_allclose(js.linalg.solve(js.diags([2.0, 4.0]), 1e200 * b), [1.5e200, 1e200])
+    assert_allclose(js.linalg.solve(js.asarray(a), b), [1, 1e16], rtol=1e-14)
+    assert_allclose(js.linalg.solve(js.diags([2.0, 4.0]), 1e200 * b), [1.5e200, 1e200])
     hilbert = scipy.linalg.hilbert(9)
     x = js.linalg.solve(js.asarray(hilbert), np.eye(9)[8])
-    np.testing.assert_allclose(x, scipy.linalg.invhilbert(9)[8], rtol=1e-3)
+    assert_allclose(x, scipy.linalg.invhilbert(9)[8], rtol=1e-3)
 
 
 @pytest.mark.parametrize(("dtype", "extreme"), [("float32", 1e12), ("float64", 1e200)])
@@ -128,7 +131,7 @@ def test_iterating_in_any_units(method, preconditioner, dtype, extreme, x64):
     for of_a, of_b in units:
         A, side = js.asarray(of_a * a, dtype=dtype), (of_b * b).astype(dtype)
         found = js.linalg.solve(A, side, method=method, preconditioner=preconditioner)
-        np.testing.assert_allclose(np.asarray(found, float) * of_a / of_b, x, rtol=1e-4)
+        assert_allclose(np.asarray(found, float) * of_a / of_b, x, rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["bicgstab", "gmres"])
@@ -137,7 +140,7 @@ def test_jacobi_undoes_a_columns_units(method, scale):
     a, x, units = tridiagonal(30), np.linspace(1, 2, 30), np.where(np.arange(30) == 7, scale, 1)
     A = js.asarray((a @ sp.diags_array(units)).tocsr())
     found = js.linalg.solve(A, a @ x, method=method, preconditioner="jacobi")
-    np.testing.assert_allclose(found * units, x, rtol=1e-4)
+    assert_allclose(found * units, x, rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", ITERATIVE)
@@ -146,7 +149,7 @@ def test_a_guess_far_from_a_zero_or_tiny_answer(method):
     assert not js.linalg.solve(A, np.zeros(30), method=method, x0=guess).any()
     for size in (1e-5, 1e-20):
         found = js.linalg.solve(A, size * (A @ guess), method=method, x0=guess)
-        np.testing.assert_allclose(found, size * guess, rtol=1e-4)
+        assert_allclose(found, size * guess, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -279,9 +282,9 @@ def test_kept_factors_are_freed():
     code = """
 import ctypes, jax, numpy as np, jsparse as js
 from jsparse.linalg import _host
-from tests.test_solver_faults import grid, laplacian
+from tests.matrices import laplacian, lattice
 _host._KEPT_BYTES = 2**24
-A = js.asarray(laplacian(grid(90, 2)).tocsr())
+A = js.asarray(laplacian(lattice(90, 2)).tocsr())
 solve = jax.jit(lambda shift: js.linalg.solve(A + shift * js.eye(len(A)), np.ones(len(A))))
 def pages_after(shifts):
     for shift in shifts: solve(1.0 + shift).block_until_ready()
@@ -299,25 +302,3 @@ def test_lineax_diagonal_tag(wrap):
 
     with jax.numpy_rank_promotion("allow"):
         assert_same(wrap(solve)(js.diags([2.0, 4.0]), jnp.array([6.0, 8.0])), np.array([3.0, 2.0]))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("corner", [1, 0.01])
-def test_an_incomplete_pattern_is_detected(dtype, corner, x64):
-    def f(u):
-        weights = jnp.ones(10, dtype).at[0].set(corner)
-        return 2 * u - weights * jnp.roll(u, 1) - weights[::-1] * jnp.roll(u, -1)
-
-    jacobian, u = js.jacobian(f, js.asarray(tridiagonal(10))), np.ones(10, dtype)
-    with pytest.raises(ValueError, match="pattern is incomplete"):
-        jacobian(u)
-    assert not jax.jit(jacobian)(u).ok
-    whole = jax.jacobian(f)(u)
-    assert_same(js.jacobian(f, js.asarray(whole))(u), whole)
-
-
-def test_terms_that_cancel_are_no_missing_entry():
-    def f(u):
-        return jnp.concatenate([u[:5] ** 2, 3 * (0.1 * u[5:]) - 0.3 * u[5:]])
-
-    assert_same(js.jacobian(f, js.eye(10))(np.ones(10)), np.diag([2.0] * 5 + [0] * 5))

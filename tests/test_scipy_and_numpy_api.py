@@ -14,9 +14,17 @@ import scipy.sparse.linalg as spla
 
 import jsparse as js
 from jsparse import _pointers
-from tests.helpers import LAYOUTS, assert_same, eager_and_jit, failed, make
+from tests.helpers import (
+    LAYOUTS,
+    assert_same,
+    eager_and_jit,
+    failed,
+    in_turn,
+    make,
+)
 
-each_matrix = pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr"])
+MATRICES = ["coo", "csr", "csc", "bsr"]
+each_matrix = pytest.mark.parametrize("layout", MATRICES)
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
 
@@ -53,7 +61,7 @@ def test_the_page_has_the_rows_of_the_table():
     assert page == writer["updated"](page), "Run python docs/pointers.py."
 
 
-@each_matrix
+@in_turn(1, layout=MATRICES)
 def test_methods_mean_what_scipys_do(layout):
     (A, _), (B, _) = make(layout), make("csr", 1)
     S, T, v = js.io.to_scipy(A).tocsr(), js.io.to_scipy(B), np.float32([1, 2, 3, 4])
@@ -114,7 +122,7 @@ def test_kronsum_of_unequal_sizes():
     assert_same(result, sp.kronsum(a, b).astype(np.int8))
 
 
-@each_matrix
+@in_turn(1, layout=MATRICES)
 def test_numpy_dispatches(layout):
     A, a = make(layout)
     for f in [
@@ -146,8 +154,7 @@ def test_scipys_solvers_take_a_matrix(layout):
     assert_same(a @ x + 5 * x, b)
 
 
-@each_layout
-@eager_and_jit
+@in_turn(2, layout=LAYOUTS, wrap=[jax.jit, lambda f: f])
 def test_equality_goes_by_the_numbers(layout, wrap):
     A, a = make(layout)
     one_more = a.copy()

@@ -14,20 +14,25 @@ from numpy.linalg import LinAlgError
 import jsparse as js
 from jsparse._kernels import choice
 from jsparse.linalg import eigsh, pca, svds
-from tests.test_factorizations import assert_close, grid, normal
+from tests.helpers import assert_allclose, assert_close, assert_equal, in_turn
+from tests.matrices import (
+    POISSON,
+    grid,
+    hermitian,
+    normal,
+    rectangle,
+)
 
 pytestmark = pytest.mark.usefixtures("x64")
-LINE = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(8, 8))
-POISSON = sp.kronsum(LINE, LINE, format="csr")  # Most of its eigenvalues are double.
 MASS = (sp.eye_array(64) + 0.1 * abs(grid(8))).tocsr()
 
 
 def assert_eigenpairs(a, found, expected, mass=None, tolerance=1e-9):
     (w, V), mass = map(np.asarray, found), sp.eye_array(a.shape[0]) if mass is None else mass
     scale = abs(a).max() or 1
-    np.testing.assert_allclose(w, np.sort(expected), rtol=0, atol=tolerance * scale)
-    np.testing.assert_allclose(a @ V, mass @ V * w, rtol=0, atol=100 * tolerance * scale)
-    np.testing.assert_allclose(V.conj().T @ mass @ V, np.eye(len(w)), atol=100 * tolerance)
+    assert_allclose(w, np.sort(expected), rtol=0, atol=tolerance * scale)
+    assert_allclose(a @ V, mass @ V * w, rtol=0, atol=100 * tolerance * scale)
+    assert_allclose(V.conj().T @ mass @ V, np.eye(len(w)), atol=100 * tolerance)
 
 
 @pytest.mark.parametrize("which", ["LM", "SM", "LA", "SA", "BE"])
@@ -102,7 +107,7 @@ def test_single_precision_at_any_scale_and_with_no_cpp():
 def test_eigsh_at_the_edges():
     A = js.asarray(POISSON)
     assert_eigenpairs(POISSON, eigsh(A, 64), np.linalg.eigvalsh(POISSON.toarray()))
-    np.testing.assert_array_equal(eigsh(A)[1], eigsh(A)[1])
+    assert_equal(eigsh(A)[1], eigsh(A)[1])
     for error, message, call in [
         (ValueError, "k must be from 1 to 64", lambda: eigsh(A, 65)),
         (ValueError, "which must be", lambda: eigsh(A, which="max")),
@@ -117,13 +122,7 @@ def test_eigsh_at_the_edges():
             call()
 
 
-def hermitian(pattern, values):
-    half = pattern.with_values(values)
-    return (half + half.conj().T) / 2
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype, sigma, order", [(float, None, 2), (complex, 0.5, 1)])
+@in_turn(1, dtype=[complex, float], sigma=[0.5, None], order=[1, 2])
 def test_derivatives_of_eigenpairs(dtype, sigma, order):
     A, M = js.asarray(grid(6, dtype)), js.asarray(MASS[:36, :36])
 
@@ -141,11 +140,8 @@ def test_a_sum_over_a_repeated_eigenvalue_has_a_gradient():
     assert_close(gradient.values, (V @ V.T)[POISSON.nonzero()], 1e-8)
 
 
-def rectangle(shape, dtype=float):
-    return sp.random_array(shape, density=0.2, rng=0, dtype=dtype, format="csr")
-
-
 @pytest.mark.parametrize("shape, dtype", [((70, 40), float), ((40, 70), complex)])
+@pytest.mark.slow
 def test_svds_and_its_derivatives(shape, dtype):
     a = rectangle(shape, dtype)
     A, (U, s, Vh) = js.asarray(a), np.linalg.svd(a.toarray())

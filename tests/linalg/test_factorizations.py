@@ -16,45 +16,28 @@ from numpy.linalg import LinAlgError
 import jsparse as js
 from jsparse._kernels import choice
 from jsparse.linalg import analyze, factorize, slogdet, solve
-from tests.helpers import assert_same, each_format, failed, replace, with_nan_padding
+from tests.helpers import (
+    assert_close,
+    assert_equal,
+    assert_same,
+    each_format,
+    failed,
+    in_turn,
+    replace,
+    with_nan_padding,
+)
+from tests.matrices import (
+    grid,
+    normal,
+    skewed,
+)
 
 pytestmark = pytest.mark.usefixtures("x64")
 each_method = pytest.mark.parametrize("method", ["cholesky", "lu"])
 
 
-def grid(side, dtype=float, seed=0):
-    """A positive definite matrix on a 5-point stencil."""
-    rng = np.random.default_rng(seed)
-    line = sp.diags_array([1.0], offsets=[1], shape=(side, side))
-    edges = sp.kronsum(line, line, format="csr").astype(dtype)
-    edges.data *= rng.uniform(-1, -0.5, edges.nnz)
-    if edges.dtype.kind == "c":
-        edges.data *= np.exp(1j * rng.uniform(0, 6, edges.nnz))
-    return (edges + edges.conj().T + 4 * sp.eye_array(side**2)).tocsr().astype(dtype)
-
-
-def skewed(a):
-    """`a` with other values above the diagonal than below, and a negative determinant."""
-    signs = sp.diags_array(np.append(-1, np.ones(a.shape[0] - 1)))
-    return (signs @ (a + 0.3 * sp.triu(a, 1))).tocsr().astype(a.dtype)
-
-
 def matrix_for(method, *args):
     return grid(*args) if method == "cholesky" else skewed(grid(*args))
-
-
-def normal(*shape, dtype=float, seed=1):
-    real, imaginary = np.random.default_rng(seed).standard_normal((2, *shape))
-    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
-
-
-def assert_close(actual, expected, tolerance=1e-10):
-    """Relative to the largest entry of each array."""
-    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        np.testing.assert_allclose(
-            ours, theirs, rtol=0, atol=tolerance * abs(theirs).max(initial=0)
-        )
 
 
 def both_ways(a, method, dtype=None):
@@ -95,6 +78,7 @@ def with_derivatives(f, values):
     [("bcsstk16", 700, 1e-9), ("jnlbrng1", 700, 1e-10), ("mhd1280b", 400, 1e-8)],
 )
 @each_method
+@pytest.mark.slow
 def test_real_matrices_and_their_derivatives(data, name, size, tolerance, method):
     a = js.io.to_scipy(js.io.read(data / "matrices" / f"{name}.mtx.gz"))[:size, :size]
     values, sparse, dense = both_ways(a, method)
@@ -103,6 +87,7 @@ def test_real_matrices_and_their_derivatives(data, name, size, tolerance, method
 
 @each_method
 @pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-5), ("complex64", 1e-5)])
+@pytest.mark.slow
 def test_single_precision(method, dtype, tolerance):
     values, sparse, dense = both_ways(matrix_for(method, 6, dtype), method)
     assert_close(jax.jit(sparse)(values), jax.jit(dense)(values), tolerance)
@@ -110,11 +95,9 @@ def test_single_precision(method, dtype, tolerance):
 
 @pytest.mark.slow
 @each_method
-@pytest.mark.parametrize("forms", ["native", "portable"])
-def test_complex_derivatives_with_and_without_cpp(method, forms):
-    with choice.override(forms):
-        values, sparse, dense = both_ways(matrix_for(method, 5, complex), method)
-        assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
+def test_complex_derivatives(method):
+    values, sparse, dense = both_ways(matrix_for(method, 5, complex), method)
+    assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
 
 
 @pytest.mark.slow
@@ -129,10 +112,7 @@ def test_fronts_larger_than_a_tile(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("forms", ["native", "portable"])
-def test_second_derivatives(forms):
-    side = 12 if forms == "native" else 3
-
+def test_second_derivatives():
     def second(f, values):
         def loss(values):
             x, _, _, logabsdet, inverse = f(values)
@@ -142,9 +122,8 @@ def test_second_derivatives(forms):
         forward = jax.jvp(jax.grad(loss), (values,), (change,))[1]
         return forward, jax.grad(lambda v: (jax.grad(loss)(v) * change).real.sum())(values)
 
-    with choice.override(forms):
-        values, sparse, dense = both_ways(grid(side, complex), "cholesky")
-        ours, theirs = (jax.jit(functools.partial(second, f))(values) for f in (sparse, dense))
+    values, sparse, dense = both_ways(grid(12, complex), "cholesky")
+    ours, theirs = (jax.jit(functools.partial(second, f))(values) for f in (sparse, dense))
     assert_close(ours, theirs)
 
 
@@ -159,7 +138,7 @@ def test_lu_has_a_second_derivative_of_solve_and_refuses_one_of_slogdet():
         jax.jit(jax.hessian(lambda v: sparse(v)[3]))(values)
 
 
-@pytest.mark.parametrize("dtype", [float, complex])
+@in_turn(1, dtype=[complex, float])
 def test_samples_have_the_inverse_as_covariance_and_derivatives(dtype):
     a, key = grid(3, dtype), jax.random.key(0)
     A = js.asarray(a)
@@ -227,6 +206,7 @@ def test_vmap_scan_and_batch_axes(method):
 
 
 @each_method
+@pytest.mark.slow
 def test_under_shard_map(method):
     a, mesh = matrix_for(method, 3), jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
     A, b = js.asarray(a), normal(2, 9)
@@ -262,7 +242,7 @@ def test_a_plan_counts_the_factor_of_its_permutation(forms, ordering):
     p = np.asarray(plan.permutation)
     assert plan.nnz == np.count_nonzero(np.linalg.cholesky(a.toarray()[p][:, p]))
     if ordering in ("natural", "given"):
-        np.testing.assert_array_equal(p, given if ordering == "given" else np.arange(87))
+        assert_equal(p, given if ordering == "given" else np.arange(87))
     else:
         assert plan.nnz < 0.9 * analyze(js.asarray(a), ordering="natural").nnz
     assert_close(solve(js.asarray(a), a @ np.ones(87), method="cholesky", plan=plan), np.ones(87))
@@ -271,7 +251,7 @@ def test_a_plan_counts_the_factor_of_its_permutation(forms, ordering):
 def amd_entries(a):
     with choice.override("native"):
         plan = analyze(js.asarray(a.tocsr()), ordering="amd")
-    np.testing.assert_array_equal(np.sort(plan.permutation), np.arange(a.shape[0]))
+    assert_equal(np.sort(plan.permutation), np.arange(a.shape[0]))
     return plan.nnz
 
 
@@ -363,9 +343,7 @@ def test_units_do_not_matter(method):
         assert_close(solve(A, rows * (a @ x), method=method, plan=plan) * columns, x)
 
 
-@pytest.mark.parametrize(
-    "forms, dtype", [("native", float), ("native", complex), ("portable", complex)]
-)
+@in_turn(1, forms=["native", "native", "portable"], dtype=[float, complex, complex])
 def test_lu_pivots_afresh_when_the_plans_pivots_fail(forms, dtype):
     a = skewed(grid(4, dtype))
     is_diagonal = np.equal(*a.tocoo().coords)
@@ -394,6 +372,7 @@ def test_lu_takes_its_pivots_from_off_the_diagonal_and_has_no_callback():
     assert "callback" not in jax.jit(lambda A: solve(A, b, plan=plan)).lower(A).as_text()
 
 
+@pytest.mark.slow
 def test_shuffled_rows_do_not_stall_the_search_for_pivots():
     a = grid(150)
     shuffled = a[np.random.default_rng(0).permutation(150**2)]
@@ -412,7 +391,7 @@ def test_singular_lu(rows):
 
 
 @each_method
-@pytest.mark.parametrize("forms", ["native", "portable"])
+@in_turn(1, forms=["native", "portable"])
 def test_no_rows_one_row_and_integers(method, forms):
     with choice.override(forms):
         for n in (0, 1):
@@ -445,7 +424,7 @@ def test_factorisations_are_pickled_and_exported(method):
 
 def test_stored_plans_factorisations_and_preconditioners_still_load():
     stored = pickle.loads(
-        (pathlib.Path(__file__).parent / "fixtures" / "plans.pickle").read_bytes()
+        (pathlib.Path(__file__).parents[1] / "fixtures" / "plans.pickle").read_bytes()
     )
     a, b = grid(3), normal(9)
     x = np.linalg.solve(a.toarray(), b)

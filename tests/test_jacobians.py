@@ -1,13 +1,26 @@
-"""Jacobians and Hessians whose pattern is found."""
+"""Sparse Jacobians and Hessians, on a pattern that is given or found."""
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.linalg
+import jax.test_util
 import numpy as np
 import pytest
 
 import jsparse as js
+from jsparse._kernels.colouring import colour_columns
 from jsparse._kernels.derivative_errors import check_derivative
-from tests.helpers import assert_same, random_dense
+from tests.helpers import (
+    FORMATS,
+    KERNELS,
+    assert_same,
+    in_turn,
+    random_dense,
+)
+from tests.matrices import (
+    line,
+    tridiagonal,
+)
 
 N = 12
 DENSE = random_dense((N, N), density=0.2)
@@ -85,3 +98,56 @@ def test_what_cannot_be_followed_is_dense_and_refused_if_large():
     assert_same(traced, np.eye(N, dtype=np.float32)[PICKS])
     with pytest.raises(MemoryError, match="not sparse"):
         js.jacobian_pattern(lambda x: x / x.sum(), jax.ShapeDtypeStruct((10**5,), np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("corner", [1, 0.01])
+def test_an_incomplete_pattern_is_detected(dtype, corner, x64):
+    def f(u):
+        weights = jnp.ones(10, dtype).at[0].set(corner)
+        return 2 * u - weights * jnp.roll(u, 1) - weights[::-1] * jnp.roll(u, -1)
+
+    jacobian, u = js.jacobian(f, js.asarray(tridiagonal(10))), np.ones(10, dtype)
+    with pytest.raises(ValueError, match="pattern is incomplete"):
+        jacobian(u)
+    assert not jax.jit(jacobian)(u).ok
+    whole = jax.jacobian(f)(u)
+    assert_same(js.jacobian(f, js.asarray(whole))(u), whole)
+
+
+def test_terms_that_cancel_are_no_missing_entry():
+    def f(u):
+        return jnp.concatenate([u[:5] ** 2, 3 * (0.1 * u[5:]) - 0.3 * u[5:]])
+
+    assert_same(js.jacobian(f, js.eye(10))(np.ones(10)), np.diag([2.0] * 5 + [0] * 5))
+
+
+def energy(x, stiffness=1.0):
+    return (stiffness * jnp.diff(x) ** 4).sum() + jnp.sin(x).sum()
+
+
+@in_turn(1, format=FORMATS)
+def test_jacobian_and_hessian(format):
+    pattern, xs = js.asarray(line(7), format=format, capacity=22), random_dense((2, 7), density=1)
+    hessian = js.hessian(energy, pattern)
+    assert (hessian(xs[0]).format, hessian(xs[0]).capacity) == (format, 22)
+    assert_same(
+        jax.jit(jax.vmap(hessian, (0, None)))(xs, 2.0),
+        jax.vmap(jax.hessian(energy), (0, None))(xs, 2.0),
+    )
+    assert_same(
+        jax.grad(lambda x: (hessian(x) ** 2).sum())(xs[0]),
+        jax.grad(lambda x: (jax.hessian(energy)(x) ** 2).sum())(xs[0]),
+    )
+    assert_same(
+        jax.jit(lambda x: js.jacobian(lambda x: jnp.diff(x) ** 2, js.triu(pattern)[:6])(x))(xs[0]),
+        jax.jacobian(lambda x: jnp.diff(x) ** 2)(xs[0]),
+    )
+
+
+@in_turn(kernels=KERNELS[:2])
+def test_a_stencil_takes_few_colours(kernels):
+    stencil = js.kron(line(317), js.eye(317)) + js.kron(js.eye(317, format="csr"), line(317))
+    colours = colour_columns(stencil._index_leaves, stencil.tocsc()._index_leaves)
+    rows, columns = map(np.asarray, stencil.coords)
+    assert colours.max() < 8 and len(np.unique(rows * 8 + colours[columns])) == stencil.nnz
