@@ -8,7 +8,7 @@ GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m1 -o GPU)
 JAX := $(if $(GPU),"jax[cuda13]")
 PEERS := torch==2.13.0 python-graphblas spconv mkl sparse-dot-mkl pypardiso pymetis pyamg scikit-learn
 
-.PHONY: demo test test-full test-jax test-clang test-aarch64 compile-macos wheel sanitize gpu-check lint docs bench
+.PHONY: demo test test-full soak test-jax test-clang test-aarch64 compile-macos wheel sanitize gpu-check gpu-check-offline lint docs bench
 
 # The paths reach the programs through the environment, so the shell never interprets them.
 demo: export JSPARSE_MATRIX := $(value MATRIX)
@@ -16,10 +16,19 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/python examples/demo.py $${JSPARSE_MATRIX:+"$$JSPARSE_MATRIX"}
 
 # With worksteal a worker keeps neighbouring tests, which share compiled programs.
-test-full: export JSPARSE_TEST_ALL := 1
-test: SAMPLE := --quick
-test test-full: $(VENV)/.test
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(SAMPLE)
+PYTEST := $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+OPTIMISED := tests/kernels tests/linalg
+
+test: $(VENV)/.test
+	$(PYTEST) -m "not slow"
+
+test-full: test
+	$(PYTEST) -m slow $(addprefix --ignore=,$(OPTIMISED))
+	$(PYTEST) --optimised $(OPTIMISED)
+
+soak: export JSPARSE_SEED := $(or $(value SEED),0)
+soak: $(VENV)/.test
+	$(PYTEST) tests/test_contract.py --soak="$$JSPARSE_SEED"
 
 # The scripts set up their own environments, with this Python.
 export PYTHON
@@ -36,19 +45,19 @@ wheel:
 	JSPARSE_DIST="$(CURDIR)/dist" .ci/packaging wheel
 
 sanitize:
-	.ci/packaging sanitizers
+	.ci/packaging address_sanitizer thread_sanitizer
 
-gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 gpu-check: $(GPU_VENV)/.cuda
-	JAX_PLATFORMS=cpu $(GPU_VENV)/bin/python -m pytest -q -s tests/gpu
+	JAX_PLATFORMS=cpu $(GPU_VENV)/bin/python -m pytest -q -s tests/gpu/test_compiled.py
 ifdef GPU
 	$(GPU_VENV)/bin/python -c "import jax; print(jax.devices('cuda'))"
-	JSPARSE_KERNELS=accelerator $(GPU_VENV)/bin/python -m pytest -q -n 4 tests/test_contract.py tests/test_accelerator.py
-	JSPARSE_KERNELS=cusparse $(GPU_VENV)/bin/python -m pytest -q -n 4 tests/test_kernels.py -k dense_products
-	$(GPU_VENV)/bin/python -m benchmarks.gpu
+	$(GPU_VENV)/bin/python -m tests.gpu.check
 else
 	@echo "There is no NVIDIA GPU here, so the programs were compiled for one but not run."
 endif
+
+gpu-check-offline:
+	$(PYTHON) -m tests.gpu.check
 
 # Compiling with no card needs a newer JAX than Python 3.11 can have.
 $(GPU_VENV)/.cuda: $(SOURCES)

@@ -1,8 +1,10 @@
 // The one XLA FFI handler: finds a kernel by name and runs it on each member of a batch.
+#include <atomic>
 #include <cstdlib>
 #include <map>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "call.h"
 #include "memory.h"
@@ -63,9 +65,25 @@ void run_member(Kernel kernel, Call& call) {
       std::fill_n(array.data, array.bytes(), char(-1));
 }
 
+#if defined(__SANITIZE_THREAD__)
+// ThreadSanitizer cannot see XLA's synchronisation, so this stands in for it in ways that it can.
+void start_helper(ffi::ThreadPool&, std::function<void()> task) { std::thread(std::move(task)).detach(); }
+
+struct AfterEarlierCalls {
+  static inline std::atomic<int64_t> running;
+  AfterEarlierCalls() { ++running; }
+  ~AfterEarlierCalls() { --running; }
+};
+#else
+void start_helper(ffi::ThreadPool& pool, std::function<void()> task) { pool.Schedule(std::move(task)); }
+
+struct AfterEarlierCalls {};
+#endif
+
 // The first argument is the scalar `ok`, so its rank is the number of batch axes.
 ffi::Error handle(ffi::ThreadPool xla_pool, std::string_view name, ffi::Span<const int64_t> options,
                   ffi::RemainingArgs args, ffi::RemainingRets rets) try {
+  [[maybe_unused]] AfterEarlierCalls ordered;
   Kernel kernel = find_kernel(name);
   std::vector<ffi::AnyBuffer> in, out;
   int64_t bytes = 0, members = 1;
@@ -82,7 +100,7 @@ ffi::Error handle(ffi::ThreadPool xla_pool, std::string_view name, ffi::Span<con
   for (int64_t size : batch) members *= size;
 
   Pool pool{int(std::max<int64_t>(1, xla_pool.num_threads())),
-            [&](std::function<void()> task) { xla_pool.Schedule(std::move(task)); }};
+            [&](std::function<void()> task) { start_helper(xla_pool, std::move(task)); }};
   // Threads go to the members of a large batch, and otherwise to the work within each.
   bool across = members >= 4 * pool.threads && bytes > 16 * kGrain;
   (across ? pool : Pool{}).run(members, [&](int64_t member, int) {
