@@ -1,10 +1,18 @@
-"""Calling Python from a program."""
+"""Between programs and Python: reading a result, and calling Python from a program."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+
+
+def to_numpy(x: object) -> np.ndarray:
+    """A concrete array on the host. Read every result through this.
+
+    NumPy alone would wait where Ctrl-C is ignored, and hang or abort if the program failed.
+    """
+    return np.asarray(jax.block_until_ready(x))
 
 
 def call_on_host(
