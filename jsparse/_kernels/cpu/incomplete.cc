@@ -4,6 +4,9 @@
 namespace jsparse {
 namespace {
 
+// A binary search takes about as long as reading this many entries.
+constexpr int64_t kSearchCost = 16;
+
 Register incomplete("incomplete_lu", [](Call& call) {
   with_inexact(call.in[0], call.in[2], [&]<class I, class T>() {
     int64_t n = call.in[0].size - 1;
@@ -18,22 +21,35 @@ Register incomplete("incomplete_lu", [](Call& call) {
       if ((diagonal[i] = find(a.indices, a.nnz, a.row(i), I(i))) < 0) throw Damaged();
       scales[i] = std::sqrt(std::abs(values[diagonal[i]]));
     }
+    auto size_of = [&](int64_t q) { return double(std::abs(values[q])) / scales[a.indices[q]]; };
+    std::vector<double> upper_sizes(n);  // Of each finished row, right of the diagonal.
     for (int64_t i = 0; i < n; ++i) {
       auto [start, end] = a.row(i);
       for (int64_t p = start; p < end; ++p) slot_of[a.indices[p]] = p;
-      decltype(weight) dropped = 0;
+      double dropped = 0;
       for (int64_t p = start; p < diagonal[i]; ++p) {
         int64_t k = a.indices[p];
-        T factor = values[p] /= values[diagonal[k]];
-        for (int64_t q = diagonal[k] + 1; q < a.indptr[k + 1]; ++q) {
-          T term = times(factor, values[q]);
-          if (int64_t slot = slot_of[a.indices[q]]; slot >= start)
-            values[slot] -= term;
-          else if (weight)
-            dropped += std::abs(term) / scales[a.indices[q]];
+        values[p] /= values[diagonal[k]];
+        T factor = values[p];
+        double kept = 0;
+        auto subtract = [&](int64_t slot, int64_t q) {
+          values[slot] -= times(factor, values[q]);
+          if (weight) kept += size_of(q);
+        };
+        Range upper{diagonal[k] + 1, a.indptr[k + 1]};
+        // Every row meets a hub's, which would take quadratic time to read through.
+        if (upper.size() > kSearchCost * (end - p)) {
+          for (int64_t slot = p + 1; slot < end; ++slot)
+            if (int64_t q = find(a.indices, a.nnz, upper, a.indices[slot]); q >= 0) subtract(slot, q);
+        } else {
+          for (int64_t q = upper.begin; q < upper.end; ++q)
+            if (int64_t slot = slot_of[a.indices[q]]; slot >= start) subtract(slot, q);
         }
+        if (weight) dropped += std::abs(factor) * (upper_sizes[k] - kept);
       }
-      values[diagonal[i]] += weight * scales[i] * dropped;
+      values[diagonal[i]] += T(weight * scales[i] * dropped);
+      if (weight)
+        for (int64_t q = diagonal[i] + 1; q < end; ++q) upper_sizes[i] += size_of(q);
     }
   });
 });
