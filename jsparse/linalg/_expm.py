@@ -16,6 +16,7 @@ from jsparse._kernels.tangents import with_derivative_of
 from jsparse.linalg._linear import as_matrix, diagonal_of, placed_for, row_sizes, times, while_loop
 from jsparse.linalg._system import (
     as_columns,
+    as_side,
     check_gradients,
     in_dtype,
     raise_unless,
@@ -169,7 +170,7 @@ def expm_multiply(A: Any, b: Any, t: Any = 1.0) -> jax.Array:
 
     Args:
       A: A square matrix, a batch of them, or a `ShardedCSR`.
-      b: A vector, or a matrix with one in each column.
+      b: A vector, or a matrix with one in each column. A sparse one is made dense.
       t: A time, or a vector of them in any order. They may be negative or complex.
 
     Returns:
@@ -187,7 +188,7 @@ def expm_multiply(A: Any, b: Any, t: Any = 1.0) -> jax.Array:
              [3., 1.]], dtype=float32)
     """
     op = "expm_multiply"
-    A, b = as_matrix(op, A, square=True), as_dense(op, "b", b)
+    A, b = as_matrix(op, A, square=True), as_side(op, "b", b)
     columns = as_columns(op, "b", b, A.shape)
     dtype = jnp.result_type(A.dtype, columns, 1j if jnp.iscomplexobj(t) else 1.0)
     t = as_dense(op, "t", t)

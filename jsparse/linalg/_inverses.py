@@ -59,23 +59,18 @@ def _by_iterating(shifted: Any, preconditioner: Any, b: jax.Array) -> jax.Array:
 
 
 def invert(
-    A: Any, M: Any, shift: Any, nudge: Any, prepared: Shifted, preconditioner: Any, like: jax.Array
-) -> tuple[Any, jax.Array]:
-    """Under `batched_jit`, the inverse and its shift, which is `nudge` lower if that is singular."""
+    A: Any, M: Any, sigma: Any, offset: jax.Array, prepared: Shifted, preconditioner: Any
+) -> Partial:
+    """Under `batched_jit`, the inverse for a shift that is `offset` below `sigma`, which was prepared."""
     shifted, mass, plan = prepared
+    if shifted is None:
+        return Partial(_by_iterating, Partial(_shifted_times, A, M, sigma - offset), preconditioner)
+    matrix = shifted._replace(values=shifted.values + offset.astype(shifted.dtype) * mass.values)
+    factors = None if plan is None else _direct.factor(matrix, plan, given=matrix.dtype)
+    return Partial(_by_factors, matrix, plan, factors)
 
-    def inverse_below(by: jax.Array) -> tuple[Any, jax.Array]:
-        if shifted is None:
-            operator = Partial(_shifted_times, A, M, shift - by)
-            return Partial(_by_iterating, operator, preconditioner), shift - by
-        matrix = shifted._replace(values=shifted.values + by.astype(like.dtype) * mass.values)
-        factors = None if plan is None else _direct.factor(matrix, plan, given=matrix.dtype)
-        return Partial(_by_factors, matrix, plan, factors), shift - by
 
-    inverse, used = inverse_below(jnp.zeros_like(shift))
-    if nudge is None:
-        return inverse, used
+def is_inverse(inverse: Partial, A: Any, M: Any, shift: jax.Array, like: jax.Array) -> jax.Array:
+    """Whether it roughly solves a typical system with `A - shift * M`, as it cannot if that is singular."""
     b = pseudorandom(len(like), dtype=like.dtype)
-    residual = b - _shifted_times(A, M, shift, inverse(b))
-    is_solved = length(residual) < 1e-3 * length(b)
-    return jax.lax.cond(is_solved, lambda: (inverse, used), lambda: inverse_below(nudge))
+    return length(b - _shifted_times(A, M, shift, inverse(b))) < 1e-3 * length(b)

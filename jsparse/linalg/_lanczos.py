@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse._kernels.jax_compat import vary_like
 from jsparse._kernels.orthogonalise import Orthogonalise
@@ -79,6 +80,7 @@ class Lanczos:
     k: int
     which: str
     tol: Any
+    blur: Any  # If the operator is an inverse, how far rounding moves the reciprocals of its eigenvalues.
 
     def _orthonormalise(self, basis: jax.Array, count: jax.Array, w: jax.Array) -> Any:
         """`w` as a unit vector, its shares of the rows, and what length was left, or 0 for noise."""
@@ -125,6 +127,13 @@ class Lanczos:
             ruled_out=now.ruled_out | (~drawing & ~(abs(copies) < _UNLIKELY * n**0.5)),
         )
 
+    def _least_wanted(self) -> np.ndarray:
+        """For each wanted eigenvalue, the one that a further copy of it would displace."""
+        if self.which != "BE":
+            return np.full(self.k, self.k - 1)
+        # The two ends take turns.
+        return self.k - 1 - (self.k - 1 - np.arange(self.k)) % 2
+
     def _ritz(self, now: _Krylov) -> _Ritz:
         used = jnp.arange(len(now.projection), dtype=jnp.int32) < now.size
         projection = jnp.where(used[:, None], jnp.tril(now.projection), 0)
@@ -137,14 +146,14 @@ class Lanczos:
         wanted = values[: self.k]
         residuals = abs(now.coupling * vectors[now.size - 1, : self.k])
         tolerances = jnp.maximum(self.tol * abs(wanted), rounding)
-        ties = 2 * tolerances + 32 * rounding
+        ties = 2 * tolerances + 32 * rounding + self.blur * wanted**2
         merits = merit(wanted, self.which)
         return _Ritz(
             values,
             vectors,
             converged=(residuals <= tolerances).all() & (now.size >= self.k),
             changed=~(abs(merits - merit(now.kept, self.which)) <= ties).all(),
-            harmless=(merits - merits[-1] <= ties) & (self.which != "BE"),
+            harmless=abs(merits - merits[self._least_wanted()]) <= ties,
         )
 
     def _expand(self, now: _Krylov, ritz: _Ritz) -> tuple[_Krylov, _Ritz]:
@@ -197,8 +206,8 @@ class Lanczos:
             ruled_out=jnp.where(new_round, ritz.harmless, now.ruled_out),
         )
 
-    def run(self, restarts: Any) -> tuple[jax.Array, jax.Array]:
-        """The eigenvectors as columns, and whether they were found within so many `restarts`."""
+    def run(self, restarts: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The eigenvectors as columns, whether they were found within so many `restarts`, and all Ritz values."""
         most, real = basis_size(self.k), self.start.real.dtype
         square = jnp.zeros((most, most), real)
         no, none = jnp.bool_(False), jnp.zeros(self.k, bool)
@@ -229,4 +238,4 @@ class Lanczos:
         ritz = _Ritz(square[0], square, converged=no, changed=no, harmless=none)
         state = jnp.int32(0), start, ritz
         _, end, ritz = while_loop(goes_on, cycle, state, self.start)
-        return end.basis[: self.k].T, is_done(end, ritz)
+        return end.basis[: self.k].T, is_done(end, ritz), ritz.values

@@ -14,6 +14,7 @@ from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import compressed
 from jsparse._kernels.jax_compat import vary_like
 from jsparse._kernels.supernodes import static
+from jsparse._ops.elementwise.binary import divide, multiply
 from jsparse._ops.indexing.diagonals import diagonal
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._system import working_dtype
@@ -99,6 +100,41 @@ def row_sizes(A: Any) -> jax.Array:
     return times(sizes, jnp.ones(A.shape[1], sizes.dtype))
 
 
+def column_norms(A: Any) -> jax.Array:
+    """The 2-norm of each column of a matrix, with no square that could overflow or underflow."""
+    sizes = A.with_values(abs(A.values))
+    ones = jnp.ones(A.shape[0], sizes.dtype)
+    sums = adjoint_times(sizes, ones)
+    shares = multiply(sizes, safe_divide(jnp.ones_like(sums), sums)[None])
+    return sums * jnp.sqrt(adjoint_times(shares.with_values(shares.values**2), ones))
+
+
+def _power_of_two_above(x: jax.Array) -> jax.Array:
+    return jnp.ldexp(jnp.ones_like(x), jnp.frexp(x)[1])
+
+
+def precise_times(A: Any, X: jax.Array) -> jax.Array:
+    """As `times` for columns, with half as many digits again if `A` is a matrix and the terms cancel.
+
+    The leading halves of both factors lie on one grid, so their products add up exactly.
+    """
+    if callable(A):
+        return times(A, X)
+    grid = 2.0 ** (jnp.finfo(X.dtype).nmant // 2)
+
+    def halves(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        leading = jnp.round(x * grid) / grid
+        return leading, x - leading
+
+    row_units = _power_of_two_above(row_sizes(A) / 2).astype(X.dtype)[:, None]
+    column_units = _power_of_two_above(abs(X).max(0, keepdims=True)).astype(X.dtype)
+    A, X = divide(A, row_units), X / column_units
+    A_high, A_low = map(A.with_values, halves(A.values))
+    X_high, X_low = halves(X)
+    rest = times(A_high, X_low) + times(A_low, X)
+    return (times(A_high, X_high) + rest) * row_units * column_units
+
+
 def while_loop(
     goes_on: Callable[..., Any], step: Callable[..., Any], state: Any, like: jax.Array
 ) -> Any:
@@ -139,6 +175,14 @@ def gain_of(A: Any, n: int, dtype: Any) -> jax.Array:
     x = pseudorandom(n, dtype=dtype)
     gain = length(times(jax.lax.stop_gradient(A), x)) / length(x)
     return jnp.where(gain == 0, 1, gain)
+
+
+def typical_gain(A: Any, n: int, dtype: Any) -> jax.Array:
+    """As `gain_of`, for a typical row: a geometric mean, which a few huge rows hardly move."""
+    x = pseudorandom(n, dtype=dtype)
+    gains = safe_divide(abs(times(jax.lax.stop_gradient(A), x)), abs(x))
+    logarithms = jnp.log(jnp.where(gains == 0, 1, gains))
+    return jnp.exp(logarithms.sum() / jnp.maximum((gains != 0).sum(dtype=gains.dtype), 1))
 
 
 def is_hermitian(A: Any, n: int, dtype: Any) -> jax.Array:

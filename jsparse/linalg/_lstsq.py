@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
@@ -10,165 +10,121 @@ from jax.flatten_util import ravel_pytree
 
 from jsparse._core.arguments import INT32_MAX, as_dense, as_size
 from jsparse._core.batching import Batched, batched_jit
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, vary_together
 from jsparse._kernels.poison import guard
 from jsparse._kernels.tangents import with_derivative_of
+from jsparse._ops.elementwise.binary import multiply
 from jsparse.linalg._iterative import Info
 from jsparse.linalg._linear import (
     Linear,
     adjoint_times,
     as_matrix,
+    column_norms,
     length,
     placed_for,
+    pseudorandom,
     safe_divide,
     times,
-    while_loop,
 )
+from jsparse.linalg._lsmr import lsmr
 from jsparse.linalg._system import as_tolerance, map_columns, run_solver
 
-
-class _Bidiagonal(NamedTuple):
-    """Golub and Kahan's latest pair of vectors."""
-
-    u: jax.Array
-    v: jax.Array
-    alpha: jax.Array
-    norm: jax.Array  # The largest column so far, which estimates the matrix's.
+# Columns whose norms are within this ratio are left as they are.
+_EVEN = 16
+_PROBE_RTOL = 1e-11
 
 
-class _Rotations(NamedTuple):
-    """The scalars of LSMR, as Fong and Saunders name them. The last five give the residual's norm."""
-
-    alpha_bar: Any
-    zeta_bar: Any
-    zeta: Any = 0
-    rho: Any = 1
-    rho_bar: Any = 1
-    c_bar: Any = 1
-    s_bar: Any = 0
-    beta_dd: Any = 1
-    beta_d: Any = 0
-    rho_d: Any = 1
-    tau_tilde: Any = 0
-    theta_tilde: Any = 0
-
-    def advanced(self, alpha: jax.Array, beta: jax.Array) -> tuple["_Rotations", Any]:
-        """The next scalars, and the three coefficients for the vectors."""
-        rho = jnp.hypot(self.alpha_bar, beta)
-        c, s = self.alpha_bar / rho, beta / rho
-        theta, theta_bar = s * alpha, self.s_bar * rho
-        rho_bar = jnp.hypot(self.c_bar * rho, theta)
-        c_bar, s_bar = self.c_bar * rho / rho_bar, theta / rho_bar
-        rho_tilde = jnp.hypot(self.rho_d, theta_bar)
-        c_tilde, s_tilde = self.rho_d / rho_tilde, theta_bar / rho_tilde
-        new = _Rotations(
-            alpha_bar=c * alpha,
-            zeta_bar=-s_bar * self.zeta_bar,
-            zeta=c_bar * self.zeta_bar,
-            rho=rho,
-            rho_bar=rho_bar,
-            c_bar=c_bar,
-            s_bar=s_bar,
-            beta_dd=-s * self.beta_dd,
-            beta_d=c_tilde * c * self.beta_dd - s_tilde * self.beta_d,
-            rho_d=c_tilde * rho_bar,
-            tau_tilde=(self.zeta - self.theta_tilde * self.tau_tilde) / rho_tilde,
-            theta_tilde=s_tilde * rho_bar,
-        )
-        of_h_bar = theta_bar * rho / (self.rho * self.rho_bar)
-        of_step = new.zeta / (rho * rho_bar)
-        of_h = theta / rho
-        return new, (of_h_bar, of_step, of_h)
-
-    def residual(self) -> jax.Array:
-        tau_d = (self.zeta - self.theta_tilde * self.tau_tilde) / self.rho_d
-        return jnp.hypot(self.beta_d - tau_d, self.beta_dd)
+def _stacked(A: Any, damp: Any, x: jax.Array) -> jax.Array:
+    """The product with `A` on top of a diagonal of `damp`, if there is one."""
+    return times(A, x) if damp is None else jnp.concatenate([times(A, x), damp * x])
 
 
-class _State(NamedTuple):
-    steps: jax.Array
-    pair: _Bidiagonal
-    scalars: _Rotations
-    x: jax.Array
-    h: jax.Array
-    h_bar: jax.Array
+def _stacked_adjoint(A: Any, damp: Any, y: jax.Array) -> jax.Array:
+    m = A.shape[0]
+    return adjoint_times(A, y[:m]) + (0 if damp is None else damp * y[m:])
 
 
-def _lsmr(A: Linear, adjoint: Linear, b: jax.Array, rtol: Any, most: int) -> tuple[jax.Array, Info]:
-    """The pseudo-inverse times `b`, and how well the true residual bears that out."""
-    eps = jnp.finfo(b.dtype).eps
-    side = length(b)
-    b = safe_divide(b, side)
-    rtol = jnp.maximum(rtol, 10 * eps).astype(side.dtype)
-    # In units of `gain` and `side`, no square overflows or underflows.
-    v = adjoint(b)
-    gain = length(v)
-    v = safe_divide(v, gain)
-    gain = jnp.where(gain == 0, 1, length(A(v)))
-    alpha = length(adjoint(b)) / gain
-    unit = gain.astype(b.dtype)
-
-    def normalised(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        size = jnp.linalg.norm(x)
-        return safe_divide(x, size), size
-
-    def step(state: _State) -> _State:
-        count, old, scalars, x, h, h_bar = state
-        u, beta = normalised(A(old.v) / unit - old.alpha.astype(b.dtype) * old.u)
-        v, alpha = normalised(adjoint(u) / unit - beta.astype(b.dtype) * old.v)
-        new = _Bidiagonal(u, v, alpha, jnp.maximum(old.norm, jnp.hypot(old.alpha, beta)))
-        scalars, shares = scalars.advanced(alpha, beta)
-        of_h_bar, of_step, of_h = (share.astype(b.dtype) for share in shares)
-        h_bar = h - of_h_bar * h_bar
-        return _State(count + 1, new, scalars, x + of_step * h_bar, v - of_h * h, h_bar)
-
-    def goes_on(now: _State) -> jax.Array:
-        residual = now.scalars.residual()
-        floor = 10 * eps * now.pair.norm * jnp.linalg.norm(now.x)
-        is_inexact = residual > rtol + floor
-        can_improve = abs(now.scalars.zeta_bar) > rtol * now.pair.norm * residual
-        return (now.steps < most) & is_inexact & can_improve
-
-    pair = _Bidiagonal(b, v, alpha, jnp.ones_like(alpha))
-    scalars = jax.tree.map(lambda x: jnp.asarray(x, side.dtype), _Rotations(alpha, alpha))
-    zeros = jnp.zeros_like(v)
-    start = _State(jnp.int32(0), pair, scalars, x=zeros, h=v, h_bar=zeros)
-    count, end, _, x, *_ = while_loop(goes_on, step, start, b)
-
-    r = b - A(x) / unit
-    residual = length(r)
-    allowed = 100 * eps * (1 + end.norm * length(x))
-    # Rounding excuses only an iteration that ended by itself.
-    slack = 2 * rtol * residual + jnp.where(count < most, allowed, 0)
-    is_optimal = length(adjoint(r)) / gain <= end.norm * slack
-    converged = ((residual <= 2 * rtol + allowed) | is_optimal) & jnp.isfinite(residual)
-    return x * (side / gain).astype(b.dtype), Info(converged, count, residual)
-
-
-def _solve_vector(A: Any, damp: Any, rtol: Any, most: int, b: jax.Array) -> Any:
-    """The last iterate, with the solution's derivatives, and the record."""
-    m, n = A.shape
-
-    def stacked(A: Any, damp: Any, x: jax.Array) -> jax.Array:
-        return times(A, x) if damp is None else jnp.concatenate([times(A, x), damp * x])
-
-    def stacked_adjoint(A: Any, damp: Any, y: jax.Array) -> jax.Array:
-        return adjoint_times(A, y[:m]) + (0 if damp is None else damp * y[m:])
-
+def _products(A: Any, damp: Any) -> tuple[Linear, Linear]:
+    """With the stacked matrix and with its adjoint. They have no derivatives."""
     fixed = jax.lax.stop_gradient((A, damp))
-    B, adjoint = functools.partial(stacked, *fixed), functools.partial(stacked_adjoint, *fixed)
+    return functools.partial(_stacked, *fixed), functools.partial(_stacked_adjoint, *fixed)
+
+
+def _in_units(A: Any, damp: Any, units: jax.Array) -> tuple[Any, Any]:
+    """The problem for the unknowns `x / units`."""
+    units = units.astype(A.dtype)
+    return multiply(A, units[None]), None if damp is None else damp * units
+
+
+def _has_independent_columns(A: Any, damp: Any, is_used: jax.Array, most: Any) -> jax.Array:
+    """Whether two typical vectors come back from their products, on the columns that are used."""
+    B, adjoint = _products(A, damp)
+
+    def comes_back(x: jax.Array) -> jax.Array:
+        found, _ = lsmr(B, adjoint, B(x), _PROBE_RTOL, most)
+        return length(found - x) < jnp.finfo(x.dtype).eps ** (1 / 3)
+
+    probes = jnp.where(is_used[:, None], pseudorandom(len(is_used), 2, dtype=A.dtype), 0)
+    return jax.vmap(comes_back, 1)(placed_for(A, probes)).all()
+
+
+def _choose_units(A: Any, damp: Any, most: int) -> tuple[jax.Array, jax.Array]:
+    """Units for the unknowns that make the columns alike, and the columns' norms in those units.
+
+    Units would change which solution is the shortest, so they are 1 unless there is only one.
+    """
+    A, damp = jax.lax.stop_gradient((A, damp))
+    norms = column_norms(A) if damp is None else jnp.hypot(column_norms(A), abs(damp))
+    ones = jnp.ones_like(norms)
+    if damp is None and A.shape[0] < A.shape[1]:
+        return ones, norms
+    units = safe_divide(ones, norms)
+    is_uneven = _spread_of(norms) > 1
+    scaled = _in_units(A, damp, units)
+    is_unique = _has_independent_columns(*scaled, norms > 0, jnp.where(is_uneven, most, 0))
+    units = jnp.where(is_uneven & is_unique & (norms > 0), units, 1)
+    return units, norms * units
+
+
+def _spread_of(norms: jax.Array) -> jax.Array:
+    """The ratio of the longest column to the shortest, as far as it is beyond `_EVEN`."""
+    shortest = norms.min(where=norms > 0, initial=jnp.inf)
+    return jnp.maximum(norms.max(initial=0) / shortest / _EVEN, 1)
+
+
+def _fits_each_column(
+    B: Linear, adjoint: Linear, b: jax.Array, x: jax.Array, norms: jax.Array, rtol: Any
+) -> jax.Array:
+    """Whether no column, however short, could take much more out of the residual."""
+    r = b - B(x)
+    eps = jnp.finfo(x.dtype).eps
+    rounding = 100 * eps * (length(b) + length(abs(x) * norms))
+    along = safe_divide(abs(adjoint(r)), norms).max(initial=0)
+    return along <= jnp.sqrt(jnp.maximum(rtol, eps)) * length(b) + rounding
+
+
+def _solve_vector(
+    A: Any, damp: Any, norms: jax.Array, rtol: Any, most: int, b: jax.Array
+) -> tuple[jax.Array, Info]:
+    """The last iterate, with the solution's derivatives, and the record."""
+    n, spread = A.shape[1], _spread_of(norms)
+    B, adjoint = _products(A, damp)
 
     def checked(x: jax.Array, info: Info) -> jax.Array:
         return jnp.where(info.converged, x, jnp.nan)
 
     def inverse(y: jax.Array) -> jax.Array:
-        return checked(*_lsmr(B, adjoint, y, rtol, most))
+        return checked(*lsmr(B, adjoint, y, rtol, most, spread))
 
     def inverse_adjoint(x: jax.Array) -> jax.Array:
-        return checked(*_lsmr(adjoint, B, x, rtol, most))
+        return checked(*lsmr(adjoint, B, x, rtol, most, spread))
 
     side = b if damp is None else jnp.pad(b, (0, n))
-    last, info = _lsmr(B, adjoint, jax.lax.stop_gradient(side), rtol, most)
+    fixed_side = jax.lax.stop_gradient(side)
+    last, info = lsmr(B, adjoint, fixed_side, rtol, most, spread)
+    fits = _fits_each_column(B, adjoint, fixed_side, last, norms, rtol)
+    info = info._replace(converged=info.converged & fits)
     side, A, damp = guard((side, A, damp), info.converged)
 
     # The residual r, the solution x, and the y that makes it the shortest solve these equations. They
@@ -176,9 +132,9 @@ def _solve_vector(A: Any, damp: Any, rtol: Any, most: int, b: jax.Array) -> Any:
     # The last unknown and the third equation only make the two sides alike in shape.
     def equations(unknowns: Any) -> Any:
         r, x, y, _ = unknowns
-        fit = r + stacked(A, damp, x)
-        optimality = stacked_adjoint(A, damp, r)
-        shortness = x - stacked_adjoint(A, damp, y)
+        fit = r + _stacked(A, damp, x)
+        optimality = _stacked_adjoint(A, damp, r)
+        shortness = x - _stacked_adjoint(A, damp, y)
         return fit, optimality, jnp.zeros_like(y), shortness
 
     def solve(sides: Any) -> Any:
@@ -214,7 +170,10 @@ def _solve(A: Any, b: jax.Array, damp: Any, rtol: Any, *, most: int, strict: boo
     A, b, damp, rtol = vary_together(A, placed_for(A, b), damp, rtol)
     if damp is not None:
         damp = damp.astype(b.dtype)
-    x, info = map_columns(functools.partial(_solve_vector, A, damp, rtol, most), b)
+    units, norms = _choose_units(A, damp, most)
+    solve = functools.partial(_solve_vector, *_in_units(A, damp, units), norms, rtol, most)
+    x, info = map_columns(solve, b)
+    x *= units.astype(x.dtype)[:, None]
     is_returned = info.converged | (not strict)
     return x * jnp.where(is_returned, 1, jnp.nan).astype(x.dtype)[None], info
 
@@ -269,10 +228,11 @@ def lstsq(
 
     It stops once the residual `r` is within `rtol * norm(b)`, or `A^H r` is within
     `rtol * norm(A) * norm(r)`. With `damp`, those are of `A` stacked on `damp` times the identity.
+    Independent columns of unlike norms are scaled alike first, so their units do not matter.
 
     Args:
       A: A matrix of any shape and rank, a batch of them, or a `ShardedCSR`.
-      b: A vector, or a matrix with a right-hand side in each column.
+      b: A vector, or a matrix with a right-hand side in each column. A sparse one is made dense.
       damp: A real scalar, which may be traced.
       rtol: The tolerance, which the solves for derivatives meet too. Derivatives take the rank as fixed.
       maxiter: The most iterations. By default, 40 for each row or column, whichever are fewer.
@@ -300,7 +260,7 @@ def lstsq(
         raise ValueError(f"{op}: damp must be a real scalar, got {damp}.")
     most = 40 * min(A.shape[-2:]) if maxiter is None else as_size(op, "maxiter", maxiter)
     most = min(most, INT32_MAX)
-    if is_concrete(damp) and damp.item() == 0:
+    if is_concrete(damp) and to_numpy(damp) == 0:
         damp = None
 
     def solver(A: Any, b: jax.Array) -> Any:

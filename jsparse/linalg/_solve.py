@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core.arguments import as_dense, as_int, as_size
+from jsparse._core.arguments import as_int, as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit, over_batches
 from jsparse._kernels.jax_compat import vary_together
@@ -20,6 +20,7 @@ from jsparse.linalg._plan import Plan
 from jsparse.linalg._preconditioners import Preconditioner, as_preconditioner
 from jsparse.linalg._system import (
     as_columns,
+    as_side,
     as_square,
     as_tolerance,
     map_columns,
@@ -64,8 +65,8 @@ _iterate_each = batched_jit(_by_iterating)
 
 
 def _cause(method: str, rtol: Any, info: Info) -> str:
-    failed = ~np.asarray(info.converged)
-    residual = np.asarray(info.residual)[failed].max(initial=0)
+    failed = ~info.converged
+    residual = info.residual[failed].max(initial=0)
     precision = "" if info.residual.dtype == np.float64 else "use float64, "
     return (
         f"{method} did not converge: the residual is {residual:.3g} times the norm of b, and rtol "
@@ -166,7 +167,7 @@ def solve(
     Args:
       A: A square matrix, or a batch of them. The iterative methods also take a `ShardedCSR`, or a
         linear function of a vector, with derivatives in what it closes over.
-      b: A vector, or a matrix with a right-hand side in each column.
+      b: A vector, or a matrix with a right-hand side in each column. A sparse one is made dense.
       method: `"lu"` or, for Hermitian positive definite `A`, `"cholesky"` factorise. `"cg"`, for
         such an `A` too, `"minres"`, for Hermitian `A`, `"bicgstab"` and `"gmres"` iterate. With no plan,
         `"lu"` runs SuperLU on the host and so cannot be exported, and `"cholesky"` needs a concrete pattern.
@@ -201,7 +202,7 @@ def solve(
     op = "solve"
     _check_options(op, method, plan, restart, maxiter, x0, preconditioner)
     rtol, atol = as_tolerance(op, "rtol", rtol), as_tolerance(op, "atol", atol)
-    b = as_dense(op, "b", b)
+    b = as_side(op, "b", b)
 
     if method in _DIRECT:
         A = _as_factorable(op, A, method)

@@ -14,13 +14,17 @@ from jsparse._core.convert import to_format
 from jsparse._kernels.gram import Gram
 from jsparse._kernels.poison import guard, poison
 from jsparse._kernels.tangents import with_derivative_of
-from jsparse.linalg._eigsh import Outcome, as_count, find_eigenpairs
+from jsparse._ops import reductions
+from jsparse._ops.elementwise.binary import multiply
+from jsparse.linalg._eigensolver import Outcome, find_eigenpairs
+from jsparse.linalg._eigsh import as_count
 from jsparse.linalg._linear import (
     adjoint_times,
     as_matrix,
     dot,
     gain_of,
     length,
+    placed_for,
     safe_divide,
     times,
 )
@@ -47,7 +51,19 @@ def _backward(A: Any, center: bool, y: jax.Array) -> jax.Array:
 
 
 def _column_means(A: Any) -> jax.Array:
-    return adjoint_times(A, jnp.ones(A.shape[0], A.dtype)).conj() / A.shape[0]
+    return placed_for(A, reductions.sum(A, 0)) / A.shape[0]
+
+
+def _without_offsets(A: Any) -> tuple[Any, jax.Array]:
+    """`A` with their means taken out of the columns that store every row, and those means.
+
+    Only such a column can be far from 0 beside its spread, and then centring its products would cancel.
+    """
+    ones = A.with_values(jnp.ones(A.values.shape, jnp.int32))
+    is_full = placed_for(A, reductions.sum(ones, 0)) == A.shape[0]
+    offsets = jnp.where(is_full, _column_means(jax.lax.stop_gradient(A)), 0)
+    at_slots = multiply(A.with_values(jnp.ones_like(A.values)), offsets[None])
+    return A.with_values(A.values - at_slots.values), offsets
 
 
 def _gram(A: Any, gain: jax.Array, center: bool) -> Any:
@@ -91,7 +107,7 @@ def _triplets(A: Any, key: Any, tol: Any, *, k: int, center: bool, maxiter: int 
     operator = _gram(A, gain.astype(A.dtype), center)
     start = jnp.zeros(size, A.dtype) if key is None else jax.random.normal(key, (size,), A.dtype)
     w, V, outcome = find_eigenpairs(
-        operator, None, start, tol=tol, k=k, which="LA", maxiter=maxiter
+        operator, None, start, tol=tol, k=k, which="LA", maxiter=maxiter, normwise=True
     )
     product = _forward if is_tall else _backward
     images = product(guard(A, outcome == Outcome.FOUND), center, V)
@@ -184,12 +200,14 @@ jax.export.register_namedtuple_serialization(
 @batched_jit
 def _pca(A: Any, key: Any, *, k: int, center: bool, dtype: Any) -> tuple[Any, jax.Array]:
     m, n = A.shape
+    A, mean = _without_offsets(A) if center else (A, jnp.zeros(n, A.dtype))
     # The variances are then exact to rounding.
     tol = jnp.asarray(jnp.finfo(A.dtype).eps ** 0.5)
     U, s, V, outcome = _triplets(A, key, tol, k=k, center=center, maxiter=None)
     largest = jnp.take_along_axis(V, abs(V).argmax(0)[None], 0)
     signs = largest.conj() / abs(largest).astype(A.dtype)
-    mean = _column_means(A) if center else jnp.zeros(n, A.dtype)
+    if center:
+        mean += _column_means(A)
     result = PrincipalComponents(
         scores=(U * signs * s[None].astype(A.dtype)).astype(dtype),
         components=(V * signs).conj().T.astype(dtype),

@@ -14,9 +14,11 @@ from jsparse._core.axes import as_matrix_batch
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import compressed
+from jsparse._core.foreign import from_scipy
 from jsparse._core.trees import map_arrays
-from jsparse._core.values import astype
+from jsparse._core.values import astype, todense
 from jsparse._kernels.derivative_errors import check_derivative
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.segments import accumulator
 
@@ -34,7 +36,7 @@ def if_concrete(tree: Any) -> Any:
 
 
 def as_tolerance(op: str, name: str, value: Any) -> Any:
-    if jnp.ndim(value) or (is_concrete(value) and not np.asarray(value) >= 0):
+    if jnp.ndim(value) or (is_concrete(value) and not to_numpy(value) >= 0):
         raise ValueError(f"{op}: {name} must be a scalar of 0 or more, got {value}.")
     return value
 
@@ -57,9 +59,20 @@ def rows_of(b: Any) -> int:
     return len(b) if b.ndim == 1 else b.shape[-2]
 
 
+def as_side(op: str, name: str, b: Any) -> Any:
+    """A right-hand side as a dense array, since a solution is dense whatever it is given."""
+    b = from_scipy(b)
+    if not isinstance(b, SparseArray):
+        return as_dense(op, name, b)
+    if is_concrete(b.status):
+        b.check()
+    # Only floats could show that it has failed.
+    return todense(astype(b, jnp.result_type(b.dtype, 1.0)))
+
+
 def as_columns(op: str, name: str, b: Any, shape: tuple[int, ...]) -> Any:
     """A right-hand side for a matrix of `shape`, with an axis for its columns."""
-    b = as_dense(op, name, b)
+    b = as_side(op, name, b)
     if b.ndim == 0 or rows_of(b) != shape[-2]:
         raise ValueError(
             f"{op}: {name} must be a vector or matrix with {shape[-2]} rows, got shape {b.shape}."
@@ -136,7 +149,7 @@ def run_solver(
     A `direct` solver has no tolerance that 0 could meet. With `full_output` the report, which has
     an item for each column, is returned too, and a derivative that fails is only NaN.
     """
-    b = as_dense(op, "b", b)
+    b = as_side(op, "b", b)
     columns = as_columns(op, "b", b, A.shape)
     dtype = jnp.result_type(A.dtype, columns, 1.0)
     wide = accumulator(dtype)
@@ -149,9 +162,10 @@ def run_solver(
     result = _narrowed(x, columns, dtype=dtype, direct=direct)
     if known := if_concrete((result, x, report, A, columns)):
         returned, x, report, A, columns = known
-        if _has_nan(returned):
+        if to_numpy(_has_nan(returned)):
             unfit = f"the solution is too large or small for {dtype}. Scale b, or use a wider dtype"
-            _raise(op, cause(report) if _has_nan(x) else unfit, A, columns)
+            report = jax.tree.map(to_numpy, report)
+            _raise(op, cause(report) if to_numpy(_has_nan(x)) else unfit, A, columns)
     outputs = (result, report) if full_output else result
     return jax.tree.map(lambda x: x[..., 0], outputs) if b.ndim == 1 else outputs
 
@@ -160,8 +174,8 @@ def raise_unless(op: str, ok: Any, A: Any, cause: Callable[..., str], *report: A
     """Raise if `ok` is concrete and false anywhere: for a fault in `A`, or else `cause(*report)`."""
     if known := if_concrete((ok, A, report)):
         ok, A, report = known
-        if not np.asarray(ok).all():
-            _raise(op, cause(*map(np.asarray, report)), A)
+        if not to_numpy(ok).all():
+            _raise(op, cause(*map(to_numpy, report)), A)
 
 
 @constant_folded
@@ -171,14 +185,14 @@ def _is_finite(A: SparseArray) -> jax.Array:
 
 
 def check_finite(op: str, A: SparseArray) -> None:
-    if not np.asarray(_is_finite(A.check())).all():
+    if not to_numpy(_is_finite(A.check())).all():
         raise np.linalg.LinAlgError(f"{op}: A holds NaN or infinity.")
 
 
 def _raise(op: str, cause: str, A: Any, b: Any = 0) -> NoReturn:
     """Blame `A` or `b` if one has failed or is not finite, and otherwise `cause`."""
     map_arrays(lambda x: check_finite(op, x) if isinstance(x, SparseArray) else None, A)
-    if not np.isfinite(b).all():
+    if not np.isfinite(to_numpy(b)).all():
         cause = "b holds NaN or infinity"
     raise np.linalg.LinAlgError(f"{op}: {cause}.")
 

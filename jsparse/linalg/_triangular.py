@@ -49,7 +49,7 @@ def solve_triangular(
 
     Args:
       A: A square matrix, or a batch of them.
-      b: A vector, or a matrix with a right-hand side in each column.
+      b: A vector, or a matrix with a right-hand side in each column. A sparse one is made dense.
       lower: Whether to use the lower triangle rather than the upper.
       unit_diagonal: Whether to take the diagonal as ones.
 

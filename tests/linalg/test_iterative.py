@@ -14,7 +14,7 @@ from numpy.linalg import LinAlgError
 import jsparse as js
 from jsparse._kernels import choice
 from jsparse.linalg import expm_multiply, lstsq, preconditioner, solve
-from tests.helpers import assert_close, in_turn
+from tests.helpers import assert_close, failed, in_turn
 from tests.matrices import (
     POISSON,
     grid,
@@ -261,3 +261,55 @@ def test_solvers_and_their_gradients_trace_under_shard_map(name):
     f = jax.grad(lambda scale: SOLVERS[name](A * scale[0], b).sum().real)
     mapped = jax.shard_map(f, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"))
     assert jax.eval_shape(mapped, np.ones(2)).shape == (2,)
+
+
+@in_turn(1, dtype=["float32", "float64"], tolerance=[1e-3, 1e-4])
+def test_lstsq_in_any_units(dtype, tolerance):
+    a, b = normal(400, 40), normal(400, 40) @ np.ones(40) + normal(400, seed=2)
+    expected = np.linalg.lstsq(a, b)[0]
+    one = np.where(np.arange(40) == 7, 1e6, 1)
+    for units in (one, 1 / one, np.logspace(-12, 12, 40)):
+        x = lstsq(js.asarray(a * units, dtype=dtype), b.astype(dtype))
+        assert_close(np.asarray(x) * units, expected, tolerance)
+
+
+def test_lstsq_with_uneven_and_dependent_columns_is_still_the_shortest():
+    a, b = normal(30, 20), normal(30, seed=2)
+    a[:, 3] *= 1e6
+    a[:, 4], a[:, 5] = 100 * a[:, 6], 0
+    x = lstsq(js.asarray(a, capacity=600), b[:, None].repeat(2, 1), rtol=1e-8)
+    assert_close(x[:, 0], np.linalg.lstsq(a, b)[0], 1e-6)
+
+
+@in_turn(0, damp=[0, 0.5])
+def test_derivatives_of_lstsq_with_uneven_columns(damp):
+    a, b, units = normal(12, 5), normal(12, seed=2), np.array([1e5, 1, 1e-3, 1, 30])
+    A = js.asarray(a)
+
+    def ours(values):
+        return lstsq(A.with_values(values.ravel()) * units[None], b, damp=damp, rtol=1e-12) @ units
+
+    def dense(values):
+        normal_matrix = values.T @ values + jnp.diag((damp / units) ** 2)
+        return jnp.linalg.solve(normal_matrix, values.T @ b).sum()
+
+    assert_close(*(jax.jit(jax.value_and_grad(f))(a) for f in (ours, dense)), 1e-8)
+
+
+@pytest.mark.parametrize("f", [solve, lstsq, expm_multiply, js.linalg.solve_triangular])
+def test_a_sparse_right_hand_side(f):
+    A, b = js.asarray(POISSON / 8), np.eye(64, 2, dtype=int)
+    for side in (js.asarray(b), sp.csr_array(b)):
+        assert_close(f(A, side), f(A, b.astype(float)))
+    with pytest.raises(js.CapacityError):
+        f(A, failed(js.asarray(b.astype(float))))
+
+
+@pytest.mark.parametrize("kind", ["ilu", "ichol"])
+def test_incomplete_factors_with_a_hub_first(kind):
+    """Reading the hub's row again for each other row would take minutes."""
+    n = 400_000
+    spokes = sp.coo_array((np.full(n - 1, 1 / n), (np.zeros(n - 1, int), np.arange(1, n))), (n, n))
+    a = (spokes + spokes.T + tridiagonal(n)).tocsr()
+    x = normal(n)
+    assert_close(preconditioner(js.asarray(a), kind)(a @ x), x, 1e-5)

@@ -1,0 +1,124 @@
+"""From approximate eigenvectors to eigenpairs, and whether each can be trusted.
+
+Nothing here is judged by the norm of the matrix. A few huge entries, such as a penalty on a
+boundary, would then excuse any error in the small eigenvalues.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jsparse.linalg._linear import (
+    dot,
+    length,
+    precise_times,
+    pseudorandom,
+    safe_divide,
+    times,
+)
+
+_ACCURACY = 0.01  # The most that an eigenvalue's error bound may be, beside the eigenvalue.
+_GAP = (
+    2,
+    10,
+)  # In multiples of the rounding, where no eigenvalue may be if one is to count as zero.
+
+
+class Pairs(NamedTuple):
+    w: jax.Array  # Ascending.
+    V: jax.Array  # Of length 1 in `M`.
+    residuals: jax.Array
+    terms: jax.Array  # For each cell of the residuals, the size of the terms that make it up.
+
+    def backward_errors(self) -> jax.Array:
+        return length(self.residuals) / length(self.terms)
+
+
+def _by_column(scalars: jax.Array, V: jax.Array) -> jax.Array:
+    return scalars[None].astype(V.dtype)
+
+
+def _lengths_in(M: Any, V: jax.Array) -> jax.Array:
+    size = length(V)
+    unit = safe_divide(V, size[None])
+    return size * jnp.sqrt(abs((unit.conj() * times(M, unit)).sum(0).real))
+
+
+def pairs_from(A: Any, M: Any, V: jax.Array, least_gain: jax.Array) -> Pairs:
+    """With the Rayleigh quotients for eigenvalues. No row counts as smaller than `least_gain`."""
+    V = V / _by_column(_lengths_in(M, V), V)
+    AV = precise_times(A, V)
+    w = (V.conj() * AV).sum(0).real
+    weighted = times(M, V) * _by_column(w, V)
+    # With random signs the terms of a product no longer cancel, so its size is theirs.
+    signs = jnp.sign(pseudorandom(*V.shape, dtype=V.dtype, seed=3))
+    terms = abs(times(A, V * signs)) + abs(weighted) + least_gain * abs(V)
+    order = jnp.argsort(w)
+    return Pairs(w[order], V[:, order], (AV - weighted)[:, order], terms[:, order])
+
+
+def in_span(A: Any, M: Any, basis: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Rayleigh and Ritz's eigenvalues, ascending, and their vectors in the span of the columns."""
+    root = jnp.linalg.cholesky(dot(basis.conj().T, times(M, basis)))
+    basis = jax.scipy.linalg.solve_triangular(root, basis.conj().T, lower=True).conj().T
+    w, rotation = jnp.linalg.eigh(dot(basis.conj().T, precise_times(A, basis)))
+    return w, dot(basis, rotation)
+
+
+def _inverse_times(inverse: Any, X: jax.Array) -> jax.Array:
+    return jax.vmap(lambda x: times(inverse, x), 1, 1)(X)
+
+
+def purified(A: Any, M: Any, inverse: Any, V: jax.Array) -> jax.Array:
+    """Eigenvectors after one more step with the inverse of `A - shift * M`.
+
+    That clears out their parts along huge eigenvalues, which would swamp a Rayleigh quotient, and
+    along the null space of `M`, which an iteration cannot see.
+    """
+    V = _inverse_times(inverse, times(M, V))
+    return in_span(A, M, V / _by_column(_lengths_in(M, V), V))[1]
+
+
+def from_dense_inverse(M: Any, inverse: Any, like: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """All eigenvalues of `inverse` times `M`, ascending, and vectors that `purified` can take.
+
+    `M` may be singular. If it is not even semidefinite, they are NaN.
+    """
+    masses, axes = jnp.linalg.eigh(times(M, jnp.eye(len(like), dtype=like.dtype)))
+    is_zero = abs(masses) <= len(like) * jnp.finfo(like.dtype).eps * masses[-1]
+    roots = _by_column(jnp.sqrt(jnp.where(is_zero, 0, masses)), axes)
+    root = axes * roots
+    values, vectors = jnp.linalg.eigh(dot(root.conj().T, _inverse_times(inverse, root)))
+    return values, dot(safe_divide(axes, roots), vectors)
+
+
+def error_bounds(pairs: Pairs, M: Any, inverse: Any, shift: jax.Array) -> jax.Array:
+    """For each eigenvalue, given the inverse of `A - shift * M`.
+
+    That turns a residual into the vector's error, in which the rounding of its cells hardly counts.
+    """
+    w, V, residuals, _ = pairs
+    errors = _inverse_times(inverse, residuals)
+    errors -= dot(V, dot(times(M, V).conj().T, errors))
+    linear = abs(w - shift) * _lengths_in(M, errors)
+    # An eigenvalue's error is the square of that, over its distance from those that were left out.
+    distances = jnp.maximum(abs(w), w[-1] - w[0])
+    return jnp.where(linear < distances, linear * (linear / distances), linear)
+
+
+def are_resolved(pairs: Pairs, bounds: jax.Array, spectrum: jax.Array) -> jax.Array:
+    """Whether each eigenvalue is known beside itself, or else is clearly zero.
+
+    `spectrum` has rough values for some further eigenvalues too.
+    """
+    sizes = abs(pairs.w)
+    is_sharp = bounds <= _ACCURACY * sizes
+    # How far the rounding of the matrix's entries could move each.
+    rounding = jnp.finfo(sizes.dtype).eps * (abs(pairs.V) * pairs.terms).sum(0)
+    is_negligible = jnp.maximum(sizes, bounds) <= rounding
+    # Zero is told from the start of a run of tiny eigenvalues by a sharp neighbour, or by a gap.
+    neighbour = jnp.where(is_sharp.any(), sizes.min(where=is_sharp, initial=jnp.inf), 0)
+    multiples = abs(spectrum)[:, None] / rounding[None]
+    has_gap = ~((multiples > _GAP[0]) & (multiples < _GAP[1])).any(0)
+    return is_sharp | (is_negligible & (has_gap | (bounds <= _ACCURACY * neighbour)))
