@@ -12,6 +12,7 @@ from jsparse._core.array import SparseArray, would_densify
 from jsparse._core.foreign import from_scipy
 from jsparse._core.formats import COO, Compressed
 from jsparse._display.card import card
+from jsparse._kernels.host import to_numpy
 from jsparse._ops import reductions
 from jsparse._ops.elementwise import unary
 from jsparse._ops.elementwise.binary import binary, maximum, minimum, multiply
@@ -88,7 +89,7 @@ def _bool(self: SparseArray) -> bool:
         raise ValueError(
             f"The truth value of shape {self.shape} is ambiguous. Use js.any or js.all."
         )
-    return bool(values.todense(self.check()))
+    return bool(to_numpy(values.todense(self.check())))
 
 
 def _invert(self: SparseArray) -> Any:
@@ -152,6 +153,8 @@ _METHODS: dict[str, Any] = {
     "trim": convert.trim,
     "sum": reductions.sum,
     "mean": reductions.mean,
+    "var": reductions.var,
+    "std": reductions.std,
     "max": reductions.max,
     "min": reductions.min,
     "reshape": _reshape,

@@ -100,7 +100,12 @@ LINALG = (
     Pointer("use_solver", 'js.linalg.solve(A, b, method="lu")', "Each call chooses its method."),
     Pointer("inv", "js.linalg.solve(A, jnp.eye(n))", "An inverse is dense, so prefer to solve."),
     Pointer("lsqr lsmr", "js.linalg.lstsq(A, b)"),
-    Pointer("lobpcg", 'js.linalg.eigsh(A, k, which="SA", preconditioner="jacobi")'),
+    Pointer(
+        "lobpcg",
+        'js.linalg.eigsh(A, k, which="LA")',
+        'The eigenvalues ascend. For `largest=False`, pass `which="SA"`. The arguments `B` and `M` '
+        'are `M` and, with `"SA"`, `preconditioner`.',
+    ),
     Pointer("expm", "js.linalg.expm_multiply(A, jnp.eye(n))", "The result is dense."),
     Pointer("matrix_power", "A @ A @ A", "`A**3` is elementwise."),
     Pointer("onenormest", "js.linalg.norm(A, 1)", "It is exact."),

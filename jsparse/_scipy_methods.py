@@ -12,6 +12,7 @@ from jsparse._core.batching import constant_folded
 from jsparse._core.convert import to_format
 from jsparse._core.foreign import from_scipy
 from jsparse._core.values import astype, todense
+from jsparse._kernels.host import to_numpy
 from jsparse._ops.elementwise import binary
 from jsparse._ops.linear_algebra.matmul import matmul, tensordot
 
@@ -58,10 +59,10 @@ def power(x: SparseArray, n: Any, dtype: Any = None) -> Any:
 def matvec(x: SparseArray, v: Any) -> np.ndarray:
     """`x @ v` as a NumPy array, for `scipy.sparse.linalg`. In JAX code, write `x @ v`."""
     # A copy, since SciPy's solvers write to it.
-    return np.array(matmul(x.check(), v))
+    return to_numpy(matmul(x.check(), v)).copy()
 
 
 def rmatvec(x: SparseArray, v: Any) -> np.ndarray:
     """`x.conj().T @ v` as a NumPy array, for `scipy.sparse.linalg`."""
     # From the left, since transposing a COO sorts it.
-    return np.array(matmul(np.conj(v).T, x.check())).conj().T
+    return to_numpy(matmul(np.conj(to_numpy(v)).T, x.check())).copy().conj().T

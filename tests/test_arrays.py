@@ -325,3 +325,15 @@ def test_batch_pads(format, wrap):
     )
     assert (x.format, x.batch_shape, x.capacity) == (format, (2,), 9)
     assert_same(js.unbatch(x), [np.pad(small, [(0, 2), (0, 0)]), np.pad(large, [(0, 1), (0, 1)])])
+
+
+def test_a_shape_may_have_the_dense_axes_or_not():
+    dense = random_dense((2, 3, 2))
+    x, padded = js.asarray(dense, sparse_ndim=2), np.pad(dense, [(0, 1), (0, 1), (0, 0)])
+    for shape in [(3, 4), (3, 4, 2)]:
+        assert_same(js.batch([x], shape=shape), padded[None])
+        assert_same(js.block_diag([x], shape=shape), padded)
+        assert_same(js.block_diag(js.batch([x]), shape=shape), padded)
+    for join in (js.batch, js.block_diag):
+        with pytest.raises(ValueError, match=r"shape=\(3, 4, 5\).*dense axes"):
+            join([x], shape=(3, 4, 5))

@@ -75,6 +75,21 @@ def test_methods_mean_what_scipys_do(layout):
     assert [A.asformat(format).format for format in (None, "coo")] == [layout, "coo"]
 
 
+def test_var_and_std_are_methods():
+    A, a = make("csr")
+    assert_same([A.var(), A.std(0, ddof=1)], [a.var(), a.std(0, ddof=1)])
+
+
+@pytest.mark.slow
+def test_the_line_for_lobpcg_finds_what_scipy_finds():
+    S = sp.diags_array(np.arange(-12, 8, dtype=np.float32))
+    start = np.random.default_rng(0).random((20, 2))
+    expected, _ = spla.lobpcg(S, start, maxiter=200)
+    line = _pointers.by_name(_pointers.LINALG)["lobpcg"].line
+    eigenvalues, _ = eval(line, {"js": js, "A": js.asarray(S), "k": 2})
+    assert_same(eigenvalues, np.float32(expected[::-1]))
+
+
 def test_dot_of_higher_rank_is_numpys():
     A, dense = make("coo3d")
     assert_same(A.dot(dense), np.dot(dense, dense))

@@ -59,5 +59,6 @@ def test_reductions() -> None:
     A = js.asarray(DENSE, format="csr")
     check(assert_type(A.sum(), jax.Array), jax.Array)
     check(assert_type(js.var(A, 0, ddof=1), jax.Array), jax.Array)
+    check(assert_type(A.std(0, ddof=1), jax.Array), jax.Array)
     check(assert_type(js.max(A, 1, sparse=True, capacity=2), js.SparseArray), js.COO)
     check(assert_type(A.mean(0, sparse=True), js.SparseArray), js.COO)

@@ -23,6 +23,8 @@ class Declared:
     if TYPE_CHECKING:
         sum = reductions.sum
         mean = reductions.mean
+        var = reductions.var
+        std = reductions.std
         max = reductions.max
         min = reductions.min
         argmax = reductions.argmax

@@ -3,12 +3,14 @@
 import sys
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray
 from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 
 
@@ -63,10 +65,10 @@ def _from_jax(x: Any, dtype: Any, capacity: int | None) -> Any:
     x = x.to_bcoo() if format == "csr" else x
     if x.n_sparse == 0:
         return x.todense()
-    xp = np if is_concrete(x.indices) else jnp
+    xp, indices = (np, to_numpy(x.indices)) if is_concrete(x.indices) else (jnp, x.indices)
     # BCOO may share indices or values along a batch axis, and pads with indices past the end.
     slots = (*x.shape[: x.n_batch], x.nse)
-    indices = xp.broadcast_to(xp.asarray(x.indices), (*slots, x.n_sparse))
+    indices = xp.broadcast_to(indices, (*slots, x.n_sparse))
     values = jnp.broadcast_to(x.data, slots + x.shape[x.n_batch + x.n_sparse :])
     sizes = np.reshape(x.shape[x.n_batch :][: x.n_sparse], (1,) * len(slots) + (-1,))
     return _triplets(
@@ -78,8 +80,12 @@ def _from_jax_matrix(x: Any, dtype: Any, capacity: int | None) -> Any:
     if hasattr(x, "indptr"):
         format = type(x).__name__.lower()
         return _compressed(format, x.indptr, x.indices, x.data, x.shape, dtype, capacity)
-    xp = np if is_concrete((x.row, x.col)) else jnp
-    return _triplets(xp.stack([x.row, x.col], 1), x.data, x.shape, dtype, capacity)
+    indices: np.ndarray | jax.Array
+    if is_concrete((x.row, x.col)):
+        indices = np.stack([to_numpy(x.row), to_numpy(x.col)], 1)
+    else:
+        indices = jnp.stack([x.row, x.col], 1)
+    return _triplets(indices, x.data, x.shape, dtype, capacity)
 
 
 def check_fill_value(op: str, fill_value: Any) -> None:

@@ -10,6 +10,7 @@ from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format
 from jsparse._core.formats import BSR
 from jsparse._core.values import cleaned
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import accumulator
 
@@ -26,8 +27,8 @@ def all_sparse(x: SparseArray) -> SparseArray:
 def host_entries(x: SparseArray) -> tuple[np.ndarray, np.ndarray]:
     """The indices and values of the stored cells, in row-major order."""
     x = in_format(all_sparse(x), "coo")
-    nnz = int(x.nnz)
-    return np.asarray(x.indices)[:nnz], np.asarray(x.values)[:nnz]
+    nnz = int(to_numpy(x.nnz))
+    return to_numpy(x.indices)[:nnz], to_numpy(x.values)[:nnz]
 
 
 def to_scipy(x: SparseArray) -> "coo_array | csr_array | csc_array | bsr_array":
@@ -54,12 +55,13 @@ def to_scipy(x: SparseArray) -> "coo_array | csr_array | csc_array | bsr_array":
     keeps_blocks = isinstance(expect_sparse("to_scipy", x), BSR) and not x.batch_shape
     x = x.check() if keeps_blocks else all_sparse(x)
     options = {"shape": x.shape, "copy": True}
-    indices, values = (np.asarray(leaf)[: int(x._slots_used)] for leaf in (x.indices, x.values))
+    used = int(to_numpy(x._slots_used))
+    indices, values = (to_numpy(leaf)[:used] for leaf in (x.indices, x.values))
     values = values.astype(accumulator(x.dtype), copy=False)
     if not x._compressed:
         return scipy.sparse.coo_array((values, tuple(indices.T)), **options)
     scipy_class = getattr(scipy.sparse, f"{x.format}_array")
-    indptr = np.asarray(x._index_leaves[0])
+    indptr = to_numpy(x._index_leaves[0])
     return scipy_class((values, indices, indptr), **options)
 
 

@@ -15,6 +15,7 @@ from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._core.convert import resize, to_format
 from jsparse._core.foreign import check_fill_value
+from jsparse._kernels.host import to_numpy
 from jsparse.io._entries import index_pairs, named_dtype
 
 VERSION = 1
@@ -192,9 +193,9 @@ def read(file: IO[bytes], format: str | None, dtype: Any, capacity: int | None) 
 
 def write(file: IO[bytes], x: SparseArray) -> None:
     batch_ndim = len(x.batch_shape)
-    most_used = int(np.asarray(x._slots_used).max(initial=0))
+    most_used = int(to_numpy(x._slots_used).max(initial=0))
     used_slots = (slice(None),) * batch_ndim + (slice(most_used),)
-    indices, values = np.asarray(x.indices)[used_slots], np.asarray(x.values)[used_slots]
+    indices, values = to_numpy(x.indices)[used_slots], to_numpy(x.values)[used_slots]
     # NumPy's files have no name for bfloat16 and its kin, so their bits are stored.
     standard = np.dtype(values.dtype.type).isbuiltin == 1  # An unpickled dtype is a mere copy.
     data = values if standard else values.view(f"u{values.itemsize}")
@@ -211,7 +212,7 @@ def write(file: IO[bytes], x: SparseArray) -> None:
         "padding": np.zeros((*x.batch_shape, x.capacity - most_used, *x._dense_shape), data.dtype),
     }
     if x._compressed:
-        members.update(indptr=np.asarray(x._index_leaves[0]), indices=indices)
+        members.update(indptr=to_numpy(x._index_leaves[0]), indices=indices)
     elif suits_scipy and x.ndim == 2:
         members.update(row=indices[:, 0], col=indices[:, 1])
     else:

@@ -15,13 +15,15 @@ from jsparse._core.bsr import as_blocksize, without_blocks
 from jsparse._core.convert import in_format, resize
 from jsparse._core.formats import BSR
 from jsparse._core.values import astype
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, without_explicit_sharding
 
 
 def _fit(leaf: Any, axis: int, size: int, **padding: Any) -> Any:
     """`leaf` cut or padded along `axis`, on the host if possible, so that no size compiles anything."""
     xp: Any = np if is_concrete(leaf) else jnp
-    leaf = xp.asarray(leaf)[(slice(None),) * axis + (slice(size),)]
+    leaf = to_numpy(leaf) if xp is np else leaf
+    leaf = leaf[(slice(None),) * axis + (slice(size),)]
     return xp.pad(leaf, pad_widths(leaf, axis, size), **padding)
 
 
@@ -43,12 +45,15 @@ def _enlarged(x: SparseArray, shape: Shape, capacity: int, dtype: np.dtype) -> S
 
 def _stack(*leaves: Any) -> Any:
     if is_concrete(leaves):
-        return on_device(np.stack(leaves))
+        return on_device(np.stack([to_numpy(leaf) for leaf in leaves]))
     return without_explicit_sharding(jnp.stack)(leaves)
 
 
 def _shape_in_blocks(shape: Sequence[int], blocksize: Shape) -> Shape:
-    m, n = as_shape("batch", shape)
+    sizes = as_shape("batch", shape)
+    if len(sizes) != 2:
+        raise ValueError(f"batch: shape={sizes} must be the rows and columns of each BSR member.")
+    m, n = sizes
     height, width = as_blocksize("batch", blocksize, (m, n))
     return (m // height, n // width, height, width)
 
@@ -63,10 +68,12 @@ def _common_shape(members: Sequence[SparseArray], given: Sequence[int] | None) -
     ((_, sparse_ndim, dense_shape),) = layouts
     largest = tuple(map(max, zip(*(x._shape for x in members), strict=True)))
     shape = largest if given is None else as_shape("batch", given)
+    if len(shape) == sparse_ndim:
+        shape += dense_shape
     same_axes = len(shape) == len(largest) and shape[sparse_ndim:] == dense_shape
     if not same_axes or any(np.less(shape, largest)):
         raise ValueError(
-            f"batch: shape={shape} must be at least {largest}, with the same dense axes."
+            f"batch: shape={shape} must be at least {largest}, with the same dense axes or none."
         )
     return shape
 
@@ -76,7 +83,7 @@ def _common_capacity(members: Sequence[SparseArray], given: int | None) -> int:
         return max(x.capacity for x in members)
     capacity = as_size("batch", "capacity", given)
     known = [x for x in members if x.capacity > capacity and is_concrete(x._pattern())]
-    needed = max((int(np.asarray(x.nnz).max(initial=0)) for x in known), default=0)
+    needed = max((int(to_numpy(x.nnz).max(initial=0)) for x in known), default=0)
     if needed > capacity:
         raise statuses.too_small("batch", needed, capacity)
     return capacity
@@ -93,7 +100,8 @@ def batch(
     Args:
       arrays: Sparse arrays that differ at most in format, dtype, capacity and the sizes of their
         sparse axes. The result has the format of the first.
-      shape: Each member's shape. By default, the largest size along each axis.
+      shape: Each member's shape, with or without its dense axes. By default, the largest size along
+        each axis.
       capacity: Each member's slots. By default, the largest capacity.
 
     Returns:

@@ -94,13 +94,19 @@ def _draft_diagonal_of_batch(x: SparseArray, *, shape: Shape, format: str) -> Dr
     return draft_moved(x, coords, shape, order=(0, 1), format=format)
 
 
-def _diagonal_shape(shape: Any, natural: Shape) -> Shape:
+def _diagonal_shape(shape: Any, natural: Shape, dense_shape: Shape) -> Shape:
+    """The rows and columns of the result."""
     sizes = natural if shape is None else as_shape("block_diag", shape)
-    if len(sizes) != 2 or sizes[0] < natural[0] or sizes[1] < natural[1]:
+    if sizes[2:] not in ((), dense_shape):
+        raise ValueError(
+            f"block_diag: shape={sizes} does not end in the blocks' dense axes, {dense_shape}. "
+            "Pass the rows and columns alone."
+        )
+    if len(sizes) < 2 or sizes[0] < natural[0] or sizes[1] < natural[1]:
         raise ValueError(
             f"block_diag: the blocks need a shape of at least {natural}, got shape={sizes}."
         )
-    return sizes
+    return sizes[:2]
 
 
 def _diagonal_of_batch(x: SparseArray, shape: Any, capacity: int | None) -> SparseArray:
@@ -111,7 +117,8 @@ def _diagonal_of_batch(x: SparseArray, shape: Any, capacity: int | None) -> Spar
             f"{op} needs a list of matrices or one array of 3 axes, got shape {x.shape}."
         )
     count, m, n = x._sparse_shape
-    options = {"shape": _diagonal_shape(shape, (count * m, count * n)), "format": format}
+    shape = _diagonal_shape(shape, (count * m, count * n), x._dense_shape)
+    options = {"shape": shape, "format": format}
     return restructure(
         op, _draft_diagonal_of_batch, [x], capacity=capacity, bound=x.capacity, **options
     )
@@ -127,14 +134,15 @@ def block_diag(
 
     Args:
       arrays: Arrays with two sparse axes, or one array whose first axis runs over the matrices.
-      shape: The result's rows and columns, if it is to be larger than the blocks need.
+      shape: The result's rows and columns, if it is to be larger than the blocks need. The
+        blocks' dense axes may follow.
       capacity: As for `concatenate`.
 
     Returns:
       A matrix in the first block's format, with the promoted dtype.
 
     Raises:
-      ValueError: A block is not a matrix, or `shape` is too small.
+      ValueError: A block is not a matrix, or `shape` is too small or has other dense axes.
       CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
         false instead.
 
@@ -153,5 +161,5 @@ def block_diag(
         )
     ends = np.cumsum([(0, 0), *(x._sparse_shape for x in blocks)], axis=0, dtype=object)
     *corners, natural = map(tuple, ends.tolist())
-    shape = _diagonal_shape(shape, natural)
+    shape = _diagonal_shape(shape, natural, blocks[0]._dense_shape)
     return place("block_diag", blocks, corners, shape, blocks[0].format, capacity)
