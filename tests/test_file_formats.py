@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import pathlib
+import struct
 import sys
 import tempfile
 
@@ -99,11 +100,60 @@ def test_misused_arguments(tmp_path, read):
         ("1|2|1.5\n2|3|-2\n3|1|3\n", {"first_index": 1}),
         ("sep=,\nWeight,Target,Type,Source\n1.5,1,a,0\n-2,2,b,1\n3,0,c,2\n", {}),
         ("3 3 3\n" + EDGES, {"header": True}),
+        ("0\t1 1.5\n1 2\t-2\n\t2\t\t0 \t3\t\n", {}),
+        ("from\tto weight\n0\t1\t1.5\n1 2\t-2\n2 0 3\n", {}),
+        ("0 1\t1.5 99\n1 2\t-2 99\n2 0\t3 99\n", {"columns": (0, 1, 2)}),
+        ("0\t1\t\t1.5\n1\t2\t7 8\t-2\n2\t0\ta b\t3\n", {"columns": (0, 1, 3)}),
         (',w,b,a,note\n0,1.5,1,0,"x, y"\n1,-2,2,1,\n2,3,0,2,é\n', {"columns": ("a", "b", 1)}),
     ],
 )
 def test_edge_lists(content, options, read):
     assert_holds(read("a.csv", content, **options), GRAPH)
+
+
+@pytest.mark.parametrize("delimiter", [" ", "\t", ",", ", "])
+def test_edge_lists_of_networkx(delimiter, tmp_path):
+    nx, path = pytest.importorskip("networkx"), tmp_path / "a.edgelist"
+    graph = nx.MultiDiGraph()
+    graph.add_edge(0, 1, weight=0.5)
+    graph.add_edge(0, 1)
+    graph.add_edge(1, 2, é="a, 'weight': 9} #f00", weight=np.float64(-2), more={"weight": 9})
+    graph.add_edge(2, 0, weight=np.int64(3))
+    nx.write_edgelist(graph, path, delimiter=delimiter)
+    assert_holds(js.io.read(path), nx.to_numpy_array(graph, dtype=np.float32))
+    assert_holds(js.io.read(path, columns=(0, 1)), nx.to_numpy_array(graph, dtype="f", weight=None))
+    graph = nx.from_numpy_array(GRAPH, create_using=nx.DiGraph, edge_attr="cost")
+    nx.write_edgelist(graph, path, delimiter=delimiter)
+    assert_holds(js.io.read(path, columns=(0, 1, "cost")), GRAPH)
+
+
+@pytest.mark.parametrize("kind", ["mtx", "tns"])
+@pytest.mark.parametrize("name", ["a.{}.txt", "a.txt", "a.csv.gz"])
+def test_a_misnamed_file_is_known_by_its_start(kind, name, tmp_path):
+    path = tmp_path / name.format(kind)
+    js.io.write(path, js.asarray(DENSE), kind=kind)
+    assert_holds(js.io.read(path), DENSE)
+
+
+def test_other_misnamed_files(read):
+    from_one = "1 2 1.5\n2 3 -2\n3 1 3\n"
+    market = "\ufeff%%matrixmarket matrix coordinate real general\r\n3 3 3\r\n" + from_one
+    octave = "# Created by Octave\n# name: A\n# type: sparse matrix\n# nnz: 3\n" + from_one
+    assert_holds(read("a.edges", market), GRAPH)
+    assert_holds(read("a.tns.txt", from_one), GRAPH)
+    assert_holds(read("a.mtx.txt", from_one, first_index=1), GRAPH)
+    assert_holds(read("a.txt", octave, first_index=1), GRAPH)
+    assert_holds(read("a.txt", boeing("pua")), np.float32(LOWER != 0))
+    with_size_line = GRAPH + np.diag(np.float32([0, 0, 3]))
+    assert_holds(read("a.mtx.txt", market, kind="edges", first_index=1), with_size_line)
+    for name, content, options, cause in [
+        ("a.mtx.txt", "3 3 3\n" + from_one, {}, "banner"),
+        ("a.txt", "% note\n" + market[1:], {}, "first line should be a banner"),
+        ("a.txt", market, {"first_index": 1}, "does not apply.*'mtx'.*kind="),
+        ("a.txt", octave, {}, "Octave.*first_index=1"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            read(name, content, **options)
 
 
 def test_edge_list_options(read):
@@ -143,6 +193,11 @@ def test_integer_weights_are_exact(read, x64):
         ("2 0\n1 0\n0 1\n", {"directed": False}, "line 3.*twice"),
         ("0 1000000000\n", {}, 'format="coo"'),
         ("a,b\n", {}, "no edges"),
+        ("0 1 {}\n" * 2 + "1 2 {'weight': abs(-2)}\n", {}, "line 3.*no real number"),
+        ("0 1 {'weight': '2'}\n", {}, "line 1.*no real number"),
+        ("0 1 {'weight': 1e999}\n", {}, "line 1.*float64"),
+        ("0 1 {'weight': 0.\n", {}, "line 1.*no dictionary"),
+        ("0 1 {'weight': 2}\n", {"columns": (0, 1, "cost")}, "no attribute 'cost'"),
         (EDGES.encode("utf-16"), {}, "UTF-8"),
     ],
 )
@@ -171,6 +226,13 @@ COMPLEX = np.complex64([[0, 1 - 1j, -2], [1 + 1j, 3, 0], [-2, 0, 0]])
         (boeing("RUA", "0.1D+01-.2D+01\n0.3E 01", "(2D7.1)"), LOWER),
         (boeing("rsa", "10.0 -2.0E0 3.0+000", "(1P,3E8.1)"), SYMMETRIC),
         (boeing("RUA", "1. -2. 3.\n9. 9. 9.", "(3F4.0) (3F4.0)", right_sides="1"), LOWER),
+        (boeing("RUA", " 1.000E+00-2.000E+00\n 3.000E+00", "(2(1PE10.3))"), LOWER),
+        (boeing("RUA", " 0.100E 01 -.200E 01\n 0.300E 01", "(2(1X,E9.3))"), LOWER),
+        (boeing("RUA", " 1.000+00-20.00-01\n    0.3+1", "(2E9.3)"), LOWER),
+        (boeing("RUA", "10.0-20.30.0", "(3(1P,F4.1))"), LOWER),
+        (boeing("RUA", "1.0\n-2.\n3.0", "(1(0P1(F3.1)))"), LOWER),
+        # A later line starts again from the last group, here without the margin.
+        (boeing("cha", "  1.001.00-2.00.00\n3.000.00", "(2X,4(F4.1))"), COMPLEX),
         (boeing("psa"), np.float32(SYMMETRIC != 0)),
         (boeing("ira", " 1-2 3", "(3I2)", size=4), np.int32(np.pad(LOWER, [(0, 1), (0, 0)]))),
         (boeing("rza", "1. -2. 0.", "(3F4.0)"), np.tril(LOWER, -1) - np.tril(LOWER, -1).T),
@@ -195,6 +257,9 @@ def test_boeing_from_scipy(tmp_path, x64):
         (boeing("rse"), "line 3.*Elemental"),
         (boeing("rua"), "line 4.*3 Fortran formats"),
         (boeing("psa", size=4), "square"),
+        (boeing("rua", "", "(2(T5,E9.3))"), "line 4.*'T5'"),
+        (boeing("rua", "", "(F4.1,1P2F4.1)"), "line 4.*scale"),
+        (boeing("rua", "", "(99999(99999(E9.3)))"), "line 4.*more than"),
         (boeing("pua", rows="242"), "index 4 is outside"),
         (boeing("pua").replace("1344", "1434"), "pointers should rise"),
         (boeing("psa", rows="231"), "one triangle"),
@@ -229,12 +294,61 @@ def test_matlab(tmp_path, read):
         js.io.read(path)
 
 
+def saved(**variables):
+    file = io.BytesIO()
+    scipy.io.savemat(file, variables)
+    return file.getvalue()
+
+
+def as_class(content, old, new):
+    """A MATLAB file whose arrays of class number `old` have the class `new`, and the same bytes."""
+    flags = struct.pack("2I", 6, 8)
+    assert flags + bytes([old]) in content
+    return content.replace(flags + bytes([old]), flags + bytes([new]))
+
+
+def test_matlab_arrays_have_the_dtype_of_their_class(read, x64):
+    double, single, int32 = 6, 7, 12
+    whole = np.int32([[100000, 0], [0, 2]])
+    for packed, expected in [
+        (as_class(saved(A=whole), int32, double), np.float64(whole)),
+        (as_class(saved(A=whole), int32, single), np.float32(whole)),
+        (as_class(saved(A=np.complex64(1j * whole)), single, double), 1j * whole),
+        (saved(A=sp.csc_array(whole)), np.float64(whole)),
+        (saved(A=sp.csc_array(whole != 0)), whole != 0),
+        *((saved(A=x), x) for x in (whole, whole != 0, np.int8(whole), np.complex64(0.1j * whole))),
+    ]:
+        assert_holds(read("a.mat", packed), expected)
+    nested = as_class(saved(s={"a": whole, "b": whole != 0, "z": 1j * whole}), int32, double)
+    for name, expected in [("s.a", np.float64(whole)), ("s.b", whole != 0), ("s.z", 1j * whole)]:
+        assert_holds(read("a.mat", nested, name=name), expected)
+    with pytest.raises(ValueError, match="single precision"):
+        read("a.mat", as_class(saved(A=np.complex64([[0.1j]])), single, double))
+
+
+def test_matlab_files_with_an_unreadable_variable(read):
+    good = saved(K=sp.csc_array(DENSE))
+    header, matrix = good[:128], good[128:]
+    unknown_class = as_class(saved(other=DENSE), 7, 99)[128:]
+    bad_zlib = struct.pack("2I", 15, 8) + b"not zlib"
+    assert_holds(read("a.mat", header + unknown_class + matrix), DENSE)
+    with pytest.raises(ValueError, match="cannot read 'other'"):
+        read("a.mat", good + unknown_class, name="other")
+    cut_short = saved(M=sp.csc_array(DENSE))[128:-9]
+    for content in (header + bad_zlib + matrix, good + cut_short, good + b"cut"):
+        assert_holds(read("a.mat", content, name="K"), DENSE)
+        with pytest.raises(ValueError, match=r"damaged.*name=.*'K'"):
+            read("a.mat", content)
+
+
 @pytest.mark.skipif(not MATLAB_FILES.exists(), reason="SciPy is installed without its tests")
 def test_files_that_matlab_wrote(h5py):
     expected = np.float32([[1, 2, 3, 4, 5], [2, 0, 0, 0, 0], [3, 0, 0, 0, 0]])
     for version in ("4.2c_SOL2", "6.1_SOL2", "7.4_GLNX86"):
         assert_holds(js.io.read(MATLAB_FILES / f"testsparse_{version}.mat"), expected)
     assert js.io.read(MATLAB_FILES / "logical_sparse.mat").dtype == bool
+    with pytest.raises(ValueError, match="no matrix"):
+        js.io.read(MATLAB_FILES / "parabola.mat")  # A function handle.
     angles = np.float32(np.pi / 4 * np.arange(9))
     assert_holds(js.io.read(MATLAB_FILES / "testhdf5_7.4_GLNX86.mat"), angles[None])
 
@@ -293,9 +407,45 @@ def test_10x(group, h5py, tmp_path):
         js.io.read(path)
 
 
+def test_10x_folders(tmp_path):
+    counts, genome = np.int32(2 * DENSE), tmp_path / "hg19"
+    genome.mkdir()
+    with pytest.raises(ValueError, match=r"holds no matrix\.mtx"):
+        js.io.read(genome)
+    (genome / "genes.tsv").write_text("ENSG1\tA\n")
+    (genome / "._matrix.mtx.gz").write_text("left by macOS")
+    js.io.write(genome / "matrix.mtx.gz", js.asarray(counts))
+    for folder in (genome, f"{tmp_path}/"):
+        assert_holds(js.io.read(folder), counts)
+    js.io.write(genome / "GSM2_matrix.mtx", js.asarray(counts))
+    with pytest.raises(ValueError, match=r"2 matrices.*GSM2_matrix\.mtx, matrix\.mtx\.gz"):
+        js.io.read(genome)
+
+
+def test_hdf5_links(h5py, tmp_path):
+    path = tmp_path / "a.h5"
+    with h5py.File(path, "w") as root:
+        attributes = {"encoding-type": "csr_matrix", "shape": (3, 4)}
+        root["layers/hard"] = add_matrix(root, "A", sp.csr_array(DENSE), attributes)
+        root["layers/up"] = root
+        links = {"soft": "/A", "group": "/layers", "loop": "/loop", "layers/broken": "/nothing"}
+        root.update({name: h5py.SoftLink(target) for name, target in links.items()})
+        root["elsewhere"] = h5py.ExternalLink("b.h5", "/A")
+    for name in (None, "/A", "soft", "layers/hard", "group/hard"):
+        assert_holds(js.io.read(path, name=name), DENSE)
+    for name in ("loop", "layers/broken", "elsewhere"):
+        with pytest.raises(ValueError, match=f"'{name}'.*link"):
+            js.io.read(path, name=name)
+    with h5py.File(path, "r+") as root:
+        root["B"] = 2 * DENSE
+        root["X"] = h5py.SoftLink("/B")
+    assert_holds(js.io.read(path), 2 * DENSE)
+
+
 def test_svmlight(tmp_path, read):
     datasets = pytest.importorskip("sklearn.datasets")
     assert_holds(read("a.svm", "\ufeff" + SAMPLES.replace("\n", "\r")), DENSE)
+    assert_holds(read("a.txt", "# From scikit-learn\n" + SAMPLES), DENSE)
     assert_holds(read("a.svm", SAMPLES, name="labels"), np.float32([1, -1, 0]))
     assert_holds(read("a.svm", "1,2" + SAMPLES[1:]), DENSE)
     assert read("a.svm", SAMPLES, shape=(-1, 9)).shape == (3, 9)

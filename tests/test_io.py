@@ -127,6 +127,14 @@ def test_bad_files(name, content, cause, read):
         read(content, name)
 
 
+@pytest.mark.parametrize("symmetry", ["general", "symmetric"])
+def test_a_pattern_with_values_reads_as_in_scipy(symmetry, read):
+    content = f"%%MatrixMarket matrix coordinate pattern {symmetry}\n2 2 3\n1 1 2.5\n2 1 0\n2 2\n"
+    assert_same(read(content), np.float32(scipy.io.mmread(io.StringIO(content)).toarray()))
+    with pytest.raises(ValueError, match="line 5"):
+        read(content.replace("2 2\n", "2\n"))
+
+
 def test_read_options(read):
     content = BANNER + f"{10**9} 9 1\n7 1 300\n"
     x = read(content, format="coo", dtype=np.int16, capacity=4)

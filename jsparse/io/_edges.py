@@ -11,6 +11,7 @@ import numpy as np
 from jsparse._core.arguments import Shape, as_ints
 from jsparse._core.array import SparseArray
 from jsparse.io._entries import build, first_mirrored, matrix_shape, with_mirror_images
+from jsparse.io._networkx import AttributesError, has_attributes, with_plain_weight
 from jsparse.io._text import decoded, is_integer, parsed_as, quote, short_lines, whole_number
 
 # A spreadsheet's #N/A or #REF! is a cell that failed, and must not hide its row.
@@ -19,6 +20,9 @@ _COMMENT = re.compile(rf'^[\s"]*(%|{_HASH}).*|\s+{_HASH}.*')
 # A comma is last, since beside another separator it is a decimal comma.
 _SEPARATORS = "\t;|,"
 _EMPTY_ROW = f' \n"{_SEPARATORS}'
+# A row with mere spaces between two of its first three numbers.
+_NUMBER = r"[-+.\d][-+.\deE]*"
+_SPACED = re.compile(rf"\s*{_NUMBER}(?:\s+{_NUMBER})? +{_NUMBER}(?!\S)")
 # Usual names in a header, for the source, the target and the weight.
 _ROLES = (
     ("source", "src", "from", "fromnodeid"),
@@ -33,19 +37,30 @@ _PICK = "Pass columns=(source, target) or (source, target, weight), as positions
 class _Rows:
     """The lines that are neither comments nor empty, and the one that was reached last."""
 
-    def __init__(self, text: IO[str]) -> None:
+    def __init__(self, text: IO[str], attribute: str | None) -> None:
         self._text = text
+        self._attribute = attribute  # Which of NetworkX's to take as the weight.
         self.last = (0, "")
 
     def __iter__(self) -> Iterator[str]:
         self._text.seek(0)
         for number, line in enumerate(short_lines(self._text), 1):
             self.last = (number, line)
+            if "{" in line:
+                line = self._without_attributes(line)
             if "#" in line or "%" in line:
                 line = _COMMENT.sub("", line)
             is_excel_hint = number == 1 and line.startswith("sep=")
             if line.strip(_EMPTY_ROW) and not is_excel_hint:
                 yield line
+
+    def _without_attributes(self, line: str) -> str:
+        try:
+            return with_plain_weight(line, self._attribute)
+        except AttributesError as error:
+            raise AttributesError(
+                f"{quote(*self.last)} {error} Pass columns=(0, 1) to leave the weights out."
+            ) from None
 
     def after(self, count: int) -> Iterator[str]:
         return itertools.islice(self, count, None)
@@ -61,8 +76,16 @@ def _separator(line: str) -> str | None:
     return next((each for each in _SEPARATORS if each in unquoted), None)
 
 
-def _cells(line: str) -> list[str]:
-    separator = _separator(line)
+def _edge_separator(rows: _Rows, start: int, first: str, is_plain: bool) -> str | None:
+    """None stands for any blanks. `is_plain` says that each cell is a node or a weight."""
+    separator = _separator(first)
+    # In a wider table, a cell between tabs may be empty or have spaces in it.
+    if separator == "\t" and (is_plain or any(map(_SPACED.match, rows.after(start)))):
+        return None
+    return separator
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line)]
     try:
@@ -77,7 +100,17 @@ def _count_filled(cells: list[str]) -> int:
 
 
 def _is_header(line: str) -> bool:
-    return not any(re.fullmatch(r"[-+.,\d]*\d[-+.,\deE]*", cell) for cell in _cells(line))
+    cells = _cells(line, _separator(line))
+    has_number = any(re.fullmatch(r"[-+.,\d]*\d[-+.,\deE]*", cell) for cell in cells)
+    return not (has_number or _SPACED.match(line))
+
+
+def _names(header: str, separator: str | None, width: int) -> list[str]:
+    """The header's cells, over edges that have this separator and width."""
+    names = _cells(header, _separator(header))
+    words = _cells(header, None)
+    mixes_blanks = separator is None and "\t" in header and len(words) == width
+    return words if mixes_blanks and len(names) != width else names
 
 
 def _columns_by_header(names: list[str], width: int, first_edge: str) -> Shape:
@@ -137,12 +170,11 @@ def _chosen_columns(columns: Sequence[int | str], names: list[str] | None, width
 
 
 def _table(
-    rows: _Rows, start: int, first: str, places: Shape, weight: np.dtype
+    rows: _Rows, start: int, separator: str | None, width: int, places: Shape, weight: np.dtype
 ) -> list[np.ndarray]:
     """Every column. Those outside `places` keep one character, to tell whether they are empty."""
     # Nodes are parsed as floats, since savetxt and pandas write 3 as 3.0.
     dtypes = dict(zip(places, [float, float, weight], strict=False))
-    width = len(_cells(first))
     fields = [(str(i), dtypes.get(i, "U1")) for i in range(width)]
     converters: Any = dict.fromkeys(places[2:], whole_number) if is_integer(weight) else None
     try:
@@ -150,11 +182,13 @@ def _table(
             rows.after(start),
             fields,
             comments=None,
-            delimiter=_separator(first),
+            delimiter=separator,
             converters=converters,
             quotechar='"',
             ndmin=1,
         )
+    except AttributesError:
+        raise
     except ValueError:
         wanted = "two node numbers"
         if len(places) == 3:
@@ -177,8 +211,9 @@ def _edges(
     rows: _Rows, start: int, first: str, columns: Sequence[int | str] | None, dtype: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pairs of nodes, as the file counts them, and the weights."""
-    names = _cells(next(iter(rows))) if start else None
-    cells = _cells(first)
+    separator = _edge_separator(rows, start, first, is_plain=not start and columns is None)
+    cells = _cells(first, separator)
+    names = _names(next(iter(rows)), separator, len(cells)) if start else None
     if start and _is_header(first):
         raise ValueError(
             f"{rows.describe(start)} has no node numbers, and only one row can be a header. Put # "
@@ -190,7 +225,7 @@ def _edges(
         places = _chosen_columns(columns, names, len(cells))
     # An integer dtype is parsed as one, since float64 would round large values.
     weight = parsed_as(dtype if is_integer(dtype) else float)
-    table = _table(rows, start, first, places, weight)
+    table = _table(rows, start, separator, len(cells), places, weight)
     if columns is None:
         for spare in table[_count_filled(names or cells) :]:
             is_filled = np.strings.strip(spare) != ""
@@ -204,6 +239,23 @@ def _edges(
         is_meant = np.array(["inf" in line.lower() for line in rows.after(start)])
         _refuse(rows, start, is_infinite & ~is_meant, "has a weight that does not fit float64.")
     return nodes.astype(np.int64), np.ascontiguousarray(weights)
+
+
+def _weight_attribute(columns: Sequence[int | str] | None) -> str | None:
+    """Which attribute is the weight, should the file be NetworkX's."""
+    if columns is not None and len(columns) != 3:
+        return None
+    return columns[2] if columns is not None and isinstance(columns[2], str) else "weight"
+
+
+def _check_not_octave(text: IO[str]) -> None:
+    """Octave's text would pass for edges that count from 0."""
+    text.seek(0)
+    if any(line.startswith("# type: sparse") for line in itertools.islice(short_lines(text), 4)):
+        raise ValueError(
+            "it is a sparse matrix of Octave's, which counts from 1. Pass first_index=1 and "
+            "shape=, or save it with -v7 as a .mat file."
+        )
 
 
 def _check_undirected(rows: _Rows, start: int, nodes: np.ndarray, shape: Shape) -> None:
@@ -223,16 +275,22 @@ def read(
     dtype: Any,
     capacity: int | None,
     shape: Any = None,
-    first_index: int = 0,
+    first_index: int | None = None,
     directed: bool = True,
     header: bool | None = None,
     columns: Sequence[int | str] | None = None,
 ) -> SparseArray:
     with decoded(file) as text:
-        rows = _Rows(text)
+        if first_index is None:
+            _check_not_octave(text)
+            first_index = 0
+        attribute = _weight_attribute(columns)
+        rows = _Rows(text, attribute)
         top = list(itertools.islice(rows, 2))
         if top and "\0" in top[0]:
             raise ValueError("it is not text in ASCII or UTF-8. Save it as UTF-8.")
+        if columns is not None and attribute in columns and has_attributes(rows.last[1]):
+            columns = (*columns[:2], 2)  # The attribute has taken the place of them all.
         if header is None:
             header = bool(top) and _is_header(top[0])
         start = int(header)  # The row of the first edge.

@@ -11,21 +11,23 @@ import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import IO, Any
 
 from jsparse._core.arguments import as_format
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.status import CapacityError
 from jsparse._kernels.jax_compat import run_now
-from jsparse.io._kinds import COMPRESSIONS, Kind, choose
+from jsparse.io._kinds import COMPRESSIONS, Kind, by_contents, choose, matrix_in_folder
 
 File = str | os.PathLike[str] | IO[Any]
 # These keep the name of a compressed file, but deal in its plain contents.
 _STREAMS = (gzip.GzipFile, bz2.BZ2File, lzma.LZMAFile, io.TextIOBase)
 
 
-def _identify(op: str, path: File, kind: str | None) -> tuple[str, Kind, str | None]:
+def _identify(
+    op: str, path: File, kind: str | None, options: Collection[str] = ()
+) -> tuple[str, Kind, str | None]:
     """The file's name for messages, its kind and its compression."""
     if isinstance(path, str | os.PathLike):
         name = str(pathlib.Path(path))
@@ -33,7 +35,7 @@ def _identify(op: str, path: File, kind: str | None) -> tuple[str, Kind, str | N
         name = str(getattr(path, "name", "") or f"<{type(path).__name__}>")
     else:
         raise TypeError(f"{op}: path must be a path or an open file, got {type(path).__name__}.")
-    chosen, compression = choose(op, name, kind, is_stream=isinstance(path, _STREAMS))
+    chosen, compression = choose(op, name, kind, isinstance(path, _STREAMS), options)
     return name, chosen, compression
 
 
@@ -74,6 +76,17 @@ def _opened(path: File, kind: Kind, compression: str | None) -> Iterator[IO[byte
         yield io.BytesIO(file.read()) if compression and not kind.is_text else file
 
 
+def _check_arguments(label: str, kind: Kind, format: str | None, options: Collection[str]) -> None:
+    may_hold_blocks = "npz" in kind.suffixes
+    if format is not None and not (format == "bsr" and may_hold_blocks):
+        as_format("read", format)
+    if unused := [key for key in options if key not in kind.options]:
+        raise ValueError(
+            f"read: {unused[0]}= does not apply to {label}, of kind {kind.suffixes[0]!r}. Leave it "
+            "out, or pass kind= if the file is of another kind."
+        )
+
+
 def read(
     path: File,
     *,
@@ -95,8 +108,9 @@ def read(
     (`.edges`, `.csv`, `.tsv`, `.txt`) and svmlight (`.svm`).
 
     Args:
-      path: A path, or an open file, which is read from its position on and left open.
-      kind: The suffix to go by, such as `"mtx"` or `"edges.gz"`. By default, the file's own.
+      path: A path, a 10x folder, or an open file, which is read from its position on and left open.
+      kind: The suffix to go by, such as `"mtx"` or `"edges.gz"`. By default, the file's own,
+        unless that is an edge list's and the file starts as another format does.
       format: By default CSR for a matrix and COO otherwise, or as `write` stored it in an `.npz`.
       dtype: By default the file's, in 32 bits unless x64 is on. A number that overflows is an error.
       capacity: Slots in the result. By default, its `nnz`, or as `write` stored it in an `.npz`.
@@ -107,7 +121,8 @@ def read(
       directed: If false, each line of an edge list gives both directions. By default, true.
       header: Whether an edge list starts with a header row. By default, if that row has no number.
       columns: An edge list's source, target and, if wanted, weight, as positions from 0 or names
-        in the header. By default, the file has just these two or three, in that order.
+        in the header. By default, the file has just these two or three, in that order. In a
+        file from NetworkX, the third may name an attribute.
 
     Returns:
       A concrete array of the file's shape, with repeated entries summed.
@@ -129,10 +144,6 @@ def read(
       Array([[0. , 0.5],
              [0.5, 0. ]], dtype=float32)
     """
-    label, chosen, compression = _identify("read", path, kind)
-    may_hold_blocks = "npz" in chosen.suffixes
-    if format is not None and not (format == "bsr" and may_hold_blocks):
-        as_format("read", format)
     options = {
         "name": name,
         "shape": shape,
@@ -142,13 +153,16 @@ def read(
         "columns": columns,
     }
     given = {key: value for key, value in options.items() if value is not None}
-    if unused := [key for key in given if key not in chosen.options]:
-        raise ValueError(
-            f"read: {unused[0]}= does not apply to {label}, of kind {chosen.suffixes[0]!r}."
-        )
     if first_index not in (None, 0, 1):
         raise ValueError(f"read: first_index must be 0 or 1, got {first_index!r}.")
+    if isinstance(path, str | os.PathLike) and os.path.isdir(path):
+        path = matrix_in_folder(pathlib.Path(path))
+    label, chosen, compression = _identify("read", path, kind, given)
+    _check_arguments(label, chosen, format, given)
     with _errors_naming(label), _opened(path, chosen, compression) as file, run_now():
+        if kind is None:
+            chosen = by_contents(file, chosen)
+            _check_arguments("this file", chosen, format, given)
         return chosen.read(file, format, dtype, capacity, **given)
 
 

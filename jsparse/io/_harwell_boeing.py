@@ -13,6 +13,7 @@ import numpy as np
 
 from jsparse._core.array import SparseArray
 from jsparse.io._entries import build, first_mirrored, index_pairs, with_mirror_images
+from jsparse.io._fortran import CARD_WIDTH, PARENTHESES, Format, parse_format, split, to_numbers
 from jsparse.io._text import decoded, quote, short_lines
 
 Lines = Iterator[tuple[int, str]]
@@ -20,28 +21,14 @@ Lines = Iterator[tuple[int, str]]
 _SYMMETRIES = {"u": None, "r": None, "s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
 # Real, complex, integer or pattern; the symmetry; assembled. Old files have this as their suffix.
 TYPES = tuple(f"{field}{symmetry}a" for field in "rcip" for symmetry in _SYMMETRIES)
-_FORMAT = re.compile(
-    r"\((?:(?P<scale>[-+]?\d+)P,?)?(?P<repeat>[1-9]\d*)?\(?(?P<letter>ES|[IEDFG])"
-    r"(?P<width>[1-9]\d*)(?:\.(?P<decimals>\d+))?(?:E\d+)?\)"
-)
-_CARD_WIDTH = 72  # A punched card's serial number comes after this column.
 _LINES_PER_STEP = 1 << 12
-
-
-class _Format(NamedTuple):
-    text: str
-    per_line: int
-    width: int
-    is_integer: bool
-    decimals: int
-    scale: int
 
 
 class _Header(NamedTuple):
     type: str
     shape: tuple[int, int]
     entries: int
-    formats: list[_Format]
+    formats: list[Format]
     has_right_sides: bool
 
 
@@ -53,30 +40,22 @@ def _header_line(lines: Lines) -> tuple[int, str]:
 
 def _counts(line: tuple[int, str], start: int, least: int, meaning: str) -> list[int]:
     """The `least` or more whole numbers on a line, from its column `start` on."""
-    words = line[1][start:_CARD_WIDTH].split()
+    words = line[1][start:CARD_WIDTH].split()
     if len(words) < least or not all(word.isdecimal() for word in words):
         raise ValueError(f"{quote(*line)} should be {meaning}, in ASCII or UTF-8.")
     return [int(word) for word in words]
 
 
-def _formats(line: tuple[int, str], needed: int) -> list[_Format]:
-    groups = re.findall(r"\((?:[^()]|\([^()]*\))*\)", "".join(line[1].upper().split()))
-    matches = [match for group in groups[:needed] if (match := _FORMAT.match(group))]
-    if len(matches) < needed or any(match["letter"] != "I" for match in matches[:2]):
-        raise ValueError(
-            f"{quote(*line)} should be {needed} Fortran formats, like (16I5) (16I5) (4E20.12)."
-        )
-    return [
-        _Format(
-            text=match[0],
-            per_line=int(match["repeat"] or 1),
-            width=int(match["width"]),
-            is_integer=match["letter"] == "I",
-            decimals=int(match["decimals"] or 0),
-            scale=int(match["scale"] or 0),
-        )
-        for match in matches
-    ]
+def _formats(line: tuple[int, str], needed: int) -> list[Format]:
+    problem = f"{quote(*line)} should be {needed} Fortran formats, like (16I5) (16I5) (4E20.12)"
+    texts = re.findall(PARENTHESES, "".join(line[1].upper().split()))
+    try:
+        formats = [parse_format(text) for text in texts[:needed]]
+    except ValueError as error:
+        raise ValueError(f"{problem}: {error}.") from None
+    if len(formats) < needed or not all(each.is_integer for each in formats[:2]):
+        raise ValueError(f"{problem}.")
+    return formats
 
 
 def _read_header(lines: Lines) -> _Header:
@@ -99,67 +78,42 @@ def _read_header(lines: Lines) -> _Header:
     return _Header(type, (m, n), count, formats, has_right_sides)
 
 
-def _fields(line: str, count: int, width: int) -> list[str]:
-    if not line.endswith("\n") and len(line) < count * width:
-        raise ValueError("the last number may be cut short")
-    # Writers in C and Python, SciPy among them, leave spaces but do not keep to the width.
-    words = line.split()
-    if len(words) == count:
-        return words
-    if line[count * width : _CARD_WIDTH].strip() or len(line.rstrip()) <= (count - 1) * width:
-        raise ValueError("the count differs")
-    return [line[start : start + width].strip() for start in range(0, count * width, width)]
-
-
-def _reals(fields: list[str], format: _Format) -> np.ndarray:
-    # Fortran may write an exponent as D+05, as E 05 or, if it has three digits, as +105.
-    text = "\n".join(fields).upper().replace("D", "E").replace("E ", "E+")
-    words = re.sub(r"([-+])(?<=[\d.][-+])(?=\d{3}$)", r"E\1", text, flags=re.M).split("\n")
-    values = np.array(words, float)
-    if np.isinf(values).sum() > text.count("INF"):
-        raise ValueError("a value does not fit float64")
-    # Fortran would read 15 as 0.15 under F5.2, and other readers as 15.
-    if format.decimals and text.count(".") < len(words):
-        has_point = np.array(["." in word for word in words])
-        if (~has_point & np.isfinite(values) & (values != 0)).any():
-            raise ValueError("a value has no decimal point")
-    if format.scale:
-        values[["E" not in word for word in words]] /= 10.0**format.scale
-    return values
-
-
-def _numbers(lines: list[tuple[int, str]], count: int, format: _Format) -> np.ndarray:
-    """The numbers on `lines`, of which there are `count` at most."""
-    counts = [min(format.per_line, count - i * format.per_line) for i in range(len(lines))]
+def _numbers(
+    lines: list[tuple[int, str]], count: int, format: Format, ends: list[int]
+) -> np.ndarray:
+    """The numbers on `lines`, of which there are `count` at most, in fields with these `ends`."""
+    counts = [min(len(ends), count - i * len(ends)) for i in range(len(lines))]
     try:
         fields = [
             field
             for (_, line), on_line in zip(lines, counts, strict=True)
-            for field in _fields(line, on_line, format.width)
+            for field in split(line, ends[:on_line])
         ]
-        return np.array(fields, np.int64) if format.is_integer else _reals(fields, format)
+        return to_numbers(fields, format)
     except (ValueError, OverflowError) as error:
         if len(lines) > 1:  # Find the line at fault.
             for line, on_line in zip(lines, counts, strict=True):
-                _numbers([line], on_line, format)
+                _numbers([line], on_line, format, ends)
         raise ValueError(
             f"{quote(*lines[0])} should be {counts[0]} numbers in the format {format.text}: {error}."
         ) from None
 
 
-def _section(lines: Lines, what: str, count: int, format: _Format) -> np.ndarray:
+def _section(lines: Lines, what: str, count: int, format: Format) -> np.ndarray:
     """The next `count` numbers. `what` names them in errors."""
     parts = [np.zeros(0, np.int64 if format.is_integer else float)]
     left = count
+    ends, most_lines = format.ends, 1  # The first line may be laid out unlike the rest.
     while left:
-        needed = min(-(-left // format.per_line), _LINES_PER_STEP)
+        needed = min(-(-left // len(ends)), most_lines)
         step = list(itertools.islice(lines, needed))
         if not step:
             raise ValueError(
                 f"the file is truncated: its header calls for {count} {what}, but it has {count - left}."
             )
-        parts.append(_numbers(step, left, format))
+        parts.append(_numbers(step, left, format, ends))
         left -= len(parts[-1])
+        ends, most_lines = format.later_ends, _LINES_PER_STEP
     return np.concatenate(parts)
 
 

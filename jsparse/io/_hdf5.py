@@ -1,7 +1,8 @@
 """Matrices in HDF5 files, through h5py: those of AnnData, 10x Genomics and MATLAB 7.3."""
 
+import contextlib
 import math
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,9 +11,13 @@ from jsparse._core.array import SparseArray
 from jsparse._core.extras import from_extra
 from jsparse.io._entries import build, choose_array, index_pairs, matrix_shape, nonzeros
 
+if TYPE_CHECKING:
+    from h5py import Group, HLObject
+
 Entries = tuple[np.ndarray, np.ndarray, Shape]
 
 _CELLS_PER_READ = 1 << 24
+_MATLAB_DTYPES = {"logical": np.bool_, "single": np.float32, "double": np.float64}
 
 
 def _attribute(node: Any, *names: str) -> str:
@@ -21,6 +26,19 @@ def _attribute(node: Any, *names: str) -> str:
         if name in node.attrs:
             return np.asarray(node.attrs[name]).astype(str).item()
     return ""
+
+
+def _member(group: "Group", path: str) -> "HLObject":
+    """What `path` leads to, through soft and hard links."""
+    node = None
+    with contextlib.suppress(RuntimeError):  # Soft links may form a loop.
+        node = group.get(path)
+    # Given an open file, h5py would look for another file's array in this one.
+    if node is None or node.file != group.file:
+        raise ValueError(
+            f"its {path!r} is missing, or is a link that is broken or leads to another file."
+        )
+    return node
 
 
 def _check_written(dataset: Any) -> None:
@@ -62,22 +80,22 @@ def _single_cell(group: Any) -> Entries:
     if encoding.removesuffix("_matrix") in ("csr", "csc"):
         shape = group.attrs["shape" if "shape" in group.attrs else "h5sparse_shape"]
     elif "barcodes" in group:
-        shape = _numbers(group["shape"])
+        shape = _numbers(_member(group, "shape"))
     else:
         raise ValueError(
             f"its group {group.name!r} has neither AnnData's encoding-type nor 10x's barcodes, "
             "to tell rows from columns."
         )
-    parts = [_numbers(group[key]) for key in ("indptr", "indices", "data")]
+    parts = [_numbers(_member(group, key)) for key in ("indptr", "indices", "data")]
     return _compressed(parts, matrix_shape(shape), by_columns=not encoding.startswith("csr"))
 
 
 def _matlab_sparse(group: Any) -> Entries:
-    pointers = _numbers(group["jc"])
+    pointers = _numbers(_member(group, "jc"))
     shape = matrix_shape((int(group.attrs["MATLAB_sparse"]), len(pointers) - 1))
     # A matrix with no entries has neither of these.
-    rows = _numbers(group["ir"]) if "ir" in group else np.zeros(0, int)
-    values = _numbers(group["data"]) if "data" in group else np.zeros(0)
+    rows = _numbers(_member(group, "ir")) if "ir" in group else np.zeros(0, int)
+    values = _numbers(_member(group, "data")) if "data" in group else np.zeros(0)
     return _compressed([pointers, rows, values], shape, by_columns=True)
 
 
@@ -109,21 +127,41 @@ def _is_dense(node: Any) -> bool:
     )
 
 
-def _choose_node(root: Any, name: str | None) -> Any:
-    """The group or dataset that holds the wanted matrix."""
-    nodes = {}
+def _matrix_at(root: "Group", path: str) -> "HLObject | None":
+    """The group or dataset at `path`, if there is one and it holds a matrix."""
+    try:
+        node = _member(root, path)
+        return node if _is_sparse(node) or _is_dense(node) else None
+    # h5py raises a TypeError for a datatype that NumPy lacks.
+    except (ValueError, TypeError):
+        return None
 
-    def note(path: str, node: Any) -> None:
+
+def _matrices(root: "Group") -> dict[str, "HLObject"]:
+    """By name. One that has several links is listed under the first."""
+    paths: list[str] = []
+    root.visit_links(paths.append)
+    names: dict[HLObject, str] = {}
+    for path in paths:
         # MATLAB keeps the contents of cells under #refs#, by names that mean nothing.
-        if not path.startswith("#") and (_is_sparse(node) or _is_dense(node)):
-            nodes[path.replace("/", ".") if "MATLAB_class" in node.attrs else path] = node
+        if not path.startswith("#") and (node := _matrix_at(root, path)) is not None:
+            names.setdefault(node, path.replace("/", ".") if "MATLAB_class" in node.attrs else path)
+    return {name: node for node, name in names.items()}
 
-    root.visititems(note)
+
+def _choose_node(root: "Group", name: str | None) -> "HLObject":
+    """The group or dataset that holds the wanted matrix."""
+    paths = ["X", "Problem/A"] if name is None else [name, name.replace(".", "/")]
+    for path in paths:
+        if (node := _matrix_at(root, path)) is not None:
+            return node
     # A layer or a graph never stands in for AnnData's missing X.
     wanted = "X" if name is None and "obs" in root and "var" in root else name
+    if root.get(paths[0], getlink=True) is not None:
+        _member(root, paths[0])  # Raises if the link is at fault.
+    nodes = _matrices(root)
     is_sparse = {path: _is_sparse(node) for path, node in nodes.items()}
-    usual = "X" if "X" in nodes else "Problem.A"
-    return nodes[choose_array(is_sparse, wanted, usual)]
+    return nodes[choose_array(is_sparse, wanted, usual="X")]
 
 
 def _entries(node: Any) -> Entries:
@@ -133,8 +171,9 @@ def _entries(node: Any) -> Entries:
         indices, values, shape = _matlab_sparse(node)
     else:
         indices, values, shape = _single_cell(node)
-    if _attribute(node, "MATLAB_class") == "logical":
-        values = values.astype(bool)
+    class_dtype = _MATLAB_DTYPES.get(_attribute(node, "MATLAB_class"))
+    if class_dtype and values.dtype.kind != "c":
+        values = values.astype(class_dtype, copy=False)
     return indices, values, shape
 
 

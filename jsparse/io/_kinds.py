@@ -1,10 +1,12 @@
-"""Which format and compression a file has, by its name or by `kind=`."""
+"""Which format and compression a file has, by `kind=`, its name or its first lines."""
 
 import bz2
 import gzip
 import lzma
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import pathlib
+import re
+from collections.abc import Callable, Collection
+from typing import IO, Any, NamedTuple
 
 from jsparse._core.array import SparseArray
 from jsparse.io import (
@@ -45,6 +47,16 @@ _KINDS = [
 ]
 _BY_SUFFIX = {suffix: kind for kind in _KINDS for suffix in kind.suffixes}
 
+# How a file starts that has an edge list's suffix, such as .txt, but another format.
+_COMMENTS = r"(?:[ \t]*(?:[%#].*)?\n)*"
+_SIGNATURES = {
+    "mtx": rf'{_COMMENTS}[ \t"]*%%?MatrixMarket[ \t,;]+(?:matrix|vector)',
+    "tns": r"# jsparse shape=",
+    "rb": rf".*\n.*\n(?:{'|'.join(_harwell_boeing.TYPES)}) .*\n *\(",
+    "svmlight": rf"{_COMMENTS}[-+.\d]+(?:[ \t]+qid:\d+)?[ \t]+\d+:[-+.\d]",
+}
+_SIGNATURE_BYTES = 1 << 16
+
 # Each wraps an open file, given a mode. Without a name or a time, equal arrays give equal files.
 COMPRESSIONS: dict[str, Callable[..., Any]] = {
     "gz": lambda file, mode: gzip.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0),
@@ -61,9 +73,48 @@ def _suffixes(name: str) -> tuple[str, str | None]:
     return last, None
 
 
-def choose(op: str, name: str, kind: str | None, is_stream: bool) -> tuple[Kind, str | None]:
+def _before_txt(name: str, options: Collection[str]) -> str:
+    """The suffix to go by for a name that ends in .txt, which browsers and editors add."""
+    suffix, _ = _suffixes(name.lower().rpartition(".txt")[0])
+    kind = _BY_SUFFIX.get(suffix)
+    has_two_suffixes = f".{suffix}.txt" in name.lower()
+    suits = kind is not None and kind.is_text and set(options) <= set(kind.options)
+    return suffix if has_two_suffixes and suits else "txt"
+
+
+def by_contents(file: IO[bytes], named: Kind) -> Kind:
+    """The kind of a file whose name says `named`. An edge list has no mark, so any other's wins."""
+    if named is not _BY_SUFFIX["edges"]:
+        return named
+    start = file.read(_SIGNATURE_BYTES).decode("utf-8-sig", errors="replace")
+    file.seek(0)
+    start = "\n".join(start.splitlines())
+    for suffix, signature in _SIGNATURES.items():
+        if re.match(signature, start, re.IGNORECASE):
+            return _BY_SUFFIX[suffix]
+    return named
+
+
+def matrix_in_folder(folder: pathlib.Path) -> pathlib.Path:
+    """The matrix of a 10x folder. GEO prefixes its name, and Cell Ranger 2 has a folder per genome."""
+    paths = list(folder.glob("*matrix.mtx*")) or list(folder.glob("*/*matrix.mtx*"))
+    found = sorted(
+        path for path in paths if _suffixes(path.name)[0] == "mtx" and not path.name.startswith(".")
+    )
+    if len(found) == 1:
+        return found[0]
+    shown = ", ".join(str(path.relative_to(folder)) for path in found[:4])
+    holds = f"{len(found)} matrices, such as {shown}" if found else "no matrix.mtx of 10x's"
+    raise ValueError(f"read: the folder {folder} holds {holds}. Pass the path of one file.")
+
+
+def choose(
+    op: str, name: str, kind: str | None, is_stream: bool, options: Collection[str] = ()
+) -> tuple[Kind, str | None]:
     """The kind and the compression. The name of a stream that is already decoded implies none."""
     suffix, compression = _suffixes(name) if "." in name else ("", None)
+    if suffix == "txt":
+        suffix = _before_txt(name, options)
     if is_stream:
         compression = None
     if kind is not None:

@@ -117,10 +117,15 @@ class Text:
     def _table(self, ndim: int, value: Any) -> np.ndarray:
         fields = [("indices", np.int64, (ndim,)), ("parts", *_parts_of(value))]
 
+        # As in SciPy, a pattern is ones whatever follows its indices.
+        used = range(ndim) if value is None else None
+
         def parse(lines: Any, **options: Any) -> np.ndarray:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*input contained no data")
-                return np.loadtxt(lines, fields, comments=self._comment, ndmin=1, **options)
+                return np.loadtxt(
+                    lines, fields, comments=self._comment, usecols=used, ndmin=1, **options
+                )
 
         with contextlib.suppress(ValueError):
             return parse(self._file)
