@@ -20,8 +20,8 @@ _COMMENT = re.compile(rf'^[\s"]*(%|{_HASH}).*|\s+{_HASH}.*')
 # A comma is last, since beside another separator it is a decimal comma.
 _SEPARATORS = "\t;|,"
 _EMPTY_ROW = f' \n"{_SEPARATORS}'
-# A row with mere spaces between two of its first three numbers.
 _NUMBER = r"[-+.\d][-+.\deE]*"
+# A row with only spaces between two of its first three numbers.
 _SPACED = re.compile(rf"\s*{_NUMBER}(?:\s+{_NUMBER})? +{_NUMBER}(?!\S)")
 # Usual names in a header, for the source, the target and the weight.
 _ROLES = (

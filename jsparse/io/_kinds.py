@@ -53,7 +53,7 @@ _SIGNATURES = {
     "mtx": rf'{_COMMENTS}[ \t"]*%%?MatrixMarket[ \t,;]+(?:matrix|vector)',
     "tns": r"# jsparse shape=",
     "rb": rf".*\n.*\n(?:{'|'.join(_harwell_boeing.TYPES)}) .*\n *\(",
-    "svmlight": rf"{_COMMENTS}[-+.\d]+(?:[ \t]+qid:\d+)?[ \t]+\d+:[-+.\d]",
+    "svmlight": rf"{_COMMENTS}[-+.\d]+(?:[ \t]+\w+:\S*)+[ \t]*(?:#|\n|$)",
 }
 _SIGNATURE_BYTES = 1 << 16
 

@@ -5,7 +5,7 @@ import re
 
 _ROW = re.compile(r"(?P<nodes>\s*[\d.]+(?P<separator>[\s,;|]+)[\d.]+)[\s,;|]+(?P<attributes>\{.*)")
 # Python writes a scalar of NumPy's as np.float64(0.5).
-_NUMBER = re.compile(r"(?:np\.\w+\()?([-+]?(?:[\d.][-+\d.e]*|inf|nan))\)?")
+_NUMBER = re.compile(r"(?:np\.(?:float|u?int)\d+\()?([-+]?(?:[\d.][-+\d.e]*|inf|nan))\)?")
 _USUAL = re.compile(rf"\{{'weight': {_NUMBER.pattern}\}}")
 
 
