@@ -53,6 +53,15 @@ def _is_symmetric(operator: Any) -> bool:
     return bool(operator.tags & symmetric)
 
 
+def _is_diagonal(operator: SparseOperator) -> bool:
+    return lineax.diagonal_tag in operator.tags or operator.structure.shape == (1, 1)
+
+
+def _is_tridiagonal(operator: SparseOperator) -> bool:
+    return bool(operator.tags & {lineax.tridiagonal_tag, lineax.diagonal_tag})
+
+
+# A tag implies what it does for `lineax.MatrixLinearOperator`.
 _RULES = {
     lineax.linearise: lambda operator: operator,
     lineax.materialise: lambda operator: operator,
@@ -60,10 +69,10 @@ _RULES = {
     lineax.diagonal: lambda operator: diagonal(operator.matrix),
     lineax.tridiagonal: lambda operator: tuple(diagonal(operator.matrix, k) for k in (0, -1, 1)),
     lineax.is_symmetric: _is_symmetric,
+    lineax.is_diagonal: _is_diagonal,
+    lineax.is_tridiagonal: _is_tridiagonal,
 }
 _TAGS = {
-    lineax.is_diagonal: lineax.diagonal_tag,
-    lineax.is_tridiagonal: lineax.tridiagonal_tag,
     lineax.has_unit_diagonal: lineax.unit_diagonal_tag,
     lineax.is_lower_triangular: lineax.lower_triangular_tag,
     lineax.is_upper_triangular: lineax.upper_triangular_tag,
