@@ -6,6 +6,7 @@ import jax.scipy.linalg
 import jax.test_util
 import numpy as np
 import pytest
+from jax.experimental import io_callback
 
 import jsparse as js
 from jsparse._kernels.colouring import colour_columns
@@ -78,6 +79,103 @@ def test_the_pattern_is_the_union_over_inputs(name):
     dense = jax.jit(jax.vmap(jax.jacfwd(lambda x: f(x).ravel())))(POINTS)
     assert_same(js.jacobian_pattern(f, jnp.zeros(N)), np.asarray(dense != 0).any(0))
     assert_same(jax.jit(js.jacobian(f))(POINTS[0]), dense[0])
+
+
+def on_tangent(rule):
+    """The identity, with this rule for its derivative."""
+    f = jax.custom_jvp(lambda x: x)
+    f.defjvp(lambda x, dx: (x[0], rule(dx[0])))
+    return f
+
+
+def through_a_ref(x):
+    ref = jax.new_ref(x)
+    ref[0] = x[1]
+    jax.ref.addupdate(ref, np.array([1, 1]), x[2:])
+    return ref[...]
+
+
+def maybe_written(x):
+    ref = jax.new_ref(x)
+    jax.lax.cond(x[0] > 0, lambda: jax.ref.set(ref, np.s_[:2], x[2:]), lambda: None)
+    return jax.freeze(ref)
+
+
+def shifted_in_a_loop(x):
+    ref = jax.new_ref(x)
+
+    def shift(count):
+        ref[1:] = ref[:-1]
+        return count + 1
+
+    jax.lax.while_loop(lambda count: count < x[0], shift, 0.0)
+    return ref[...]
+
+
+def written_anywhere(x):
+    ref = jax.new_ref(x)
+    ref[jnp.argmax(x)] = x[0]
+    return ref[...]
+
+
+def through_the_host(dx):
+    io_callback(pytest.fail, None, dx, ordered=True)
+    return io_callback(pytest.fail, jax.ShapeDtypeStruct(dx.shape, dx.dtype), ordered=True)
+
+
+EYE, FULL = np.eye(4), np.ones((4, 4))
+INDIRECT = {
+    "ref": (through_a_ref, [EYE[1], [0, 1, 1, 1], EYE[2], EYE[3]]),
+    "ref in a cond": (maybe_written, EYE + np.eye(4, k=2)),
+    "ref in a loop": (shifted_in_a_loop, np.tril(FULL)),
+    "ref at any index": (written_anywhere, EYE + EYE[0]),
+    "bitcast": (on_tangent(lambda dx: (dx.view("int32") ^ 1)[::-1].view("float32")), EYE[::-1]),
+    "bytes": (
+        on_tangent(lambda dx: jnp.roll(dx.view("uint8"), 1).view("float32")),
+        EYE + np.roll(EYE, 1, 0),
+    ),
+    "lookup": (on_tangent(lambda dx: jnp.ones(9)[dx.astype(int)]), FULL),
+    "host": (on_tangent(through_the_host), FULL),
+}
+
+
+@pytest.mark.parametrize("name", INDIRECT)
+def test_dependence_through_memory_and_bits(name):
+    f, expected = INDIRECT[name]
+    assert_same(js.jacobian_pattern(f, jnp.zeros(4)), np.array(expected) != 0)
+
+
+def test_a_closed_over_ref_is_read_and_written_once_a_call():
+    scale, calls, x = jax.new_ref(jnp.zeros(4)), jax.new_ref(0), np.float32([1, 2, 3, 4])
+
+    def f(x):
+        calls[...] += 1
+        return scale[...] * x**2
+
+    assert js.jacobian_pattern(f, x).nnz == 4 and calls[...] == 0
+    jacobian = js.jacobian(f)
+    assert_same(jacobian(x), np.diag(0 * x))
+    scale[...] = x
+    assert_same(jacobian(x), np.diag(2 * x * x))
+    assert_same(jax.jit(js.hessian(lambda x: f(x).sum()))(x), np.diag(2 * x))
+    assert calls[...] == 3
+
+
+def test_the_search_runs_no_callback():
+    equinox, x = pytest.importorskip("equinox"), np.float32([1, 2, 3, 4])
+
+    def f(x):
+        return equinox.error_if(x, x[0] < 0, "negative") ** 3
+
+    assert_same(js.jacobian(f)(x), np.diag(3 * x * x))
+    assert_same(jax.jit(js.hessian(lambda x: f(x).sum()))(x), np.diag(6 * x))
+
+
+@pytest.mark.slow
+def test_the_pattern_of_a_sparse_maximum():
+    band = EYE + np.eye(4, k=1)
+    matrix = js.asarray(band, format="csr")
+    assert_same(js.jacobian_pattern(lambda x: (matrix * x[None]).max(1), jnp.zeros(4)), band != 0)
 
 
 def test_hessian_with_further_arguments():

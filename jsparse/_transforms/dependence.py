@@ -1,7 +1,7 @@
 """How the elements of a primitive's results depend on those of its operands.
 
-Only primitives that a derivative applies to tangents matter, and those are linear. Most of them
-move elements about, which is followed by running them on the elements' numbers.
+Only primitives that a derivative applies to tangents matter. Most of them move elements about,
+which is followed by running them on the elements' numbers.
 """
 
 import dataclasses
@@ -11,10 +11,17 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import JaxprEqn
 
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import bind
+from jsparse._kernels.jaxprs import ELEMENTWISE
 
 MOST_ENTRIES = 2**27
+
+
+class TooDenseError(MemoryError):
+    """Over `MOST_ENTRIES` derivatives could be non-zero."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +39,7 @@ def numbered(shape: Sequence[int]) -> np.ndarray:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
-def _linked(x: Tangent, targets: Any, sources: Any, size: int) -> Any:
+def linked(x: Tangent, targets: Any, sources: Any, size: int) -> Any:
     """Rows for `size` elements, of which each target depends on its source. -1 is none."""
     import scipy.sparse
 
@@ -42,14 +49,14 @@ def _linked(x: Tangent, targets: Any, sources: Any, size: int) -> Any:
     longest = np.zeros(size, int)
     np.maximum.at(longest, targets, np.diff(x.rows.indptr)[sources])
     if longest.sum() > MOST_ENTRIES:
-        raise MemoryError
+        raise TooDenseError
     links = (np.ones(len(targets), bool), (targets, sources))
     return scipy.sparse.csr_array(links, (size, x.rows.shape[0])) @ x.rows
 
 
-def _copied(x: Tangent, sources: np.ndarray) -> Any:
+def copied(x: Tangent, sources: np.ndarray) -> Any:
     """Rows for an array whose elements are those of `x` with the numbers `sources`."""
-    return _linked(x, numbered(sources.shape), sources, sources.size)
+    return linked(x, numbered(sources.shape), sources, sources.size)
 
 
 def union(rows: Sequence[Any]) -> Tangent | None:
@@ -59,7 +66,7 @@ def union(rows: Sequence[Any]) -> Tangent | None:
 def _pooled(x: Tangent, shape: Sequence[int], axes: Sequence[int]) -> tuple[Tangent, np.ndarray]:
     """The unions along `axes`, and their numbers in an array that has size 1 there."""
     pools = numbered([1 if axis in axes else n for axis, n in enumerate(shape)])
-    return Tangent(_linked(x, pools, numbered(shape), pools.size)), pools
+    return Tangent(linked(x, pools, numbered(shape), pools.size)), pools
 
 
 def _shapes(variables: Sequence[Any]) -> list[tuple[int, ...]]:
@@ -69,18 +76,31 @@ def _shapes(variables: Sequence[Any]) -> list[tuple[int, ...]]:
 def _on_numbers(eqn: Any, *operands: Any, **params: Any) -> list[np.ndarray]:
     """The equation run on the numbers of elements, in 64 bits so that they stay exact."""
     with jax.enable_x64(True):
-        return [np.asarray(x) for x in bind(eqn, operands, **params)]
+        return [to_numpy(x) for x in bind(eqn, operands, **params)]
+
+
+def pooled_all(tangents: Sequence[Tangent]) -> Tangent | None:
+    """One element that depends on all the elements of these."""
+    return union([linked(x, 0, np.arange(x.rows.shape[0]), 1) for x in tangents])
+
+
+def spread(pool: Tangent | None, shape: Sequence[int]) -> Tangent | None:
+    """An array whose elements all depend on what the one element of `pool` does."""
+    return pool and Tangent(copied(pool, np.zeros(shape, int)))
 
 
 def _everything(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     """Each element of the results depends on each element of the operands."""
-    rows = []
-    for x, shape in zip(operands, _shapes(eqn.invars), strict=True):
-        if isinstance(x, Tangent):
-            pooled, _ = _pooled(x, shape, range(len(shape)))
-            rows.append(pooled.rows)
-    pool: Any = union(rows)
-    return [Tangent(_copied(pool, np.zeros(shape, int))) for shape in _shapes(eqn.outvars)]
+    pool = pooled_all([x for x in operands if isinstance(x, Tangent)])
+    return [spread(pool, shape) for shape in _shapes(eqn.outvars)]
+
+
+def _bitcast(eqn: JaxprEqn, operands: Sequence[Tangent]) -> list[Tangent]:
+    """A narrower dtype adds a last axis, and a wider one removes it."""
+    before, after = map(numbered, _shapes([*eqn.invars, *eqn.outvars]))
+    sources = before[..., None] if before.ndim < after.ndim else before
+    targets = after[..., None] if after.ndim < before.ndim else after
+    return [Tangent(linked(operands[0], targets, sources, after.size))]
 
 
 def _elementwise(eqn: Any, operands: Sequence[Any]) -> list[Any]:
@@ -94,7 +114,7 @@ def _elementwise(eqn: Any, operands: Sequence[Any]) -> list[Any]:
                 sources = np.where(operands[0] == i - 1, sources, -1)
             if name == "mul" and isinstance(operands[1 - i], np.ndarray):
                 sources = np.where(operands[1 - i] != 0, sources, -1)
-            rows.append(_copied(x, sources))
+            rows.append(copied(x, sources))
     return [union(rows)]
 
 
@@ -104,6 +124,8 @@ def _moved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     shapes = _shapes(eqn.invars)
     count = {"gather": 1, "dynamic_slice": 1, "dynamic_update_slice": 2}.get(name, len(operands))
     indices = operands[count:]
+    if any(isinstance(x, Tangent) for x in indices):
+        return _everything(eqn, operands)
     params = {"fill_value": -1} if name == "gather" else {}
     is_known = all(x is not None for x in indices)
     if not is_known and count == 2:
@@ -121,7 +143,7 @@ def _moved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
             data = [np.broadcast_to(pools, shapes[0])]
             indices = [np.zeros(y.aval.shape, y.aval.dtype) for y in eqn.invars[1:]]
         for rows, sources in zip(results, _on_numbers(eqn, *data, *indices, **params), strict=True):
-            rows.append(_copied(x, sources))
+            rows.append(copied(x, sources))
     return [union(rows) for rows in results]
 
 
@@ -136,14 +158,16 @@ def _written_anywhere(eqn: Any, target: Any, updates: Any) -> list[Any]:
     """For an update at unknown indices, which may reach any element."""
     rows = [target.rows] if isinstance(target, Tangent) else []
     if isinstance(updates, Tangent):
-        pool = Tangent(_linked(updates, 0, np.arange(updates.rows.shape[0]), 1))
-        rows.append(_copied(pool, np.zeros(eqn.outvars[0].aval.shape, int)))
+        pool = Tangent(linked(updates, 0, np.arange(updates.rows.shape[0]), 1))
+        rows.append(copied(pool, np.zeros(eqn.outvars[0].aval.shape, int)))
     return [union(rows)]
 
 
 def _scattered(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     target, indices, updates = operands
     shape, _, given = _shapes(eqn.invars)
+    if isinstance(indices, Tangent):
+        return _everything(eqn, operands)
     if indices is None:
         return _written_anywhere(eqn, target, updates)
 
@@ -154,15 +178,15 @@ def _scattered(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     # The transpose reads, for each update, the number of the element that it goes to.
     with jax.enable_x64(True):
         (counted,) = jax.linear_transpose(add, np.zeros(given))(numbered(shape) + 1.0)
-    places = np.asarray(counted).astype(int) - 1
+    places = to_numpy(counted).astype(int) - 1
     kept = numbered(shape).ravel()
     rows = []
     if eqn.primitive.name == "scatter":
         kept[places[places >= 0]] = -1
     if isinstance(target, Tangent):
-        rows.append(_copied(target, kept))
+        rows.append(copied(target, kept))
     if isinstance(updates, Tangent):
-        rows.append(_linked(updates, places, numbered(given), kept.size))
+        rows.append(linked(updates, places, numbered(given), kept.size))
     return [union(rows)]
 
 
@@ -173,10 +197,10 @@ def _summed(eqn: Any, operands: Sequence[Any]) -> list[Any]:
 def _cumulative(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     numbers = np.moveaxis(numbered(eqn.invars[0].aval.shape), eqn.params["axis"], 0)
     if numbers.size * len(numbers) > 2 * MOST_ENTRIES:
-        raise MemoryError
+        raise TooDenseError
     triangle = np.triu_indices if eqn.params["reverse"] else np.tril_indices
     targets, sources = triangle(len(numbers))
-    return [Tangent(_linked(operands[0], numbers[targets], numbers[sources], numbers.size))]
+    return [Tangent(linked(operands[0], numbers[targets], numbers[sources], numbers.size))]
 
 
 def _contracted(eqn: Any, operands: Sequence[Any]) -> list[Any]:
@@ -199,11 +223,11 @@ def _contracted(eqn: Any, operands: Sequence[Any]) -> list[Any]:
         if isinstance(other, np.ndarray) and not other.all():
             members, free, inner = grouped(1 - i, other).nonzero()
             sources = numbers[i][members, :, inner]
-            rows.append(_linked(x, targets[members, :, free], sources, results.size))
+            rows.append(linked(x, targets[members, :, free], sources, results.size))
         else:
             pools = numbered([*numbers[i].shape[:2], 1])
-            pooled = Tangent(_linked(x, pools, numbers[i], pools.size))
-            rows.append(_linked(pooled, targets, pools, results.size))
+            pooled = Tangent(linked(x, pools, numbers[i], pools.size))
+            rows.append(linked(pooled, targets, pools, results.size))
     return [union(rows)]
 
 
@@ -221,18 +245,17 @@ def _convolved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
         picking = (taps == tap) & can_be_nonzero
         numbers = numbered(shape) + 1.0, picking.astype(float)
         (sources,) = _on_numbers(eqn, *numbers, preferred_element_type=None)
-        rows.append(_copied(x, sources.round().astype(int) - 1))
+        rows.append(copied(x, sources.round().astype(int) - 1))
     return [union(rows)]
 
 
-_ELEMENTWISE = """add add_any sub neg mul div select_n convert_element_type real imag conj complex copy
-    reduce_precision sharding_constraint reshard device_put pvary name jsparse_check_derivative"""
 _MOVES = """reshape squeeze broadcast_in_dim transpose rev slice pad concatenate split stack unstack tile
     gather dynamic_slice dynamic_update_slice"""
 _RULES: dict[str, Callable[..., list[Any]]] = {
-    **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(_MOVES.split(), _moved),
     **dict.fromkeys(["scatter", "scatter-add", "scatter-sub"], _scattered),
+    "bitcast_convert_type": _bitcast,
     "reduce_sum": _summed,
     "cumsum": _cumulative,
     "dot_general": _contracted,

@@ -14,6 +14,7 @@ from jsparse._core.batching import Batched, batched_jit, constant_folded
 from jsparse._core.convert import resize
 from jsparse._core.trees import map_arrays, patterns_of, values_of
 from jsparse._core.values import revalue, status_of_match
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
 from jsparse._kernels.poison import is_poisoned, poison
 
@@ -117,7 +118,7 @@ def _tangent_values(op: str, patterns: Any, tangents: Any) -> tuple[Any, Any]:
             status = _match_status(x, tangent._pattern())
         else:
             status = statuses.MISMATCH
-        if is_concrete(status) and (np.asarray(status) == statuses.MISMATCH).any():
+        if is_concrete(status) and (to_numpy(status) == statuses.MISMATCH).any():
             raise ValueError(
                 f"{op}: the tangent {tangent!r} does not have the format and pattern of its primal. "
                 "Make it with primal.with_values(...) or js.sample(tangent, primal)."

@@ -15,6 +15,7 @@ from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
 from jsparse._core.values import with_values
 from jsparse._kernels.colouring import colour_columns
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, run_now, without_tangent
 from jsparse._kernels.segments import scatter, take
 from jsparse._ops.creation.asarray import asarray
@@ -71,7 +72,9 @@ def _colours_of(pattern: SparseArray) -> np.ndarray:
         return colour_columns(by_rows._index_leaves, by_columns._index_leaves)
 
 
-def _with_given_pattern(op: str, f: Function, pattern: SparseArray) -> Function:
+def _with_given_pattern(
+    op: str, f: Function, pattern: SparseArray, closes_over_ref: bool = False
+) -> Function:
     pattern = as_sparse(op, pattern, "pattern")
     if pattern.ndim != 2 or pattern.sparse_ndim != 2:
         raise ValueError(f"{op}: pattern must be a matrix, got {pattern!r}.")
@@ -94,11 +97,14 @@ def _with_given_pattern(op: str, f: Function, pattern: SparseArray) -> Function:
             return jnp.ravel(f(x, *args, **kwargs))
 
         def along(seed: jax.Array) -> jax.Array:
-            return jax.jvp(flat, (x,), (seed.reshape(x.shape),))[1]
+            return jax.jvp(flat, (x,), (seed,))[1]
 
         if x.size != len(colours):
             raise wrong_shape(f"{x.size} inputs")
-        sums = jax.vmap(along)(_seeds(colours, probe, count=count, dtype=x.dtype))
+        # `vmap` refuses a write to an outer `Ref`, so `linearize` runs `f` before it.
+        push_forward = jax.linearize(flat, x)[1] if closes_over_ref else along
+        seeds = _seeds(colours, probe, count=count, dtype=x.dtype)
+        sums = jax.vmap(lambda seed: push_forward(seed.reshape(x.shape)))(seeds)
         if sums.shape[1] != len(pattern):
             raise wrong_shape(f"{x.size} inputs and {sums.shape[1]} outputs")
         values, status = _decompress(pattern._pattern(), colours, probe, sums)
@@ -120,12 +126,12 @@ def _cache_key(leaf: Any) -> Any:
     if isinstance(leaf, jax.Array | np.ndarray):
         if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             return leaf.shape, leaf.dtype, "key"
-        return leaf.shape, leaf.dtype, hashlib.sha256(np.asarray(leaf).tobytes()).digest()
+        return leaf.shape, leaf.dtype, hashlib.sha256(to_numpy(leaf).tobytes()).digest()
     return leaf if isinstance(leaf, Hashable) else id(leaf)
 
 
-def _pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> SparseArray:
-    """The pattern for any values of the float arguments, and these values of the others."""
+def _pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> tuple[SparseArray, bool]:
+    """`find_pattern` for any values of the float arguments, and these values of the others."""
     leaves, tree = jax.tree.flatten((args, kwargs))
     floats = {i: leaf for i, leaf in enumerate(leaves) if _is_float_array(leaf)}
 
@@ -134,9 +140,10 @@ def _pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> SparseA
         args, kwargs = jax.tree.unflatten(tree, [new.get(i, leaf) for i, leaf in enumerate(leaves)])
         return f(x, *args, **kwargs)
 
-    found = find_pattern(of_floats, jax.ShapeDtypeStruct(x.shape, x.dtype), *floats.values())
+    input_type = jax.ShapeDtypeStruct(x.shape, x.dtype)
+    found, closes_over_ref = find_pattern(of_floats, input_type, *floats.values())
     with run_now():
-        return asarray(found)
+        return asarray(found), closes_over_ref
 
 
 def _with_found_pattern(op: str, f: Function) -> Function:
@@ -149,7 +156,8 @@ def _with_found_pattern(op: str, f: Function) -> Function:
         if key not in known:
             if len(known) == _MOST_KEPT:
                 del known[next(iter(known))]
-            known[key] = _with_given_pattern(op, f, _pattern_at(f, x, *args, **kwargs))
+            pattern, closes_over_ref = _pattern_at(f, x, *args, **kwargs)
+            known[key] = _with_given_pattern(op, f, pattern, closes_over_ref)
         return known[key](x, *args, **kwargs)
 
     return derivative
@@ -165,7 +173,8 @@ def jacobian_pattern(f: Function, x: Any) -> SparseArray:
     """The derivatives of `f` that can be non-zero at any input of the shape of `x`.
 
     It reads the program and runs none of it on `x`. So both sides of a `where` count, and an index that
-    is not concrete may be any. After a solve, an FFT or the like, everything depends on everything.
+    is not concrete may be any. After a solve, an FFT, or a primitive or effect that it does not know,
+    everything depends on everything. It runs no callback, and leaves a `Ref` that `f` closes over alone.
 
     Args:
       f: A function from an array to an array. Both count as flat.
@@ -183,7 +192,8 @@ def jacobian_pattern(f: Function, x: Any) -> SparseArray:
              [1, 1, 0],
              [0, 1, 1]], dtype=int32)
     """
-    return _pattern_at(f, x if hasattr(x, "dtype") else jnp.asarray(x))
+    pattern, _ = _pattern_at(f, x if hasattr(x, "dtype") else jnp.asarray(x))
+    return pattern
 
 
 def jacobian(
@@ -192,7 +202,8 @@ def jacobian(
     """A function of `f`'s arguments that gives its Jacobian by the first, as a sparse matrix.
 
     The columns are coloured once, and each call makes one batched JVP with a tangent per colour,
-    and a random one that checks the result.
+    and a random one that checks the result. `f` may read a `Ref` that it closes over, and may write it
+    if the pattern is left to be found.
 
     Args:
       f: A function from an array to an array. Both count as flat.
