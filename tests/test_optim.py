@@ -12,6 +12,7 @@ from tests.helpers import (
     assert_same,
     eager_and_jit,
     failed,
+    in_turn,
     make,
     random_dense,
 )
@@ -223,3 +224,110 @@ def test_a_step_is_the_same_at_any_capacity(opt, request):
         small, large = (trained(opt, capacity, jax.jit, search) for capacity in (None, 32))
     assert_same(small["sparse"], large["sparse"], tolerance=1e-5)
     assert squares(small) < 0.95 * squares({"sparse": WEIGHTS, "other": WEIGHTS})
+
+
+NOISE, CLIP = optax.add_noise(1, 0, key=0), optax.clip_by_global_norm(1)
+
+
+def stateless(f):
+    return optax.stateless_with_tree_map(lambda gradient, _: f(gradient))
+
+
+def in_a_loop(x):
+    return jax.lax.while_loop(lambda x: abs(x).sum() > 1, lambda x: x / 2, x)
+
+
+AFTER_NOISE = {
+    "clip": CLIP,
+    "maximum": stateless(lambda x: x / abs(x).max() - jnp.exp(x).min()),
+    "loop": stateless(in_a_loop),
+    "trust ratio": optax.lamb(0.1),
+    "unitwise": optax.adaptive_grad_clip(0.1),
+    "novograd": optax.novograd(0.1),
+    "sm3": optax.sm3(0.1),
+    "lbfgs": optax.scale_by_lbfgs(2),
+    "accumulated": optax.MultiSteps(optax.chain(NOISE, CLIP), 2),
+    "flattened": optax.flatten(optax.chain(NOISE, CLIP)),
+}
+
+
+def assert_steps_as_with_no_padding(tx, x, used, wrap):
+    """`x.values[used]` are the entries. Optax on those alone gives the expected steps."""
+    params = {"sparse": x, "dense": np.ones(x.capacity, np.float32)}
+    plain = {**params, "sparse": np.asarray(x.values)[used]}
+    with jax.numpy_rank_promotion("allow"):
+        actual, _ = train(on_values(tx), params, lambda p, _: p, 2, wrap)
+        expected, _ = train(tx, plain, lambda p, _: p, 2)
+    assert actual["sparse"].ok.all()
+    assert_same(
+        [actual["sparse"].values[used], actual["dense"]],
+        [expected["sparse"], expected["dense"]],
+        tolerance=1e-5,
+    )
+
+
+@in_turn(2, name=list(AFTER_NOISE))
+def test_noise_in_padding_reaches_no_entry(name):
+    tx = optax.chain(NOISE, AFTER_NOISE[name])
+    assert_steps_as_with_no_padding(tx, js.eye(3, capacity=50), np.s_[:3], jax.jit)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["eager", "rows", "batch", "empty"])
+def test_noise_in_any_layout(layout):
+    x, used = {
+        "eager": lambda: (js.eye(3, capacity=50), np.s_[:3]),
+        "rows": lambda: (js.asarray(TABLE, sparse_ndim=1, capacity=8), np.s_[:6]),
+        "batch": lambda: (jax.vmap(js.eye(3, capacity=5).__mul__)(jnp.ones(2)), np.s_[:, :3]),
+        "empty": lambda: (js.asarray(0 * TABLE, capacity=1), np.s_[:0]),
+    }[layout]()
+    tx = optax.chain(NOISE, optax.scale_by_trust_ratio(), CLIP)
+    assert_steps_as_with_no_padding(tx, x, used, (lambda f: f) if layout == "eager" else jax.jit)
+
+
+@pytest.mark.slow
+def test_flattened_state_stays_in_line_after_a_single_slot():
+    tx, x, rest = optax.flatten(optax.sgd(0.1, momentum=0.5)), js.eye(1), np.float32([2, 3])
+    actual, _ = train(on_values(tx), [x, rest], lambda p, _: p)
+    expected, _ = train(tx, [np.ones((1, 1), np.float32), rest], lambda p, _: p)
+    assert_same(actual, expected, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x - jnp.median(x),
+        lambda x: x + x[::-1],
+        lambda x: x - x[-1],
+        lambda x: jnp.roll(x, 1),
+        lambda x: x * np.linspace(0, 1, len(x), dtype="float32"),
+        lambda x: jnp.where(jnp.sum(x > 0) > len(x) - 1, x, 0),
+    ],
+    ids=["median", "reversed", "last", "rolled", "ramp", "count"],
+)
+def test_using_the_order_or_number_of_slots_is_refused(f):
+    x, opt = js.eye(3, capacity=50), on_values(stateless(f))
+    with pytest.raises(ValueError, match="padding"):
+        opt.update(x, opt.init(x))
+
+
+def test_noise_is_refused_where_no_pattern_shows_the_padding():
+    gradient = jax.grad(js.sum, allow_int=True)(js.eye(3, capacity=50))
+    opt = on_values(optax.chain(NOISE, CLIP))
+    with pytest.raises(ValueError, match="integer leaves"):
+        opt.update(gradient, opt.init(gradient))
+
+
+def test_a_partition_keeps_state_for_the_dense_gradient_alone():
+    params = {"sparse": TABLE, "other": TABLE}
+
+    def step(sparse_tx):
+        opt = on_values(optax.partition({"a": sparse_tx, "b": optax.adam(0.1)}, LABELS))
+        return train(opt, params, lambda p, i: {**p, "sparse": rows_gradient(TABLE, i)}, 1)[0]
+
+    actual, rate = step(optax.sgd(0.1)), np.float32([0.2, 0, 0, 0, 0, 0.2])[:, None]
+    assert_same(actual["sparse"], TABLE - rate * TABLE, tolerance=1e-5)
+    assert_same(actual["other"], TABLE - 0.1 * np.sign(TABLE), tolerance=1e-5)
+    for tx in (optax.adam(0.1), optax.adafactor(0.1, min_dim_size_to_factor=2)):
+        with pytest.raises(TypeError, match="lazy_adam"):
+            step(tx)

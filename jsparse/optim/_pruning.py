@@ -18,6 +18,7 @@ from jsparse._core.coordinates import ravel, true_places, unravel
 from jsparse._core.dtypes import working_floats
 from jsparse._core.lookup import slots_of
 from jsparse._core.values import cleaned, with_values
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.largest import Largest, magnitude_keys
 from jsparse._kernels.segments import scatter, take
@@ -209,7 +210,7 @@ def prune_and_regrow(
     """
     op = "prune_and_regrow"
     fraction = as_operand(op, "fraction", fraction)
-    if jnp.ndim(fraction) or (is_concrete(fraction) and not 0 <= np.asarray(fraction) <= 1):
+    if jnp.ndim(fraction) or (is_concrete(fraction) and not 0 <= to_numpy(fraction) <= 1):
         raise ValueError(f"{op}: fraction must be a scalar from 0 to 1, got {fraction}.")
     tree: Any
     with_paths, tree = jax.tree.flatten_with_path(W, lambda x: isinstance(x, SparseArray))

@@ -1,11 +1,12 @@
 """Any Optax transformation on sparse arrays' values, and applying the result."""
 
+import dataclasses
 import functools
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
@@ -17,6 +18,7 @@ from jsparse._core.extras import from_extra
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._core.values import astype, cleaned, status_of_match, with_values
 from jsparse._kernels import rows
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import scatter
@@ -25,10 +27,10 @@ from jsparse._ops.indexing.sample import sample
 from jsparse._ops.manipulation.broadcast import broadcast_to
 from jsparse._ops.reductions import count_nonzero
 from jsparse.optim._frameworks import for_framework, lacks_pattern, with_pattern_of
-from jsparse.optim._padding import counts_slots
+from jsparse.optim._padding import Plan, Slots, Step, resized, state_shapes
 
 if TYPE_CHECKING:
-    from optax import GradientTransformationExtraArgs
+    from optax import GradientTransformationExtraArgs, Updates
 
 Params = TypeVar("Params")
 
@@ -89,15 +91,17 @@ def in_pattern_of(model: Any, values: Any) -> Any:
     return with_values(model, values) if isinstance(model, SparseArray) else values
 
 
-def _padded_axis(x: Any) -> int | None:
-    """The axis of the slots in `x.values`, unless `x` is dense or known to be full."""
-    if not isinstance(x, SparseArray):
+def _slots_if_padded(x: SparseArray | jax.Array) -> Slots | None:
+    """Where `x.values` has padding, unless `x` is dense or known to be full."""
+    if not isinstance(x, SparseArray) or x.values.size == 0:
         return None
     if lacks_pattern(x):
-        return 0
+        return Slots(axis=0, mask=None)
     used = x._slots_used
-    full = is_concrete(used) and (np.asarray(used) == x.capacity).all()
-    return None if full else len(x.batch_shape)
+    if is_concrete(used) and (to_numpy(used) == x.capacity).all():
+        return None
+    # The NaNs of a failed array must reach a global norm.
+    return Slots(len(x.batch_shape), x.mask | ~x.ok[..., None])
 
 
 @constant_folded
@@ -110,7 +114,7 @@ def _status_unless_padded(x: SparseArray) -> jax.Array:
 def _fail_if_padded(x: SparseArray) -> SparseArray:
     if lacks_pattern(x):
         raise ValueError(
-            "on_values: this transformation takes a mean over slots, so it must know which are padding. "
+            "on_values: this transformation would count every slot, so it must know which are padding. "
             "Give update the parameters with their integer leaves."
         )
     x = cleaned(x._replace(status=_status_unless_padded(x._pattern())))
@@ -127,20 +131,37 @@ def _of_values(f: Any, params: Any) -> Any:
     return on_given
 
 
-def _values_for(state: Any, gradient: Any, parameter: Any) -> Any:
-    """The values of `parameter` that line up with those of `gradient`, if `state` allows that."""
+def _values_for(gradient: Any, parameter: Any) -> Any:
+    """The values of `parameter` that line up with those of `gradient`."""
     if lacks_pattern(parameter):
         return parameter.values
     if isinstance(parameter, SparseArray):
         return cleaned(parameter).values
     if not isinstance(gradient, SparseArray):
         return parameter
-    if any(jnp.shape(leaf) == gradient.shape for leaf in jax.tree.leaves(state)):
-        raise TypeError(
-            f"on_values: the transformation keeps state for each element of a dense parameter of shape "
-            f"{gradient.shape}, but its gradient is sparse. Use js.optim.lazy_adam or lazy_adagrad."
-        )
     return sample(parameter, gradient).values
+
+
+def _refuse_state_per_element(
+    tx: "GradientTransformationExtraArgs", gradients: "Updates", params: "Updates"
+) -> None:
+    """Raise if the state of `tx` grows with a dense parameter whose gradient is sparse."""
+    values = values_of(params)
+    shapes = []
+
+    def enlarged(gradient: object, parameter: jax.Array, value: jax.Array) -> object:
+        if not isinstance(gradient, SparseArray) or isinstance(parameter, SparseArray):
+            return value
+        shapes.append(gradient.shape)
+        return resized(value, [2 * length for length in gradient.shape])
+
+    larger = map_arrays(enlarged, gradients, params, values)
+    if shapes and state_shapes(tx, larger) != state_shapes(tx, values):
+        raise TypeError(
+            "on_values: the transformation keeps state for each element of a dense parameter of shape "
+            f"{' or '.join(map(str, shapes))}, but its gradient is sparse. Use js.optim.lazy_adam or "
+            "lazy_adagrad."
+        )
 
 
 def on_values(tx: Any) -> "GradientTransformationExtraArgs":
@@ -149,8 +170,15 @@ def on_values(tx: Any) -> "GradientTransformationExtraArgs":
     It suits sparse parameters, whose gradients have their pattern. For the row-sparse gradient of
     a dense parameter it suits transformations with no state for each element, such as clipping.
 
-    A step never depends on the capacity. A transformation that takes a mean over an array, as
-    `optax.adafactor` does, would count the padding, and so refuses an array that has any.
+    A step does not depend on the capacity: padding is masked out of every sum, norm and maximum,
+    and takes no random numbers. A transformation that uses the number or the order of the slots, as
+    the mean in `optax.adafactor` does, refuses an array that has padding.
+
+    Three limits remain. Python code that chooses by an array's size, such as a mask of the arrays
+    with over 1,000 elements, sees the capacity. Noise has the same distribution at any capacity, but
+    not the same numbers, if its key is not of JAX's default kind, or if it is for a batch or under
+    `optax.flatten` while a mesh is set. And if neither the gradient nor the parameter has its
+    integer leaves, nothing shows the padding, so it counts as entries whose gradient is zero.
 
     Args:
       tx: An Optax transformation. Its state is for the values alone.
@@ -162,9 +190,9 @@ def on_values(tx: Any) -> "GradientTransformationExtraArgs":
     Raises:
       ImportError: Optax, the extra `optim`, is not installed.
       TypeError: From `update`, if a dense parameter has a sparse gradient and `tx` keeps state for
-        each of its elements.
-      ValueError: From `update`, if `tx` takes a mean over an array that has padding. If that is
-        traced, the update has `ok` false instead.
+        each of that parameter's elements.
+      ValueError: From `update`, if `tx` uses the number or the order of the slots of an array that
+        has padding. If that is traced, the update has `ok` false instead.
 
     Examples:
       >>> import optax
@@ -178,33 +206,38 @@ def on_values(tx: Any) -> "GradientTransformationExtraArgs":
 
     inner = optax.with_extra_args_support(tx)
     # Finding out traces `tx` several times, so it is done once for each set of shapes.
-    counts_slots_by_shapes: dict[Any, list[bool]] = {}
+    plans: dict[Hashable, Plan] = {}
 
-    def refuse_if_padding_counts(gradients: Any, extra: dict[str, Any]) -> Any:
-        arrays, tree = jax.tree.flatten(gradients, lambda x: isinstance(x, SparseArray))
-        padded_axes = [_padded_axis(x) for x in arrays]
-        if all(axis is None for axis in padded_axes):
-            return gradients
-        values = values_of(gradients)
-        key = (tree, *padded_axes, *map(jnp.shape, jax.tree.leaves(values)), *extra)
-        if key not in counts_slots_by_shapes:
-            counts_slots_by_shapes[key] = counts_slots(inner, values, padded_axes, extra)
-        pairs = zip(arrays, counts_slots_by_shapes[key], strict=True)
-        checked = [_fail_if_padded(x) if counts else x for x, counts in pairs]
-        return jax.tree.unflatten(tree, checked)
+    def plan_for(step: Step, padded: dict[int, Slots]) -> Plan:
+        values, tree = jax.tree.flatten((step.gradients, step.params))
+        kinds = [(i, slots.axis, slots.mask is None) for i, slots in padded.items()]
+        key = (tree, *kinds, *map(jnp.shape, values), *step.extra)
+        if key not in plans:
+            plans[key] = step.plan(padded)
+        return plans[key]
 
     def init(params: Any) -> Any:
         return inner.init(values_of(params))
 
     def update(gradients: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        clean = refuse_if_padding_counts(clean_gradients(gradients, params), extra)
+        clean = clean_gradients(gradients, params)
         if "grad" in extra:
             extra["grad"] = values_of(clean_gradients(extra["grad"], params))
         if params is not None:
+            _refuse_state_per_element(inner, clean, params)
             if "value_fn" in extra:
                 extra["value_fn"] = _of_values(extra["value_fn"], params)
-            params = map_arrays(functools.partial(_values_for, state), clean, params)
-        updates, state = inner.update(values_of(clean), state, params, **extra)
+            params = map_arrays(_values_for, clean, params)
+
+        arrays, tree = jax.tree.flatten(clean, lambda x: isinstance(x, SparseArray))
+        padded = {i: slots for i, x in enumerate(arrays) if (slots := _slots_if_padded(x))}
+        step = Step(inner, values_of(clean), state, params, extra)
+        plan = plan_for(step, padded)
+        if plan.refused:
+            checked = [_fail_if_padded(x) if i in plan.refused else x for i, x in enumerate(arrays)]
+            clean = jax.tree.unflatten(tree, checked)
+            step = dataclasses.replace(step, gradients=values_of(clean))
+        updates, state = step.run({i: padded[i] for i in sorted(plan.masked)})
         updates = map_arrays(in_pattern_of, clean, updates)
         return for_framework(updates, gradients), state
 
