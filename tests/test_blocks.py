@@ -136,6 +136,32 @@ def test_attention_with_bias(kind, per_head, kernels):
     )
 
 
+def test_attention_hides_what_is_masked_out(cpu_kernels):
+    def results(mask, q, k, v):
+        out, pull_back = jax.vjp(lambda *xs: js.nn.attention(*xs, mask), q, k, v)
+        return out, *pull_back(out)
+
+    run = jax.jit(results)
+    masks = [js.nn.attention_mask(16, window=3, causal=True, blocksize=size) for size in (8, None)]
+    for which, token, bad in itertools.product(range(3), [15, 6], [np.nan, np.inf, -np.inf]):
+        qkv = random_dense((3, 16, 2, 4), 1, 1)
+        qkv[which, token, 0, 1] = bad
+        by_blocks, by_entries = (run(mask, *qkv) for mask in masks)
+        spoilt = np.flatnonzero(~np.isfinite(by_blocks[0]).all((1, 2)))
+        assert set(spoilt) <= set(range(token, token + 4))
+        for ours, theirs in zip(by_blocks, by_entries, strict=True):
+            assert_same(*(np.where(np.isfinite(x), x, 99) for x in (ours, theirs)))
+
+
+@pytest.mark.slow
+def test_attention_links_only_the_tokens_of_a_block():
+    mask = js.nn.attention_mask(16, window=1, causal=True, blocksize=2)
+    pattern = js.jacobian_pattern(
+        lambda x: js.nn.attention(*[x.reshape(16, 1, 1)] * 3, mask).ravel(), jnp.ones(16)
+    )
+    assert pattern.nnz == mask.nnz
+
+
 def test_training_and_solving():
     x, dense = make("bsr")
     opt = js.optim.on_values(optax.sgd(0.5))

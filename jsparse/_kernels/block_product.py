@@ -9,9 +9,23 @@ import jax.numpy as jnp
 from jsparse._kernels import cpu
 from jsparse._kernels.dense_product import BY_ROW, VALUES, fold_into_columns, lone_dense_axis
 from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.segments import masked, scatter, take
-from jsparse._kernels.table import BatchForm, Shape, Type
+from jsparse._kernels.segments import masked, segment_sum, take
+from jsparse._kernels.sums import CutRows
+from jsparse._kernels.table import BatchForm, Shape, Type, expect
 from jsparse._kernels.trilinear import Trilinear
+
+_CPU_KERNELS = ("block_sampled", "block_product", "block_transposed_product")
+# The most blocks of a row that a masked product adds up in one plain sum.
+_PIECE = 128
+
+
+def _blocks(x: jax.Array, size: int, index: jax.Array) -> jax.Array:
+    """The blocks of `size` rows of `x` that `index` numbers."""
+    return take(x.reshape(-1, size, x.shape[1]), index)
+
+
+def _add_blocks(terms: jax.Array, targets: jax.Array, shape: Shape) -> jax.Array:
+    return segment_sum(terms, targets, shape[0] // terms.shape[1]).reshape(shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,27 +55,74 @@ class BlockProduct(Trilinear, name="block_product"):
     def product(self, pattern: Pattern, u: Any, v: Any, shape: Shape, *, parallel: bool) -> Any:
         rows, columns = pattern.coords()
         height, width = self.blocksize
-
-        def blocks(x: jax.Array, size: int, index: jax.Array) -> jax.Array:
-            return take(x.reshape(-1, size, x.shape[1]), index)
-
-        def multiply(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
-            return jnp.einsum(subscripts, a, b, precision=self.precision)
-
         if self.wanted == VALUES:
-            out = multiply("pik,pjk->pij", blocks(u, height, rows), blocks(v, width, columns))
+            out = self._multiply(_blocks(u, height, rows), _blocks(v, width, columns).mT)
             return masked(pattern.mask(), out)
-        if self.wanted == BY_ROW:
-            terms = multiply("pij,pjk->pik", u, blocks(v, width, columns))
-            targets, count = rows, pattern.shape[0]
-        else:
-            terms = multiply("pij,pik->pjk", u, blocks(v, height, rows))
-            targets, count = columns, pattern.shape[1]
-        sums = jnp.zeros((count, *terms.shape[1:]), u.dtype)
-        return scatter(sums, jnp.where(pattern.mask(), targets, -1), terms, "add").reshape(shape)
+        targets, sources = self._oriented(pattern)
+        left = self._as_left_factors(u)
+        terms = self._multiply(left, _blocks(v, left.shape[2], sources))
+        return _add_blocks(terms, targets, shape)
+
+    def _multiply(self, left: jax.Array, right: jax.Array) -> jax.Array:
+        return jnp.matmul(left, right, precision=self.precision)
+
+    def _oriented(self, pattern: Pattern) -> tuple[jax.Array, jax.Array]:
+        """For each slot, the block of the result that it adds to, or -1, and the block that it reads."""
+        rows, columns = pattern.coords()
+        targets, sources = (rows, columns) if self.wanted == BY_ROW else (columns, rows)
+        return jnp.where(pattern.mask(), targets, -1), sources
+
+    def _as_left_factors(self, blocks: jax.Array) -> jax.Array:
+        return blocks if self.wanted == BY_ROW else blocks.mT
 
     def call_cpu(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
         if u.dtype not in cpu.REAL:
             return None
-        kernel = ("block_sampled", "block_product", "block_transposed_product")[self.wanted]
-        return cpu.call(kernel, [result], *pattern.leaves, u, v, ok=ok)
+        return cpu.call(_CPU_KERNELS[self.wanted], [result], *pattern.leaves, u, v, ok=ok)
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskedBlockProduct(BlockProduct, name="masked_block_product"):
+    """As `BlockProduct`, whose structure is the pattern and a flag for each cell that is allowed.
+
+    The blocks must hold zeros in the other cells, which then hide NaN and infinity as absent ones do.
+    """
+
+    def shapes(self, structure: Any, v: Type) -> list[Shape]:
+        pattern, allowed = structure
+        expect("the mask", allowed, [pattern.capacity, *self.blocksize], bool)
+        return super().shapes(pattern, v)
+
+    def product(self, structure: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> Any:
+        pattern, allowed = structure
+        if self.wanted == VALUES:
+            return super().product(pattern, u, v, shape, parallel=parallel)
+        targets, sources = self._oriented(pattern)
+        left, allowed = self._as_left_factors(u), self._as_left_factors(allowed)
+        depth = left.shape[2]
+        right = _blocks(v, depth, sources)
+
+        def add_column(j: jax.Array, terms: jax.Array) -> jax.Array:
+            # Masks pick the column, since a traced index would make `jacobian_pattern` link all blocks.
+            is_j = jnp.arange(depth) == j
+            counts = (allowed & is_j[None, None]).any(2, keepdims=True)
+            column = left.sum(2, keepdims=True, where=is_j[None, None])
+            row = right.sum(1, keepdims=True, where=is_j[None, :, None])
+            return terms + jnp.where(counts, column * row, 0)
+
+        # A loop of no steps costs nothing under vmap either, where a cond would run both branches.
+        is_finite = jnp.isfinite(v).all()
+        terms = jnp.where(is_finite, self._multiply(left, right), 0)
+        terms = jax.lax.fori_loop(0, jnp.where(is_finite, 0, depth), add_column, terms)
+        if self.wanted == BY_ROW and u.dtype == jnp.float32 and len(terms) > _PIECE:
+            count = pattern.shape[0]
+            cut = CutRows.of(pattern.coords()[0], count, _PIECE)
+            sums = segment_sum(terms, cut.targets, count + len(cut.owners))
+            return cut.joined(sums).reshape(shape)
+        return _add_blocks(terms, targets, shape)
+
+    def call_cpu(self, structure: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+        pattern, allowed = structure
+        if u.dtype not in cpu.REAL:
+            return None
+        return cpu.call(_CPU_KERNELS[self.wanted], [result], *pattern.leaves, u, v, allowed, ok=ok)

@@ -9,13 +9,14 @@ import numpy as np
 
 from jsparse._kernels import cpu
 from jsparse._kernels.index import expand
-from jsparse._kernels.segments import masked, scatter, segment_sum, take
+from jsparse._kernels.segments import masked, scatter, take
+from jsparse._kernels.sums import Sums
 from jsparse._kernels.table import INDEX, Kernel, Type, differentiate, expect
 
 
 def _row_sums(rows: jax.Array, count: int, blocks: jax.Array) -> jax.Array:
     """The sum along each row of the matrix, for each block that the row passes through."""
-    return take(segment_sum(blocks.sum(2, keepdims=True), rows, count), rows)
+    return take(Sums(count)(rows, blocks.sum(2, keepdims=True), True), rows)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from jsparse._kernels import cpu, cusparse
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.poison import poison
 from jsparse._kernels.segments import masked, scatter, take
+from jsparse._kernels.sums import CutRows
 from jsparse._kernels.table import BatchForm, Shape, Type, is_batched
 from jsparse._kernels.trilinear import Trilinear
 
@@ -19,6 +20,8 @@ _CPU_KERNELS = {VALUES: "sampled", BY_ROW: "product", BY_COLUMN: "transposed_pro
 
 # Elements in a temporary of the reference form.
 CHUNK = 1 << 18
+# The most terms that a `careful` product adds up in one plain sum.
+_PIECE = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,8 @@ class DenseProduct(Trilinear, name="dense_product"):
 
     in_order: bool = True  # If not, COO's pairs may come in any order, with padding anywhere.
     column_major: bool = False  # Whether `by_row` and `by_column` are transposed.
+    # Whether every form adds up a long row in pieces, as the C++ does. It costs a copy of the result.
+    careful: bool = False
 
     def shapes(self, pattern: Pattern, v: Type) -> list[Shape]:
         pattern.check(matrix=True)
@@ -100,6 +105,8 @@ class DenseProduct(Trilinear, name="dense_product"):
         stored = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < len(v))
         rows = jnp.where(stored, rows, height)
         rows_are_sorted = self.wanted == BY_ROW and self.in_order
+        is_single = u.dtype in (jnp.float32, jnp.complex64)
+        is_cut = self.careful and rows_are_sorted and is_single and pattern.capacity > _PIECE
 
         def sample(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
             rows, columns = pair
@@ -109,9 +116,14 @@ class DenseProduct(Trilinear, name="dense_product"):
 
         def add(out: jax.Array, rows: Any, columns: Any, values: jax.Array) -> jax.Array:
             terms = values[:, None] * take(v, columns)
-            return scatter(out, rows, terms, "add", indices_are_sorted=rows_are_sorted)
+            is_sorted = rows_are_sorted and not is_cut
+            return scatter(out, rows, terms, "add", indices_are_sorted=is_sorted)
 
         size = chunk_size(pattern.capacity, v.shape[1], parallel=parallel)
+        if is_cut:
+            cut = CutRows.of(rows, height, _PIECE)
+            zeros = jnp.zeros((height + len(cut.owners), shape[1]), u.dtype)
+            return cut.joined(fold_chunks(add, zeros, (cut.targets, columns, u), size))
         if self.wanted != VALUES:
             return fold_chunks(add, jnp.zeros(shape, u.dtype), (rows, columns, u), size)
         if size == pattern.capacity:

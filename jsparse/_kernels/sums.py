@@ -1,17 +1,55 @@
 """Sums by group whose rounding error does not grow with the number of terms."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse._kernels import cpu
+from jsparse._kernels.floats import unit_scale
 from jsparse._kernels.index import expand
 from jsparse._kernels.move import Gather
 from jsparse._kernels.poison import poison
-from jsparse._kernels.segments import segment_sum, take
+from jsparse._kernels.segments import scatter, segment_sum, take
 from jsparse._kernels.table import INDEX, Kernel, Type, expect
+
+# Fixed point keeps this many bits of each term, from the top of its group's largest.
+_FIXED_POINT_BITS = 56
+# More terms than this would leave too few bits of an int32 for each digit.
+_MOST_TERMS = 2**24 - 1
+
+
+def _sums_in_fixed_point(values: jax.Array, ids: jax.Array, count: int) -> jax.Array:
+    """Sums of float32 as accurate as float64 would make them, from digits that add exactly in int32."""
+    if len(values) > _MOST_TERMS:
+        halves = zip(jnp.array_split(values, 2), jnp.array_split(ids, 2), strict=True)
+        first, second = (_sums_in_fixed_point(*half, count) for half in halves)
+        return first + second
+    width = min(31 - len(values).bit_length(), 24)
+    base = 2.0**width
+    places = -(-_FIXED_POINT_BITS // width)
+
+    is_finite = jnp.isfinite(values)
+    terms = jnp.where(is_finite, values, 0)
+    zeros = jnp.zeros((count, *values.shape[1:]), values.dtype)
+    scales = unit_scale(scatter(zeros, ids, abs(terms), "max"))
+    scaled = terms * take(scales, ids)  # Below 4.
+    shifts = np.float32(base ** np.arange(1, places + 1) / 4)
+    shifted = scaled[..., None] * np.expand_dims(shifts, tuple(range(values.ndim)))
+    digits = (shifted - jnp.trunc(shifted / base) * base).astype(jnp.int32)
+    digit_sums = segment_sum(digits, ids, count)
+
+    # Carrying to the nearest multiple leaves no large digits that cancel.
+    fraction, carry = zeros, zeros.astype(jnp.int32)
+    for place in reversed(range(places)):
+        digit = digit_sums[..., place] + carry
+        carry = (digit + (1 << (width - 1))) >> width
+        fraction = (fraction + (digit - (carry << width)).astype(jnp.float32)) / base
+    finite_sums = 4 * (carry.astype(jnp.float32) + fraction) / scales
+    other_sums = segment_sum(jnp.where(is_finite, 0, values), ids, count)
+    return jnp.where(other_sums == 0, finite_sums, other_sums)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +89,13 @@ class Sums(Kernel, name="sums"):
         coarse = jnp.where(jnp.isfinite(2 * large), (values + large) - large, 0)
         return poison(add_up(coarse) + add_up(values - coarse), ok)
 
+    def on_accelerator(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
+        """A TPU has no float64, and on most GPUs it is slow."""
+        if values.dtype != jnp.float32:
+            return None
+        ids = self._group_of_each(groups, values)
+        return poison(_sums_in_fixed_point(values, ids, self.count), ok)
+
     def on_cpu(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
         if not (values.size and self.count):
             return None
@@ -64,3 +109,58 @@ class Sums(Kernel, name="sums"):
 
     def transpose(self, cotangent: jax.Array, groups: jax.Array, values: Type, ok: Any) -> Any:
         return Gather(distinct=False)(self._group_of_each(groups, values), (cotangent,), ok)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread(Kernel, name="spread"):
+    """`(groups, totals)` to the total of each value's group, or 0. Its gradient adds up as `Sums` does."""
+
+    shards = True
+
+    def results(self, groups: Type, totals: Type) -> Type:
+        expect("groups", groups, [None], *INDEX)
+        expect("totals", totals, [None, *totals.shape[1:]], *cpu.INEXACT)
+        return Type(groups.shape + totals.shape[1:], totals.dtype)
+
+    def reference(self, groups: jax.Array, totals: jax.Array) -> jax.Array:
+        return take(totals, groups)
+
+    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+        groups, _ = operands
+        _, change = tangents
+        return self(*operands), self(groups, change)
+
+    def transpose(self, cotangent: jax.Array, groups: jax.Array, totals: Type) -> jax.Array:
+        return Sums(totals.shape[0])(groups, cotangent, True)
+
+
+@dataclasses.dataclass(frozen=True)
+class CutRows:
+    """Sorted row numbers, cut every so many slots, so that a plain scatter adds up no long row.
+
+    Where a row goes on past a cut, its slots up to the next cut get a spare row of their own.
+
+    Attributes:
+      targets: Each slot's row or spare row, or -1 for padding.
+      owners: The row that each spare row is a part of.
+    """
+
+    targets: jax.Array
+    owners: jax.Array
+
+    @classmethod
+    def of(cls, rows: jax.Array, count: int, every: int) -> Self:
+        """For `count` rows, which the spare rows follow. Padding has the row `count`."""
+        pieces = jnp.arange(len(rows), dtype=rows.dtype) // every
+        owners = jnp.insert(rows[every - 1 : -1 : every], 0, -1)
+        targets = jnp.where(rows == take(owners, pieces), count + pieces, rows)
+        return cls(jnp.where(rows < count, targets, -1), owners)
+
+    def joined(self, sums: jax.Array) -> jax.Array:
+        """`sums` with its spare rows added to their owners."""
+        spare = len(self.owners)
+        whole, parts = jnp.split(sums, [len(sums) - spare])
+        numbers = jnp.arange(spare, dtype=self.owners.dtype)
+        is_first = self.owners != jnp.roll(self.owners, 1)
+        firsts = jax.lax.cummax(jnp.where(is_first, numbers, 0))
+        return scatter(whole, self.owners, Sums(spare)(firsts, parts, True), "add")

@@ -15,20 +15,20 @@ from jsparse._core.convert import row_major
 from jsparse._core.sharded import Sharded
 from jsparse._kernels.extremes import Extremes
 from jsparse._kernels.segments import accumulator
-from jsparse._ops.linear_algebra.times_dense import times_dense
+from jsparse._ops.reductions.lines import weighted_sums
 
 
 def _reduce_rows(A: SparseArray, values: jax.Array, x: jax.Array, how: str) -> jax.Array:
-    """`aggregate` for one head. Except for a sum, the pattern `A` must be row-major."""
+    """`aggregate` for one head. The pattern `A` must be row-major."""
     if how == "sum":
-        return times_dense(A, x, values=values)
+        return weighted_sums(A, values, x)
     dtype = jnp.result_type(values, x, 1.0) if how == "mean" else jnp.result_type(values, x)
     values, x = values.astype(accumulator(dtype)), x.astype(accumulator(dtype))
     rows = A._kernel_pattern.in_layout(compressed=True)
     if how == "mean":
         indptr = rows.leaves[0]
         counts = jnp.maximum(jnp.diff(indptr), 1).astype(x.dtype)
-        return (times_dense(A, x, values=values) / counts[:, None]).astype(dtype)
+        return (weighted_sums(A, values, x) / counts[:, None]).astype(dtype)
     return Extremes(how)(rows, values, x, A._ok())[0].astype(dtype)
 
 
@@ -84,6 +84,4 @@ def aggregate(A: SparseArray | Sharded, x: Any, *, reduce: str = "sum") -> jax.A
         raise ValueError(
             f"{op}: for A of shape {A.shape}, the shape of x must start with {start}, got {x.shape}."
         )
-    if reduce != "sum":
-        A = row_major(A)
-    return _aggregate(A, Batched(x, x.ndim - len(A.batch_shape)), how=reduce)
+    return _aggregate(row_major(A), Batched(x, x.ndim - len(A.batch_shape)), how=reduce)

@@ -14,14 +14,16 @@ from jsparse._core.axes import as_matrix_batch
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.bsr import as_blocksize
 from jsparse._core.construct import from_compressed
-from jsparse._core.convert import compressed
+from jsparse._core.convert import to_format
 from jsparse._core.formats import BSR, CSR
 from jsparse._core.values import with_values
+from jsparse._kernels.block_product import MaskedBlockProduct
 from jsparse._kernels.block_softmax import BlockSoftmax
 from jsparse._kernels.dense_product import BY_ROW, VALUES
 from jsparse._kernels.segments import accumulator
 from jsparse._ops.linear_algebra.matmul import as_precision
-from jsparse._ops.linear_algebra.times_dense import block_product, sampled_dense, times_dense
+from jsparse._ops.linear_algebra.times_dense import sampled_dense
+from jsparse._ops.reductions.lines import weighted_sums
 from jsparse.nn._softmax import log_softmax, softmax, softmax_values  # noqa: F401  Old pickles.
 
 
@@ -31,24 +33,28 @@ def _attend(mask: SparseArray, q: jax.Array, k: jax.Array, v: jax.Array, bias: A
     if bias is not None:
         scores = scores + bias
     weights = softmax_values(mask._with_raw_values(scores), axis=1, log=False)
-    return times_dense(mask, v, values=weights)
+    return weighted_sums(mask, weights, v)
 
 
 @batched_jit
 def _attend_blocks(mask: BSR, q: jax.Array, k: jax.Array, v: jax.Array, bias: Any) -> jax.Array:
-    precision = as_precision(None)
-    scores = block_product(mask, VALUES, q, k, precision)
+    allowed = mask.values.astype(bool)
+
+    def product(wanted: int, left: jax.Array, right: jax.Array) -> jax.Array:
+        kernel = MaskedBlockProduct(wanted, mask.blocksize, as_precision(None))
+        return kernel((mask._kernel_pattern, allowed), left, right, mask._ok())
+
+    scores = product(VALUES, q, k)
     if bias is not None:
         scores = scores + bias
-    weights = BlockSoftmax()(mask.indptr, scores, mask.values.astype(bool))
-    return block_product(mask, BY_ROW, weights, v, precision)
+    return product(BY_ROW, BlockSoftmax()(mask.indptr, scores, allowed), v)
 
 
 def _as_matrices(mask: SparseArray) -> SparseArray:
-    """`mask` as a batch of compressed matrices."""
+    """`mask` as a batch of matrices that are compressed by rows."""
     if isinstance(mask, BSR):
         return mask
-    return compressed(as_matrix_batch(mask))
+    return to_format(as_matrix_batch(mask), "csr")
 
 
 def _bias_by_head(mask: SparseArray, bias: jax.Array, heads: int) -> Batched:
@@ -61,7 +67,7 @@ def _bias_by_head(mask: SparseArray, bias: jax.Array, heads: int) -> Batched:
         )
     if bias.shape == slots:
         bias = bias[..., None]
-    if mask.ndim == mask.sparse_ndim == 2:
+    if mask.ndim == mask.sparse_ndim == 2 and not mask._by_columns:
         return Batched(jnp.moveaxis(bias, -1, 0), len(slots))
     # Number the slots, to see where `_as_matrices` moves each.
     count = math.prod(slots)
@@ -102,7 +108,8 @@ def attention(
 ) -> jax.Array:
     """`jax.nn.dot_product_attention`, scoring only the pairs that `mask` stores.
 
-    Time and memory follow the mask. A query with no stored pair gives zeros.
+    Time and memory follow the mask. A query with no stored pair gives zeros. NaN or infinity in a key
+    or value reaches only the queries that see it.
 
     Args:
       q: Queries of shape `(batch, queries, heads, width)`. `batch` may be left out of all three.

@@ -9,7 +9,6 @@ from jsparse._core.arguments import as_axis
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.axes import fold_batches
 from jsparse._core.bsr import by_entries
-from jsparse._core.coordinates import Numbering
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.formats import BSR
 from jsparse._core.sharded import MaybeSharded, Sharded
@@ -17,22 +16,13 @@ from jsparse._core.values import revalue
 from jsparse._kernels.block_softmax import BlockSoftmax
 from jsparse._kernels.segments import masked
 from jsparse._ops.indexing.sample import sample
-from jsparse._ops.reductions.reducers import Groups
+from jsparse._ops.reductions.lines import lines_along
 
 
 def _along_rows_of_blocks(x: SparseArray) -> jax.Array:
     indptr = x._index_leaves[0]
     weights = BlockSoftmax()(indptr, working_floats(x.values), None)
     return weights.astype(inexact_dtype(x.dtype))
-
-
-def _lines_along(x: SparseArray, axis: int) -> Groups:
-    """The entries, grouped by their place along every sparse axis but `axis`."""
-    others = [i for i in range(x.sparse_ndim) if i != axis]
-    coords = x._coords()
-    sizes = tuple(x._shape[i] for i in others)
-    numbering = Numbering(sizes, ([coords[i] for i in others], x._mask()))
-    return Groups(numbering.numbers[0], numbering.size, x._shape[axis])
 
 
 def softmax_values(x: SparseArray, *, axis: int, log: bool) -> jax.Array:
@@ -42,10 +32,10 @@ def softmax_values(x: SparseArray, *, axis: int, log: bool) -> jax.Array:
     if axis >= x.sparse_ndim:
         dense_softmax = jax.nn.log_softmax if log else jax.nn.softmax
         return dense_softmax(scores, 1 + axis - x.sparse_ndim).astype(dtype)
-    lines = _lines_along(x, axis)
+    lines = lines_along(x, axis)
     shifted = scores - lines.spread(lines.extreme(scores, "max"))
     weights = jnp.exp(shifted)
-    totals = masked(lines.mask, lines.spread(lines.sum(weights)), 1)
+    totals = masked(lines.mask, lines.float_spread(lines.sum(weights)), 1)
     if log:
         return (shifted - jnp.log(totals)).astype(dtype)
     return (weights / totals).astype(dtype)

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from jsparse._kernels import multifrontal
 from jsparse._kernels.assemble import Assemble
 from jsparse._kernels.bags import Bags
-from jsparse._kernels.block_product import BlockProduct
+from jsparse._kernels.block_product import BlockProduct, MaskedBlockProduct
 from jsparse._kernels.block_softmax import BlockSoftmax, BlockSoftmaxTangent
 from jsparse._kernels.components import Components, SpanningForest
 from jsparse._kernels.convolution import Convolution, Geometry, NeighborTable
@@ -40,7 +40,7 @@ from jsparse._kernels.sorting import Argsort
 from jsparse._kernels.sparse_product import MaskedProduct, SparseProduct
 from jsparse._kernels.stack import Stack
 from jsparse._kernels.subsets import Subsets
-from jsparse._kernels.sums import Sums
+from jsparse._kernels.sums import Spread, Sums
 from jsparse._kernels.traversal import BreadthFirst, CuthillMcKee, ShortestPaths
 from jsparse._kernels.triangular import Substitute
 from tests.kernels.operands import OK, Operands, padded
@@ -158,6 +158,10 @@ def sums(o, runs):
     return Sums(o.m if runs else o.n, runs), groups, values, OK
 
 
+def spread(o):
+    return Spread(), o.integers(o.n, o.slots, start=-1), o.numbers(o.m, 3)
+
+
 row("argsort", None, argsort)
 row("search/csr", None, find, kernel=Search(), compressed=True)
 row("search/coo", None, find, kernel=Search(), compressed=False)
@@ -168,6 +172,7 @@ row("largest", "largest", largest)
 row("subsets", "subsets", subsets)
 row("sums/runs", "sum_runs", sums, float, runs=True)
 row("sums/groups", "sum_groups", sums, float, runs=False)
+row("spread", None, spread, float)
 
 
 def structural(name, build):
@@ -272,6 +277,13 @@ def block_product(o, wanted):
     return trilinear(BlockProduct(wanted, (2, 3)), a, arrays)
 
 
+def masked_block_product(o, wanted):
+    a, blocks = o.matrix((o.m // 4, o.n // 4), 2, 3)
+    allowed = o.rng.random(blocks.shape) < 0.8
+    dense = [o.numbers(2 * a.shape[0], 9), o.numbers(3 * a.shape[1], 9)]
+    return trilinear(MaskedBlockProduct(wanted, (2, 3)), (a, allowed), [blocks * allowed, *dense])
+
+
 def convolution(o, wanted):
     table = np.stack([o.distinct(o.n, o.m) for _ in range(3)])
     arrays = [o.numbers(3, 5, 7), o.numbers(o.m, 7), o.numbers(o.n, 5)]
@@ -323,6 +335,7 @@ row("dense_product/bfloat16", "product_bfloat16", bfloat16_product)
 product_rows(
     "block_product", block_product, "block_sampled", "block_product", "block_transposed_product"
 )
+row("masked_block_product", "block_product", masked_block_product, float, wanted=BY_ROW)
 product_rows(
     "convolution", convolution, "convolution_weights", "convolution", "convolution_transposed"
 )

@@ -1,4 +1,7 @@
 // Products with a matrix of dense blocks. Arguments: (indptr, indices, first factor, second factor).
+// A fifth argument flags the cells that count. The others are zeros that hide NaN and infinity too.
+#include <cmath>
+
 #include "csr.h"
 #include "memory.h"
 #include "tiles.h"
@@ -11,6 +14,8 @@ template <class T>
 struct SumOfProducts {
   int64_t rows, depth, width;
   int64_t row_stride, depth_stride;  // Of the left factors.
+  const T* cells = nullptr;          // The array that the left factors lie in.
+  const uint8_t* allowed = nullptr;  // A flag for each of those cells, or null if all count.
 
   struct Term {
     const T *left, *right;
@@ -33,13 +38,53 @@ struct SumOfProducts {
     });
   }
 
-  void operator()(std::span<const Term> terms, T* out) const {
+  void at_once(std::span<const Term> terms, T* out) const {
     vectorised([&]<int kBytes>() {
       if (rows <= 4)
         in_tiles<kBytes, 4>(terms, out);
       else
         in_tiles<kBytes, kTileRows<kBytes>>(terms, out);
     });
+  }
+
+  // Zero times NaN is NaN, so a row that is not finite is made again from the allowed cells alone.
+  void mend_rows(std::span<const Term> terms, T* out) const {
+    vectorised([&, *this]<int>() {
+      for (int64_t row = 0; row < rows; ++row) {
+        T* sums = out + row * width;
+        int spoilt = 0;
+        for (int64_t j = 0; j < width; ++j) spoilt |= !std::isfinite(sums[j]);
+        if (!spoilt) continue;
+        std::fill_n(sums, width, T{});
+        for (Term term : terms)
+          for (int64_t step = 0; step < depth; ++step) {
+            const T* cell = term.left + row * row_stride + step * depth_stride;
+            if (!allowed[cell - cells]) continue;
+            for (int64_t j = 0; j < width; ++j) sums[j] += *cell * term.right[step * width + j];
+          }
+      }
+    });
+  }
+
+  void short_sum(std::span<const Term> terms, T* out) const {
+    at_once(terms, out);
+    if (allowed) mend_rows(terms, out);
+  }
+
+  // A long sum in single precision is cut into pieces, which are added up in double precision.
+  void operator()(std::span<const Term> terms, T* out) const {
+    constexpr int64_t kLongSum = 4096, kPiece = 256;
+    if (sizeof(T) > 4 || terms.size() == 1 || std::ssize(terms) * depth <= kLongSum)
+      return short_sum(terms, out);
+    size_t count = std::max<int64_t>(1, kPiece / depth);
+    std::vector<double> totals(rows * width);
+    for (size_t first = 0; first < terms.size(); first += count) {
+      short_sum(terms.subspan(first, std::min(count, terms.size() - first)), out);
+      vectorised([&]<int>() {
+        for (size_t j = 0; j < totals.size(); ++j) totals[j] += out[j];
+      });
+    }
+    std::copy(totals.begin(), totals.end(), out);
   }
 
   // Calls f(row) for the rows of `a`, each of whose entries costs one term.
@@ -54,12 +99,16 @@ struct SumOfProducts {
   }
 };
 
+const uint8_t* allowed_cells(const Call& call) {
+  return call.in.size() > 4 ? call.in[4].as<uint8_t>() : nullptr;
+}
+
 Register product("block_product", [](Call& call) {
   with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
     const Array &values = call.in[2], &x = call.in[3];
     int64_t r = values.dims[1], c = values.dims[2], k = x.dims[1];
     Csr<I> a(call.in[0], call.in[1], x.dims[0] / c);
-    SumOfProducts<T> sum{r, c, k, c, 1};
+    SumOfProducts<T> sum{r, c, k, c, 1, values.as<T>(), allowed_cells(call)};
     sum.for_rows(call.pool, a, [&](int64_t i, auto& terms) {
       for (auto [p, end] = a.row(i); p < end; ++p)
         terms.push_back({values.as<T>() + p * r * c, x.as<T>() + a.indices[p] * c * k});
@@ -83,7 +132,7 @@ Register transposed("block_transposed_product", [](Call& call) {
       rows[to] = i, slots[to] = I(p);
     });
     Csr<I> flipped(starts.data(), rows.data(), a.columns, a.rows);
-    SumOfProducts<T> sum{c, r, k, 1, c};
+    SumOfProducts<T> sum{c, r, k, 1, c, values.as<T>(), allowed_cells(call)};
     sum.for_rows(call.pool, flipped, [&](int64_t j, auto& terms) {
       for (auto [p, end] = flipped.row(j); p < end; ++p)
         terms.push_back({values.as<T>() + slots[p] * r * c, x.as<T>() + rows[p] * r * k});

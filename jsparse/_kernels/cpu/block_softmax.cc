@@ -43,6 +43,20 @@ struct Row {
     for (int64_t block = begin; block < end; block += stride)
       for (int64_t p = block; p < block + width; p += kLanes) f(p);
   }
+
+  // The sum of the vectors f(p). A few blocks at a time go into a double, so that a long row loses nothing.
+  template <int kLanes, class F>
+  float sum(F f) const {
+    constexpr int64_t kBlocks = 32;
+    double total = 0;
+    for (int64_t first = begin; first < end; first += kBlocks * stride) {
+      Row piece{first, std::min(first + kBlocks * stride, end), stride, width};
+      Floats<kLanes> lanes{};
+      piece.each<kLanes>([&](int64_t p) JSPARSE_INLINE { lanes += f(p); });
+      total += fold<kLanes>(lanes, std::plus());
+    }
+    return float(total);
+  }
 };
 
 // Calls f.operator()<kLanes>(row) for every row, with the most lanes that divide a block's width.
@@ -87,15 +101,16 @@ Register softmax("block_softmax", [](Call& call) {
       return load<Vector<int32_t, kLanes>>(flags) != 0 ? yes : no;
     };
     auto larger = [](auto a, auto b) { return a > b ? a : b; };
-    V most = V{} - INFINITY, sum{};
+    V most = V{} - INFINITY;
     row.each<kLanes>(
         [&](int64_t p) { most = larger(most, if_allowed(p, load<V>(scores + p), V{} - INFINITY)); });
     float shift = fold<kLanes>(most, larger);
-    row.each<kLanes>([&](int64_t p) {
+    float total = row.sum<kLanes>([&](int64_t p) {
       V weight = if_allowed(p, exponential<kLanes>(load<V>(scores + p) - shift), V{});
-      store(out + p, weight), sum += weight;
+      store(out + p, weight);
+      return weight;
     });
-    float scale = 1 / fold<kLanes>(sum, std::plus());
+    float scale = 1 / total;
     row.each<kLanes>([&](int64_t p) { store(out + p, if_allowed(p, load<V>(out + p) * scale, V{})); });
   });
 });
@@ -110,9 +125,7 @@ Register tangent("block_softmax_tangent", [](Call& call) {
       V weight = load<V>(weights + p);
       return weight != 0 ? weight * (load<V>(tangent + p) - less) : V{};
     };
-    V sum{};
-    row.each<kLanes>([&](int64_t p) { sum += weighted(p, 0); });
-    float mean = fold<kLanes>(sum, std::plus());
+    float mean = row.sum<kLanes>([&](int64_t p) { return weighted(p, 0); });
     row.each<kLanes>([&](int64_t p) { store(out + p, weighted(p, mean)); });
   });
 });

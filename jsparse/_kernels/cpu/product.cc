@@ -143,22 +143,72 @@ void times_matrix(const Csr<I>& a, const T* values, const R* x, R* y, int64_t st
     if (start < k) times_matrix<kBytes, kWidth / 2>(a, values, x, y, start, k, rows);
 }
 
+template <class I, class T>
+void multiply(const Csr<I>& a, const T* values, const T* x, T* y, int64_t k, Range rows) {
+  using R = decltype(std::real(T{}));
+  vectorised([&]<int kBytes>() {
+    constexpr int kWidest = (kIsComplex<T> ? 4 : 8) * kBytes / sizeof(R);
+    if (k == 1)
+      times_vector<kBytes>(a, values, x, y, rows);
+    else
+      times_matrix<kBytes, kWidest>(a, values, reinterpret_cast<const R*>(x), reinterpret_cast<R*>(y), 0,
+                                    k * sizeof(T) / sizeof(R), rows);
+  });
+}
+
+// In single precision, a row with more entries than this would lose too much to rounding.
+constexpr int64_t kLongRow = 1024;
+
+// The first long row among `rows`, or their end.
+template <class I>
+int64_t next_long_row(const Csr<I>& a, Range rows) {
+  constexpr int64_t kRows = 32;
+  for (int64_t start = rows.begin; start < rows.end; start += kRows) {
+    Range block{start, std::min(start + kRows, rows.end)};
+    if (a.entries(block).size() <= kLongRow) continue;
+    for (int64_t i = block.begin; i < block.end; ++i)
+      if (a.row(i).size() > kLongRow) return i;
+  }
+  return rows.end;
+}
+
+// Multiplies short pieces of row i as if each were a row, and adds those up in double precision.
+template <class I, class T>
+void multiply_long_row(const Csr<I>& a, const T* values, const T* x, T* y, int64_t k, int64_t i) {
+  using Wide = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
+  constexpr int64_t kPieces = 16, kEntries = 64;
+  std::vector<T> pieces(kPieces * k);
+  std::vector<Wide> totals(k);
+  for (auto [p, end] = a.row(i); p < end;) {
+    I indptr[kPieces + 1] = {I(p)};
+    int64_t count = 0;
+    while (count < kPieces && p < end) {
+      p = std::min(p + kEntries, end);
+      indptr[++count] = I(p);
+    }
+    multiply(Csr<I>(indptr, a.indices, count, a.columns), values, x, pieces.data(), k, {0, count});
+    vectorised([&]<int>() {
+      for (int64_t piece = 0; piece < count; ++piece)
+        for (int64_t j = 0; j < k; ++j) totals[j] += Wide(pieces[piece * k + j]);
+    });
+  }
+  for (int64_t j = 0; j < k; ++j) y[i * k + j] = T(totals[j]);
+}
+
 Register product("product", [](Call& call) {
   with_inexact(call.in[1], call.in[2], [&]<class I, class T>() {
-    using R = decltype(std::real(T{}));
+    constexpr bool kIsSingle = sizeof(std::real(T{})) == 4;
     const Array& x = call.in[3];
     int64_t k = x.dims[1];
     for_rows<I>(call, call.out[0].dims[0], x.dims[0], 1 + k / 16, [&](const Rows<I>& part) {
       const T* values = call.in[2].as<T>() + part.first_slot;
       T* y = call.out[0].as<T>() + part.first_row * k;
-      vectorised([&]<int kBytes>() {
-        constexpr int kWidest = (kIsComplex<T> ? 4 : 8) * kBytes / sizeof(R);
-        if (k == 1)
-          times_vector<kBytes>(part.a, values, x.as<T>(), y, part.rows);
-        else
-          times_matrix<kBytes, kWidest>(part.a, values, x.as<R>(), reinterpret_cast<R*>(y), 0,
-                                        k * sizeof(T) / sizeof(R), part.rows);
-      });
+      for (Range rest = part.rows; rest.begin < rest.end;) {
+        int64_t stop = kIsSingle ? next_long_row(part.a, rest) : rest.end;
+        multiply(part.a, values, x.as<T>(), y, k, {rest.begin, stop});
+        if (stop < rest.end) multiply_long_row(part.a, values, x.as<T>(), y, k, stop);
+        rest.begin = stop + 1;
+      }
     });
   });
 });

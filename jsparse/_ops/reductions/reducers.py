@@ -18,7 +18,7 @@ from jsparse._kernels.segments import (
     take,
     worst,
 )
-from jsparse._kernels.sums import Sums
+from jsparse._kernels.sums import Spread, Sums
 from jsparse._kernels.tangents import with_derivative_of
 
 
@@ -58,6 +58,10 @@ class Groups:
 
     def spread(self, totals: jax.Array) -> jax.Array:
         return take(totals, self.ids)
+
+    def float_spread(self, totals: jax.Array) -> jax.Array:
+        """`spread` for floats of single precision or more, with a gradient as accurate as `sum`."""
+        return Spread()(self.ids, totals)
 
     def sizes(self, like: jax.Array) -> jax.Array:
         if self.indptr is not None:

@@ -1,0 +1,24 @@
+"""Steps on floats that round nothing."""
+
+import jax
+import jax.numpy as jnp
+
+
+def unit_scale(sizes: jax.Array) -> jax.Array:
+    """The powers of two that bring `sizes` to between 1 and 2, with no derivative.
+
+    Each has a normal reciprocal, so the largest floats only come below 4. The sign plays no part.
+    """
+    info = jnp.finfo(sizes.dtype)
+    bias = info.maxexp - 1
+    bits = jax.lax.stop_gradient(abs(sizes)).view(f"uint{info.bits}")
+    biased_exponents = jnp.clip(bits >> info.nmant, 1, 2 * bias - 1)
+    return ((2 * bias - biased_exponents) << info.nmant).view(sizes.dtype)
+
+
+def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`a + b`, and what its rounding lost, by Knuth's method. That is 0 if the sum is not finite."""
+    total = a + b
+    taken = total - a
+    lost = (a - (total - taken)) + (b - taken)
+    return total, jnp.where(jnp.isfinite(total), lost, 0)
