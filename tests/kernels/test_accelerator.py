@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import jsparse as js
-from jsparse._kernels import choice, levels
+from jsparse._kernels import choice, cusparse, levels
 from jsparse._kernels.dense_product import DenseProduct
 from jsparse._kernels.sorting import Argsort
 from jsparse._kernels.triangular import Substitute
@@ -22,6 +22,7 @@ from tests.helpers import (
     make,
     python,
     random_dense,
+    with_nan_padding,
 )
 
 
@@ -72,6 +73,17 @@ def test_cusparse_is_opt_in(monkeypatch):
 
     assert calls_for("cusparse", "cuda")
     assert not calls_for("auto", "cuda") and not calls_for("cusparse", "tpu")
+
+
+@pytest.mark.parametrize(("shape", "capacity"), [((3, 3), 16), ((2, 5), 7), ((3, 1), 3)])
+def test_cusparse_is_given_a_canonical_matrix(shape, capacity):
+    dense = np.eye(*shape, dtype=np.float32)
+    A = with_nan_padding(js.asarray(dense, format="csr", capacity=capacity))
+    values, columns, indptr = jax.jit(cusparse.operands)(A._kernel_pattern, A.values)
+    given = sp.csr_array((values, columns, indptr), (len(indptr) - 1, shape[1]))
+    given.check_format()
+    assert given.has_canonical_format and given.nnz == capacity <= np.prod(given.shape)
+    assert_equal(given.toarray(), np.pad(dense, [(0, given.shape[0] - shape[0]), (0, 0)]))
 
 
 PRODUCTS = {
