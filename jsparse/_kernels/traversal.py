@@ -1,6 +1,8 @@
 """Searches of a graph. A source out of range gives -1 or NaN throughout."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,6 +11,7 @@ import jax.numpy as jnp
 from jsparse._kernels import cpu
 from jsparse._kernels.adjacency import edges_of, in_rounds, nodes_of, per_node
 from jsparse._kernels.components import Components
+from jsparse._kernels.floats import two_sum
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.sorting import Argsort
@@ -48,6 +51,58 @@ class BreadthFirst(Kernel, name="breadth_first"):
         return cpu.call("breadth_first", self.types(graph, source), *graph.leaves, source)
 
 
+# Lengths of paths, each the sum of its words. They compare by the first word that differs.
+Lengths = list[jax.Array]
+
+
+def _plus_plainly(lengths: Lengths, weights: jax.Array) -> Lengths:
+    return [lengths[0] + weights]
+
+
+def _plus_rounding_up(lengths: Lengths, weights: jax.Array) -> Lengths:
+    """In two words, and never too small, so that only a truly negative cycle can shorten a path."""
+    high, low = lengths
+    high, lost = two_sum(high, weights)
+    low, lost = two_sum(low, lost)
+    low = jnp.where(lost > 0, jnp.nextafter(low, jnp.full_like(low, jnp.inf)), low)
+    return list(two_sum(high, low))
+
+
+def _bellman_ford(
+    plus: Callable[[Lengths, jax.Array], Lengths],
+    words: int,
+    graph: Pattern,
+    weights: jax.Array,
+    source: jax.Array,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The distances, the slots that reach the nodes, and whether a distance is still falling."""
+    n = graph.shape[0]
+    starts, ends = edges_of(graph)
+    nodes = nodes_of(graph)
+    slots = jnp.arange(graph.capacity, dtype=graph.dtype)
+
+    def relax(state: Any) -> Any:
+        lengths, edges = state
+        offers = plus([take(word, starts, jnp.inf) for word in lengths], weights)
+        # Word by word, keep the offers that are still the least, and see if the old length is too.
+        contenders = jnp.where(offers[0] < jnp.inf, ends, n)
+        stays = jnp.ones(n, bool)
+        least_lengths = []
+        for old, offered in zip(lengths, offers, strict=True):
+            least = scatter(jnp.where(stays, old, jnp.inf), contenders, offered, "min")
+            contenders = jnp.where(offered == take(least, contenders), contenders, n)
+            stays &= old == least
+            least_lengths.append(least)
+        first = scatter(jnp.full_like(nodes, graph.capacity), contenders, slots, "min")
+        return (least_lengths, jnp.where(stays, edges, first)), ~stays.all()
+
+    zeros = jnp.zeros(n, weights.dtype)
+    lengths = [jnp.where(nodes == source, zeros, jnp.inf), *[zeros] * (words - 1)]
+    start = (lengths, jnp.full_like(nodes, -1))
+    (lengths, edges), still_falling = in_rounds(relax, start, last_round=n)
+    return lengths[0], edges, still_falling
+
+
 @dataclasses.dataclass(frozen=True)
 class ShortestPaths(Kernel, name="shortest_paths"):
     """`(graph, weights, source)` to each node's distance, and the slot of the edge that reaches it.
@@ -61,25 +116,15 @@ class ShortestPaths(Kernel, name="shortest_paths"):
         return [Type(graph.shape[:1], weights.dtype), per_node(graph)]
 
     def reference(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Any:
-        """Bellman and Ford's algorithm."""
-        n = graph.shape[0]
-        starts, ends = edges_of(graph)
+        distances, edges, still_falling = jax.lax.cond(
+            ((weights < 0) & graph.mask()).any(),
+            functools.partial(_bellman_ford, _plus_rounding_up, 2),
+            functools.partial(_bellman_ford, _plus_plainly, 1),
+            graph,
+            weights,
+            source,
+        )
         nodes = nodes_of(graph)
-        slots = jnp.arange(graph.capacity, dtype=graph.dtype)
-
-        def relax(state: Any) -> Any:
-            distances, edges = state
-            offers = take(distances, starts, jnp.inf) + weights
-            better = offers < take(distances, ends, -jnp.inf)
-            least = scatter(distances, jnp.where(better, ends, n), offers, "min")
-            winners = jnp.where(better & (offers == take(least, ends)), ends, n)
-            first = scatter(jnp.full_like(nodes, graph.capacity), winners, slots, "min")
-            edges = jnp.where(least < distances, first, edges)
-            return (least, edges), better.any()
-
-        distances = jnp.where(nodes == source, 0, jnp.full(n, jnp.inf, weights.dtype))
-        start = (distances, jnp.full_like(nodes, -1))
-        (distances, edges), still_falling = in_rounds(relax, start, last_round=n)
         ok = ~still_falling & (nodes == source).any() & ~(jnp.isnan(weights) & graph.mask()).any()
         return jnp.where(ok, distances, jnp.nan), jnp.where(ok, edges, -1)
 

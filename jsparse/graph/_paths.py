@@ -12,6 +12,7 @@ from jsparse._core.batching import batched_jit
 from jsparse._core.convert import swap_matrix_axes
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import nan_unless
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.segments import take
 from jsparse._kernels.tangents import with_derivative_of
@@ -50,7 +51,7 @@ def breadth_first(
     """Count the edges from a node to every other.
 
     Args:
-      A: A square matrix, whose values play no part.
+      A: A square matrix, whose weights play no part.
       source: A node, or an array of them, whose axes then lead the results.
       directed: If false, edges can be walked both ways.
 
@@ -122,7 +123,8 @@ def shortest_path(
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
     """The least sum of weights along a path from each source to every node.
 
-    A distance's gradient is 1 on the edges of one shortest path.
+    A distance's gradient is 1 on the edges of one shortest path. Rounding along a path never makes a
+    cycle count as negative.
 
     Args:
       A: A square matrix of real weights, which may be zero or negative.
@@ -149,6 +151,6 @@ def shortest_path(
     check_weights(op, graph)
     distances, predecessors = _distances(graph, sources)
     primal = without_tangent(distances)
-    if is_concrete(primal) and np.isnan(np.asarray(primal)[..., :1]).any():
+    if is_concrete(primal) and np.isnan(to_numpy(primal)[..., :1]).any():
         raise ValueError(f"{op}: a source can reach a negative cycle, or a weight is NaN.")
     return (distances, predecessors) if return_predecessors else distances

@@ -3,6 +3,7 @@
 
 #include "adjacency.h"
 #include "memory.h"
+#include "negative_paths.h"
 
 namespace jsparse {
 namespace {
@@ -125,32 +126,6 @@ struct Paths {
     std::vector<I> queue{source};
     for (size_t at = 0; at < queue.size(); ++at) relax(queue[at], [&](I j) { queue.push_back(j); });
   }
-
-  // Throws at a negative cycle. One soon shows among the parents, long before the rounds run out.
-  void bellman_ford(I source) {
-    std::vector<I> changed{source}, next, parents(a.rows, -1);
-    std::vector<uint8_t> queued(a.rows);
-    for (int64_t round = 0, work = 0; !changed.empty(); ++round, changed.swap(next), next.clear()) {
-      for (I i : changed) {
-        queued[i] = 0;
-        relax(i, [&](I j) {
-          parents[j] = i, ++work;
-          if (!std::exchange(queued[j], 1)) next.push_back(j);
-        });
-      }
-      if (round >= a.rows || (work >= a.rows && (work = 0, has_cycle(parents)))) throw Damaged();
-    }
-  }
-
-  static bool has_cycle(const std::vector<I>& parents) {
-    std::vector<I> walk(parents.size(), -1);
-    for (I start = 0; start < std::ssize(parents); ++start) {
-      I i = start;
-      for (; i >= 0 && walk[i] < 0; i = parents[i]) walk[i] = start;
-      if (i >= 0 && walk[i] == start) return true;
-    }
-    return false;
-  }
 };
 
 // Arguments: (indptr, indices, weights, source). Results: distances, and the slots that reach the nodes.
@@ -168,7 +143,12 @@ Register shortest("shortest_paths", [](Call& call) {
     std::fill_n(paths.distances, paths.a.rows, std::numeric_limits<T>::infinity());
     std::fill_n(paths.edges, paths.a.rows, I(-1));
     paths.distances[source] = 0;
-    negative ? paths.bellman_ford(source) : unequal ? paths.dijkstra(source) : paths.by_levels(source);
+    if (negative)
+      NegativePaths<I, T>(paths.a, paths.weights, paths.edges).search(source, paths.distances);
+    else if (unequal)
+      paths.dijkstra(source);
+    else
+      paths.by_levels(source);
   });
 });
 
