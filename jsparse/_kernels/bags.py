@@ -24,7 +24,7 @@ class Bags(Fusion, name="bags"):
     """
 
     mode: str  # "sum", "mean" or "max".
-    padding: int  # An id to leave out, or -1.
+    padding: int  # An id to leave out, which may be one past the table's last row, or -1.
 
     def results(self, bags: Pattern, weights: Type | None, table: Type, ok: Type) -> Type:
         bags.check_compressed()
@@ -36,7 +36,7 @@ class Bags(Fusion, name="bags"):
 
     def reference(self, bags: Pattern, weights: Any, table: jax.Array, ok: jax.Array) -> jax.Array:
         owners, ids = bags.coords()
-        valid = (ids >= 0) & (ids < len(table))
+        valid = (ids >= 0) & (ids <= max(len(table) - 1, self.padding))
         weights = jnp.ones(len(ids), table.dtype) if weights is None else weights
         keep = valid & (ids != self.padding)
         leaves, weights, _ = Retain(capacity=len(ids))((bags, keep), (weights,), ok)
@@ -44,7 +44,7 @@ class Bags(Fusion, name="bags"):
         if self.mode == "max":
             (pooled,) = Extremes("max")(kept, weights, table, ok)
         else:
-            pooled = DenseProduct(BY_ROW).promoting(kept, weights, table, ok)
+            pooled = DenseProduct(BY_ROW, careful=True).promoting(kept, weights, table, ok)
         if self.mode == "mean":
             lengths = jnp.diff(leaves[0])
             pooled /= jnp.maximum(lengths, 1).astype(pooled.dtype)[:, None]

@@ -26,6 +26,7 @@ from jsparse._core.formats import COO
 from jsparse._core.lookup import read_points, slots_of
 from jsparse._core.restructure import Draft, restructure
 from jsparse._kernels.bags import Bags
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.pattern import Pattern
 from jsparse._kernels.rows import read
@@ -51,9 +52,17 @@ def _padding_row(op: str, padding_idx: Any, rows: int) -> int | None:
     if padding_idx is None:
         return None
     row = as_int(op, "padding_idx", padding_idx)
-    if not -rows <= row < rows:
-        raise IndexError(f"{op}: padding_idx={row} is out of range for a table of {rows} rows.")
-    return row % rows
+    if not -rows <= row <= rows:
+        raise IndexError(
+            f"{op}: padding_idx={row} is out of range for a table of {rows} rows. Pass one from "
+            f"{-rows} to {rows}."
+        )
+    return row + rows if row < 0 else row
+
+
+def _id_count(rows: int, padding: int | None) -> int:
+    """How many ids are valid. The padding id may follow the last row."""
+    return rows + 1 if padding == rows else rows
 
 
 @batched_jit
@@ -73,7 +82,7 @@ def embedding(table: Any, ids: Any, *, padding_idx: int | None = None) -> jax.Ar
       table: An array with a row for each id: dense, or sparse by rows as from `active_rows`.
       ids: Row numbers, from 0.
       padding_idx: An id that gives zeros, and whose row gets no gradient. A negative one counts
-        from the end.
+        from the end. It may be `len(table)`, with which `js.graph.sample_neighbors` pads.
 
     Returns:
       A dense array of shape `(*ids.shape, *table.shape[1:])` and the table's dtype. A row that a
@@ -93,8 +102,9 @@ def embedding(table: Any, ids: Any, *, padding_idx: int | None = None) -> jax.Ar
     op = "embedding"
     table, rows = _as_table(op, table)
     ids = as_indices(op, "ids", ids)
-    check_range(op, "ids", ids, rows)
-    return _look_up(table, ids, padding=_padding_row(op, padding_idx, rows))
+    padding = _padding_row(op, padding_idx, rows)
+    check_range(op, "ids", ids, _id_count(rows, padding))
+    return _look_up(table, ids, padding=padding)
 
 
 def _stored_rows(
@@ -106,7 +116,8 @@ def _stored_rows(
     zeros = jnp.zeros((2, *table._dense_shape), table.dtype)
     rows = jnp.concatenate([table._clean_values(), zeros])
     slots = jnp.where(ids == padding, left_out, slots_of(table, [ids]))
-    return rows, jnp.where(in_range([ids], table.shape[:1]), slots, -1), left_out
+    valid = in_range([ids], (_id_count(table.shape[0], padding),))
+    return rows, jnp.where(valid, slots, -1), left_out
 
 
 def _bag_dtype(table: jax.Array, weights: Any, mode: str) -> np.dtype:
@@ -169,7 +180,7 @@ def embedding_bag(
       indptr: Bag `i` has `ids[indptr[i]:indptr[i + 1]]`. Ids past `indptr[-1]` are left out.
       weights: A factor for each id, shaped as `ids`.
       mode: `"sum"`, `"mean"` or `"max"`.
-      padding_idx: An id that is left out and not counted.
+      padding_idx: An id that is left out and not counted, given as for `embedding`.
 
     Returns:
       A dense array of shape `(*bags, *table.shape[1:])`, where `bags` is `ids.shape[:-1]` or
@@ -201,20 +212,20 @@ def embedding_bag(
             raise ValueError(
                 f"{op}: weights must have the shape of ids, {ids.shape}, got {weights.shape}."
             )
-    if indptr is None:
-        check_range(op, "ids", ids, rows)
-    elif is_concrete(indptr):
-        in_a_bag = np.arange(len(ids)) < np.asarray(indptr)[-1]
-        check_range(op, "ids", ids, rows, where=in_a_bag)
     padding = _padding_row(op, padding_idx, rows)
+    if indptr is None:
+        check_range(op, "ids", ids, _id_count(rows, padding))
+    elif is_concrete(indptr):
+        in_a_bag = np.arange(len(ids)) < to_numpy(indptr)[-1]
+        check_range(op, "ids", ids, _id_count(rows, padding), where=in_a_bag)
     return _pool_bags(table, ids, indptr, weights, mode=mode, padding=padding)
 
 
 def _draft_rows(ids: jax.Array, table: jax.Array) -> Draft:
     ids = ids.ravel()
-    valid = in_range([ids], table.shape[:1])
-    status = statuses.unless(valid, statuses.BAD_INDEX)
-    draft = draft_entries([ids], ids, table.shape[:1], "coo", status, keep=valid, repeats=True)
+    status = statuses.unless(in_range([ids], (len(table) + 1,)), statuses.BAD_INDEX)
+    is_row = in_range([ids], table.shape[:1])
+    draft = draft_entries([ids], ids, table.shape[:1], "coo", status, keep=is_row, repeats=True)
 
     def plan(capacity: int) -> NewPattern:
         leaves, _, count = draft.plan(capacity)
@@ -234,7 +245,8 @@ def active_rows(table: Any, ids: Any, *, capacity: int | None = None) -> COO:
 
     Args:
       table: A dense array with a row for each id.
-      ids: Row numbers from 0, of any shape. They may repeat.
+      ids: Row numbers from 0, of any shape. They may repeat. `len(table)` is padding, as in
+        `js.graph.sample_neighbors`, and is skipped.
       capacity: Slots in the result. By default, its `nnz`, or `ids.size` if they are traced.
 
     Returns:
@@ -254,6 +266,6 @@ def active_rows(table: Any, ids: Any, *, capacity: int | None = None) -> COO:
     op = "active_rows"
     table, rows = _as_table(op, as_dense(op, "table", table))
     ids = as_indices(op, "ids", ids)
-    check_range(op, "ids", ids, rows)
+    check_range(op, "ids", ids, rows + 1)
     active = restructure(op, _draft_rows, [ids], [table], capacity=capacity, bound=ids.size)
     return cast(COO, active)

@@ -1,7 +1,7 @@
 // Sums of table rows in bags. An id out of range makes its own bag NaN.
 //
 // Arguments: (indptr, ids, weights, table), where `weights` is empty for ones. Options: the id to
-// leave out, and whether to average.
+// leave out, which may be one past the table's last row, and whether to average.
 #include "csr.h"
 #include "writer.h"
 
@@ -28,7 +28,7 @@ Register bags("bags", [](Call& call) {
       vectorised([&, all, weights, padding]<int>() {
         for (int64_t i = 0; i < r.size(); ends[++i] = n) {
           auto [start, end] = all.row(r.begin + i);
-          I bad = 0, padded = 0, last = I(all.columns - 1);
+          I bad = 0, padded = 0, last = I(std::max(all.columns - 1, padding));
           for (int64_t p = start, at = n - start; p < end; ++p) {
             I id = ids[at + p] = all.indices[p];
             scales[at + p] = weights ? weights[p] : T(1);
