@@ -179,3 +179,40 @@ def test_voxelize(wrap):
     assert slots.tolist() == [1, 1, *[x.capacity] * 3, 2, x.capacity, 0]
     gradient = jax.grad(lambda f: voxelize(points, f)[0].sum())(features)
     assert gradient.ravel().tolist() == [0.5, 0.5, 0, 0, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("points", "size", "origin", "voxels"),
+    [
+        (5_400_000.05 + np.arange(4) / 10, 0.1, 5_400_000, [0, 1, 2, 3]),
+        (np.array([5_400_000.15, 5_400_000.25, np.nan]), 0.1, 5_400_000.1, [0, 1]),
+        (2**24 + np.arange(-1, 2), 1, 2**24, [0, 1]),
+        (2**24 + np.arange(-1, 2, dtype=np.int32), 1.0, 0, [2**24 - 1, 2**24, 2**24 + 1]),
+        (2**24 + np.arange(-1, 2, dtype=np.int32), 0.5, 2**24 - 0.25, [0, 2]),
+        (np.int32([-(2**31), 0, 2**31 - 1]), 2**30, -(2**31), [0, 2, 3]),
+        (2**60 + np.arange(3), 1, 2**60 + 1, [0, 1]),
+        (np.float32([5_400_000.5, 5_400_001]), 0.1, 5_400_000.15, [3, 8]),
+        (np.float32([0.6, 0.7, 0.85]), 0.1, 0.7, [0, 1]),
+    ],
+)
+def test_voxelize_takes_off_the_origin_first(points, size, origin, voxels):
+    def occupied(points):
+        features = np.ones((len(points), 1), np.float32)
+        return js.nn.voxelize(points[:, None], features, size, (2**25,), origin=origin)[0]
+
+    for x in [occupied(points), *([jax.jit(occupied)(points)] if points.itemsize == 4 else [])]:
+        assert np.asarray(x.indices)[: int(x.nnz), 1].tolist() == voxels
+
+
+@pytest.mark.parametrize("name", ["padding", "stride"])
+def test_a_named_padding_is_refused_whole(name):
+    x, weight = js.COO([[0, 1]], [[1.0]], (1, 5, 1)), np.ones((3, 1, 1))
+    layers = [
+        lambda **options: js.nn.conv(x, weight, **options),
+        lambda **options: js.nn.conv_transpose(x, weight, x, **options),
+        lambda **options: js.nn.max_pool(x, 3, **options),
+        lambda **options: js.nn.neighbors(x, 3, submanifold=True, **options),
+    ]
+    for layer in layers:
+        with pytest.raises(TypeError, match=f"{name} must be an integer.*got 'SAME'"):
+            layer(**{name: "SAME"})

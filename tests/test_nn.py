@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.helpers import assert_same, each_format, make, random_dense
+from tests.helpers import assert_allclose, assert_same, each_format, in_turn, make, random_dense
 
 TABLE = random_dense((6, 3), density=1)
 IDS, INDPTR = np.array([1, 4, 4, 0, 5, 5, 2]), np.array([0, 3, 3, 4, 6, 7])
@@ -120,7 +120,7 @@ def test_embedding_and_softmax_match_torch():
 
 
 @pytest.mark.parametrize("mode", ["sum", "max"])
-@pytest.mark.parametrize("bad", [-1, 6])
+@pytest.mark.parametrize("bad", [-1, 7])
 def test_a_traced_bad_id_spoils_only_its_bag(mode, bad):
     ids = np.array([[1, bad], [2, 2]])
     f = jax.jit(lambda t, ids: js.nn.embedding_bag(t, ids, mode=mode))
@@ -138,6 +138,63 @@ def test_traced_indptr_that_decreases():
     assert np.isnan(
         jax.jit(lambda p: js.nn.embedding_bag(TABLE, IDS, indptr=p))(np.array([0, 4, 2]))
     ).all()
+
+
+@in_turn(1, mode=["mean", "sum", "max"], kernels=["native", "portable", "native"])
+def test_the_padding_of_a_sample_is_an_id(mode, kernels):
+    ids = js.graph.sample_neighbors(jax.random.key(0), js.eye(6, k=1), [0, 3, 5], 2).indices
+    assert ids.tolist() == [1, 4, 6, 6, 6, 6]
+    rows = js.nn.active_rows(TABLE, ids)
+    assert rows.indices.ravel().tolist() == [1, 4]
+
+    def look_up(table, ids):
+        bags = js.nn.embedding_bag(table, ids.reshape(2, 3), mode=mode, padding_idx=6)
+        return js.nn.embedding(table, ids, padding_idx=6), bags
+
+    @jax.jit
+    def gradient(ids):
+        rows = js.nn.active_rows(TABLE, ids)
+        return js.grad(lambda table: look_up(table, ids)[0].sum())(rows)
+
+    padded = np.vstack([TABLE, 0 * TABLE[:1]])
+    bags = np.stack([getattr(TABLE[[1, 4]], mode)(0), padded[6]])
+    for table in (TABLE, rows):
+        assert_same(look_up(table, ids), [padded[ids], bags])
+    assert_same(gradient(ids), np.float32(np.isin(np.indices(TABLE.shape)[0], [1, 4])))
+
+
+@in_turn(1, kernels=["native", "accelerator"], format=["csc", "coo"])
+def test_long_sums(kernels, format):
+    n = 2**15
+    features = np.full((n, 2), 100.1, np.float32)
+    row = js.asarray(np.ones((1, n), np.float32), format=format)
+    grid = js.COO(np.indices((1, n)).reshape(2, n).T, features, (1, 2 * n, 2))
+
+    @jax.jit
+    def means(features, row, grid):
+        keys = features[:, None]
+        return [
+            js.nn.aggregate(row, features, reduce="mean"),
+            js.nn.aggregate(row, features[:, 0]) / n,
+            js.nn.embedding_bag(features, jnp.arange(n), mode="mean"),
+            js.nn.batch_norm(grid, np.zeros(2), np.ones(2), training=True, momentum=0)[1],
+            js.nn.avg_pool(grid, n).values[0],
+            js.nn.voxelize(0 * features, features, 1, (2, 2))[0].values[0],
+            js.nn.attention(0 * keys[:1], keys, keys, row),
+        ]
+
+    for mean in means(features, row, grid):
+        assert_allclose(mean, 100.1, rtol=2e-6)
+
+
+@pytest.mark.slow
+def test_long_rows_of_blocks(cpu_kernels):
+    n = 2**16
+    scores = np.float32(np.arange(n) == 0)[None] + 1
+    blocks = js.asarray(scores).tobsr((1, 2))
+    assert_allclose(js.nn.softmax(blocks).values[0, 0, 0], np.e / (np.e + n - 1), rtol=2e-6)
+    keys = np.full((n, 1, 2), 100.1, np.float32)
+    assert_allclose(js.nn.attention(0 * keys[:1], keys, keys, blocks), 100.1, rtol=4e-6)
 
 
 def test_no_temporary_of_ids_by_width(cpu_kernels):
@@ -168,7 +225,9 @@ def test_no_temporary_of_ids_by_width(cpu_kernels):
         ),
         (lambda: js.nn.embedding_bag(TABLE, IDS, mode="median"), ValueError, "mode.*'median'"),
         (lambda: js.nn.embedding_bag(TABLE, IDS, weights=[1.0]), ValueError, "weights"),
-        (lambda: js.nn.embedding(TABLE, IDS, padding_idx=6), IndexError, "padding_idx=6"),
+        (lambda: js.nn.embedding(TABLE, IDS, padding_idx=7), IndexError, "padding_idx=7"),
+        (lambda: js.nn.embedding(TABLE, [6], padding_idx=0), IndexError, "ids has 6"),
+        (lambda: js.nn.active_rows(TABLE, [7]), IndexError, "ids has 7"),
         (lambda: js.nn.active_rows(TABLE, [-1]), IndexError, "ids has -1"),
         (lambda: js.nn.active_rows(TABLE, IDS, capacity=2), js.CapacityError, "needs 5"),
         (lambda: js.nn.aggregate(js.eye(6), TABLE, reduce="any"), ValueError, "reduce.*'any'"),

@@ -16,6 +16,11 @@ from jsparse._core.restructure import Draft, at_most
 from jsparse._kernels.convolution import Geometry
 from jsparse._kernels.segments import take
 
+_NAMED_PADDINGS = (
+    " For 'VALID' pass 0. For 'SAME' with an odd window pass dilation * (window // 2), or use "
+    "submanifold_conv to keep the pattern too."
+)
+
 
 def as_grid(op: str, x: Any, name: str = "x") -> SparseArray:
     """`x` as a COO of shape `(N, *space, C)`."""
@@ -27,7 +32,13 @@ def as_grid(op: str, x: Any, name: str = "x") -> SparseArray:
     return to_format(x, "coo")
 
 
-def _per_axis(op: str, name: str, given: Any, ndim: int, least: int) -> Shape:
+def per_axis(op: str, name: str, given: Any, ndim: int, least: int) -> Shape:
+    """A size of `least` or more for each of `ndim` space axes, from those or from one for all."""
+    if isinstance(given, str):
+        raise TypeError(
+            f"{op}: {name} must be an integer, or one for each of {ndim} space axes, got {given!r}."
+            + (_NAMED_PADDINGS if name == "padding" else "")
+        )
     sizes = as_ints(op, name, given)
     if np.ndim(given) == 0:
         sizes *= ndim
@@ -45,10 +56,10 @@ def as_geometry(
     """The geometry over all the sparse axes of `x`. Along the first, the window has one cell."""
     ndim = x.sparse_ndim - 1
     geometry = Geometry(
-        (1, *_per_axis(op, "the window", window, ndim, 1)),
-        (1, *_per_axis(op, "stride", stride, ndim, 1)),
-        (0, *_per_axis(op, "padding", padding, ndim, 0)),
-        (1, *_per_axis(op, "dilation", dilation, ndim, 1)),
+        (1, *per_axis(op, "the window", window, ndim, 1)),
+        (1, *per_axis(op, "stride", stride, ndim, 1)),
+        (0, *per_axis(op, "padding", padding, ndim, 0)),
+        (1, *per_axis(op, "dilation", dilation, ndim, 1)),
     )
     if min(geometry.output_shape(x._sparse_shape)[1:]) < 1:
         raise ValueError(
@@ -61,8 +72,8 @@ def as_geometry(
 def centred_geometry(op: str, x: SparseArray, window: Any, dilation: Any) -> Geometry:
     """The geometry whose outputs lie at the centres of their windows."""
     ndim = x.sparse_ndim - 1
-    window = _per_axis(op, "the window", window, ndim, 1)
-    dilation = _per_axis(op, "dilation", dilation, ndim, 1)
+    window = per_axis(op, "the window", window, ndim, 1)
+    dilation = per_axis(op, "dilation", dilation, ndim, 1)
     if not all(k % 2 for k in window):
         raise ValueError(f"{op}: a centred window needs odd sizes, got {window}.")
     padding = [k // 2 * d for k, d in zip(window, dilation, strict=True)]

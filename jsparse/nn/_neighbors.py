@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, index_dtype
@@ -14,6 +13,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable, batched_jit, constant_folded
 from jsparse._core.restructure import Draft, restructure
 from jsparse._kernels.convolution import Geometry, NeighborTable
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse.nn._grids import (
     as_geometry,
@@ -21,6 +21,7 @@ from jsparse.nn._grids import (
     centred_geometry,
     covering_windows,
     most_outputs,
+    per_axis,
     with_wide_indices,
 )
 
@@ -145,7 +146,7 @@ def neighbors(
         geometry = as_geometry(op, x, window, stride, padding, dilation)
         return convolution_neighbors(op, x, geometry, capacity)
     centred = centred_geometry(op, x, window, dilation)
-    if not np.any(padding):
+    if not any(per_axis(op, "padding", padding, x.sparse_ndim - 1, 0)):
         padding = centred.padding[1:]
     given = as_geometry(op, x, window, stride, padding, dilation)
     if given != centred or capacity not in (None, x.capacity):
@@ -164,8 +165,8 @@ def _status_if_same(x: SparseArray, model: SparseArray) -> jax.Array:
 
 def _settings(geometry: Geometry, submanifold: bool) -> dict[str, Any]:
     """By the names of a layer's arguments, and as those, without the axis of samples."""
-    per_axis = {name: sizes[1:] for name, sizes in geometry._asdict().items()}
-    return {"submanifold": submanifold, **per_axis}
+    by_name = {name: sizes[1:] for name, sizes in geometry._asdict().items()}
+    return {"submanifold": submanifold, **by_name}
 
 
 def check_geometry(op: str, table: Any, geometry: Geometry, *, submanifold: bool) -> None:
@@ -188,6 +189,6 @@ def expect_pattern(op: str, x: SparseArray, model: SparseArray) -> SparseArray:
             f"{op}: neighbors was made for a grid of {model._shape} with {model.capacity} slots, got {x!r}."
         )
     status = _status_if_same(x._pattern(), model)
-    if is_concrete(status) and (np.asarray(status) == statuses.OTHER_NEIGHBORS).any():
+    if is_concrete(status) and (to_numpy(status) == statuses.OTHER_NEIGHBORS).any():
         raise ValueError(f"{op}: neighbors was made for another pattern. Make it from this array.")
     return x._replace(status=status)

@@ -20,11 +20,13 @@ from jsparse._core.formats import COO
 from jsparse._core.lookup import slots_of
 from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._kernels.convolution import Geometry
-from jsparse._kernels.jax_compat import is_concrete, without_tangent
+from jsparse._kernels.host import to_numpy
+from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import masked
 from jsparse._kernels.tangents import with_derivative_of
 from jsparse._ops.reductions.reducers import Groups
 from jsparse.nn._grids import as_geometry, as_grid, covering_windows, most_outputs, overlap
+from jsparse.nn._voxels import as_coordinates, voxels_of
 
 
 def _stored_mean(groups: Groups, values: jax.Array) -> jax.Array:
@@ -144,21 +146,6 @@ def avg_pool(
     return _pool("avg_pool", "mean", x, window, stride, padding, capacity)
 
 
-@constant_folded
-@batched_jit
-def _cells(
-    points: jax.Array, size: Any, origin: Any, batch: Any, *, shape: Shape
-) -> list[jax.Array]:
-    """Each point's voxel, as an index array per axis. A point outside has an index out of range."""
-    points = working_floats(points)
-    size, origin = (jnp.asarray(x, points.dtype).reshape(1, -1) for x in (size, origin))
-    places = jnp.floor((points - origin) / size)
-    # NaN would be cast to 0.
-    cells = jnp.where(places >= 0, places, -1).astype(index_dtype(shape))
-    samples = jnp.zeros_like(cells[:, 0]) if batch is None else batch
-    return [samples, *cells.T]
-
-
 def _draft_voxels(cells: list[jax.Array], features: jax.Array, *, shape: Shape, how: str) -> Draft:
     combine = functools.partial(_reduce, how=how)
     keep = in_range(cells, shape)
@@ -177,7 +164,7 @@ def _grid_shape(shape: Shape, ndim: int, channels: Shape, batch: Any) -> Shape:
             raise TypeError(
                 "voxelize: with a traced batch, shape must start with the number of samples."
             )
-        last_sample = 0 if batch is None else int(np.asarray(batch).max(initial=0))
+        last_sample = 0 if batch is None else int(to_numpy(batch).max(initial=0))
         return (last_sample + 1, *shape)
     if len(shape) < ndim or shape[ndim + 1 :] not in ((), channels):
         raise ValueError(
@@ -201,7 +188,8 @@ def voxelize(
     """Put points into the voxels `floor((points - origin) / voxel_size)`, and pool their features.
 
     Args:
-      points: Of shape `(P, D)`. One that is outside the grid or NaN is left out.
+      points: Of shape `(P, D)`. One that is outside the grid or NaN is left out. Integers, and
+        NumPy's float64, keep their precision until `origin` is taken off, even with x64 off.
       features: Of shape `(P, C)`.
       voxel_size: A positive number, or one for each of the `D` axes.
       shape: The grid's `(N, *space)`. `N` may be left out unless `batch` is traced.
@@ -215,7 +203,7 @@ def voxelize(
       point's slot in it, or its capacity for one left out.
 
     Raises:
-      TypeError: `batch` is not integers, or is traced while `shape` lacks `N`.
+      TypeError: A coordinate is complex, or `batch` is not integers or is traced while `shape` lacks `N`.
       ValueError: The shapes do not agree, `reduce` is none of those, or a concrete `voxel_size` is not
         positive.
       CapacityError: The points are concrete and do not fit. A traced result has `ok` false.
@@ -226,8 +214,9 @@ def voxelize(
       (Array([2., 0., 5., 0.], dtype=float32), Array([0, 0, 1, 2], dtype=int32))
     """
     op = "voxelize"
-    points, features = as_dense(op, "points", points), as_dense(op, "features", features)
-    size, origin = as_dense(op, "voxel_size", voxel_size), as_dense(op, "origin", origin)
+    points, features = as_coordinates("points", points), as_dense(op, "features", features)
+    size = as_coordinates("voxel_size", voxel_size)
+    origin = as_coordinates("origin", origin)
     if reduce not in ("mean", "sum", "max", "min"):
         raise ValueError(f"{op}: reduce must be 'mean', 'sum', 'max' or 'min', got {reduce!r}.")
     if points.ndim != 2 or features.ndim != 2 or len(points) != len(features):
@@ -238,14 +227,15 @@ def voxelize(
         raise ValueError(
             f"{op}: voxel_size and origin must each be one number, or {points.shape[1]}."
         )
-    if is_concrete(size) and not (np.asarray(size) > 0).all():
+    if is_concrete(size) and not (to_numpy(size) > 0).all():
         raise ValueError(f"{op}: voxel_size must be positive, got {size}.")
     if batch is not None:
         batch = as_indices(op, "batch", batch)
         if batch.shape != points.shape[:1]:
             raise ValueError(f"{op}: batch must have shape {points.shape[:1]}, got {batch.shape}.")
     grid = _grid_shape(as_shape(op, shape), points.shape[1], features.shape[1:], batch)
-    cells = _cells(*map(without_tangent, (points, size, origin)), batch, shape=grid)
+    samples = np.zeros(len(points), index_dtype(grid)) if batch is None else batch
+    cells = [samples, *voxels_of(points, size, origin, index_dtype(grid))]
     bound = at_most(len(points), grid)
     options = {"shape": grid, "how": reduce}
     x = restructure(
