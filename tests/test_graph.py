@@ -14,8 +14,11 @@ from jsparse.graph import _points
 from tests.helpers import (
     FORMATS,
     KERNELS,
+    assert_allclose,
+    assert_equal,
     assert_same,
     each_format,
+    eager_and_jit,
     failed,
     in_turn,
     random_dense,
@@ -107,6 +110,118 @@ def test_negative_weights_and_gradients(kernels):
         assert np.isnan(jax.jit(lambda A: js.graph.shortest_path(A, 0))(bad)).all()
         with pytest.raises(ValueError, match="negative cycle"):
             js.graph.shortest_path(bad, 0)
+
+
+def test_rounding_neither_makes_nor_hides_a_negative_cycle(cpu_kernels):
+    A = js.COO([[0, 1], [1, 2], [2, 1]], np.float32([0.1, 2, -2]), (3, 3))
+    assert_same(js.graph.shortest_path(A, 0), [0, 0.1, 2.1])
+    rng = np.random.default_rng(0)
+    lead, loop = np.float32(rng.random((2, 200)) * 10.0 ** rng.integers(-20, 20, (2, 200)))
+    search = jax.jit(jax.vmap(lambda w: js.graph.shortest_path(A.with_values(w), 0)))
+    expected = np.stack([0 * lead, lead, lead + loop], 1)
+    assert_allclose(search(np.stack([lead, loop, -loop], 1)), expected, rtol=2e-7)
+    # The least that a cycle can be negative, far from the source.
+    barely = np.stack([1e5 * loop, loop, -np.nextafter(loop, np.inf)], 1)
+    assert np.isnan(search(barely)).all()
+
+
+@pytest.mark.parametrize("back_edge", [False, True])
+def test_negative_weights_on_a_long_chain(back_edge):
+    """Passes in the order of a queue would improve each node once for every node before it."""
+    n = 400_000
+    chain = np.arange(2, n)
+    starts = [np.zeros(n - 1, int), chain, [1]]
+    ends = [np.arange(1, n), chain - 1, [n - 1 if back_edge else 0]]
+    weights = np.concatenate([np.zeros(n - 1), -np.ones(n - 2), [n]], dtype=np.float32)
+    edges = slice(None if back_edge else -1)
+    cells = np.concatenate(starts)[edges], np.concatenate(ends)[edges]
+    A = js.asarray(sp.csr_array((weights[edges], cells), (n, n)))
+    assert_equal(js.graph.shortest_path(A, 0), [0, *range(2 - n, 1)])
+
+
+ON_EDGES = {
+    "components": js.graph.connected_components,
+    "shortest_path": lambda A: js.graph.shortest_path(A, 0),
+    "breadth_first": lambda A: js.graph.breadth_first(A, 0, directed=False),
+    "tree": js.graph.minimum_spanning_tree,
+    "order": js.graph.reverse_cuthill_mckee,
+    "sample": lambda A: js.graph.sample_neighbors(KEY, A, np.arange(6), 1),
+}
+
+
+@in_turn(2, name=ON_EDGES)
+def test_the_zeros_of_blocks_are_no_edges(name):
+    dense = np.diag(np.float32([1, 2, 0, 4, 5]), 1)
+    blocks = js.asarray(sp.bsr_array(dense, blocksize=(2, 2)), format="bsr")
+    expected = ON_EDGES[name](js.asarray(dense, format="csr"))
+    assert_same(ON_EDGES[name](blocks), expected)
+    assert_same(jax.jit(ON_EDGES[name])(blocks), expected)
+    if name == "shortest_path":
+        gradient = js.grad(lambda A: js.graph.shortest_path(A, 0)[2])(blocks)
+        assert_same(gradient, np.diag(np.float32([1, 1, 0, 0, 0]), 1))
+
+
+def scalings(A):
+    kinds = [js.graph.normalize(A, kind=kind).values for kind in ("row", "column", "symmetric")]
+    return js.graph.pagerank(A), js.graph.laplacian(A, normed=True).values, *kinds
+
+
+def test_the_unit_of_the_weights_does_not_matter():
+    dense = np.float32([[0, 1, 0.5, 1], [0.5, 0, 1, 0], [1, 1, 0, 0.75], [0.5, 0, 1, 0]])
+    A = js.asarray(dense, format="csr")
+
+    @jax.jit
+    def with_gradient(values):
+        def score(values):
+            results = scalings(A.with_values(values))
+            return sum(x[1] for x in results), results
+
+        return jax.grad(score, has_aux=True)(values)
+
+    gradient, results = with_gradient(A.values)
+    assert_same(results[0], [*nx.pagerank(nx.DiGraph(dense), tol=1e-12).values()])
+    assert_same(results[2], (dense / dense.sum(1, keepdims=True))[dense != 0])
+    for unit in np.float32([3e38, 1e30, 1e-30, 3e-38]):
+        scaled_gradient, scaled = with_gradient(A.values * unit)
+        assert_same(scaled, results)
+        if 1e-31 < unit < 1e31:  # Beyond that, the gradient itself is out of range.
+            assert_same(scaled_gradient * unit, gradient)
+    row_units = np.repeat(np.float32([3e38, 1, 1e-37, 1e20]), np.diff(A.indptr))
+    _, mixed = with_gradient(A.values * row_units)
+    assert_same([mixed[0], mixed[2]], [results[0], results[2]])
+
+
+def test_a_hub_loses_no_precision(cpu_kernels):
+    leaves, alpha = 30_000, 0.85
+    spokes = sp.csr_array((np.full(leaves, 0.1, "f4"), np.arange(1, leaves + 1), [0, leaves]))
+    spokes.resize(leaves + 1, leaves + 1)
+    A = js.asarray(spokes + spokes.T)
+    ranks, normed, row, column, symmetric = jax.jit(scalings)(A)
+    assert_allclose(ranks[0], (alpha + (1 - alpha) / (leaves + 1)) / (1 + alpha), rtol=4e-6)
+    found = [-normed[1] * leaves**0.5, row[0] * leaves, column[leaves] * leaves]
+    assert_allclose([*found, symmetric[0] * leaves**0.5], 1, rtol=1e-6)
+
+
+@eager_and_jit
+def test_normalize_keeps_the_pattern_of_a_stack(wrap):
+    dense = np.zeros((50, 100, 100), np.float32)
+    dense[0, np.arange(100) // 2, np.arange(100)] = np.arange(1, 101)
+    dense[1:, 3, 4] = 2
+    A = js.asarray(dense)
+    normalized = wrap(js.graph.normalize)(A)
+    assert (normalized.capacity, normalized.batch_shape) == (149, ())
+    assert_equal(normalized.indices, A.indices)
+    sums = dense.sum(1, keepdims=True) * dense.sum(2, keepdims=True)
+    assert_same(normalized, dense / np.sqrt(np.maximum(sums, 1)))
+
+
+@in_turn(0, shape=[(4, 4), (3, 4, 4), (4, 4)], batched=[False, False, True])
+def test_normalize_keeps_dense_and_batch_axes(shape, batched):
+    dense = abs(random_dense(shape, density=1))
+    A = js.batch([*map(js.asarray, dense)]) if batched else js.asarray(dense, sparse_ndim=1)
+    normalized = js.graph.normalize(A, kind="column")
+    assert jax.tree.structure(normalized) == jax.tree.structure(A)
+    assert_same(normalized, dense / dense.sum(-2, keepdims=True))
 
 
 @in_turn(1, format=FORMATS, kernels=KERNELS)
@@ -217,6 +332,26 @@ def test_points(kernels, monkeypatch):
     assert not jax.jit(lambda x: js.graph.radius_graph(x, 0.4, capacity=9).ok)(x)
     twins = jax.grad(lambda x: js.graph.knn_graph(x, 1).sum())(jnp.array([[0.0], [0.0], [2.0]]))
     assert twins.ravel().tolist() == [-1, 0, 1]
+
+
+@in_turn(
+    3,
+    change=[
+        lambda x: (np.float32(1e20 * x), 1e20),
+        lambda x: (np.float32(1e-25 * x), 1e-25),
+        lambda x: (5_400_000 + x / 1000, 1e-3),
+        lambda x: (jnp.asarray(2**30 + x), 1),
+        lambda x: (np.float32([*x[:-1], [3e38, 0]]), 1),
+    ],
+)
+def test_points_in_any_unit_and_far_from_the_origin(change):
+    points, unit = change(np.random.default_rng(0).integers(0, 999, (20, 2)))
+    exact = np.asarray(points, np.float64)
+    distances = scipy.spatial.distance_matrix(exact, exact)[:-1]
+    nearest = js.graph.knn_graph(points, 3).todense()[:-1]
+    assert_allclose(nearest, distances * (distances.argsort().argsort() <= 3), rtol=1e-6)
+    within = js.graph.radius_graph(points, 300 * unit, capacity=200).todense()[:-1]
+    assert_allclose(within, distances * (distances <= 300 * unit), rtol=1e-6)
 
 
 @in_turn(

@@ -8,10 +8,13 @@ import jax.numpy as jnp
 
 from jsparse._core.arguments import Shape, as_ints, index_dtype
 from jsparse._core.array import SparseArray, expect_sparse, wrap
-from jsparse._core.batching import batched_jit, constant_folded
+from jsparse._core.batching import Batched, batched_jit, constant_folded
+from jsparse._core.entries import draft_retained
 from jsparse._core.formats import BSR
+from jsparse._core.restructure import restructure
 from jsparse._core.values import inherit_failure, revalue
 from jsparse._kernels.index import expand
+from jsparse._kernels.jax_compat import without_tangent
 from jsparse._kernels.move import Gather, Scatter
 from jsparse._kernels.segments import take
 
@@ -67,6 +70,19 @@ def without_blocks(x: Any) -> Any:
     if not isinstance(x, BSR):
         return x
     return revalue(_values_of_entries, _pattern_of_entries(x._pattern()), x)
+
+
+@constant_folded
+def _is_nonzero(x: BSR) -> jax.Array:
+    """A flag for each slot of `without_blocks(x)`."""
+    return without_blocks(x).values != 0
+
+
+def nonzero_entries(op: str, x: BSR) -> SparseArray:
+    """A `BSR` as a CSR without the zeros that fill its blocks."""
+    entries = without_blocks(x)
+    keep = Batched(_is_nonzero(x._with_raw_values(without_tangent(x.values))), 1)
+    return restructure(op, draft_retained, [entries, keep], capacity=None, bound=entries.capacity)
 
 
 def as_sparse(op: str, x: Any, name: str = "x") -> SparseArray:

@@ -33,7 +33,7 @@ def connected_components(
     """Find the sets of nodes that are joined to each other.
 
     Args:
-      A: A square matrix, or a batch of them. Its values play no part.
+      A: A square matrix, or a batch of them. Its weights play no part.
       connection: `"weak"` ignores the edges' directions. `"strong"` needs a path each way.
 
     Returns:

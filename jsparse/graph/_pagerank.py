@@ -13,9 +13,13 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import to_format
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import nan_unless
+from jsparse._kernels.floats import unit_scale
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, vary_like, vary_together, without_tangent
 from jsparse._kernels.poison import poison
 from jsparse._ops.linear_algebra.times_dense import times_dense
+from jsparse._ops.reductions.lines import weighted_sums
+from jsparse._ops.reductions.reducers import Groups
 from jsparse.graph._arguments import as_matrices, check_if_concrete, check_weights
 
 # The change is measured once in this many steps, since that takes two more passes over the nodes.
@@ -64,15 +68,22 @@ def _ranks(
     valid = none_negative & (alpha >= 0) & (alpha < 1)
 
     def solve(weights: jax.Array, personal: jax.Array, alpha: jax.Array) -> jax.Array:
-        degrees = times_dense(A, jnp.ones(n, wide), values=weights)
+        # Only the ratios within a row count. Near 1, neither a degree nor its inverse overflows.
+        rows = Groups(A.indices, n, n)
+        rough_degrees = times_dense(A, jnp.ones(n, wide), values=jax.lax.stop_gradient(weights))
+        weights = weights * rows.spread(unit_scale(jnp.where(rough_degrees == 0, 1, rough_degrees)))
+        personal = personal * unit_scale(personal.max(initial=0))
+        degrees = rows.float_sum(weights)
         scales = alpha / jnp.where(degrees == 0, 1, degrees)
         contraction = jax.lax.stop_gradient(jnp.where(valid, alpha, 0))
+        # Only a gradient uses this, and otherwise XLA drops it.
+        by_rows = to_format(A._with_raw_values(weights), "csr")
 
         def follow(x: jax.Array) -> jax.Array:
-            return times_dense(A, scales * x, transposed=True, values=weights)
+            return weighted_sums(A, weights, scales * x)
 
         def follow_back(x: jax.Array) -> jax.Array:
-            return scales * times_dense(A, x, values=weights)
+            return scales * weighted_sums(by_rows, by_rows.values, x)
 
         def all_walks(step: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
             """`b + step(b) + step(step(b)) + ...`, which solves `x - step(x) = b`."""
@@ -142,7 +153,7 @@ def pagerank(
     maxiter = None if maxiter is None else as_size(op, "maxiter", maxiter)
     ranks = _ranks(to_format(A, "csc"), personal, alpha, tol, maxiter=maxiter)
     primal = without_tangent(ranks)
-    if is_concrete(primal) and np.isnan(np.asarray(primal)).any():
+    if is_concrete(primal) and np.isnan(to_numpy(primal)).any():
         raise ValueError(
             f"{op} has no result. It needs finite weights and a personalization that are not negative, "
             f"the latter not all zero, 0 <= alpha < 1, and enough steps; got alpha={alpha}, maxiter={maxiter}."

@@ -10,12 +10,15 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense, as_size, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched
-from jsparse._core.dtypes import inexact_dtype, working_floats
+from jsparse._core.dtypes import inexact_dtype
 from jsparse._core.entries import draft_entries
 from jsparse._core.formats import CSR
+from jsparse._core.offsets import as_words, difference
 from jsparse._core.restructure import Draft, restructure
 from jsparse._core.values import revalue
+from jsparse._kernels.floats import unit_scale
 from jsparse._kernels.from_dense import FromDense
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.structural import NewPattern
@@ -24,13 +27,14 @@ from jsparse._kernels.structural import NewPattern
 _CHUNK = 1 << 22
 
 
-def _as_points(op: str, x: Any) -> Any:
-    x = as_dense(op, "x", x)
-    if x.ndim < 2 or jnp.iscomplexobj(x):
+def _as_points(op: str, x: Any) -> tuple[Any, np.dtype]:
+    """The points as `as_words` gives them, and the dtype of their distances."""
+    rounded = as_dense(op, "x", x)
+    if rounded.ndim < 2 or jnp.iscomplexobj(rounded):
         raise ValueError(
-            f"{op}: x must be real, of shape (points, coordinates), got {x.dtype} of {x.shape}."
+            f"{op}: x must be real, of shape (points, coordinates), got {rounded.dtype} of {rounded.shape}."
         )
-    return x
+    return as_words(op, "x", x), inexact_dtype(rounded.dtype)
 
 
 def _chunks(x: jax.Array) -> jax.Array:
@@ -40,36 +44,39 @@ def _chunks(x: jax.Array) -> jax.Array:
     return jnp.arange(count * size, dtype=index_dtype([count * size])).reshape(count, size)
 
 
-def _squared_distances(x: jax.Array, rows: jax.Array) -> jax.Array:
-    """From the points numbered `rows` to all the points."""
-    # Inner products would lose the small distances between far-off points.
-    differences = take(x, rows).T[:, :, None] - x.T[:, None, :]
-    return (differences**2).sum(0)
-
-
-def _edge_lengths(graph: SparseArray, x: jax.Array) -> jax.Array:
-    starts, ends = (take(working_floats(x), index) for index in graph._coords())
-    squares = ((starts - ends) ** 2).sum(1)
+def _norms(differences: jax.Array) -> jax.Array:
+    """Along the first axis. Each is scaled, so that no square overflows or underflows."""
+    scales = unit_scale(abs(differences).max(0, initial=0))
+    squares = ((differences * scales[None]) ** 2).sum(0)
     # Points that coincide get a gradient of 0.
     coincide = squares == 0
-    lengths = jnp.sqrt(jnp.where(coincide, 1, squares))
-    return jnp.where(coincide, 0, lengths).astype(inexact_dtype(x.dtype))
+    return jnp.where(coincide, 0, jnp.sqrt(jnp.where(coincide, 1, squares)) / scales)
 
 
-def _with_edge_lengths(graph: SparseArray, x: Any) -> CSR:
-    return cast(CSR, revalue(_edge_lengths, graph._pattern(), Batched(x, 2)))
+def _distances(x: jax.Array, rows: jax.Array) -> jax.Array:
+    """From the points numbered `rows` to all the points."""
+    # Inner products would lose the small distances between far-off points.
+    return _norms(difference(take(x, rows).swapaxes(0, 1)[:, :, None], x.swapaxes(0, 1)[:, None]))
+
+
+def _edge_lengths(graph: SparseArray, x: jax.Array, *, dtype: np.dtype) -> jax.Array:
+    starts, ends = (take(x, index) for index in graph._coords())
+    return _norms(difference(starts, ends).T).astype(dtype)
+
+
+def _with_edge_lengths(graph: SparseArray, x: Any, dtype: np.dtype) -> CSR:
+    return cast(CSR, revalue(_edge_lengths, graph._pattern(), Batched(x, 3), dtype=dtype))
 
 
 def _draft_nearest(x: jax.Array, *, k: int) -> Draft:
-    x = working_floats(x)
     n = len(x)
     chunks = _chunks(x)
     points = jnp.arange(n, dtype=chunks.dtype)
 
     def nearest(rows: jax.Array) -> jax.Array:
         # NaN counts as near, so that it shows, and nothing is as far as the point itself.
-        squares = jnp.nan_to_num(_squared_distances(x, rows), nan=-1)
-        nearness = jnp.where(rows[:, None] == points[None], -jnp.inf, -squares)
+        distances = jnp.nan_to_num(_distances(x, rows), nan=-1)
+        nearness = jnp.where(rows[:, None] == points[None], -jnp.inf, -distances)
         return jax.lax.top_k(nearness, k)[1]
 
     neighbors = jax.lax.map(nearest, chunks).reshape(chunks.size, k)[:n]
@@ -99,18 +106,17 @@ def knn_graph(x: Any, k: int) -> CSR:
       [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 2.0, 0.0]]
     """
     op = "knn_graph"
-    x = _as_points(op, x)
+    x, dtype = _as_points(op, x)
     k = as_size(op, "k", k)
-    n = x.shape[-2]
+    n = x.shape[-3]
     if k >= max(n, 1):
         raise ValueError(f"{op}: k={k} must be less than the number of points, {n}.")
-    primal = Batched(without_tangent(x), 2)
+    primal = Batched(without_tangent(x), 3)
     graph = restructure(op, _draft_nearest, [primal], capacity=n * k, bound=None, k=k)
-    return _with_edge_lengths(graph, x)
+    return _with_edge_lengths(graph, x, dtype)
 
 
 def _draft_within(x: jax.Array, r: Any) -> Draft:
-    x = working_floats(x)
     n = len(x)
 
     def plan(capacity: int) -> NewPattern:
@@ -122,7 +128,7 @@ def _draft_within(x: jax.Array, r: Any) -> Draft:
             indices, count = state
             others = (rows[:, None] != jnp.arange(n, dtype=rows.dtype)[None]) & (rows[:, None] < n)
             # NaN is not far, so that it shows.
-            far = jnp.sqrt(_squared_distances(x, rows)) > jnp.asarray(r, x.dtype)
+            far = _distances(x, rows) > jnp.asarray(r, x.dtype)
             near = ~far & others
             (_, columns), _, found = FromDense(dtype, capacity=room).plan(near)
             indices = scatter(indices, count + jnp.arange(room, dtype=dtype), columns)
@@ -164,10 +170,10 @@ def radius_graph(x: Any, r: Any, *, capacity: int | None = None) -> CSR:
       [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
     """
     op = "radius_graph"
-    x = _as_points(op, x)
+    x, dtype = _as_points(op, x)
     r = without_tangent(as_dense(op, "r", r))
-    if jnp.ndim(r) or (is_concrete(r) and not np.asarray(r) >= 0):
+    if jnp.ndim(r) or (is_concrete(r) and not to_numpy(r) >= 0):
         raise ValueError(f"{op}: r must be a scalar of 0 or more, got {r}.")
-    operands = [Batched(without_tangent(x), 2), r]
+    operands = [Batched(without_tangent(x), 3), r]
     graph = restructure(op, _draft_within, operands, capacity=capacity, bound=None)
-    return _with_edge_lengths(graph, x)
+    return _with_edge_lengths(graph, x, dtype)
