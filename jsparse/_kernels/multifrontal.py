@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels import cpu
-from jsparse._kernels.cpu import blas
 from jsparse._kernels.fronts import Fronts, read, walk, write
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.supernodes import Supernodes
@@ -20,7 +19,6 @@ from jsparse._kernels.table import BatchForm, Kernel, Type, expect, more_columns
 
 
 def _call_cpu(name: str, result: Any, tree: Supernodes, *arrays: Any, options: Any = None) -> Any:
-    blas.connect()
     types = [Type(result.shape, result.dtype)]
     return cpu.call(name, types, *tree.for_cpu(), *arrays, options=options or [tree.n])
 

@@ -1,4 +1,7 @@
-// Dense blocks, and the BLAS that SciPy ships.
+// Dense blocks, and their product on one thread.
+//
+// SciPy's OpenBLAS cannot serve here. Its number of threads is one setting for the whole process, it has
+// buffers for a fixed number of callers, and it ends the process when memory runs out.
 #pragma once
 
 #include "call.h"
@@ -21,45 +24,12 @@ T conjugate(T x) {
   return x;
 }
 
-// Filled in from Python. The routines are for float, double, c64 and c128, in that order.
-struct Blas {
-  void *gemm[4], *trsm[4];
-  int (*get_threads)();
-  void (*set_threads)(int);
-};
-extern Blas blas;
+inline int64_t round_up(int64_t n, int64_t step) { return (n + step - 1) / step * step; }
 
-// While one exists the BLAS starts no threads, which would compete with XLA's.
-struct SerialBlas {
-  SerialBlas();
-  ~SerialBlas();
-};
-
+// c += sign op(a) op(b), with c of m by n. Each op is 'N' for none or 'T' to transpose. For b it may also be
+// 'C', to transpose and conjugate.
 template <class T>
-constexpr int kRoutine = int(kTypeOf<T>) - int(Type::kF32);
-
-// c += alpha op(a) op(b), with c of m by n. Each op is 'N' for none, 'T' to transpose or 'C' to conjugate
-// too.
-template <class T>
-void gemm(int m, int n, int k, T alpha, Matrix<T> a, char op_a, Matrix<T> b, char op_b, Matrix<T> c) {
-  if (m <= 0 || n <= 0 || k <= 0) return;
-  using Routine = void(char*, char*, int*, int*, int*, T*, T*, int*, T*, int*, T*, T*, int*);
-  int strides[] = {int(a.stride), int(b.stride), int(c.stride)};
-  T one = 1;
-  reinterpret_cast<Routine*>(blas.gemm[kRoutine<T>])(&op_a, &op_b, &m, &n, &k, &alpha, a.data, strides,
-                                                     b.data, strides + 1, &one, c.data, strides + 2);
-}
-
-// Divides x, of m by n, by op(lower) from the side 'L' or 'R'.
-template <class T>
-void trsm(char side, int m, int n, Matrix<T> lower, char op, Matrix<T> x) {
-  if (m <= 0 || n <= 0) return;
-  using Routine = void(char*, char*, char*, char*, int*, int*, T*, T*, int*, T*, int*);
-  int strides[] = {int(lower.stride), int(x.stride)};
-  char triangle = 'L', unit = 'N';
-  T one = 1;
-  reinterpret_cast<Routine*>(blas.trsm[kRoutine<T>])(&side, &triangle, &op, &unit, &m, &n, &one, lower.data,
-                                                     strides, x.data, strides + 1);
-}
+void gemm(int64_t m, int64_t n, int64_t k, int sign, Matrix<T> a, char op_a, Matrix<T> b, char op_b,
+          Matrix<T> c);
 
 }  // namespace jsparse

@@ -12,8 +12,6 @@ namespace jsparse {
 // Large fronts are shared among threads in tiles of this size.
 constexpr int64_t kTile = 256;
 
-inline int64_t round_up(int64_t n, int64_t step) { return (n + step - 1) / step * step; }
-
 // Calls f(part) for parts of `range` that have `size` items, but for the last.
 template <class F>
 void in_parts(const Pool& pool, Range range, int64_t size, F f) {
@@ -76,16 +74,16 @@ struct Panels {
   }
 };
 
-// target += alpha left op(right), on and below the diagonal. Some entries above it change too.
+// target += sign left op(right), on and below the diagonal. Some entries above it change too.
 template <class T>
 struct LowerProduct {
   Matrix<T> target, left, right;
   char op;
-  T alpha = -1;
+  int sign = -1;
 
   void block(Range rows, Range columns, Range inner) const {
     Matrix<T> b = op == 'N' ? right.from(inner.begin, columns.begin) : right.from(columns.begin, inner.begin);
-    gemm(rows.size(), columns.size(), inner.size(), alpha, left.from(rows.begin, inner.begin), 'N', b, op,
+    gemm(rows.size(), columns.size(), inner.size(), sign, left.from(rows.begin, inner.begin), 'N', b, op,
          target.from(rows.begin, columns.begin));
   }
 
@@ -115,7 +113,6 @@ struct LowerProduct {
 // Calls f.operator()<T>(tree) for a kernel whose result is panels. Its option is the matrix's size.
 template <class F>
 void with_tree(Call& call, F f) {
-  SerialBlas serial;
   Tree tree(call, call.options[0], call.out[0].dims[1]);
   with_type<float, double, c64, c128>(call.out[0], [&]<class T>() { f.template operator()<T>(tree); });
 }

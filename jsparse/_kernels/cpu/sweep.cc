@@ -8,8 +8,13 @@
 namespace jsparse {
 namespace {
 
-// Up to this many right-hand sides, a call of the BLAS for each supernode costs more than it saves.
-constexpr int64_t kFew = 4;
+// Up to this many right-hand sides, or this many rows, a matrix product costs more than it saves.
+constexpr int64_t kFew = 4, kNarrow = 8;
+
+// Where to cut a panel into a triangle and the block below it. One that is a triangle already is halved.
+int64_t head_of(int64_t width, int64_t height) {
+  return width < height ? width : round_up(width / 2, kNarrow);
+}
 
 // Takes kCount columns of `lower`, from column j, out of x.
 template <int kCount, class T>
@@ -48,39 +53,40 @@ void backward_columns(Matrix<T> lower, int64_t j, int64_t height, T* x) {
   }
 }
 
+// Solves for the first `width` of the `height` rows of x, and takes them out of the others.
 template <class T>
-void forward(const Supernode& s, Matrix<T> lower, Matrix<T> x, Range sides) {
-  if (sides.size() > kFew) {
-    x = x.from(0, sides.begin);
-    trsm('L', s.width, sides.size(), lower, 'N', x);
-    return gemm<T>(s.height - s.width, sides.size(), s.width, -1, lower.from(s.width, 0), 'N', x, 'N',
-                   x.from(s.width, 0));
+void forward(Matrix<T> lower, int64_t width, int64_t height, Matrix<T> x, int64_t sides) {
+  if (sides > kFew && height > kNarrow) {
+    int64_t head = head_of(width, height);
+    forward(lower, head, head, x, sides);
+    gemm<T>(height - head, sides, head, -1, lower.from(head, 0), 'N', x, 'N', x.from(head, 0));
+    if (head < width) forward(lower.from(head, head), width - head, height - head, x.from(head, 0), sides);
+    return;
   }
   vectorised([=]<int>() {
     int64_t j = 0;
-    for (; j + 4 <= s.width; j += 4)
-      for (int64_t k = sides.begin; k < sides.end; ++k) forward_columns<4>(lower, j, s.height, &x(0, k));
-    for (; j < s.width; ++j)
-      for (int64_t k = sides.begin; k < sides.end; ++k) forward_columns<1>(lower, j, s.height, &x(0, k));
+    for (; j + 4 <= width; j += 4)
+      for (int64_t k = 0; k < sides; ++k) forward_columns<4>(lower, j, height, &x(0, k));
+    for (; j < width; ++j)
+      for (int64_t k = 0; k < sides; ++k) forward_columns<1>(lower, j, height, &x(0, k));
   });
 }
 
+// Solves with the transpose for the first `width` of the `height` rows of x, given the others.
 template <class T>
-void backward(const Supernode& s, Matrix<T> lower, Matrix<T> x, Range sides) {
-  if (sides.size() > kFew) {
-    x = x.from(0, sides.begin);
-    gemm<T>(s.width, sides.size(), s.height - s.width, -1, lower.from(s.width, 0), 'T', x.from(s.width, 0),
-            'N', x);
-    return trsm('L', s.width, sides.size(), lower, 'T', x);
+void backward(Matrix<T> lower, int64_t width, int64_t height, Matrix<T> x, int64_t sides) {
+  if (sides > kFew && height > kNarrow) {
+    int64_t head = head_of(width, height);
+    if (head < width) backward(lower.from(head, head), width - head, height - head, x.from(head, 0), sides);
+    gemm<T>(head, sides, height - head, -1, lower.from(head, 0), 'T', x.from(head, 0), 'N', x);
+    return backward(lower, head, head, x, sides);
   }
   vectorised([=]<int kBytes>() {
-    int64_t j = s.width;
+    int64_t j = width;
     for (; j % 4; --j)
-      for (int64_t k = sides.begin; k < sides.end; ++k)
-        backward_columns<1, kBytes>(lower, j - 1, s.height, &x(0, k));
+      for (int64_t k = 0; k < sides; ++k) backward_columns<1, kBytes>(lower, j - 1, height, &x(0, k));
     for (; j > 0; j -= 4)
-      for (int64_t k = sides.begin; k < sides.end; ++k)
-        backward_columns<4, kBytes>(lower, j - 4, s.height, &x(0, k));
+      for (int64_t k = 0; k < sides; ++k) backward_columns<4, kBytes>(lower, j - 4, height, &x(0, k));
   });
 }
 
@@ -121,8 +127,9 @@ struct Sweep {
       Matrix<T> block = open(s);
       for (int64_t child = tree.first_child[s.number]; child >= 0; child = tree.next_sibling[child])
         if (blocks[child]) add_to_parent(tree[child]);
-      in_parts(pool, {0, count}, kSidesInTask,
-               [&](Range sides) { forward(s, factor.of(s, side), block, sides); });
+      in_parts(pool, {0, count}, kSidesInTask, [&](Range sides) {
+        forward(factor.of(s, side), s.width, s.height, block.from(0, sides.begin), sides.size());
+      });
       store(s, block);
       if (tree.stays_on_thread(s)) add_to_parent(s);
       if (s.parent < 0) blocks[s.number] = {};
@@ -138,8 +145,9 @@ struct Sweep {
         for (int64_t i = 0; i < s.width; ++i) block(i, k) = b[(s.first + i) * count + k];
         for (int64_t i = s.width; i < s.height; ++i) block(i, k) = x[s.rows[i] * count + k];
       }
-      in_parts(pool, {0, count}, kSidesInTask,
-               [&](Range sides) { backward(s, factor.of(s, side), block, sides); });
+      in_parts(pool, {0, count}, kSidesInTask, [&](Range sides) {
+        backward(factor.of(s, side), s.width, s.height, block.from(0, sides.begin), sides.size());
+      });
       store(s, block);
     });
   }
@@ -148,7 +156,6 @@ struct Sweep {
 Register sweep("sweep", [](Call& call) {
   const Array &panels = call.in[Tree::kArrays], &b = call.in[Tree::kArrays + 1];
   if (!b.size) return;
-  SerialBlas serial;
   Tree tree(call, b.dims[0], panels.dims[1], b.dims[1]);
   with_type<float, double, c64, c128>(b, [&]<class T>() {
     Sweep<T> sweep{tree,      Panels<T>(panels), int(call.options[0]), b.as<T>(), call.out[0].as<T>(),

@@ -49,7 +49,7 @@ struct Recurrence {
 
   LowerProduct<T> times_factor(int side) const { return {front[side], front[side], factor.of(s, side), 'N'}; }
 
-  // Mostly by products, which a BLAS does far faster than triangular solves.
+  // Mostly by products, which are far faster than triangular solves.
   static void divide(const LowerProduct<T>& product, Range rows, Range columns) {
     if (columns.size() > kNarrow) {
       int64_t middle = columns.begin + round_up(columns.size() / 2, kNarrow);
