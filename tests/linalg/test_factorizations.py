@@ -111,6 +111,19 @@ def test_fronts_larger_than_a_tile(method):
     assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
 
 
+@in_turn(1, dtype=["float64", "complex64", "float32", "complex128"])
+def test_fronts_of_every_size(dtype):
+    """Cliques that share three rows leave every remainder of the dense product's strips and tiles."""
+    sizes = [*range(1, 36), 63, 300]
+    pattern = sp.block_diag([np.ones((n, n)) for n in [*sizes, 3]]).toarray()
+    pattern[-3:] = pattern[:, -3:] = 1
+    half = normal(*pattern.shape, dtype=dtype) * pattern
+    a = (half + half.conj().T + 200 * np.eye(len(half))).astype(dtype)
+    x = normal(len(a), 13, dtype=dtype)
+    F = factorize(js.asarray(sp.csr_array(a)), method="cholesky")
+    assert_close(F.solve(a @ x), x, 100 * np.finfo(dtype).eps)
+
+
 @pytest.mark.slow
 def test_second_derivatives():
     def second(f, values):

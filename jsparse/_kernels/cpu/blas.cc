@@ -1,12 +1,14 @@
 #include "blas.h"
 
+#include <cstddef>
+
 #include "memory.h"
 #include "tiles.h"
 
 namespace jsparse {
 namespace {
 
-// op(matrix), with no copy. Conjugating is left to its user.
+// A view of a matrix or of its transpose.
 template <class T>
 struct Operand {
   const T* data;
@@ -22,12 +24,13 @@ struct Operand {
 
 // c += sign a b, for an `a` that fits the L2 cache.
 //
-// The sums are of real numbers: a complex product is (a) Re(b) + (i a) Im(b), and so has two parts.
+// The sums are of real numbers: a complex product is a Re(b) + (i a) Im(b), and so has two parts.
 template <class T, int kBytes>
 struct BlockProduct {
   using Real = decltype(std::real(T{}));
   static constexpr int kParts = sizeof(T) / sizeof(Real);
   static constexpr int kLanes = kBytes / sizeof(T);
+  // With AVX2, a tile of six columns takes 12 of the 16 registers.
   static constexpr int kColumns = kBytes == 32 ? 6 : kTileRows<kBytes>;
 
   int64_t m, n, k;
@@ -35,7 +38,7 @@ struct BlockProduct {
   Operand<T> a, b;
   bool conjugates_b;
   Matrix<T> c;
-  T* packed;
+  T* packed;  // Room for each part of `a`, in strips of rows.
 
   static Real* reals(T* x) { return reinterpret_cast<Real*>(x); }
   static const Real* reals(const T* x) { return reinterpret_cast<const Real*>(x); }
@@ -54,7 +57,7 @@ struct BlockProduct {
   int64_t top_of(int64_t i, int64_t height) const { return std::min(i, m - height); }
   T* strip(int64_t i) const { return packed + i * k * kParts; }
 
-  // Copies a strip of sign a into the order in which a tile reads it.
+  // Copies a strip of `a`, times the sign, into the order in which a tile reads it.
   template <int kHeight>
   JSPARSE_INLINE void pack(int64_t i) const {
     constexpr int kWidth = std::min(kHeight, kLanes) * kParts;
@@ -77,6 +80,7 @@ struct BlockProduct {
     }
   }
 
+  // Adds the product of a strip and kColumns columns of b, from column j, to c.
   template <int kHeight>
   JSPARSE_INLINE void add_tile(int64_t i, int64_t j) const {
     // Past the edge the last column is repeated, and its sums are dropped.

@@ -33,7 +33,7 @@ JSPARSE_INLINE void forward_columns(Matrix<T> lower, int64_t j, int64_t height, 
 
 // Solves for the kCount unknowns from j on, given the later ones.
 template <int kCount, int kBytes, class T>
-void backward_columns(Matrix<T> lower, int64_t j, int64_t height, T* x) {
+JSPARSE_INLINE void backward_columns(Matrix<T> lower, int64_t j, int64_t height, T* x) {
   T sums[kCount] = {};
   int64_t i = j + kCount;
   if constexpr (!kIsComplex<T>) {
