@@ -6,6 +6,7 @@ from jsparse._core.array import SparseArray, issparse
 from jsparse._core.formats import BSR, COO, CSC, CSR
 from jsparse._core.status import CapacityError
 from jsparse._display.spy import spy
+from jsparse._kernels import cpu as _cpu
 from jsparse._kernels.cpu import show_config
 from jsparse._ops.creation.asarray import asarray
 from jsparse._ops.creation.matrices import diags, eye, zeros
@@ -191,3 +192,4 @@ __all__ = [
 
 _old_modules.register({name: globals()[name] for name in __all__})
 _pointers.attach(__name__, _pointers.SPARSE)
+_cpu.register()  # A stored executable calls the C++ without being lowered in this process.

@@ -197,3 +197,20 @@ def test_the_survivor_ends_with_an_error(two_processes):
     assert any("holds rows" in line for line in victim.stdout)
     victim.kill()
     assert survivor.wait(90) != 0
+
+
+@in_turn(1, axes=[("rows",), ("other", "rows")])
+def test_arrays_made_inside_shard_map_on_an_explicit_mesh(axes):
+    dense, x = random_dense((4, 4)), random_dense((8,), 1, 1)
+
+    @jax.shard_map(in_specs=P("rows"), out_specs=P("rows"), axis_names={"rows"})
+    def products(x):
+        made = js.eye(4), js.diags(np.diag(dense)), js.asarray(dense), js.jacobian(jnp.square)(x)
+        return [*(A @ x for A in made), js.find(on_mesh)[2].sum() * x]
+
+    with jax.set_mesh(make_mesh((2,) * len(axes), jax.sharding.AxisType.Explicit)):
+        on_mesh = js.asarray(dense)
+        results = jax.jit(products)(jax.device_put(x, P("rows")))
+    halves = x.reshape(2, 4)
+    expected = [x, halves * np.diag(dense), halves @ dense.T, 2 * x**2, dense.sum() * x]
+    assert_same(results, [y.ravel() for y in expected])

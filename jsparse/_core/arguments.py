@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import Tracer
 
 Shape = tuple[int, ...]
@@ -22,9 +23,15 @@ LONGEST_INDPTR = 2**26
 SPARSEST_ROWS = 16
 
 
+def on_host(value: Any) -> Any:
+    """A concrete JAX array as a NumPy array, and anything else as it is."""
+    is_result = isinstance(value, jax.Array) and not isinstance(value, Tracer)
+    return to_numpy(value) if is_result else value
+
+
 def as_int(op: str, name: str, value: Any) -> int:
     try:
-        return operator.index(value)
+        return operator.index(on_host(value))
     except TypeError:
         raise TypeError(f"{op}: {name} must be a concrete integer, got {value!r}.") from None
 
@@ -36,8 +43,7 @@ def as_size(op: str, name: str, value: Any) -> int:
 
 
 def as_ints(op: str, name: str, values: Any) -> Shape:
-    if isinstance(values, jax.Array) and not isinstance(values, Tracer):
-        values = np.asarray(values)  # Inside `jit`, indexing it would give tracers.
+    values = on_host(values)  # Inside `jit`, indexing it would give tracers.
     several = isinstance(values, Sequence) or np.ndim(values) > 0
     return tuple(as_int(op, name, value) for value in (values if several else [values]))
 
@@ -109,7 +115,7 @@ def as_dense(op: str, name: str, x: Any, dtype: Any = None) -> Any:
         return x if dtype is None else x.astype(dtype)
     if isinstance(x, list | tuple) and any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(x)):
         return jnp.asarray(x, dtype)
-    array = np.asarray(x)
+    array = to_numpy(x)
     if array.dtype.kind in "OSUMm":
         raise TypeError(
             f"{op}: {name} must be an array of numbers, got {type(x).__name__} of {array.dtype}."
@@ -151,7 +157,7 @@ def as_indices(op: str, name: str, x: Any) -> Any:
     dtype = INT64 if x.dtype.itemsize == 8 else INT32
     if x.dtype.kind == "u" and x.dtype.itemsize >= 4:
         x = x.clip(max=x.dtype.type(np.iinfo(dtype).max))
-    return x.astype(dtype) if isinstance(x, Tracer) else np.asarray(x).astype(dtype)
+    return x.astype(dtype) if isinstance(x, Tracer) else to_numpy(x).astype(dtype)
 
 
 def check_range(
@@ -160,10 +166,10 @@ def check_range(
     """Raise if concrete `indices` leave `[lowest, size)`. Traced ones are for the op to flag."""
     if isinstance(indices, Tracer) or isinstance(where, Tracer):
         return
-    indices = np.asarray(indices)
+    indices = to_numpy(indices)
     if indices.size == 0 or (lowest <= indices.min() and int(indices.max()) < size):
         return
-    bad = ((indices < lowest) | (indices >= size)) & np.asarray(where)
+    bad = ((indices < lowest) | (indices >= size)) & to_numpy(where)
     if bad.any():
         position = tuple(np.argwhere(bad)[0].tolist())
         shown = position[0] if len(position) == 1 else position
@@ -178,7 +184,7 @@ def check_indptr(op: str, indptr: Any, entries: int) -> None:
     """Raise unless a concrete `indptr` rises from 0 to at most `entries`."""
     if isinstance(indptr, Tracer):
         return
-    indptr = np.asarray(indptr)
+    indptr = to_numpy(indptr)
     if (indptr[..., 0] != 0).any():
         raise ValueError(f"{op}: indptr must start at 0, got {indptr[..., 0]}.")
     if len(drops := np.argwhere(indptr[..., 1:] < indptr[..., :-1])):

@@ -16,6 +16,7 @@ from jsparse._core.arguments import INT32, INT64, Shape, as_dense, index_dtype
 from jsparse._core.batching import Batchable, batched_jit, constant_folded
 from jsparse._core.declared import Declared
 from jsparse._core.leaves import check_leaves
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import Tracer, run_now
 from jsparse._kernels.pattern import Leaves, Pattern
 from jsparse._kernels.segments import masked, masked_for_derivatives
@@ -94,7 +95,7 @@ class SparseArray(Declared, Batchable):
     def __getstate__(self) -> dict[str, Any]:
         # As NumPy arrays, since JAX would cut 64-bit leaves short when loading with x64 off.
         leaves, shape = self._flatten()
-        leaves = [np.asarray(x) if isinstance(x, jax.Array) else x for x in leaves]
+        leaves = [to_numpy(x) if isinstance(x, jax.Array) else x for x in leaves]
         return {
             "version": _PICKLE_VERSION,
             "shape": shape,
@@ -221,7 +222,7 @@ class SparseArray(Declared, Batchable):
             return [*facts, capacity]
         if error := statuses.error_of(self.status):
             return [*facts, capacity, f"failed with {type(error).__name__}: {error}"]
-        nnz = np.array2string(np.asarray(self.nnz), threshold=8, separator=",")
+        nnz = np.array2string(to_numpy(self.nnz), threshold=8, separator=",")
         return [*facts, f"nnz={nnz}", capacity]
 
     def _layout_facts(self) -> list[str]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray
+from jsparse._kernels.host import to_numpy
 
 
 class Cast(NamedTuple):
@@ -82,7 +83,7 @@ def sum_then_cast(
     `used` is true at the entries that count, and `coords()` gives the position of each of those.
     """
     x = build(rough := cast.roughly(values))
-    if np.asarray(x.nnz).sum() == used.sum():
+    if to_numpy(x.nnz).sum() == used.sum():
         whole = used.all()
         cast.check(op, values if whole else values[used], rough if whole else rough[used])
         return x

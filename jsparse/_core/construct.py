@@ -30,6 +30,7 @@ from jsparse._core.entries import draft_entries
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._core.values import astype
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.index import expand
 from jsparse._kernels.jax_compat import is_concrete
 
@@ -93,7 +94,7 @@ def _pad_on_host(op: str, arrays: Sequence[Any], axis: int, capacity: int | None
 def _as_values(op: str, values: Any, cast: Cast, pattern: Any) -> tuple[Any, bool]:
     """The values, and whether their cast is left to `sum_then_cast`, which needs all on the host."""
     if isinstance(values, np.ndarray | list | tuple) and is_concrete((values, pattern)):
-        given = np.asarray(values)
+        given = to_numpy(values)
         changes = given.dtype.kind not in "OSUMm" and cast.target(given) != given.dtype
         if changes or (cast.strict and given.dtype.kind in "iu"):
             return given, True
@@ -146,7 +147,7 @@ def from_triplets(
     shape = _sparse_shape(op, shape, slots, indices.shape[-1], values)
     mask = None if mask is None else _as_mask(op, mask, slots)
     if is_concrete((indices, mask)):
-        host, where = np.asarray(indices), True if mask is None else mask
+        host, where = to_numpy(indices), True if mask is None else mask
         for axis, size in enumerate(shape):
             check_range(op, f"axis {axis} of indices", host[..., axis], size, where=where)
 
@@ -166,8 +167,8 @@ def from_triplets(
 
     if not on_host:
         return _cast(build(values), cast)
-    used = np.ones(slots, bool) if mask is None else np.asarray(mask)
-    return sum_then_cast(op, build, values, cast, used, lambda: np.asarray(indices)[used])
+    used = np.ones(slots, bool) if mask is None else to_numpy(mask)
+    return sum_then_cast(op, build, values, cast, used, lambda: to_numpy(indices)[used])
 
 
 def _draft_compressed(
@@ -220,7 +221,7 @@ def from_compressed(
         )
     check_indptr(op, indptr, slots[-1])
     if known := is_concrete((indptr, indices)):
-        used = np.arange(slots[-1]) < np.asarray(indptr)[..., -1:]
+        used = np.arange(slots[-1]) < to_numpy(indptr)[..., -1:]
         check_range(op, "indices", indices, minor, where=used)
 
     def build(values: Any) -> SparseArray:
@@ -235,8 +236,8 @@ def from_compressed(
         )
 
     def coords() -> np.ndarray:
-        lengths = np.diff(np.asarray(indptr)).ravel()
-        return np.stack([np.repeat(np.arange(len(lengths)), lengths), np.asarray(indices)[used]], 1)
+        lengths = np.diff(to_numpy(indptr)).ravel()
+        return np.stack([np.repeat(np.arange(len(lengths)), lengths), to_numpy(indices)[used]], 1)
 
     if not on_host:
         return _cast(build(values), cast)

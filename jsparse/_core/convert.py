@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import FORMATS, S, SparseArray, format_for, wrap
@@ -16,6 +15,7 @@ from jsparse._core.coordinates import is_modest
 from jsparse._core.entries import draft_entries, draft_moved
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import Draft, apply_kernel, restructure
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.reorder import Transpose
 from jsparse._kernels.segments import segment_sum
@@ -197,5 +197,5 @@ def trim(x: S) -> S:
       >>> js.eye(2, capacity=8).trim()
       COO(float32[2,2], nnz=2, capacity=2)
     """
-    most = np.asarray(x.check()._slots_used).max(initial=0)
+    most = to_numpy(x.check()._slots_used).max(initial=0)
     return resize("trim", x, int(most))

@@ -10,6 +10,7 @@ import numpy as np
 from jsparse._core.arguments import INT32_MAX
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
+from jsparse._kernels.host import to_numpy
 
 # Below this, spare slots cost less than compiling for another capacity ever would.
 _FEW_SLOTS = 1 << 16
@@ -51,7 +52,7 @@ def _cut_on_device(x: SparseArray, *, capacity: int) -> SparseArray:
 
 
 def _first_slots(leaf: jax.Array, rank: int, capacity: int) -> np.ndarray:
-    part = np.asarray(leaf)[(slice(None),) * rank + (slice(capacity),)]
+    part = to_numpy(leaf)[(slice(None),) * rank + (slice(capacity),)]
     # A view would keep all of the leaf alive.
     return part if 2 * part.size > leaf.size else part.copy()
 

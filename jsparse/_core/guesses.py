@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.host import to_numpy
+
 FIRST_GUESS = 16
 
 
@@ -22,7 +24,7 @@ class Guesses:
         """Call `report` on the host if `needed` is above `capacity`, wherever the op runs."""
 
         def report(most: Any) -> None:
-            self.report(key, int(most))
+            self.report(key, int(to_numpy(most)))
 
         most = _largest(needed)
         jax.lax.cond(most > capacity, lambda: jax.debug.callback(report, most), lambda: None)

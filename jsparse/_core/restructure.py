@@ -20,6 +20,7 @@ from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import SparseArray, wrap
 from jsparse._core.batching import Batchable, batched_jit, over_batches
 from jsparse._core.eager import drop_padding, hint_for
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, run_now
 from jsparse._kernels.pattern import Leaves
 from jsparse._kernels.poison import guard, poison
@@ -245,7 +246,7 @@ def _plan_alone(patterns: Any, *, recipe: _Recipe, values: Any, capacity: int) -
 
 def _slots_needed(op: str, needed: jax.Array, capacity: int | None) -> int:
     """The most that a member of the batch needs, which must fit `capacity` if that is given."""
-    counts = np.asarray(needed)
+    counts = to_numpy(needed)
     most = int(counts.max(initial=0)) if counts.ndim else max(int(counts), 0)
     if capacity is not None and most > capacity:
         raise statuses.too_small(op, most, capacity)
@@ -259,7 +260,7 @@ def _slots_needed(op: str, needed: jax.Array, capacity: int | None) -> int:
 def _eagerly(
     op: str, recipe: _Recipe, args: Any, capacity: int | None, bound: int | None
 ) -> SparseArray:
-    with run_now():
+    with run_now(args):
         if capacity is not None:
             result, needed = _build(*args, recipe=recipe, capacity=capacity)
             _slots_needed(op, needed, capacity)
@@ -282,7 +283,7 @@ def _on_known_pattern(
     leaves, tree = jax.tree.flatten(values)
     types = tuple((x.shape, x.dtype, x.weak_type) for x in map(jax.typeof, leaves))
     first = (bound or 0) if capacity is None else capacity
-    with run_now():
+    with run_now(patterns):
         plan = _plan_alone(patterns, recipe=recipe, values=(tree, types), capacity=first)
         most = _slots_needed(op, plan.needed, capacity)
         if capacity is None and most != first:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse._kernels.host import to_numpy
+
 # Neither arithmetic nor a trip through float32 preserves this value.
 HEALTHY = 2**24 + 1
 BAD_INDEX = 0x5EED_1D35
@@ -111,7 +113,7 @@ def combine_all(status: jax.Array) -> jax.Array:
 
 def error_of(status: Any) -> Exception | None:
     """The error that a concrete status, or a batch of them, stands for."""
-    codes = np.asarray(status)
+    codes = to_numpy(status)
     if codes.dtype != np.int32:
         codes = np.full(codes.shape, DAMAGED)
     failed = np.argwhere(codes != HEALTHY)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jsparse._core.array import SparseArray
+from jsparse._kernels.host import to_numpy
 
 _CHUNK = 1 << 22
 
@@ -50,9 +50,9 @@ def picture(x: SparseArray, side: int, most: int | None = None) -> Picture:
     first = (0,) * len(x.batch_shape)
     shape = (1, *x._shape[:1]) if x.sparse_ndim == 1 else (x._shape[0], x._shape[1])
     counts = np.zeros([max(1, min(side, size)) for size in shape], np.int64)
-    nnz = 0 if 0 in x.batch_shape else int(np.asarray(x._slots_used)[first])
+    nnz = 0 if 0 in x.batch_shape else int(to_numpy(x._slots_used)[first])
     step = 1 if most is None else max(1, -(-nnz // most))
-    leaves = [np.asarray(leaf)[first] for leaf in jax.device_get(x._index_leaves)] if nnz else []
+    leaves = [to_numpy(leaf)[first] for leaf in x._index_leaves] if nnz else []
     for start in range(0, nnz, step * _CHUNK):
         slots = np.arange(start, min(nnz, start + step * _CHUNK), step)
         rows, columns, *_ = _first_two_coords(x, leaves, slots)

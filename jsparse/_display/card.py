@@ -10,6 +10,7 @@ from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
 from jsparse._core.formats import BSR
 from jsparse._display.bins import picture
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 
 _BINS = 48
@@ -61,7 +62,7 @@ def _static_facts(x: SparseArray) -> dict[str, str]:
 
 def _slots_in_use(x: SparseArray) -> str:
     """For a batch, the range over its members."""
-    used = np.asarray(x._slots_used)
+    used = to_numpy(x._slots_used)
     extremes = sorted({int(used.min()), int(used.max())}) if used.size else [0]
     span = " to ".join(f"{count:,}" for count in extremes)
     return f"{span} of {x.capacity:,} slots"

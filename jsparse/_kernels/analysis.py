@@ -29,9 +29,14 @@ def analyze(matrix: Any, permutation: np.ndarray | None, most: int) -> Analysis:
     if not matrix.shape[0] or not cpu.in_use():
         return _in_python(matrix, permutation, most)
     found: Analysis = {}
+    no_memory: list[bytes] = []
 
     def keep(name: bytes, data: int, size: int) -> None:
-        array = np.empty(size, np.int32)
+        try:
+            array = np.empty(size, np.int32)
+        except MemoryError:  # ctypes would print it and go on.
+            no_memory.append(name)
+            return
         ctypes.memmove(array.ctypes.data, data, array.nbytes)
         found[name.decode()] = array
 
@@ -39,7 +44,8 @@ def analyze(matrix: Any, permutation: np.ndarray | None, most: int) -> Analysis:
     pointers = [x if x is None else np.ascontiguousarray(x, np.int32).ctypes for x in arrays]
     run = cpu.shared_library().jsparse_analyze
     run.restype = ctypes.c_bool
-    if not run(matrix.shape[0], *pointers, ctypes.c_int64(most), _KEEP(keep)):
+    finished = run(matrix.shape[0], *pointers, ctypes.c_int64(most), _KEEP(keep))
+    if no_memory or not finished:
         raise MemoryError(f"There is no memory to analyse a matrix with {matrix.nnz} entries.")
     return found
 

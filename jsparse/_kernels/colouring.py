@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jsparse._kernels import cpu
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.pattern import Leaves
 
 
@@ -15,8 +16,8 @@ def colour_columns(by_rows: Leaves, by_columns: Leaves) -> np.ndarray:
     dtype = by_rows[1].dtype
     if jax.default_backend() == "cpu" and cpu.in_use():
         result = jax.ShapeDtypeStruct((count,), dtype)
-        return np.asarray(cpu.call("colour", [result], *by_rows, *by_columns)[0])
-    indptr, rows = (np.asarray(leaf).tolist() for leaf in by_columns)
+        return to_numpy(cpu.call("colour", [result], *by_rows, *by_columns)[0])
+    indptr, rows = (to_numpy(leaf).tolist() for leaf in by_columns)
     colours = np.zeros(count, dtype)
     used = [0] * (len(by_rows[0]) - 1)  # For each row, a bit for each colour in it.
     for column, (start, end) in enumerate(itertools.pairwise(indptr)):

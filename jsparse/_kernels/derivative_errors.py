@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._kernels import jax_compat
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import ad, batching
 
 # In a float32 NaN, the bits below the quiet bit are free. A number without its sign and its low
@@ -34,7 +35,7 @@ def nan_holding(figure: jax.Array) -> jax.Array:
 def _held_figure(x: jax.Array) -> float | None:
     """The largest figure in the NaNs of `x`. A device may have wiped them, or set every bit."""
     with np.errstate(all="ignore"):
-        reals = np.asarray(x).real.astype(np.float32)
+        reals = to_numpy(x).real.astype(np.float32)
     spare = reals[np.isnan(reals)].view(np.uint32) & (2**_SPARE_BITS - 1)
     held = spare[spare < 2**_NUMBER_BITS]
     figures = (held << _DROPPED_BITS).view(np.float32)
@@ -62,7 +63,7 @@ def check_derivative(
 # The primitive is the identity. `raises` says whether it checks its own operand, and `on_tangent`
 # whether it has the tangent checked. Transposing a tangent's check switches it on or off.
 def _run(x: Any, *, error: Any, raises: bool, **_: Any) -> Any:
-    if raises and jnp.isnan(x).any():
+    if raises and to_numpy(jnp.isnan(x).any()):
         raise error(_held_figure(x))
     return x
 

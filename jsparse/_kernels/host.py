@@ -10,9 +10,11 @@ import numpy as np
 def to_numpy(x: object) -> np.ndarray:
     """A concrete array on the host. Read every result through this.
 
-    NumPy alone would wait where Ctrl-C is ignored, and hang or abort if the program failed.
+    NumPy's functions, `int`, `bool`, `tolist` and `jax.device_get` all wait where Ctrl-C is ignored,
+    and hang or abort if the program ran out of memory.
     """
-    return np.asarray(jax.block_until_ready(x))
+    jax.block_until_ready([leaf for leaf in jax.tree.leaves(x) if isinstance(leaf, jax.Array)])
+    return np.asarray(x)
 
 
 def call_on_host(
@@ -38,4 +40,4 @@ def call_on_host(
 
 
 def _view(x: Any, dtype: Any) -> np.ndarray:
-    return np.ascontiguousarray(x).view(dtype)
+    return np.ascontiguousarray(to_numpy(x)).view(dtype)

@@ -12,6 +12,7 @@ from jsparse._core import arguments
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.formats import COO, CSR
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.manipulation.concatenate import concatenate
@@ -127,7 +128,7 @@ def _stacked(
             f"items in {name}_indptr, got shapes {pointers.shape} and {indptr.shape}."
         )
     joined = _end_to_end(pointers, indptr, rows=rows)
-    if is_concrete(joined) and np.asarray(joined)[0] < 0:
+    if is_concrete(joined) and to_numpy(joined)[0] < 0:
         raise ValueError(
             f"{op}: each matrix's {name}_indptr must run from 0 to its count in {name}_batch_pointers."
         )

@@ -10,7 +10,7 @@ import numpy as np
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.values import nan_unless
-from jsparse._kernels.host import call_on_host
+from jsparse._kernels.host import call_on_host, to_numpy
 from jsparse._kernels.jax_compat import vary_like, vary_together
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg import _cholesky, _host, _planned_lu
@@ -65,7 +65,7 @@ def solve_on_host(
 
 
 def _cause_on_host(errors: Any) -> str:
-    worst = np.fmax.reduce(np.asarray(errors), axis=None, initial=0)  # It passes over NaN.
+    worst = np.fmax.reduce(to_numpy(errors), axis=None, initial=0)  # It passes over NaN.
     if worst > 1e-5:
         return f"the factorisation is unstable: the solution's backward error is {worst:.3g}"
     return f"{SINGULAR}, or the solution overflows"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jsparse._kernels import superlu
+from jsparse._kernels.host import to_numpy
 
 # Factors are kept by their matrix's contents, so that derivatives can reuse them.
 _KEPT_BYTES, _MOST_KEPT = 2**28, 256
@@ -61,10 +62,10 @@ def solve(
     indptr: Any, indices: Any, values: Any, b: Any, *, format: str, **options: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solutions and their backward errors, NaN if singular. Batch axes have size 1 where shared."""
-    leaves = [np.asarray(leaf) for leaf in (indptr, indices, values)]
+    leaves = [to_numpy(leaf) for leaf in (indptr, indices, values)]
     batch = np.broadcast_shapes(*(leaf.shape[:-1] for leaf in leaves))
     leaves = [np.broadcast_to(leaf, batch + leaf.shape[-1:]) for leaf in leaves]
-    b = np.asarray(b)
+    b = to_numpy(b)
     b = np.broadcast_to(b, np.broadcast_shapes(batch, b.shape[:-2]) + b.shape[-2:])
     x = np.full(b.shape, np.nan, b.dtype)
     errors = np.full(b.shape[:-2] + b.shape[-1:], np.nan, b.real.dtype)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jsparse._core.extras import from_extra
 from jsparse._kernels import analysis
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.matching import extend_matching
 
 ORDERINGS = ("auto", "amd", "nested_dissection", "natural")
@@ -25,11 +26,11 @@ def _nested_dissection(matrix: Any) -> np.ndarray:
     if not graph.nnz:
         return np.arange(matrix.shape[0])
     leaves = (x.astype(pymetis.zero_copy_dtype()) for x in (graph.indptr, graph.indices))
-    return np.asarray(pymetis.nested_dissection(pymetis.CSRAdjacency(*leaves))[0])
+    return to_numpy(pymetis.nested_dissection(pymetis.CSRAdjacency(*leaves))[0])
 
 
 def _as_permutation(op: str, ordering: Any, n: int) -> np.ndarray:
-    given = np.asarray(ordering)
+    given = to_numpy(ordering)
     is_integer = given.dtype.kind in "iu" or not given.size
     if not (is_integer and given.shape == (n,) and (np.sort(given) == np.arange(n)).all()):
         raise ValueError(

@@ -13,6 +13,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable
 from jsparse._core.convert import to_format
 from jsparse._kernels import analysis
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, run_now, without_tangent
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.superlu import parity
@@ -90,12 +91,12 @@ def _sizes_on_host(op: str, A: SparseArray) -> Any:
             "and pass it as plan=."
         )
     first = (0,) * len(A.batch_shape)
-    indptr, indices = (np.asarray(leaf)[first] for leaf in A.check()._index_leaves)
+    indptr, indices = (to_numpy(leaf)[first] for leaf in A.check()._index_leaves)
     if max(len(indptr), 2 * int(indptr[-1])) + len(indptr) > INT32_MAX:
         raise ValueError(f"{op}: A must have fewer than 2^30 rows and entries together.")
     sizes = np.ones(len(indices))
     if is_concrete(A.values):
-        sizes = np.nan_to_num(abs(np.asarray(A.values)[first].astype(working_dtype(A.dtype))))
+        sizes = np.nan_to_num(abs(to_numpy(A.values)[first].astype(working_dtype(A.dtype))))
     leaves = sizes.astype(float), indices.astype(np.int32), indptr.astype(np.int32)
     matrix = scipy.sparse.csr_array(leaves, A.shape[-2:])
     matrix.check_format(full_check=True)
@@ -159,7 +160,7 @@ def make_plan(op: str, A: SparseArray, kind: str, ordering: Any = "auto") -> Pla
         "indices": sizes.indices,
         "slots": [found["slots"], found["mirrors"]],
     }
-    arrays: dict[str, Any] = {name: np.asarray(leaf, np.int32) for name, leaf in leaves.items()}
+    arrays: dict[str, Any] = {name: np.array(leaf, np.int32) for name, leaf in leaves.items()}
     with run_now():
         plan = Plan(**arrays, tree=analysis.supernodes_of(found), kind=kind, nnz=nnz)
         return jax.device_put(plan)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable, Batched
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.multifrontal import Sweep
 from jsparse._kernels.segments import scatter, take
 from jsparse._kernels.supernodes import exportable, static
@@ -39,7 +40,7 @@ _CAUSES = {
 
 
 def cause_of(faults: Any) -> str:
-    return _CAUSES.get(Fault(int(np.max(faults))), "the solution overflows")
+    return _CAUSES.get(Fault(int(to_numpy(faults).max())), "the solution overflows")
 
 
 def first_fault(A: SparseArray, plan: Plan, checks: dict[Fault, jax.Array]) -> jax.Array:
@@ -102,13 +103,15 @@ class Planned:
     def _check(self, op: str, tolerated: Fault = Fault.NONE) -> None:
         """Raise if it is known to have failed, other than by the `tolerated` fault."""
         if (known := if_concrete(self.factors.fault)) is not None:
-            faults = np.asarray(known)
+            faults = to_numpy(known)
             faults = np.where(faults == tolerated, Fault.NONE, faults)
             raise_unless(op, faults == Fault.NONE, self.matrix, cause_of, faults)
 
     def _solve_with(self, solver: Callable[..., Any], b: Any, transpose: bool) -> jax.Array:
+        transposed = bool(to_numpy(transpose))
+
         def solve(A: SparseArray, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-            x = solver(A, self.plan, self.factors, Batched(b, 2), transposed=bool(transpose))
+            x = solver(A, self.plan, self.factors, Batched(b, 2), transposed=transposed)
             return x, self.factors.fault
 
         return run_solver("solve", solve, self.matrix, b, cause_of)

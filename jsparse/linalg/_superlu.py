@@ -12,6 +12,7 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import swap_matrix_axes
 from jsparse._core.values import nan_unless
 from jsparse._kernels import superlu
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.segments import accumulator, take
 from jsparse._ops.creation.asarray import asarray
 from jsparse._ops.indexing.diagonals import diagonal
@@ -56,7 +57,7 @@ class Factorization:
           numpy.linalg.LinAlgError: `b` is concrete and the solution overflows. If it is traced, the
             solution is NaN.
         """
-        solver = _solve_transposed if transpose else _solve
+        solver = _solve_transposed if to_numpy(transpose) else _solve
         return run_solver(
             "solve",
             lambda lu, b: solver(lu, Batched(b, 2)),
@@ -124,7 +125,7 @@ def by_superlu(op: str, A: SparseArray) -> Factorization:
     A = as_square(op, A)
     check_finite(op, A)
     dtype = accumulator(jnp.result_type(A.dtype, 1.0))
-    indptr, indices, values = map(np.asarray, (*A._index_leaves, A.values))
+    indptr, indices, values = map(to_numpy, (*A._index_leaves, A.values))
     matrix = superlu.to_scipy(A.format, indptr, indices, values.astype(dtype))
     if (factors := superlu.factor(matrix, A.dtype)) is None:
         raise np.linalg.LinAlgError(f"{op}: {SINGULAR}.")

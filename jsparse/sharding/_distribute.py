@@ -16,6 +16,7 @@ from jsparse._core.axes import split_batches
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
 from jsparse._core.status import HEALTHY
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, run_now
 from jsparse._ops.linear_algebra.times_dense import is_matrix
 from jsparse._ops.manipulation.concatenate import pad
@@ -63,7 +64,7 @@ def _from_host(
 ) -> ShardedCSR:
     """`A` has the rows of `blocks`, in order. Each device is sent its own block alone."""
     count, height = _block_sizes("shard_rows", mesh, axis_name, shape[0])
-    indptr, indices, values = (np.asarray(leaf) for leaf in (*A._index_leaves, A.values))
+    indptr, indices, values = (to_numpy(leaf) for leaf in (*A._index_leaves, A.values))
 
     @functools.cache
     def block(i: int) -> list[Any]:
@@ -95,14 +96,14 @@ def _from_host(
 
 def _most_entries(A: SparseArray, height: int) -> int:
     """The most entries in one block."""
-    indptr = np.asarray(A._index_leaves[0])
+    indptr = to_numpy(A._index_leaves[0])
     bounds = np.append(indptr[:: max(height, 1)], indptr[-1])
     return int(np.diff(bounds).max())
 
 
 def _needs(A: SparseArray, blocks: Sequence[int], height: int, count: int) -> list[np.ndarray]:
     """What each of `blocks`, whose rows `A` has in order, needs from the other devices."""
-    indptr, indices = map(np.asarray, A._index_leaves)
+    indptr, indices = map(to_numpy, A._index_leaves)
     bounds = indptr[np.minimum(height * np.arange(len(blocks) + 1), len(A))]
     return [
         needed_runs(indices[start:stop], block, share_of(A.shape[1], count))
@@ -184,7 +185,9 @@ def _gather_reports(
     """Each process's report. All check all, so that they raise together and none is left waiting."""
     _, height = _block_sizes(op, mesh, axis_name, shape[0])
     digest = zlib.crc32(f"{shape} {rows.dtype}".encode()) >> 1
-    ours = _Report(len(rows), rows.shape[1], _most_entries(rows, height), bool(rows.ok), digest)
+    ours = _Report(
+        len(rows), rows.shape[1], _most_entries(rows, height), bool(to_numpy(rows.ok)), digest
+    )
     reports = [_Report(*facts) for facts in _all_gather(np.array(ours)).tolist()]
     for process, report in enumerate(reports):
         blocks = _own_blocks(mesh, axis_name, process)

@@ -15,6 +15,7 @@ from jsparse._core.array import SparseArray, on_device
 from jsparse._core.axes import fold_batches
 from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._core.sharded import Sharded
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import accumulator
 from jsparse._ops.elementwise.unary import map_values
@@ -135,7 +136,7 @@ class ShardedCSR(Sharded):
         devices, height, n = self.blocks.shape
         blocks = _blockwise.replicated(self._layout, self.blocks)
         if is_concrete(blocks):
-            blocks = on_device(jax.device_get(blocks))
+            blocks = on_device(jax.tree.map(to_numpy, blocks))
         matrix = to_format(reshape(fold_batches(blocks), (devices * height, n)), "csr")
         matrix = slice_axes("gather", matrix, {0: slice(self._rows)})
         return to_format(swap_matrix_axes(matrix), "csr") if self._transposed else matrix
@@ -213,7 +214,7 @@ class ShardedCSR(Sharded):
         indptr = self.blocks._index_leaves[0]
         # Counting across processes is a collective, which would hang if one alone printed.
         if is_concrete(indptr) and getattr(indptr, "is_fully_addressable", False):
-            counts = np.asarray(indptr)[..., -1]
+            counts = to_numpy(indptr)[..., -1]
             balance = counts.max() / counts.mean() if counts.any() else 1
             facts.append(f"balance={balance:.2f}")
         return f"ShardedCSR({', '.join(facts)})"

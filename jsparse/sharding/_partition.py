@@ -10,6 +10,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
 from jsparse._kernels.analysis import graph_of
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, run_now
 from jsparse._ops.linear_algebra.times_dense import is_matrix
 from jsparse.sharding._plan import share_of
@@ -161,9 +162,9 @@ def partition(A: SparseArray, parts: int) -> np.ndarray:
         raise ValueError(f"{op}: parts must be 1 or more, got {parts}.")
     if not is_concrete(A._pattern()):
         raise TypeError(f"{op}: the pattern of A is traced. Call partition outside jit.")
-    with run_now():
+    with run_now(A):
         pattern = to_format(A.check()._with_raw_values(np.ones(A.capacity, bool)), "csr")
-    indptr, indices = map(np.asarray, pattern._index_leaves)
+    indptr, indices = map(to_numpy, pattern._index_leaves)
     nnz = indptr[-1]
     dtype = index_dtype(A.shape)
     if not nnz or parts == 1:

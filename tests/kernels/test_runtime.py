@@ -1,11 +1,13 @@
-"""The C++ in a process: memory, instruction sets, importing, and the first call."""
+"""The C++ in a process: memory, instruction sets, importing, stored programs and the first call."""
 
+import json
 import pathlib
 import re
 
+import numpy as np
 import pytest
 
-from tests.helpers import linux_only, python
+from tests.helpers import assert_close, linux_only, python
 
 
 @pytest.mark.slow
@@ -45,16 +47,85 @@ print(f(row, 10_000))
     assert "jsparse: out of memory" in output and output.endswith("\n10000\n")
 
 
+@linux_only
+@pytest.mark.slow
+def test_eager_ops_raise_when_their_results_do_not_fit():
+    code = """
+import faulthandler, resource, jax, numpy as np, jsparse as js
+faulthandler.dump_traceback_later(200, exit=True)
+n = 12_000
+hub, others = np.zeros(n, int), np.arange(n)
+arrow = js.COO(np.c_[np.r_[hub, others], np.r_[others, hub]], np.ones(2 * n), (n, n)) + n * js.eye(n)
+plan = js.linalg.analyze(arrow, kind="cholesky", ordering=others)  # Its factor is full.
+identity = js.eye(10**6, format="csr")
+limit = int(open("/proc/self/statm").read().split()[0]) * 4096 + 2**29
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+for op in [
+    lambda: js.linalg.factorize(arrow, method="cholesky", plan=plan),
+    lambda: identity.tobsr((500, 500)),
+    lambda: js.kron(identity, js.eye(500)),
+]:
+    try: op()
+    except jax.errors.JaxRuntimeError as error: print(error)
+print(arrow.sum())
+"""
+    *errors, total = python(code).splitlines()
+    assert ["out of memory" in error.lower() for error in errors] == [True] * 3
+    assert float(total) == pytest.approx(12_000**2 + 2 * 12_000)
+
+
+@pytest.mark.slow
+def test_a_factorisation_on_many_threads():
+    code = """
+import numpy as np, scipy.sparse as sp, jsparse as js
+from jsparse._kernels import cpu
+blocks = [np.ones((150, 150), np.float32) + np.eye(150, dtype=np.float32)] * 130
+A = js.asarray(sp.block_diag(blocks, "csr"))
+print(js.linalg.slogdet(A, method="cholesky")[1], cpu.load().threads)
+"""
+    logarithm, threads = python(code, PJRT_NPROC="128").split()
+    assert int(threads) == 128
+    assert float(logarithm) == pytest.approx(130 * np.log(151), 1e-4)
+
+
+@pytest.mark.slow
+def test_a_stored_executable_runs_after_the_import_alone_and_needs_no_blas(tmp_path):
+    # Stored by a process with no compilation cache, since a cached program loses its code when stored.
+    store = """
+import os, pickle, jax, numpy as np, jsparse as js
+from jax.experimental.serialize_executable import serialize
+A = js.asarray(np.float32(1 + np.diag(np.arange(1, 31))), format="csr")
+plans = {kind: js.linalg.analyze(A, kind=kind) for kind in ("cholesky", "lu")}
+def solutions(values):
+    B = A.with_values(values)
+    return [js.linalg.solve(B, B @ np.eye(30, 6), method=kind, plan=plans[kind]) for kind in plans]
+with open(os.environ["PROGRAM"], "wb") as file:
+    pickle.dump((serialize(jax.jit(solutions).lower(A.values).compile()), np.array(A.values)), file)
+"""
+    run = """
+import os, pickle, sys, jsparse
+from jax.experimental.serialize_executable import deserialize_and_load
+program, values = pickle.load(open(os.environ["PROGRAM"], "rb"))
+print([x.tolist() for x in deserialize_and_load(*program)(values)])
+assert "scipy.linalg" not in sys.modules
+"""
+    path = str(tmp_path / "program")
+    python(store, PROGRAM=path)
+    solutions = np.array(json.loads(python(run, PROGRAM=path)))
+    assert_close(solutions, np.stack([np.eye(30, 6)] * 2), 1e-5)
+
+
 @pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(("most", "name"), [("baseline", "baseline"), ("avx2", "AVX2")])
 def test_other_instruction_sets(most, name):
     if most == "avx2" and "avx2" not in pathlib.Path("/proc/cpuinfo").read_text().split():
         pytest.skip("this CPU lacks AVX2")
-    chosen = "row_length or bfloat16 or largest_neighbour or csr-float32"
+    chosen = "row_length or bfloat16 or largest_neighbour or csr-float32 or every_size"
+    files = ["tests/kernels/test_against_scipy.py", "tests/linalg/test_factorizations.py"]
     code = f"""
 import pytest, jsparse
-assert pytest.main(["-q", "tests/kernels/test_against_scipy.py", "-k", {chosen!r}]) == 0
+assert pytest.main(["-q", *{files!r}, "-k", {chosen!r}]) == 0
 jsparse.show_config()
 """
     output = python(code, JSPARSE_MAX_ISA=most)

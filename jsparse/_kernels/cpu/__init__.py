@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._kernels.choice import requested
+from jsparse._kernels.host import to_numpy
 
 REAL = tuple(map(np.dtype, ["float32", "float64"]))
 INEXACT = (*REAL, *map(np.dtype, ["complex64", "complex128"]))
@@ -59,7 +60,7 @@ def _describe() -> list[int]:
     pair = jax.ShapeDtypeStruct((2,), np.int32)
     with jax.transfer_guard("allow"):
         ok = jax.device_put(True, jax.local_devices(backend="cpu")[0])
-        return np.asarray(jax.jit(lambda ok: call("describe", [pair], ok=ok)[0])(ok)).tolist()
+        return to_numpy(jax.jit(lambda ok: call("describe", [pair], ok=ok)[0])(ok)).tolist()
 
 
 def _path() -> pathlib.Path | None:
@@ -75,8 +76,8 @@ def shared_library() -> ctypes.CDLL:
 
 
 @functools.cache
-def load() -> Library | str:
-    """The library's description, or why it cannot be used."""
+def register() -> str | None:
+    """Give XLA the handler, which starts no backend. Returns why not, if it cannot be done."""
     if (path := _path()) is None:
         return (
             "jsparse was installed without a C++20 compiler such as GCC 11 or Clang 16, "
@@ -85,12 +86,23 @@ def load() -> Library | str:
     try:
         handler = jax.ffi.pycapsule(shared_library().jsparse_handler)
         jax.ffi.register_ffi_target("jsparse", handler, platform="cpu")
+    except (OSError, RuntimeError) as error:
+        return f"{path} failed to load: {error}"
+    return None
+
+
+@functools.cache
+def load() -> Library | str:
+    """The library's description, or why it cannot be used."""
+    if failure := register():
+        return failure
+    try:
         # A handler that does not suit this jaxlib may register, and fail only when called.
         # A new thread has none of the caller's tracing, mesh or other settings.
         with concurrent.futures.ThreadPoolExecutor(1) as fresh:
             vector_bytes, threads = fresh.submit(_describe).result()
-    except (OSError, RuntimeError) as error:
-        return f"{path} failed to load: {error}"
+    except RuntimeError as error:
+        return f"{_path()} failed to load: {error}"
     return Library({16: "baseline", 32: "AVX2", 64: "AVX-512"}[vector_bytes], threads)
 
 

@@ -23,6 +23,7 @@ from jsparse._core.array import FORMATS, SparseArray, on_device
 from jsparse._core.construct import from_entries
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, restructure
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.index import expand
 from jsparse._kernels.move import Gather
 from jsparse._kernels.segments import take
@@ -75,7 +76,7 @@ def _draft_diagonals(*diagonals: jax.Array, offsets: Shape, shape: Shape, format
 
     # Facts of each diagonal are looked up, so that the program does not grow with their number.
     def of_owner(facts: Any) -> jax.Array:
-        return take(jnp.asarray(np.asarray(facts)[ranks], index), owner)
+        return take(jnp.asarray(to_numpy(facts)[ranks], index), owner)
 
     k, first, size = of_owner(offsets), of_owner(np.cumsum(sizes) - sizes), of_owner(sizes)
     step = jnp.arange(total, dtype=index) - take(jnp.asarray(starts), owner)

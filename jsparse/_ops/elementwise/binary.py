@@ -18,6 +18,7 @@ from jsparse._core.lookup import read_dense
 from jsparse._core.restructure import apply_kernel, at_most
 from jsparse._core.sharded import Sharded
 from jsparse._core.values import revalue, todense_with
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.merge import Merge
 from jsparse._ops.elementwise.intersection import intersection
@@ -115,7 +116,7 @@ def _of_sparse_and_dense(
             return todense_with(_jnp_call, x, dense, name=op, swap=swap)
         if not is_concrete(dense):
             raise would_densify(f"For some values of a traced operand, {op}")
-        if not _keeps_zero(dense, dtype=x.dtype, name=op, swap=swap):
+        if not to_numpy(_keeps_zero(dense, dtype=x.dtype, name=op, swap=swap)):
             raise would_densify(f"With this operand, {op}")
     if shape != x.shape:
         x = broadcast(op, x, shape, capacity)

@@ -15,6 +15,7 @@ from jsparse._core.bsr import without_blocks
 from jsparse._core.coordinates import in_range
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, at_most, restructure
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import take_last
 from jsparse._ops.indexing.take import as_positions
@@ -69,7 +70,7 @@ def _index_arrays(op: str, key: tuple[Any, ...], x: SparseArray) -> list[Any]:
     adjoin = arrays and max(arrays) - min(arrays) == len(arrays) - 1
     before = min(arrays) if adjoin else 0
     for axis, index in arrays.items():
-        index = np.asarray(index) if is_concrete(index) else index  # So that it stays concrete.
+        index = to_numpy(index) if is_concrete(index) else index  # So that it stays concrete.
         arrays[axis] = index.reshape(index.shape + (1,) * (len(sliced) - before))
     for place, (axis, steps) in enumerate(zip(sliced, ranges, strict=True)):
         after = len(sliced) - place - 1 + (len(picked) if place < before else 0)

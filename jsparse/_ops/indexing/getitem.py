@@ -11,6 +11,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.axes import fold_batches, sparsify
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format, trim
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._ops.indexing.take import as_positions, gather, take
 from jsparse._ops.manipulation.batch import member
@@ -34,9 +35,9 @@ def _true_positions(mask: Any, shape: tuple[int, ...]) -> list[Any]:
             f"A boolean index of shape {mask.shape} does not match axes of shape {shape}."
         )
     if not isinstance(mask, SparseArray):
-        return list(np.nonzero(np.asarray(mask)))
+        return list(np.nonzero(to_numpy(mask)))
     flat = sparsify(in_format(fold_batches(without_blocks(mask.check())), "coo"), mask.ndim)
-    return list(np.asarray(trim(eliminate_zeros(flat)).indices).T)
+    return list(to_numpy(trim(eliminate_zeros(flat)).indices).T)
 
 
 def _axes_used(item: Any) -> int:

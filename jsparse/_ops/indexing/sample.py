@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparse._core.arguments import (
     as_dense,
@@ -19,6 +18,7 @@ from jsparse._core.bsr import by_entries, without_blocks
 from jsparse._core.formats import BSR
 from jsparse._core.lookup import broadcast_coords, read_dense, slots_of
 from jsparse._core.values import dense_member, inherit_failure, revalue
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._kernels.segments import take
 
@@ -100,7 +100,7 @@ def locate(x: SparseArray, indices: Any) -> jax.Array:
         indices = columns = [as_indices("locate", "indices", index) for index in indices]
     else:
         indices = as_indices("locate", "indices", indices)
-        host = indices if not is_concrete(indices) else np.asarray(indices)
+        host = indices if not is_concrete(indices) else to_numpy(indices)
         columns = [host[..., axis] for axis in range(host.shape[-1] if host.ndim else 0)]
     if len(columns) != len(shape):
         raise ValueError(

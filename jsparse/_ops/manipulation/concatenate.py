@@ -16,6 +16,7 @@ from jsparse._core.foreign import from_scipy
 from jsparse._core.from_dense import store_every_cell
 from jsparse._core.restructure import apply_kernel, at_most
 from jsparse._core.values import astype
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.stack import Stack
 from jsparse._ops.manipulation.reshape import expand_dims
 
@@ -222,7 +223,7 @@ def stack(
 
 
 def _as_widths(pad_width: Any, ndim: int) -> list[list[int]]:
-    widths = np.asarray(pad_width)
+    widths = to_numpy(pad_width)
     if widths.dtype.kind not in "iu":
         raise TypeError(f"pad: pad_width must be integers, got {pad_width!r}.")
     allowed = [(), (1,), (2,), (1, 1), (1, 2), (ndim, 1), (ndim, 2)]

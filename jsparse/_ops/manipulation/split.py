@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparse._core.arguments import Shape, as_axis, as_int, as_ints
+from jsparse._core.arguments import Shape, as_axis, as_int, as_ints, on_host
 from jsparse._core.array import SparseArray
 from jsparse._core.axes import fold_batches
 from jsparse._core.bsr import as_sparse
@@ -30,7 +30,8 @@ def _slice_dense(x: SparseArray, *, ranges: tuple[range, ...]) -> jax.Array:
 
 def _resolve(chosen: slice, size: int) -> range:
     """The indices that a slice picks, spelled so that no number is out of an index's range."""
-    picked = range(size)[chosen]
+    start, stop, step = map(on_host, (chosen.start, chosen.stop, chosen.step))
+    picked = range(size)[start:stop:step]
     if len(picked) == 1:
         return range(picked[0], picked[0] + 1)
     return picked or range(0)

@@ -7,6 +7,7 @@ from jsparse._core.array import SparseArray, expect_sparse, on_device
 from jsparse._core.axes import fold_batches, sparsify
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete, run_now
 
 
@@ -25,9 +26,9 @@ def stored_index(x: SparseArray, name: str, axis: int) -> jax.Array:
             f"{name}: the number of entries is not known unless the pattern is concrete. "
             f"Use A.coords[{axis}], which has padding where A.mask is false."
         )
-    with run_now():
+    with run_now(x):
         cells = _by_cells(x._with_raw_values(on_device(np.zeros(x.values.shape, bool))))
-        return on_device(np.asarray(cells.coords[axis])[: int(cells.nnz)])
+        return on_device(to_numpy(cells.coords[axis])[: int(to_numpy(cells.nnz))])
 
 
 def _nonzero_entries(op: str, x: SparseArray) -> tuple[jax.Array, ...]:
@@ -36,10 +37,10 @@ def _nonzero_entries(op: str, x: SparseArray) -> tuple[jax.Array, ...]:
             f"{op}: the number of non-zeros is not known when the array is traced. "
             "Use the coords, values and mask of js.eliminate_zeros(x), which have padding."
         )
-    with run_now():
+    with run_now(x):
         cells = in_format(_by_cells(x), "coo")
-        indices, values = np.asarray(cells.indices), np.asarray(cells.values)
-        keep = np.asarray(cells.mask) & (values != 0)
+        indices, values = to_numpy(cells.indices), to_numpy(cells.values)
+        keep = to_numpy(cells.mask) & (values != 0)
     return on_device((*indices[keep].T, values[keep]))
 
 
