@@ -13,6 +13,7 @@ from jsparse._core.foreign import from_scipy
 from jsparse._core.formats import COO, Compressed
 from jsparse._display.card import card
 from jsparse._kernels.host import to_numpy
+from jsparse._kernels.jax_compat import without_tangent
 from jsparse._ops import reductions
 from jsparse._ops.elementwise import unary
 from jsparse._ops.elementwise.binary import binary, maximum, minimum, multiply
@@ -89,7 +90,7 @@ def _bool(self: SparseArray) -> bool:
         raise ValueError(
             f"The truth value of shape {self.shape} is ambiguous. Use js.any or js.all."
         )
-    return bool(to_numpy(values.todense(self.check())))
+    return bool(to_numpy(without_tangent(values.todense(self.check()))))
 
 
 def _invert(self: SparseArray) -> Any:

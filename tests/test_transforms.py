@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from tests.helpers import assert_same, each_format, eager_and_jit, failed, make, random_dense
+from tests.helpers import (
+    assert_close,
+    assert_same,
+    each_format,
+    eager_and_jit,
+    failed,
+    make,
+    random_dense,
+)
 
 
 @eager_and_jit
@@ -154,3 +162,10 @@ def test_auto_jit_under_debug_nans():
         assert js.auto_jit(lambda A: A @ A)(A).nnz == 100
         with pytest.raises(FloatingPointError):
             js.auto_jit(lambda A: js.sqrt(-(A @ A)))(A)
+
+
+def test_truth_value_under_eager_grad():
+    def f(x):
+        return x.sum() if js.asarray(x) else -x.sum()
+
+    assert_close(jax.grad(f)(np.ones(1, np.float32)), [1])

@@ -44,7 +44,7 @@ def as_size(op: str, name: str, value: Any) -> int:
 
 def as_ints(op: str, name: str, values: Any) -> Shape:
     values = on_host(values)  # Inside `jit`, indexing it would give tracers.
-    several = isinstance(values, Sequence) or np.ndim(values) > 0
+    several = not isinstance(values, str) and (isinstance(values, Sequence) or np.ndim(values) > 0)
     return tuple(as_int(op, name, value) for value in (values if several else [values]))
 
 

@@ -46,9 +46,9 @@ _ERRORS: dict[int, tuple[type[Exception], str]] = {
     BAD_FRACTION: (ValueError, "comes from prune_and_regrow, whose fraction must be from 0 to 1."),
     COUNTS_PADDING: (
         ValueError,
-        "comes from an Optax transformation that averages over all slots, so its padding would "
-        "change the step and the capacity would matter. Use trim() to drop the padding, or a "
-        "transformation with no mean over an array.",
+        "comes from an Optax transformation that averages over all slots, or otherwise uses their "
+        "number or order, so its padding would change the step. Use trim() to drop the padding, "
+        "or a transformation with no mean over an array.",
     ),
     DAMAGED: (
         ValueError,

@@ -4,12 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparse._core.arguments import as_operand
 from jsparse._core.array import S, expect_sparse
 from jsparse._core.sharded import MaybeSharded
 from jsparse._core.values import cleaned, with_values
+from jsparse._kernels.host import to_numpy
 from jsparse._kernels.jax_compat import is_concrete
 from jsparse._ops.elementwise.unary import on_values
 
@@ -107,7 +107,7 @@ def dropout(key: jax.Array, x: S, rate: Any) -> S:
       COO(float32[3,3], nnz=3, capacity=3)
     """
     rate = as_operand("dropout", "rate", rate)
-    if jnp.ndim(rate) or (is_concrete(rate) and not 0 <= np.asarray(rate) <= 1):
+    if jnp.ndim(rate) or (is_concrete(rate) and not 0 <= to_numpy(rate) <= 1):
         raise ValueError(f"dropout: rate must be a scalar from 0 to 1, got {rate}.")
     if not jnp.issubdtype(expect_sparse("dropout", x).dtype, jnp.inexact):
         raise TypeError(f"dropout: x must hold floats, got {x.dtype}. Use astype.")

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 
+import jsparse as js
 from tests.helpers import assert_close, linux_only, python
 
 
@@ -156,3 +157,48 @@ js.show_config()
 """
     output = python(code, JSPARSE_KERNELS="native")
     assert "[1.0, 1.0, 1.0]" in output and "kernels: native" in output
+
+
+def test_results_are_read_through_to_numpy():
+    """These hang or abort on the result of a program that ran out of memory."""
+    package = pathlib.Path(js.__file__).parent
+    direct = re.compile(r"\b(np\.asarray|np\.asanyarray|jax\.device_get)\b")
+    readers = {path for path in package.rglob("*.py") if direct.search(path.read_text())}
+    of_files = {package / "io" / name for name in ("_hdf5.py", "_matlab.py")}
+    assert readers - of_files == {package / "_kernels" / "host.py"}
+
+
+@linux_only
+@pytest.mark.slow
+def test_paths_that_do_not_fit_raise():
+    code = """
+import faulthandler, resource, jax, numpy as np, jsparse as js
+faulthandler.dump_traceback_later(200, exit=True)
+A = js.eye(40_000, k=1, format="csr")
+limit = int(open("/proc/self/statm").read().split()[0]) * 4096 + 2**30
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+try: jax.block_until_ready(js.graph.shortest_path(A, np.arange(40_000)))
+except (jax.errors.JaxRuntimeError, MemoryError): print("raised")
+"""
+    assert python(code) == "raised\n"
+
+
+@linux_only
+@pytest.mark.slow
+def test_ctrl_c_stops_the_wait_for_eigsh():
+    code = """
+import faulthandler, os, signal, sys, threading, time, traceback, jsparse as js
+faulthandler.dump_traceback_later(200, exit=True)
+A = js.diags([-1.0, 2, -1], [-1, 0, 1], shape=(200_000, 200_000), format="csr")
+def is_waiting():
+    stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident])
+    return any(frame.name == "to_numpy" for frame in stack)
+def interrupt():
+    while not all(time.sleep(0.1) or is_waiting() for _ in range(5)): pass
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=interrupt).start()
+try: js.linalg.eigsh(A, 3, which="SA", maxiter=10**6)
+except KeyboardInterrupt: print("interrupted", flush=True)
+os._exit(0)  # The program itself runs on.
+"""
+    assert python(code) == "interrupted\n"

@@ -22,6 +22,7 @@ from tests.matrices import (
     normal,
     rectangle,
     skewed,
+    tridiagonal,
 )
 
 pytestmark = pytest.mark.usefixtures("x64")
