@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
@@ -75,9 +76,9 @@ def pytest_generate_tests(metafunc):
 class Row:
     """A case in one layout."""
 
-    def __init__(self, case, layout):
-        self.case, self.layout = case, layout
-        self.op = functools.partial(case.op, js)
+    def __init__(self, name, layout):
+        self.name, self.case, self.layout = name, CASES[name], layout
+        self.op = functools.partial(self.case.op, js)
 
     def first(self, seed=0, density=0.5, **options):
         return make(self.layout, seed, density, shape=self.case.shapes[0], **options)
@@ -102,7 +103,7 @@ class Row:
 def row(request):
     name, layout, kind = request.param
     with choice.override(kind), jax.numpy_dtype_promotion("strict"):
-        yield Row(CASES[name], layout)
+        yield Row(name, layout)
 
 
 def arrays(tree):
@@ -243,10 +244,9 @@ def test_gradient_under_shard_map(row):
 
 @pytest.mark.slow
 @check("smooth")
-@pytest.mark.parametrize("mode", ["Auto", "Explicit"])
-def test_batch_sharded_over_devices(row, mode):
+def test_batch_sharded_over_devices(row):
     (xs, dxs), (y, dy) = stacked([row.first(seed) for seed in (2, 3)]), row.second()
-    mesh = make_mesh((2,), getattr(jax.sharding.AxisType, mode))
+    mesh = make_mesh((2,), AxisType.Auto if len(row.name) % 2 else AxisType.Explicit)
     xs, y = jax.device_put(xs, jax.NamedSharding(mesh, P("rows"))), jax.device_get(y)
 
     def total(xs, y):

@@ -168,4 +168,4 @@ def test_truth_value_under_eager_grad():
     def f(x):
         return x.sum() if js.asarray(x) else -x.sum()
 
-    assert_close(jax.grad(f)(np.ones(1, np.float32)), [1])
+    assert_close(jax.grad(f)(np.ones(1, np.float32)), np.ones(1, np.float32))

@@ -22,7 +22,6 @@ from tests.matrices import (
     normal,
     rectangle,
     skewed,
-    tridiagonal,
 )
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -310,7 +309,10 @@ def test_a_sparse_right_hand_side(f):
 def test_incomplete_factors_with_a_hub_first(kind):
     """Reading the hub's row again for each other row would take minutes."""
     n = 400_000
-    spokes = sp.coo_array((np.full(n - 1, 1 / n), (np.zeros(n - 1, int), np.arange(1, n))), (n, n))
-    a = (spokes + spokes.T + tridiagonal(n)).tocsr()
+    weights = np.full(n - 1, n**-0.5)
+    spokes = sp.coo_array((weights, (np.zeros(n - 1, int), np.arange(1, n))), (n, n))
+    a = (spokes + spokes.T + sp.eye_array(n)).tocsr()
+    lower = spokes.T + sp.eye_array(n)
+    pivots = np.r_[1, 1 - weights**2]
     x = normal(n)
-    assert_close(preconditioner(js.asarray(a), kind)(a @ x), x, 1e-5)
+    assert_close(preconditioner(js.asarray(a), kind)(lower @ (pivots * (lower.T @ x))), x, 1e-10)
