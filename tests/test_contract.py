@@ -86,6 +86,10 @@ class Row:
     def second(self, seed=1, density=0.5, **options):
         return make(self.layout, seed, density, shape=self.case.shapes[1], **options)
 
+    def mesh(self):
+        """Half of the rows get each kind."""
+        return make_mesh((2,), AxisType.Auto if len(self.name) % 2 else AxisType.Explicit)
+
     def gradients(self, dx, dy):
         """Of `loss`, at the stored entries."""
         return [
@@ -234,11 +238,14 @@ def test_second_derivatives_on_a_closed_over_pattern(row, x64):
 def test_gradient_under_shard_map(row):
     (xs, dxs), (y, dy) = stacked([row.first(seed) for seed in (2, 3)]), row.second()
 
-    @jax.shard_map(mesh=make_mesh((2,)), in_specs=(P("rows"), P()), out_specs=P())
+    @jax.shard_map(in_specs=(P("rows"), P()), out_specs=P())
     def total(xs, y):
         return jax.lax.psum(loss(row.op(jax.tree.map(lambda leaf: leaf[0], xs), y)), "rows")
 
-    gradients = jax.jit(js.grad(total, (0, 1)))(xs, jax.device_get(y))
+    with jax.set_mesh(row.mesh()):
+        gradients = jax.jit(js.grad(total, (0, 1)))(
+            jax.device_put(xs, P("rows")), jax.device_get(y)
+        )
     assert_same(gradients, row.batch_gradients(dxs, dy))
 
 
@@ -246,14 +253,14 @@ def test_gradient_under_shard_map(row):
 @check("smooth")
 def test_batch_sharded_over_devices(row):
     (xs, dxs), (y, dy) = stacked([row.first(seed) for seed in (2, 3)]), row.second()
-    mesh = make_mesh((2,), AxisType.Auto if len(row.name) % 2 else AxisType.Explicit)
-    xs, y = jax.device_put(xs, jax.NamedSharding(mesh, P("rows"))), jax.device_get(y)
 
     def total(xs, y):
         return jax.vmap(lambda x: loss(row.op(x, y)))(xs).sum()
 
-    with jax.set_mesh(mesh):
-        gradients = jax.jit(js.grad(total, (0, 1)))(xs, y)
+    with jax.set_mesh(row.mesh()):
+        gradients = jax.jit(js.grad(total, (0, 1)))(
+            jax.device_put(xs, P("rows")), jax.device_get(y)
+        )
     assert_same(gradients, row.batch_gradients(dxs, dy))
 
 

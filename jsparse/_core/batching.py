@@ -100,7 +100,7 @@ def constant_folded(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f)
     def call(*args: Any, **options: Any) -> Any:
-        with run_now(args) if is_concrete(args) else contextlib.nullcontext():
+        with run_now() if is_concrete(args) else contextlib.nullcontext():
             return f(*args, **options)
 
     return call

@@ -260,7 +260,7 @@ def _slots_needed(op: str, needed: jax.Array, capacity: int | None) -> int:
 def _eagerly(
     op: str, recipe: _Recipe, args: Any, capacity: int | None, bound: int | None
 ) -> SparseArray:
-    with run_now(args):
+    with run_now():
         if capacity is not None:
             result, needed = _build(*args, recipe=recipe, capacity=capacity)
             _slots_needed(op, needed, capacity)
@@ -283,7 +283,7 @@ def _on_known_pattern(
     leaves, tree = jax.tree.flatten(values)
     types = tuple((x.shape, x.dtype, x.weak_type) for x in map(jax.typeof, leaves))
     first = (bound or 0) if capacity is None else capacity
-    with run_now(patterns):
+    with run_now():
         plan = _plan_alone(patterns, recipe=recipe, values=(tree, types), capacity=first)
         most = _slots_needed(op, plan.needed, capacity)
         if capacity is None and most != first:

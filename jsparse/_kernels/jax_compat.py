@@ -9,7 +9,7 @@ import jax
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 __all__ = ["Primitive", "Tracer", "ad", "batching"]
 
@@ -34,25 +34,24 @@ def is_staging() -> bool:
 
 
 @contextlib.contextmanager
-def _outside_shard_map(operands: object) -> Iterator[None]:
-    # Results lie on the mesh of `jax.set_mesh`, which cannot be unset here. Its axes are made
-    # automatic, since `shard_map` cannot close over an array on explicit ones.
-    inside = jax.sharding.get_abstract_mesh()
-    mesh = inside.update_axis_types(dict.fromkeys(inside.axis_names, AxisType.Auto))
-    arrays = [x for x in jax.tree.leaves(operands) if isinstance(x, jax.Array)]
-    if any(jax.typeof(x).sharding.mesh.explicit_axes for x in arrays):
-        mesh = _NO_MESH  # An automatic one would refuse them.
-    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(mesh):
+def _outside_shard_map() -> Iterator[None]:
+    # Results would lie on the mesh of `jax.set_mesh`, and `shard_map` cannot close over those.
+    # JAX has no public way to unset it during a trace, so the import is kept to this one path.
+    from jax._src.mesh import empty_concrete_mesh
+    from jax._src.sharding_impls import _internal_use_concrete_mesh
+
+    with (
+        jax.core.eval_context(),
+        jax.sharding.use_abstract_mesh(_NO_MESH),
+        _internal_use_concrete_mesh(empty_concrete_mesh),
+    ):
         yield
 
 
-def run_now(*operands: object) -> contextlib.AbstractContextManager[None]:
-    """A context in which ops on concrete arrays run at once, even while a function is traced.
-
-    `operands` holds the caller's arrays that those ops read.
-    """
+def run_now() -> contextlib.AbstractContextManager[None]:
+    """A context in which ops on concrete arrays run at once, even while a function is traced."""
     inside = jax.sharding.get_abstract_mesh().manual_axes
-    return _outside_shard_map(operands) if inside else jax.core.eval_context()
+    return _outside_shard_map() if inside else jax.core.eval_context()
 
 
 def is_sharded(x: Any) -> bool:

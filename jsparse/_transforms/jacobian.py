@@ -66,7 +66,7 @@ def _decompress(
 
 def _colours_of(pattern: SparseArray) -> np.ndarray:
     """A colour for each column, such that no row stores two of one colour."""
-    with run_now(pattern):
+    with run_now():
         plain = pattern.check()._with_raw_values(on_device(np.zeros(pattern.capacity, np.float32)))
         by_rows, by_columns = to_format(plain, "csr"), to_format(plain, "csc")
         return colour_columns(by_rows._index_leaves, by_columns._index_leaves)

@@ -223,7 +223,7 @@ def write(path: File, x: SparseArray, *, kind: str | None = None) -> None:
     wants_text = hasattr(path, "encoding")  # A temporary text file is no TextIOBase.
     if wants_text and (compression or not chosen.is_text):
         raise ValueError(f'write: {label} is open for text. Open it with mode "wb".')
-    with run_now(x):
+    with run_now():
         if isinstance(path, str | os.PathLike):
             with _replacing(pathlib.Path(path)) as file:
                 _write_to(file, x, chosen, compression)

@@ -162,7 +162,7 @@ def partition(A: SparseArray, parts: int) -> np.ndarray:
         raise ValueError(f"{op}: parts must be 1 or more, got {parts}.")
     if not is_concrete(A._pattern()):
         raise TypeError(f"{op}: the pattern of A is traced. Call partition outside jit.")
-    with run_now(A):
+    with run_now():
         pattern = to_format(A.check()._with_raw_values(np.ones(A.capacity, bool)), "csr")
     indptr, indices = map(to_numpy, pattern._index_leaves)
     nnz = indptr[-1]

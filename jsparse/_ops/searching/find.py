@@ -26,7 +26,7 @@ def stored_index(x: SparseArray, name: str, axis: int) -> jax.Array:
             f"{name}: the number of entries is not known unless the pattern is concrete. "
             f"Use A.coords[{axis}], which has padding where A.mask is false."
         )
-    with run_now(x):
+    with run_now():
         cells = _by_cells(x._with_raw_values(on_device(np.zeros(x.values.shape, bool))))
         return on_device(to_numpy(cells.coords[axis])[: int(to_numpy(cells.nnz))])
 
@@ -37,7 +37,7 @@ def _nonzero_entries(op: str, x: SparseArray) -> tuple[jax.Array, ...]:
             f"{op}: the number of non-zeros is not known when the array is traced. "
             "Use the coords, values and mask of js.eliminate_zeros(x), which have padding."
         )
-    with run_now(x):
+    with run_now():
         cells = in_format(_by_cells(x), "coo")
         indices, values = to_numpy(cells.indices), to_numpy(cells.values)
         keep = to_numpy(cells.mask) & (values != 0)
