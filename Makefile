@@ -17,14 +17,13 @@ demo: $(VENV)/.installed
 
 # With worksteal a worker keeps neighbouring tests, which share compiled programs.
 PYTEST := $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
-OPTIMISED := tests/kernels tests/linalg
 
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
 test-full: test
-	$(PYTEST) -m slow $(addprefix --ignore=,$(OPTIMISED))
-	$(PYTEST) --optimised $(OPTIMISED)
+	$(PYTEST) -m slow
+	$(PYTEST) -m "not slow" --optimised tests/kernels tests/linalg
 
 soak: export JSPARSE_SEED := $(or $(value SEED),0)
 soak: $(VENV)/.test
