@@ -60,6 +60,12 @@ def test_tangent_with_another_pattern():
     assert not sparse.ok and np.isnan(dense)
 
 
+def test_tangent_whose_pattern_differs_only_in_its_rows():
+    x, t = (js.asarray(rows, format="csr") for rows in ([[1.0], [0.0]], [[0.0], [1.0]]))
+    with pytest.raises(ValueError, match="pattern"):
+        js.jvp(js.sin, [x], [t])
+
+
 def test_complex_gradient_follows_jax(cpu_kernels):
     (x, dense), w = make("csr", dtype=np.complex64), random_dense((4, 3), 1, 1, np.complex64)
 
@@ -154,6 +160,16 @@ def test_only_the_failed_members_gradient_fails():
     pair = jax.tree.map(lambda *leaves: jnp.stack(leaves), F, failed(F))
     gradients = jax.vmap(js.grad(lambda H, F: ((H + F) ** 2).sum()), (None, 0))(H, pair)
     assert gradients.ok.tolist() == [True, False]
+
+
+def test_one_failed_member_fails_the_gradient_of_what_a_batch_shares():
+    A = make("csr")[0]
+    pair = jax.tree.map(lambda *leaves: jnp.stack(leaves), A, failed(A))
+
+    def total(x):
+        return jax.vmap(lambda A: js.nn.aggregate(A, x, reduce="max"))(pair).sum()
+
+    assert np.isnan(jax.grad(total)(random_dense((A.shape[1], 2)))).all()
 
 
 def test_auto_jit_under_debug_nans():

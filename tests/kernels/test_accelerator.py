@@ -31,7 +31,7 @@ def exported(f, *args, platforms=("cuda", "tpu")):
 
 
 @pytest.mark.parametrize(
-    "largest", [(5,), (3, 2**29, 2), (2**31 - 1,) * 2, (0, 9, 0, 2**20, 2**20)]
+    "largest", [(5,), (3, 2**29, 2), (2**31 - 1,) * 2, (0, 9, 0, 2**20, 2**20), (3, 2**30)]
 )
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_radix_passes_sort_stably(largest, dtype, x64):

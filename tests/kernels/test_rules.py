@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jsparse._kernels import choice, table
+from jsparse._kernels.poison import guard
 from jsparse._kernels.supernodes import Supernodes
 from jsparse._kernels.table import Kernel
 from tests.derivatives import check_two_derivatives
@@ -75,9 +76,8 @@ def as_real_function(kernel, operands):
         changed = dict(zip(places, map(moved, free, point), strict=True))
         results = jax.tree.leaves(kernel(*tree.unflatten(replaced(leaves, changed))))
         parts = [part for i in float_places(results) for part in real_parts(results[i])]
-        if isinstance(
-            operands[0], Supernodes
-        ):  # A cotangent too must be triangular, as panels are.
+        # A cotangent too must be triangular, as panels are.
+        if isinstance(operands[0], Supernodes):
             return [jnp.where(part != 0, part, 0) for part in parts]
         return parts
 
@@ -93,3 +93,9 @@ def test_two_derivatives(name, x64):
 def test_every_derivative_rule_has_a_row():
     checked = {name.partition("/")[0] for name, case in CASES.items() if case.derivatives}
     assert checked == {name for name, kernel in table.TABLE.items() if kernel.jvp is not Kernel.jvp}
+
+
+def test_a_shared_input_fails_if_any_member_does():
+    gradient = jax.grad(lambda x, oks: jax.vmap(guard, (None, 0))(x, oks).sum())
+    assert gradient(1.0, np.array([True, True])) == 2
+    assert np.isnan(gradient(1.0, np.array([True, False])))
