@@ -19,10 +19,8 @@ from jsparse.linalg._linear import (
 )
 
 _ACCURACY = 0.01  # The most that an eigenvalue's error bound may be, beside the eigenvalue.
-_GAP = (
-    2,
-    10,
-)  # In multiples of the rounding, where no eigenvalue may be if one is to count as zero.
+# In multiples of the rounding, where no eigenvalue may be if one is to count as zero.
+_GAP = (2, 10)
 
 
 class Pairs(NamedTuple):
