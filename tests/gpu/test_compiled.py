@@ -69,7 +69,8 @@ PROGRAMS = {
     ),
     "top_k": (lambda A: js.top_k(A, 3, axis=1), [CSR], 0, 64),
     "components": (js.graph.connected_components, [CSR], 2, 32),
-    "shortest_path": (lambda A: js.graph.shortest_path(A, 0), [CSR], 1, 32),
+    # One of its loops is for negative weights, and only one of the two runs.
+    "shortest_path": (lambda A: js.graph.shortest_path(A, 0), [CSR], 2, 32),
     "minimum_spanning_tree": (js.graph.minimum_spanning_tree, [CSR], 3, 64),
     "pagerank": (js.graph.pagerank, [CSR], 1, 64),
     "min_plus": (functools.partial(js.matmul, semiring="min_plus"), [CSR, X], 0, 64),
