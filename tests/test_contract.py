@@ -5,13 +5,13 @@ Each row meets each check once, and takes its formats in turn from one check to 
 """
 
 import functools
+import itertools
 import random
 import re
 import zlib
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType
@@ -27,31 +27,44 @@ from tests.helpers import (
     PUBLIC,
     assert_same,
     failed,
-    host_dense,
     make,
     make_mesh,
-    random_dense,
-    replace,
     stacked,
 )
 
 CHECKS = {}  # For each, in order, the names of the rows that it applies to.
+PER_FUNCTION = set()
 
 
-def check(needs=None):
-    """Make a test a check of every row, or of those whose field `needs` is true."""
+def check(needs=None, per_function=False):
+    """Make a test a check of every row, or of those whose field `needs` is true.
+
+    With `per_function`, the first such row of each function stands for its others, except in a soak.
+    """
 
     def register(test):
         CHECKS[test] = [name for name, case in CASES.items() if not needs or getattr(case, needs)]
+        if per_function:
+            PER_FUNCTION.add(test)
         return test
 
     return register
 
 
+@functools.cache
+def names_for(test):
+    if test not in PER_FUNCTION:
+        return CHECKS[test]
+    firsts = {}
+    for name in CHECKS[test]:
+        firsts.setdefault(name.partition("/")[0], name)
+    return list(firsts.values())
+
+
 def layout_for(name, test):
     """A row's layout in a check. It follows from the row's name, so new rows change no other."""
     layouts = CASES[name].layouts
-    own_checks = [each for each, names in CHECKS.items() if name in names]
+    own_checks = [each for each in CHECKS if name in names_for(each)]
     turn = zlib.crc32(name.encode()) + own_checks.index(test)
     formats = sorted({LAYOUTS[layout].format for layout in layouts})
     lap, place = divmod(turn, len(formats))
@@ -64,7 +77,7 @@ def pytest_generate_tests(metafunc):
     if test not in CHECKS:
         return
     if seed is None:
-        rows = [(name, layout_for(name, test), "native") for name in CHECKS[test]]
+        rows = [(name, layout_for(name, test), "native") for name in names_for(test)]
     else:
         rng = random.Random(f"{seed} {test.__name__}")
         rows = [
@@ -76,8 +89,9 @@ def pytest_generate_tests(metafunc):
 class Row:
     """A case in one layout."""
 
-    def __init__(self, name, layout):
-        self.name, self.case, self.layout = name, CASES[name], layout
+    def __init__(self, name, layout, kind):
+        self.case, self.layout = CASES[name], layout
+        self.number = zlib.crc32(f"{name} {layout} {kind}".encode())
         self.op = functools.partial(self.case.op, js)
 
     def first(self, seed=0, density=0.5, **options):
@@ -85,10 +99,6 @@ class Row:
 
     def second(self, seed=1, density=0.5, **options):
         return make(self.layout, seed, density, shape=self.case.shapes[1], **options)
-
-    def mesh(self):
-        """Half of the rows get each kind."""
-        return make_mesh((2,), AxisType.Auto if len(self.name) % 2 else AxisType.Explicit)
 
     def gradients(self, dx, dy):
         """Of `loss`, at the stored entries."""
@@ -107,7 +117,7 @@ class Row:
 def row(request):
     name, layout, kind = request.param
     with choice.override(kind), jax.numpy_dtype_promotion("strict"):
-        yield Row(name, layout)
+        yield Row(name, layout, kind)
 
 
 def arrays(tree):
@@ -152,26 +162,13 @@ def test_one_trace_serves_any_nnz_with_nan_padding(row):
 
 
 @check()
-def test_vmap_over_values_pattern_and_both(row):
+def test_vmap_over_patterns_and_values(row):
+    """The kernels' own tests batch each operand alone too."""
     members, (y, dy) = [row.first(seed) for seed in (2, 3)], row.second()
-    first, first_dense = members[0]
-    shared = random_dense(first.values.shape, 4, density=1)
-
-    def all_three(xs, first, y):
-        return (
-            jax.vmap(lambda v: row.op(first.with_values(v), y))(
-                jnp.stack([first.values, 0.5 * first.values])
-            ),
-            jax.vmap(lambda x: row.op(x.with_values(shared), y))(xs),
-            jax.vmap(row.op, (0, None))(xs, y),
-        )
-
-    results = jax.jit(all_three)(stacked([x for x, _ in members]), first, y)
-    for i, (x, dx) in enumerate(members):
-        inputs = [first_dense / (1 + i), host_dense(replace(x, values=shared)), dx]
-        for result, dense in zip(results, inputs, strict=True):
-            member = jax.tree.map(lambda leaf, i=i: np.asarray(leaf)[i], result)
-            assert_same(member, row.case.expected(dense, dy))
+    result = jax.jit(jax.vmap(row.op, (0, None)))(stacked([x for x, _ in members]), y)
+    for i, (_, dx) in enumerate(members):
+        member = jax.tree.map(lambda leaf, i=i: np.asarray(leaf)[i], result)
+        assert_same(member, row.case.expected(dx, dy))
 
 
 @check("smooth")
@@ -192,7 +189,7 @@ def test_gradient_and_failure(row):
 
 
 @pytest.mark.slow
-@check()
+@check(per_function=True)
 def test_capacity_zero(row):
     (x, dx), (y, dy) = (f(density=0, spare=False) for f in (row.first, row.second))
     assert x.capacity == y.capacity == 0
@@ -200,7 +197,7 @@ def test_capacity_zero(row):
 
 
 @pytest.mark.slow
-@check()
+@check(per_function=True)
 def test_failure_is_passed_on(row):
     x, y = failed(row.first()[0]), failed(row.second()[0])
     for out in arrays(jax.jit(row.op)(x, y)):
@@ -225,7 +222,7 @@ def test_exports_for_gpu_and_tpu(row):
 
 
 @pytest.mark.slow
-@check("smooth")
+@check("smooth", per_function=True)
 def test_second_derivatives_on_a_closed_over_pattern(row, x64):
     x, y = (f(dtype=np.float64, spare=False)[0] for f in (row.first, row.second))
     f = jax.jit(lambda u, v: densified(row.op(x.with_values(u), y.with_values(v))))
@@ -234,33 +231,23 @@ def test_second_derivatives_on_a_closed_over_pattern(row, x64):
 
 
 @pytest.mark.slow
-@check("smooth")
-def test_gradient_under_shard_map(row):
+@check("smooth", per_function=True)
+def test_gradient_of_a_batch_on_a_mesh(row):
+    """A quarter of the rows get each way to split it on each kind of mesh."""
     (xs, dxs), (y, dy) = stacked([row.first(seed) for seed in (2, 3)]), row.second()
 
     @jax.shard_map(in_specs=(P("rows"), P()), out_specs=P())
-    def total(xs, y):
+    def by_shard_map(xs, y):
         return jax.lax.psum(loss(row.op(jax.tree.map(lambda leaf: leaf[0], xs), y)), "rows")
 
-    with jax.set_mesh(row.mesh()):
-        gradients = jax.jit(js.grad(total, (0, 1)))(
-            jax.device_put(xs, P("rows")), jax.device_get(y)
-        )
-    assert_same(gradients, row.batch_gradients(dxs, dy))
-
-
-@pytest.mark.slow
-@check("smooth")
-def test_batch_sharded_over_devices(row):
-    (xs, dxs), (y, dy) = stacked([row.first(seed) for seed in (2, 3)]), row.second()
-
-    def total(xs, y):
+    def by_vmap(xs, y):
         return jax.vmap(lambda x: loss(row.op(x, y)))(xs).sum()
 
-    with jax.set_mesh(row.mesh()):
-        gradients = jax.jit(js.grad(total, (0, 1)))(
-            jax.device_put(xs, P("rows")), jax.device_get(y)
-        )
+    ways = list(itertools.product([by_shard_map, by_vmap], [AxisType.Auto, AxisType.Explicit]))
+    total, axis_type = ways[row.number % len(ways)]
+    with jax.set_mesh(make_mesh((2,), axis_type)):
+        xs = jax.device_put(xs, P("rows"))
+        gradients = jax.jit(js.grad(total, (0, 1)))(xs, jax.device_get(y))
     assert_same(gradients, row.batch_gradients(dxs, dy))
 
 
@@ -272,5 +259,5 @@ def test_every_public_name_has_a_row():
 
 def test_every_row_meets_each_of_its_formats():
     for name, case in CASES.items():
-        met = [layout_for(name, test) for test, names in CHECKS.items() if name in names]
+        met = [layout_for(name, test) for test in CHECKS if name in names_for(test)]
         assert {LAYOUTS[x].format for x in met} == {LAYOUTS[x].format for x in case.layouts}, name

@@ -178,6 +178,7 @@ def test_the_pattern_of_a_sparse_maximum():
     assert_same(js.jacobian_pattern(lambda x: (matrix * x[None]).max(1), jnp.zeros(4)), band != 0)
 
 
+@pytest.mark.slow
 def test_hessian_with_further_arguments():
     def energy(x, stiffness, pairs, *, power):
         return (stiffness * (x[pairs[0]] - x[pairs[1]]) ** power).sum() + x @ (A @ x)
@@ -198,8 +199,7 @@ def test_what_cannot_be_followed_is_dense_and_refused_if_large():
         js.jacobian_pattern(lambda x: x / x.sum(), jax.ShapeDtypeStruct((10**5,), np.float32))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("corner", [1, 0.01])
+@in_turn(1, dtype=["float32", "float64", "float32"], corner=[0.01, 0.01, 1])
 def test_an_incomplete_pattern_is_detected(dtype, corner, x64):
     def f(u):
         weights = jnp.ones(10, dtype).at[0].set(corner)
@@ -224,7 +224,8 @@ def energy(x, stiffness=1.0):
     return (stiffness * jnp.diff(x) ** 4).sum() + jnp.sin(x).sum()
 
 
-@in_turn(1, format=FORMATS)
+@pytest.mark.slow
+@in_turn(format=FORMATS)
 def test_jacobian_and_hessian(format):
     pattern, xs = js.asarray(line(7), format=format, capacity=22), random_dense((2, 7), density=1)
     hessian = js.hessian(energy, pattern)

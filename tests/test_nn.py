@@ -22,6 +22,7 @@ def test_softmax_edge_cases(format):
         assert js.nn.softmax(js.zeros((2, 2), format=format, capacity=capacity)).nnz == 0
 
 
+@pytest.mark.slow
 def test_softmax_along_a_batch_axis_and_a_huge_one():
     x, dense = make("batched")
     assert_same(

@@ -61,7 +61,7 @@ def test_products_and_gradients(shape, mesh):
         assert_same(gathered, [dense, dense.T, *[np.where(dense != 0, dA, 0)] * 2])
 
 
-@in_turn(2, mesh=MESHES, n=[8, 7, 7, 8], method=["cg", "gmres", "bicgstab"])
+@in_turn(1, mesh=MESHES, n=[8, 7, 7, 8], method=["cg", "gmres", "bicgstab"])
 def test_solve(n, method, mesh):
     dense, b = random_dense((n, n)), random_dense((n,), 1, 1)
     dense = dense + dense.T + n * np.eye(n, dtype=np.float32)

@@ -19,6 +19,7 @@ from tests.helpers import (
     assert_equal,
     assert_same,
     each_format,
+    in_turn,
     make,
     python,
     random_dense,
@@ -41,7 +42,7 @@ def test_radix_passes_sort_stably(largest, dtype, x64):
         assert_equal(Argsort(largest)(keys), np.lexsort(keys[::-1]))
 
 
-@pytest.mark.parametrize(("depth", "width"), [(3, 20_000), (40, 10), (1, 50)])
+@in_turn(1, depth=[3, 40, 1], width=[20_000, 10, 50])
 def test_substitution_takes_a_step_for_each_level(depth, width, monkeypatch):
     n, steps = depth * width, []
     block = sp.random_array((width, width), density=3 / width, rng=0) / 4 + sp.eye_array(width) / 2

@@ -17,6 +17,7 @@ from tests.helpers import (
     assert_same,
     in_turn,
     random_dense,
+    slow,
 )
 
 M, N = 3000, 2500
@@ -133,7 +134,7 @@ def test_products_with_vectors_as_rows(format, dtype, counts, x64, kernels):
             assert_equal(*pair)
 
 
-@pytest.mark.parametrize("shape", [(400_000,), (70, 80, 90), (30, 2, 2**20, 2**20)])
+@pytest.mark.parametrize("shape", [(70, 80, 90), *slow((400_000,), (30, 2, 2**20, 2**20))])
 def test_coo_of_any_rank(shape):
     """Against the same entries as a matrix, whose columns are the used cells of the later axes."""
     rng = np.random.default_rng(0)

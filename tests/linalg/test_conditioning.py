@@ -19,6 +19,7 @@ from tests.helpers import (
     linux_only,
     python,
     random_dense,
+    slow,
 )
 from tests.matrices import (
     laplacian,
@@ -121,7 +122,7 @@ def test_lu_with_extreme_entries(x64):
 
 
 @pytest.mark.parametrize(("dtype", "extreme"), [("float32", 1e12), ("float64", 1e200)])
-@pytest.mark.parametrize("preconditioner", [None, "jacobi"])
+@pytest.mark.parametrize("preconditioner", [None, *slow("jacobi")])
 @pytest.mark.parametrize("method", ITERATIVE)
 def test_iterating_in_any_units(method, preconditioner, dtype, extreme, x64):
     a, b = tridiagonal(30), np.random.default_rng(0).uniform(1, 2, 30)

@@ -22,7 +22,7 @@ def pinned(n, penalty, dtype):
     return js.asarray(a.tocsr(), dtype=dtype), 2 - 2 * np.cos(np.arange(1, 4) * np.pi / (n - 1))
 
 
-@in_turn(2, n=[60, 20, 60], penalty=[1e30, 1e12, 1e12], dtype=["float64", "float32", "float32"])
+@in_turn(1, n=[60, 20, 60], penalty=[1e30, 1e12, 1e12], dtype=["float64", "float32", "float32"])
 def test_a_penalty_on_the_boundary(n, penalty, dtype):
     K, expected = pinned(n, penalty, dtype)
     assert_allclose(eigsh(K, 3, sigma=0)[0], expected, rtol=100 * np.finfo(dtype).eps)
@@ -107,6 +107,7 @@ def test_both_ends_of_a_matrix_of_rank_one():
         assert_close(w, np.sort([0, 0, 0, sign * u @ u]), 1e-14)
 
 
+@pytest.mark.slow
 def test_pca_with_columns_far_from_zero():
     rng = np.random.default_rng(0)
     for rows in (200, 10**6):

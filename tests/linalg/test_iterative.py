@@ -60,6 +60,7 @@ def test_full_output_of_a_direct_method():
     assert info.residual < 1e-14
 
 
+@pytest.mark.slow
 def test_a_function_stands_for_the_matrix():
     A, b = js.asarray(POISSON), normal(64, 2)
 
@@ -134,6 +135,7 @@ def test_what_preconditioners_refuse(monkeypatch):
         preconditioner(A, "amg")
 
 
+@pytest.mark.slow
 def test_lstsq_gives_the_shortest_solution():
     full = rectangle((30, 20)).toarray()
     low_rank, b = full[:, :5] @ full[:5], normal(30, 2)

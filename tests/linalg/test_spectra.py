@@ -59,6 +59,7 @@ def test_a_disconnected_graph_has_a_zero_for_each_component(options):
     assert_eigenpairs(a, eigsh(js.asarray(a), 7, **options), np.linalg.eigvalsh(a.toarray())[:7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"which": "SA"}, {"sigma": 1.3}, {"which": "SA", "preconditioner": "ichol"}],
@@ -122,7 +123,8 @@ def test_eigsh_at_the_edges():
             call()
 
 
-@in_turn(1, dtype=[complex, float], sigma=[0.5, None], order=[1, 2])
+@pytest.mark.slow
+@in_turn(dtype=[complex, float], sigma=[0.5, None], order=[1, 2])
 def test_derivatives_of_eigenpairs(dtype, sigma, order):
     A, M = js.asarray(grid(6, dtype)), js.asarray(MASS[:36, :36])
 
@@ -167,7 +169,7 @@ def test_svds_at_the_edges():
         svds(js.asarray(low_rank), 41)
 
 
-@pytest.mark.parametrize("shape, center", [((70, 40), True), ((40, 70), True), ((9, 4), False)])
+@in_turn(1, shape=[(70, 40), (40, 70), (9, 4)], center=[True, True, False])
 def test_pca(shape, center):
     dense = rectangle(shape).toarray()
     A, mean = js.asarray(dense), dense.mean(0) * center
