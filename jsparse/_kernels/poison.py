@@ -28,7 +28,7 @@ def guard(tree: Any, ok: Any) -> Any:
 def _bind(x: Any, ok: Any, *, fill: bool) -> Any:
     if not jnp.issubdtype(jax.typeof(x).dtype, jnp.inexact):
         return x
-    return _poison_p.bind(*jax_compat.vary_like([x, ok], [x, ok]), fill=fill)
+    return _poison_p.bind(*jax_compat.vary_together(x, ok), fill=fill)
 
 
 def _implementation(x: jax.Array, ok: jax.Array, *, fill: bool, **_: Any) -> jax.Array:
