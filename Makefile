@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BENCH_VENV ?= .venv-bench
 GPU_VENV ?= .venv-gpu
-SOURCES := pyproject.toml $(wildcard $(addprefix jsparse/_kernels/cpu/,*.cc *.h CMakeLists.txt))
+SOURCES := pyproject.toml $(wildcard $(addprefix jsparse/_kernels/,*/*.cc */*.h CMakeLists.txt))
 # On a machine with an NVIDIA GPU, JAX needs its CUDA plug-in.
 GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m1 -o GPU)
 JAX := $(if $(GPU),"jax[cuda13]")

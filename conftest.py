@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from jsparse._kernels import choice
+from jsparse._kernels.runtime import choice
 from tests.helpers import MESHES, make_mesh, slow
 
 os.environ.setdefault("JSPARSE_KERNELS", "native")

@@ -12,7 +12,7 @@ import jsparse as js
 from benchmarks.inputs import poisson
 from benchmarks.libraries.jitting import Call
 from benchmarks.timing import at_least, at_most, check, ratio
-from jsparse._kernels.colouring import colour_columns
+from jsparse._kernels.graph.colouring import colour_columns
 
 
 def _conjugate_gradients():

@@ -6,8 +6,8 @@ from jsparse._core.array import SparseArray, issparse
 from jsparse._core.formats import BSR, COO, CSC, CSR
 from jsparse._core.status import CapacityError
 from jsparse._display.spy import spy
-from jsparse._kernels import cpu as _cpu
-from jsparse._kernels.cpu import show_config
+from jsparse._kernels.runtime import cpu as _cpu
+from jsparse._kernels.runtime.cpu import show_config
 from jsparse._ops.creation.asarray import asarray
 from jsparse._ops.creation.matrices import diags, eye, zeros
 from jsparse._ops.creation.random import random

@@ -12,8 +12,8 @@ from jsparse._core.array import SparseArray, would_densify
 from jsparse._core.foreign import from_scipy
 from jsparse._core.formats import COO, Compressed
 from jsparse._display.card import card
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import without_tangent
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import without_tangent
 from jsparse._ops import reductions
 from jsparse._ops.elementwise import unary
 from jsparse._ops.elementwise.binary import binary, maximum, minimum, multiply

@@ -12,7 +12,7 @@ from jsparse._core.batching import constant_folded
 from jsparse._core.convert import to_format
 from jsparse._core.foreign import from_scipy
 from jsparse._core.values import astype, todense
-from jsparse._kernels.host import to_numpy
+from jsparse._kernels.runtime.host import to_numpy
 from jsparse._ops.elementwise import binary
 from jsparse._ops.linear_algebra.matmul import matmul, tensordot
 

@@ -18,7 +18,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
-from jsparse._kernels import choice
+from jsparse._kernels.runtime import choice
 from tests.cases import CASES, WITHOUT_A_ROW
 from tests.derivatives import check_two_derivatives, numerical_gradient
 from tests.helpers import (

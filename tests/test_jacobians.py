@@ -9,8 +9,8 @@ import pytest
 from jax.experimental import io_callback
 
 import jsparse as js
-from jsparse._kernels.colouring import colour_columns
-from jsparse._kernels.derivative_errors import check_derivative
+from jsparse._kernels.graph.colouring import colour_columns
+from jsparse._kernels.runtime.derivative_errors import check_derivative
 from tests.helpers import (
     FORMATS,
     KERNELS,

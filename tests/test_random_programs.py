@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import jsparse as js
-from jsparse._kernels import choice
+from jsparse._kernels.runtime import choice
 from tests.helpers import FORMATS, assert_equal, assert_same, with_nan_padding
 
 SIZES = st.sampled_from([3, 2, 4, 1, 3, 2, 0])

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import Tracer
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import Tracer
 
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None

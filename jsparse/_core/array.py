@@ -16,10 +16,10 @@ from jsparse._core.arguments import INT32, INT64, Shape, as_dense, index_dtype
 from jsparse._core.batching import Batchable, batched_jit, constant_folded
 from jsparse._core.declared import Declared
 from jsparse._core.leaves import check_leaves
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import Tracer, run_now
-from jsparse._kernels.pattern import Leaves, Pattern
-from jsparse._kernels.segments import masked, masked_for_derivatives
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import Tracer, run_now
+from jsparse._kernels.runtime.segments import masked, masked_for_derivatives
+from jsparse._kernels.structure.pattern import Leaves, Pattern
 
 FORMATS: dict[str, type[SparseArray]] = {}  # By name. Each adds itself.
 _PICKLE_VERSION = 1

@@ -15,10 +15,10 @@ from jsparse._core.batching import Batched, batched_jit, constant_folded
 from jsparse._core.coordinates import padded, ravel, unravel
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, at_most, restructure
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.reorder import TakeRows
-from jsparse._kernels.segments import segment_sum
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import segment_sum
+from jsparse._kernels.structure.pattern import Pattern
+from jsparse._kernels.structure.take import TakeRows
 
 
 def _draft_sparsified(x: SparseArray, *, ndim: int) -> Draft:

@@ -8,7 +8,12 @@ from typing import Any, Self
 import jax
 
 from jsparse._core.arguments import Shape, broadcast_shapes
-from jsparse._kernels.jax_compat import Tracer, is_concrete, run_now, without_explicit_sharding
+from jsparse._kernels.runtime.jax_compat import (
+    Tracer,
+    is_concrete,
+    run_now,
+    without_explicit_sharding,
+)
 
 # XLA folds larger constants slowly, one op at a time.
 _LARGEST_FOLDED = 1024

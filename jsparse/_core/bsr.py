@@ -13,10 +13,10 @@ from jsparse._core.entries import draft_retained
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import restructure
 from jsparse._core.values import inherit_failure, revalue
-from jsparse._kernels.index import expand
-from jsparse._kernels.jax_compat import without_tangent
-from jsparse._kernels.move import Gather, Scatter
-from jsparse._kernels.segments import take
+from jsparse._kernels.runtime.jax_compat import without_tangent
+from jsparse._kernels.runtime.segments import take
+from jsparse._kernels.structure.index import expand
+from jsparse._kernels.structure.move import Gather, Scatter
 
 
 def as_blocksize(op: str, blocksize: Any, shape: Shape) -> Shape:

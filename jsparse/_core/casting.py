@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.array import SparseArray
-from jsparse._kernels.host import to_numpy
+from jsparse._kernels.runtime.host import to_numpy
 
 
 class Cast(NamedTuple):

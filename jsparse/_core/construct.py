@@ -30,9 +30,9 @@ from jsparse._core.entries import draft_entries
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._core.values import astype
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.index import expand
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.structure.index import expand
 
 _AS_GIVEN = Cast()
 

@@ -15,11 +15,11 @@ from jsparse._core.coordinates import is_modest
 from jsparse._core.entries import draft_entries, draft_moved
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import Draft, apply_kernel, restructure
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.reorder import Transpose
-from jsparse._kernels.segments import segment_sum
-from jsparse._kernels.structural import NewPattern
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import segment_sum
+from jsparse._kernels.structure.structural import NewPattern
+from jsparse._kernels.structure.transpose import Transpose
 
 
 @constant_folded

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import INT32_MAX, Shape, index_dtype
-from jsparse._kernels.assemble import Assemble
-from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.segments import take
-from jsparse._kernels.selection import Retain
+from jsparse._kernels.runtime.segments import take
+from jsparse._kernels.structure.assemble import Assemble
+from jsparse._kernels.structure.pattern import Pattern
+from jsparse._kernels.structure.select import Retain
 
 
 def _strides(shape: Shape) -> list[int]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.segments import accumulator
+from jsparse._kernels.runtime.segments import accumulator
 
 
 def inexact_dtype(dtype: Any) -> np.dtype:

@@ -10,7 +10,7 @@ import numpy as np
 from jsparse._core.arguments import INT32_MAX
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
-from jsparse._kernels.host import to_numpy
+from jsparse._kernels.runtime.host import to_numpy
 
 # Below this, spare slots cost less than compiling for another capacity ever would.
 _FEW_SLOTS = 1 << 16

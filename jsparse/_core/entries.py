@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jsparse._core.arguments import Shape
 from jsparse._core.array import FORMATS, SparseArray, format_for
 from jsparse._core.restructure import Draft
-from jsparse._kernels.assemble import Assemble
-from jsparse._kernels.selection import Retain
+from jsparse._kernels.structure.assemble import Assemble
+from jsparse._kernels.structure.select import Retain
 
 Combine = Callable[[Any, jax.Array, int], jax.Array]
 

@@ -10,8 +10,8 @@ import numpy as np
 from jsparse._core.array import SparseArray
 from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
 
 
 def _is(x: Any, package: str, name: str) -> bool:

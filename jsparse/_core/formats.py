@@ -9,9 +9,9 @@ import jax
 from jsparse._core.arguments import Shape, check_indptr_length
 from jsparse._core.array import SparseArray, query
 from jsparse._core.batching import constant_folded
-from jsparse._kernels.move import Tidy
-from jsparse._kernels.poison import poison
-from jsparse._kernels.segments import masked
+from jsparse._kernels.runtime.poison import poison
+from jsparse._kernels.runtime.segments import masked
+from jsparse._kernels.structure.move import Tidy
 
 
 class COO(SparseArray):

@@ -14,9 +14,9 @@ from jsparse._core.convert import to_format
 from jsparse._core.coordinates import padded, unravel
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels.from_dense import FromDense
-from jsparse._kernels.jax_compat import without_tangent
-from jsparse._kernels.pattern import Leaves, Pattern
+from jsparse._kernels.runtime.jax_compat import without_tangent
+from jsparse._kernels.structure.from_dense import FromDense
+from jsparse._kernels.structure.pattern import Leaves, Pattern
 
 
 def _draft_nonzeros(pattern: jax.Array, x: jax.Array, *, ndim: int, compressed: bool) -> Draft:

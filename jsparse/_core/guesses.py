@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jsparse._kernels.host import to_numpy
+from jsparse._kernels.runtime.host import to_numpy
 
 FIRST_GUESS = 16
 

@@ -11,9 +11,9 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
 from jsparse._core.coordinates import in_range
 from jsparse._core.values import nan_unless
-from jsparse._kernels.poison import poison
-from jsparse._kernels.search import Locate
-from jsparse._kernels.segments import take
+from jsparse._kernels.runtime.poison import poison
+from jsparse._kernels.runtime.segments import take
+from jsparse._kernels.structure.search import Locate
 
 
 def slots_of(x: SparseArray, coords: Sequence[jax.Array]) -> jax.Array:

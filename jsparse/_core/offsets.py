@@ -9,8 +9,8 @@ import numpy as np
 from jsparse._core.arguments import as_dense
 from jsparse._core.batching import constant_folded
 from jsparse._core.dtypes import working_floats
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
 
 # Without its remainder by this, an integer fits a float of its own width.
 _REMAINDER = 2048

@@ -20,12 +20,12 @@ from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import SparseArray, wrap
 from jsparse._core.batching import Batchable, batched_jit, over_batches
 from jsparse._core.eager import drop_padding, hint_for
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, run_now
-from jsparse._kernels.pattern import Leaves
-from jsparse._kernels.poison import guard, poison
-from jsparse._kernels.segments import masked
-from jsparse._kernels.structural import NewPattern, Structural, Values
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
+from jsparse._kernels.runtime.poison import guard, poison
+from jsparse._kernels.runtime.segments import masked
+from jsparse._kernels.structure.pattern import Leaves
+from jsparse._kernels.structure.structural import NewPattern, Structural, Values
 
 
 @dataclasses.dataclass(frozen=True)

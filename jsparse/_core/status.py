@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.host import to_numpy
+from jsparse._kernels.runtime.host import to_numpy
 
 # Neither arithmetic nor a trip through float32 preserves this value.
 HEALTHY = 2**24 + 1

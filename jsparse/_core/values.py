@@ -10,8 +10,8 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense
 from jsparse._core.array import S, SparseArray
 from jsparse._core.batching import Batched, batched_jit, constant_folded
-from jsparse._kernels.poison import guard, poison
-from jsparse._kernels.segments import masked, scatter
+from jsparse._kernels.runtime.poison import guard, poison
+from jsparse._kernels.runtime.segments import masked, scatter
 
 
 def nan_unless(ok: jax.Array, f: Callable[..., Any], *args: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparse._core.array import SparseArray
-from jsparse._kernels.host import to_numpy
+from jsparse._kernels.runtime.host import to_numpy
 
 _CHUNK = 1 << 22
 

@@ -10,8 +10,8 @@ from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
 from jsparse._core.formats import BSR
 from jsparse._display.bins import picture
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
 
 _BINS = 48
 _PIXELS = 144

@@ -12,7 +12,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.bsr import as_sparse
 from jsparse._core.foreign import from_scipy
 from jsparse._core.values import todense, with_values
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._ops import reductions
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.manipulation.broadcast import broadcast

@@ -9,7 +9,7 @@ import jax
 
 from jsparse._core import guesses
 from jsparse._core.arguments import INT32_MAX
-from jsparse._kernels.jax_compat import is_staging
+from jsparse._kernels.runtime.jax_compat import is_staging
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import bind
-from jsparse._kernels.jaxprs import ELEMENTWISE
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import bind
+from jsparse._kernels.runtime.jaxprs import ELEMENTWISE
 
 MOST_ENTRIES = 2**27
 

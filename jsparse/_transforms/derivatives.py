@@ -14,9 +14,9 @@ from jsparse._core.batching import Batched, batched_jit, constant_folded
 from jsparse._core.convert import resize
 from jsparse._core.trees import map_arrays, patterns_of, values_of
 from jsparse._core.values import revalue, status_of_match
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
-from jsparse._kernels.poison import is_poisoned, poison
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, vary_like, without_tangent
+from jsparse._kernels.runtime.poison import is_poisoned, poison
 
 Function = Callable[..., Any]
 P = ParamSpec("P")

@@ -14,10 +14,10 @@ from jsparse._core.batching import batched_jit
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
 from jsparse._core.values import with_values
-from jsparse._kernels.colouring import colour_columns
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, run_now, without_tangent
-from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.graph.colouring import colour_columns
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, run_now, without_tangent
+from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._ops.creation.asarray import asarray
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse._transforms.sparsity import find_pattern

@@ -9,9 +9,9 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 from jax.extend.core.primitives import get_p, swap_p
 
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import bind
-from jsparse._kernels.jaxprs import type_of
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import bind
+from jsparse._kernels.runtime.jaxprs import type_of
 from jsparse._transforms.dependence import (
     Tangent,
     copied,

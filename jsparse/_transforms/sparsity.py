@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var
 
-from jsparse._kernels import table
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import bind, is_concrete, run_now, scan_sizes
-from jsparse._kernels.jaxprs import CALLS, Program, inner_programs, opened, type_of
+from jsparse._kernels.runtime import table
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import bind, is_concrete, run_now, scan_sizes
+from jsparse._kernels.runtime.jaxprs import CALLS, Program, inner_programs, opened, type_of
 from jsparse._transforms.dependence import MOST_ENTRIES, Tangent, TooDenseError, propagate, union
 from jsparse._transforms.references import (
     Cell,

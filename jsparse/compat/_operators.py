@@ -12,8 +12,8 @@ from jsparse._core import arguments
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.formats import COO, CSR
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.manipulation.concatenate import concatenate
 from jsparse._ops.manipulation.split import array_split

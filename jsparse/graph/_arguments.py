@@ -9,7 +9,7 @@ from jsparse._core.axes import as_matrix_batch
 from jsparse._core.bsr import nonzero_entries
 from jsparse._core.convert import to_format
 from jsparse._core.formats import BSR
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.jax_compat import is_concrete
 
 
 def as_edges(op: str, A: Any) -> SparseArray:

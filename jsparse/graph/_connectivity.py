@@ -10,10 +10,10 @@ from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._core.entries import draft_retained
 from jsparse._core.restructure import Draft, restructure
 from jsparse._core.values import revalue
-from jsparse._kernels.components import Components, SpanningForest
-from jsparse._kernels.jax_compat import without_tangent
-from jsparse._kernels.segments import accumulator
-from jsparse._kernels.traversal import CuthillMcKee
+from jsparse._kernels.graph.components import Components, SpanningForest
+from jsparse._kernels.graph.traversal import CuthillMcKee
+from jsparse._kernels.runtime.jax_compat import without_tangent
+from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops.elementwise.binary import add
 from jsparse.graph._arguments import as_graph, as_matrices, check_if_concrete, check_weights
 

@@ -13,10 +13,15 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import to_format
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import nan_unless
-from jsparse._kernels.floats import unit_scale
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, vary_like, vary_together, without_tangent
-from jsparse._kernels.poison import poison
+from jsparse._kernels.runtime.floats import unit_scale
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import (
+    is_concrete,
+    vary_like,
+    vary_together,
+    without_tangent,
+)
+from jsparse._kernels.runtime.poison import poison
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse._ops.reductions.lines import weighted_sums
 from jsparse._ops.reductions.reducers import Groups

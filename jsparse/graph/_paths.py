@@ -12,11 +12,11 @@ from jsparse._core.batching import batched_jit
 from jsparse._core.convert import swap_matrix_axes
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import nan_unless
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, without_tangent
-from jsparse._kernels.segments import take
-from jsparse._kernels.tangents import with_derivative_of
-from jsparse._kernels.traversal import BreadthFirst, ShortestPaths
+from jsparse._kernels.graph.traversal import BreadthFirst, ShortestPaths
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
+from jsparse._kernels.runtime.segments import take
+from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse._ops.manipulation.concatenate import concatenate
 from jsparse.graph._arguments import as_graph, check_if_concrete, check_weights
 

@@ -16,12 +16,12 @@ from jsparse._core.formats import CSR
 from jsparse._core.offsets import as_words, difference
 from jsparse._core.restructure import Draft, restructure
 from jsparse._core.values import revalue
-from jsparse._kernels.floats import unit_scale
-from jsparse._kernels.from_dense import FromDense
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, vary_like, without_tangent
-from jsparse._kernels.segments import scatter, take
-from jsparse._kernels.structural import NewPattern
+from jsparse._kernels.runtime.floats import unit_scale
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, vary_like, without_tangent
+from jsparse._kernels.runtime.segments import scatter, take
+from jsparse._kernels.structure.from_dense import FromDense
+from jsparse._kernels.structure.structural import NewPattern
 
 # Numbers in the differences between one chunk of rows and all the points.
 _CHUNK = 1 << 22

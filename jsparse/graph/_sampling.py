@@ -13,10 +13,10 @@ from jsparse._core.coordinates import in_range
 from jsparse._core.entries import draft_entries, draft_retained
 from jsparse._core.formats import CSR
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels import segments
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.move import Gather
-from jsparse._kernels.subsets import Subsets
+from jsparse._kernels.graph.subsets import Subsets
+from jsparse._kernels.runtime import segments
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.structure.move import Gather
 from jsparse._ops.indexing.take import take
 from jsparse._ops.manipulation.concatenate import pad
 from jsparse.graph._arguments import as_matrices

@@ -9,8 +9,8 @@ from jsparse._core.array import SparseArray
 from jsparse._core.axes import fold_batches, without_dense_axes
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import astype, revalue
-from jsparse._kernels.floats import unit_scale
-from jsparse._kernels.segments import masked
+from jsparse._kernels.runtime.floats import unit_scale
+from jsparse._kernels.runtime.segments import masked
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.indexing.sample import sample

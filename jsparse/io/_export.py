@@ -10,9 +10,9 @@ from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format
 from jsparse._core.formats import BSR
 from jsparse._core.values import cleaned
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.segments import accumulator
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import accumulator
 
 if TYPE_CHECKING:
     from jax.experimental.sparse import BCOO

@@ -17,7 +17,7 @@ from typing import IO, Any
 from jsparse._core.arguments import as_format
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.status import CapacityError
-from jsparse._kernels.jax_compat import run_now
+from jsparse._kernels.runtime.jax_compat import run_now
 from jsparse.io._kinds import COMPRESSIONS, Kind, by_contents, choose, matrix_in_folder
 
 File = str | os.PathLike[str] | IO[Any]

@@ -15,7 +15,7 @@ from jsparse._core.casting import Cast
 from jsparse._core.construct import from_compressed, from_triplets
 from jsparse._core.convert import resize, to_format
 from jsparse._core.foreign import check_fill_value
-from jsparse._kernels.host import to_numpy
+from jsparse._kernels.runtime.host import to_numpy
 from jsparse.io._entries import index_pairs, named_dtype
 
 VERSION = 1

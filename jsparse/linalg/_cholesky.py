@@ -14,12 +14,14 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import to_format
 from jsparse._core.values import nan_unless
-from jsparse._kernels.dense_product import BY_ROW, DenseProduct
-from jsparse._kernels.jax_compat import vary_together
-from jsparse._kernels.multifrontal import Factor, Sweep, Takahashi
-from jsparse._kernels.poison import poison
-from jsparse._kernels.segments import scatter, take
-from jsparse._kernels.supernodes import Supernodes, exportable
+from jsparse._kernels.factor.multifrontal import Factor, Takahashi
+from jsparse._kernels.factor.supernodes import Supernodes
+from jsparse._kernels.factor.sweep import Sweep
+from jsparse._kernels.products.dense_product import BY_ROW, DenseProduct
+from jsparse._kernels.runtime.jax_compat import vary_together
+from jsparse._kernels.runtime.poison import poison
+from jsparse._kernels.runtime.pytrees import exportable
+from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._linear import pseudorandom
 from jsparse.linalg._plan import Plan

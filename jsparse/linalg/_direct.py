@@ -10,8 +10,8 @@ import numpy as np
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.values import nan_unless
-from jsparse._kernels.host import call_on_host, to_numpy
-from jsparse._kernels.jax_compat import vary_like, vary_together
+from jsparse._kernels.runtime.host import call_on_host, to_numpy
+from jsparse._kernels.runtime.jax_compat import vary_like, vary_together
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg import _cholesky, _host, _planned_lu
 from jsparse.linalg._linear import length

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jsparse._kernels.tangents import with_tangent
+from jsparse._kernels.runtime.tangents import with_tangent
 from jsparse.linalg._iterative import Method, iterate
 from jsparse.linalg._linear import adjoint_times, dot, length, safe_divide, times
 

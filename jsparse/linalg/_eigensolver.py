@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jsparse._core.arguments import INT32_MAX
 from jsparse._core.values import nan_unless
-from jsparse._kernels.jax_compat import vary_together
+from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse.linalg import _inverses, _ritz
 from jsparse.linalg._eigenpairs import Aids, eigenpairs
 from jsparse.linalg._lanczos import Lanczos, basis_size, by_merit

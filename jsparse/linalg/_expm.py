@@ -11,8 +11,8 @@ import numpy as np
 from jsparse._core.arguments import as_dense
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.values import nan_unless
-from jsparse._kernels.jax_compat import vary_together
-from jsparse._kernels.tangents import with_derivative_of
+from jsparse._kernels.runtime.jax_compat import vary_together
+from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse.linalg._linear import as_matrix, diagonal_of, placed_for, row_sizes, times, while_loop
 from jsparse.linalg._system import (
     as_columns,

@@ -5,7 +5,7 @@ from typing import Any, Literal, overload
 import jax
 
 from jsparse._core.array import SparseArray
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse.linalg import _cholesky, _planned_lu
 from jsparse.linalg._plan import Plan, as_rows, plan_for
 from jsparse.linalg._planned import Fault

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jsparse._kernels import superlu
-from jsparse._kernels.host import to_numpy
+from jsparse._kernels.factor import superlu
+from jsparse._kernels.runtime.host import to_numpy
 
 # Factors are kept by their matrix's contents, so that derivatives can reuse them.
 _KEPT_BYTES, _MOST_KEPT = 2**28, 256

@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import to_format
-from jsparse._kernels.jax_compat import is_concrete, without_tangent
+from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.indexing.sample import sample

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import INT32_MAX
-from jsparse._kernels.derivative_errors import nan_holding
-from jsparse._kernels.jax_compat import vary_like
-from jsparse._kernels.poison import guard, poison
+from jsparse._kernels.runtime.derivative_errors import nan_holding
+from jsparse._kernels.runtime.jax_compat import vary_like
+from jsparse._kernels.runtime.poison import guard, poison
 from jsparse.linalg import _krylov
 from jsparse.linalg._linear import Linear, length, safe_divide, times
 

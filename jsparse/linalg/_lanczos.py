@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.jax_compat import vary_like
-from jsparse._kernels.orthogonalise import Orthogonalise
+from jsparse._kernels.products.orthogonalise import Orthogonalise
+from jsparse._kernels.runtime.jax_compat import vary_like
 from jsparse.linalg._linear import Linear, dot, pseudorandom, safe_divide, while_loop
 
 # A copy is missed if the start vector's part along it is this many times below the typical one.

@@ -12,8 +12,8 @@ from jsparse._core.array import SparseArray
 from jsparse._core.axes import as_matrix_batch
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import compressed
-from jsparse._kernels.jax_compat import vary_like
-from jsparse._kernels.supernodes import static
+from jsparse._kernels.runtime.jax_compat import vary_like
+from jsparse._kernels.runtime.pytrees import static
 from jsparse._ops.elementwise.binary import divide, multiply
 from jsparse._ops.indexing.diagonals import diagonal
 from jsparse._ops.linear_algebra.times_dense import times_dense

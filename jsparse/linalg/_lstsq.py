@@ -10,10 +10,10 @@ from jax.flatten_util import ravel_pytree
 
 from jsparse._core.arguments import INT32_MAX, as_dense, as_size
 from jsparse._core.batching import Batched, batched_jit
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, vary_together
-from jsparse._kernels.poison import guard
-from jsparse._kernels.tangents import with_derivative_of
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, vary_together
+from jsparse._kernels.runtime.poison import guard
+from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse._ops.elementwise.binary import multiply
 from jsparse.linalg._iterative import Info
 from jsparse.linalg._linear import (

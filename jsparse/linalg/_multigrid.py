@@ -10,9 +10,9 @@ import numpy as np
 from jsparse._core.array import SparseArray, on_device
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.extras import from_extra
-from jsparse._kernels.jax_compat import is_concrete, without_tangent
-from jsparse._kernels.segments import rowwise
-from jsparse._kernels.supernodes import exportable
+from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
+from jsparse._kernels.runtime.pytrees import exportable
+from jsparse._kernels.runtime.segments import rowwise
 from jsparse._ops.creation.asarray import asarray
 from jsparse.io import to_scipy
 from jsparse.linalg._linear import diagonal_of, dot, row_sizes, times

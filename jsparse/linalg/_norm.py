@@ -9,8 +9,8 @@ from jsparse._core.arguments import Axes, as_axes
 from jsparse._core.array import SparseArray
 from jsparse._core.bsr import as_sparse
 from jsparse._core.values import astype
-from jsparse._kernels.poison import poison
-from jsparse._kernels.segments import accumulator
+from jsparse._kernels.runtime.poison import poison
+from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops import reductions
 from jsparse._ops.elementwise import unary
 from jsparse._ops.reductions.along_axes import root_of_powers

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jsparse._core.extras import from_extra
-from jsparse._kernels import analysis
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.matching import extend_matching
+from jsparse._kernels.factor import analysis
+from jsparse._kernels.factor.matching import extend_matching
+from jsparse._kernels.runtime.host import to_numpy
 
 ORDERINGS = ("auto", "amd", "nested_dissection", "natural")
 

@@ -12,12 +12,13 @@ from jsparse._core.arguments import INT32_MAX
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable
 from jsparse._core.convert import to_format
-from jsparse._kernels import analysis
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, run_now, without_tangent
-from jsparse._kernels.segments import scatter, take
-from jsparse._kernels.superlu import parity
-from jsparse._kernels.supernodes import Supernodes, exportable, static
+from jsparse._kernels.factor import analysis
+from jsparse._kernels.factor.superlu import parity
+from jsparse._kernels.factor.supernodes import Supernodes
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, run_now, without_tangent
+from jsparse._kernels.runtime.pytrees import exportable, static
+from jsparse._kernels.runtime.segments import scatter, take
 from jsparse.linalg._ordering import analyze_in_order, match_rows
 from jsparse.linalg._system import as_square, working_dtype
 

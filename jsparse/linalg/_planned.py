@@ -11,10 +11,10 @@ import numpy as np
 
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable, Batched
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.multifrontal import Sweep
-from jsparse._kernels.segments import scatter, take
-from jsparse._kernels.supernodes import exportable, static
+from jsparse._kernels.factor.sweep import Sweep
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.pytrees import exportable, static
+from jsparse._kernels.runtime.segments import scatter, take
 from jsparse.linalg._plan import Plan
 from jsparse.linalg._system import SINGULAR, if_concrete, raise_unless, run_solver
 

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
 from jsparse._core.values import nan_unless
-from jsparse._kernels.fronts import read
-from jsparse._kernels.jax_compat import vary_together
-from jsparse._kernels.multifrontal import Factor, Takahashi
-from jsparse._kernels.poison import poison
-from jsparse._kernels.repivot import Repivot, Wanted
-from jsparse._kernels.segments import masked, take
-from jsparse._kernels.singular import SINGULAR_CONDITION
-from jsparse._kernels.supernodes import exportable
-from jsparse._kernels.tangents import with_tangent
+from jsparse._kernels.factor.fronts import read
+from jsparse._kernels.factor.multifrontal import Factor, Takahashi
+from jsparse._kernels.factor.repivot import Repivot, Wanted
+from jsparse._kernels.factor.singular import SINGULAR_CONDITION
+from jsparse._kernels.runtime.jax_compat import vary_together
+from jsparse._kernels.runtime.poison import poison
+from jsparse._kernels.runtime.pytrees import exportable
+from jsparse._kernels.runtime.segments import masked, take
+from jsparse._kernels.runtime.tangents import with_tangent
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._linear import pseudorandom
 from jsparse.linalg._plan import Plan

@@ -12,9 +12,9 @@ from jsparse._core.arguments import as_dense
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable, Batched, batched_jit
 from jsparse._core.convert import to_format
-from jsparse._kernels.incomplete import IncompleteLU
-from jsparse._kernels.segments import rowwise
-from jsparse._kernels.supernodes import exportable, static
+from jsparse._kernels.factor.incomplete import IncompleteLU
+from jsparse._kernels.runtime.pytrees import exportable, static
+from jsparse._kernels.runtime.segments import rowwise
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
 from jsparse.linalg import _multigrid

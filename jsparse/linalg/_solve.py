@@ -12,7 +12,7 @@ import numpy as np
 from jsparse._core.arguments import as_int, as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit, over_batches
-from jsparse._kernels.jax_compat import vary_together
+from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse.linalg import _direct, _iterative
 from jsparse.linalg._iterative import Info, Method, solve_vector
 from jsparse.linalg._linear import as_matrix, length, placed_for, safe_divide, times, trace_function

@@ -11,9 +11,9 @@ from jsparse._core.array import SparseArray, on_device
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.convert import swap_matrix_axes
 from jsparse._core.values import nan_unless
-from jsparse._kernels import superlu
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.segments import accumulator, take
+from jsparse._kernels.factor import superlu
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.segments import accumulator, take
 from jsparse._ops.creation.asarray import asarray
 from jsparse._ops.indexing.diagonals import diagonal
 from jsparse.linalg._system import SINGULAR, as_square, check_finite, run_solver

@@ -11,9 +11,9 @@ from jsparse._core.arguments import as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
 from jsparse._core.convert import to_format
-from jsparse._kernels.gram import Gram
-from jsparse._kernels.poison import guard, poison
-from jsparse._kernels.tangents import with_derivative_of
+from jsparse._kernels.products.gram import Gram
+from jsparse._kernels.runtime.poison import guard, poison
+from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse._ops import reductions
 from jsparse._ops.elementwise.binary import multiply
 from jsparse.linalg._eigensolver import Outcome, find_eigenpairs

@@ -17,10 +17,10 @@ from jsparse._core.convert import compressed
 from jsparse._core.foreign import from_scipy
 from jsparse._core.trees import map_arrays
 from jsparse._core.values import astype, todense
-from jsparse._kernels.derivative_errors import check_derivative
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, without_tangent
-from jsparse._kernels.segments import accumulator
+from jsparse._kernels.runtime.derivative_errors import check_derivative
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
+from jsparse._kernels.runtime.segments import accumulator
 
 SINGULAR = "the matrix is singular to the precision of its entries"
 

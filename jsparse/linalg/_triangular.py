@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.values import nan_unless
-from jsparse._kernels.jax_compat import vary_together
-from jsparse._kernels.triangular import Substitute
+from jsparse._kernels.factor.triangular import Substitute
+from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._system import as_square, nan_unless_finite, run_solver
 

@@ -9,8 +9,8 @@ from jsparse._core.arguments import as_operand
 from jsparse._core.array import S, expect_sparse
 from jsparse._core.sharded import MaybeSharded
 from jsparse._core.values import cleaned, with_values
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._ops.elementwise.unary import on_values
 
 

@@ -13,8 +13,8 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import row_major
 from jsparse._core.sharded import Sharded
-from jsparse._kernels.extremes import Extremes
-from jsparse._kernels.segments import accumulator
+from jsparse._kernels.products.extremes import Extremes
+from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops.reductions.lines import weighted_sums
 
 

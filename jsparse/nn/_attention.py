@@ -17,10 +17,10 @@ from jsparse._core.construct import from_compressed
 from jsparse._core.convert import to_format
 from jsparse._core.formats import BSR, CSR
 from jsparse._core.values import with_values
-from jsparse._kernels.block_product import MaskedBlockProduct
-from jsparse._kernels.block_softmax import BlockSoftmax
-from jsparse._kernels.dense_product import BY_ROW, VALUES
-from jsparse._kernels.segments import accumulator
+from jsparse._kernels.nn.block_softmax import BlockSoftmax
+from jsparse._kernels.products.block_product import MaskedBlockProduct
+from jsparse._kernels.products.dense_product import BY_ROW, VALUES
+from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops.linear_algebra.matmul import as_precision
 from jsparse._ops.linear_algebra.times_dense import sampled_dense
 from jsparse._ops.reductions.lines import weighted_sums

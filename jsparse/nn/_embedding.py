@@ -25,13 +25,13 @@ from jsparse._core.entries import draft_entries
 from jsparse._core.formats import COO
 from jsparse._core.lookup import read_points, slots_of
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels.bags import Bags
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.rows import read
-from jsparse._kernels.segments import accumulator, masked, take
-from jsparse._kernels.structural import NewPattern
+from jsparse._kernels.nn.bags import Bags
+from jsparse._kernels.nn.rows import read
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import accumulator, masked, take
+from jsparse._kernels.structure.pattern import Pattern
+from jsparse._kernels.structure.structural import NewPattern
 
 
 def _as_table(op: str, table: Any) -> tuple[Any, int]:

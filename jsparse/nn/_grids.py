@@ -13,8 +13,8 @@ from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import to_format
 from jsparse._core.entries import Combine, draft_entries
 from jsparse._core.restructure import Draft, at_most
-from jsparse._kernels.convolution import Geometry
-from jsparse._kernels.segments import take
+from jsparse._kernels.nn.neighbors import Geometry
+from jsparse._kernels.runtime.segments import take
 
 _NAMED_PADDINGS = (
     " For 'VALID' pass 0. For 'SAME' with an odd window pass dilation * (window // 2), or use "

@@ -12,9 +12,9 @@ from jsparse._core.arguments import Shape, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable, batched_jit, constant_folded
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels.convolution import Geometry, NeighborTable
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.nn.neighbors import Geometry, NeighborTable
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse.nn._grids import (
     as_geometry,
     as_grid,

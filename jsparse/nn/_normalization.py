@@ -10,7 +10,7 @@ from jsparse._core.arguments import as_dense
 from jsparse._core.array import S, SparseArray, expect_sparse
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import nan_unless, with_values
-from jsparse._kernels.segments import masked
+from jsparse._kernels.runtime.segments import masked
 
 
 def _per_channel(numbers: jax.Array, values: jax.Array) -> jax.Array:

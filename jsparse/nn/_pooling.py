@@ -19,11 +19,11 @@ from jsparse._core.entries import draft_entries
 from jsparse._core.formats import COO
 from jsparse._core.lookup import slots_of
 from jsparse._core.restructure import Draft, at_most, restructure
-from jsparse._kernels.convolution import Geometry
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.segments import masked
-from jsparse._kernels.tangents import with_derivative_of
+from jsparse._kernels.nn.neighbors import Geometry
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import masked
+from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse._ops.reductions.reducers import Groups
 from jsparse.nn._grids import as_geometry, as_grid, covering_windows, most_outputs, overlap
 from jsparse.nn._voxels import as_coordinates, voxels_of

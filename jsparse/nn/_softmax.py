@@ -13,8 +13,8 @@ from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.formats import BSR
 from jsparse._core.sharded import MaybeSharded, Sharded
 from jsparse._core.values import revalue
-from jsparse._kernels.block_softmax import BlockSoftmax
-from jsparse._kernels.segments import masked
+from jsparse._kernels.nn.block_softmax import BlockSoftmax
+from jsparse._kernels.runtime.segments import masked
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.reductions.lines import lines_along
 

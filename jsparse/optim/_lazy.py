@@ -10,7 +10,7 @@ from jsparse._core.axes import fold_batches
 from jsparse._core.bsr import without_blocks
 from jsparse._core.extras import from_extra
 from jsparse._core.trees import map_arrays, values_of
-from jsparse._kernels import rows
+from jsparse._kernels.nn import rows
 from jsparse.optim._frameworks import for_framework
 from jsparse.optim._updates import clean_gradients, in_pattern_of
 

@@ -15,8 +15,8 @@ import numpy as np
 from jax.extend.core import Literal, Var
 from jax.typing import ArrayLike
 
-from jsparse._kernels.jax_compat import bind, scan_sizes
-from jsparse._kernels.jaxprs import CALLS, ELEMENTWISE, opened
+from jsparse._kernels.runtime.jax_compat import bind, scan_sizes
+from jsparse._kernels.runtime.jaxprs import CALLS, ELEMENTWISE, opened
 from jsparse.optim._twins import (
     CountsPaddingError,
     Equation,

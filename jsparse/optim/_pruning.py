@@ -18,10 +18,10 @@ from jsparse._core.coordinates import ravel, true_places, unravel
 from jsparse._core.dtypes import working_floats
 from jsparse._core.lookup import slots_of
 from jsparse._core.values import cleaned, with_values
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.largest import Largest, magnitude_keys
-from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.reductions.largest import Largest, magnitude_keys
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.searching.retain import retain
 

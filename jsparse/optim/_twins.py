@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Var
 
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.jaxprs import ELEMENTWISE, Program, inner_programs, opened, type_of
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.jaxprs import ELEMENTWISE, Program, inner_programs, opened, type_of
 
 # The name of a `jit` that ignores padding by itself, and so is neither compared nor masked.
 IGNORES_PADDING = "ignores_padding"

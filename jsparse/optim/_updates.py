@@ -17,11 +17,11 @@ from jsparse._core.convert import with_blocks_of
 from jsparse._core.extras import from_extra
 from jsparse._core.trees import map_arrays, values_of
 from jsparse._core.values import astype, cleaned, status_of_match, with_values
-from jsparse._kernels import rows
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.poison import poison
-from jsparse._kernels.segments import scatter
+from jsparse._kernels.nn import rows
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.poison import poison
+from jsparse._kernels.runtime.segments import scatter
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.manipulation.broadcast import broadcast_to

@@ -13,7 +13,7 @@ from jsparse._core.convert import to_format
 from jsparse._core.formats import COO
 from jsparse._core.lookup import read_points
 from jsparse._core.values import inherit_failure, with_values
-from jsparse._kernels.segments import accumulator, masked, take
+from jsparse._kernels.runtime.segments import accumulator, masked, take
 from jsparse._ops.linear_algebra.times_dense import sampled_dense, times_dense
 from jsparse.sharding._exchange import return_halo, with_local_columns
 from jsparse.sharding._layout import Layout, placed

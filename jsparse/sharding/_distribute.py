@@ -16,8 +16,8 @@ from jsparse._core.axes import split_batches
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
 from jsparse._core.status import HEALTHY
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, run_now
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
 from jsparse._ops.linear_algebra.times_dense import is_matrix
 from jsparse._ops.manipulation.concatenate import pad
 from jsparse._ops.manipulation.reshape import reshape

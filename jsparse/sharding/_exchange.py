@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
-from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.runtime.segments import scatter, take
 from jsparse.sharding._plan import Plan, Renumbering
 
 # Comparing an index with so few runs is faster than a search among them.

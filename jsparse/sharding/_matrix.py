@@ -15,9 +15,9 @@ from jsparse._core.array import SparseArray, on_device
 from jsparse._core.axes import fold_batches
 from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._core.sharded import Sharded
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.segments import accumulator
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops.elementwise.unary import map_values
 from jsparse._ops.manipulation.reshape import reshape
 from jsparse._ops.manipulation.split import slice_axes

@@ -9,9 +9,9 @@ from jsparse._core.arguments import as_int, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import to_format
-from jsparse._kernels.analysis import graph_of
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, run_now
+from jsparse._kernels.factor.analysis import graph_of
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
 from jsparse._ops.linear_algebra.times_dense import is_matrix
 from jsparse.sharding._plan import share_of
 

@@ -12,37 +12,40 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from jsparse._kernels import multifrontal
-from jsparse._kernels.assemble import Assemble
-from jsparse._kernels.bags import Bags
-from jsparse._kernels.block_product import BlockProduct, MaskedBlockProduct
-from jsparse._kernels.block_softmax import BlockSoftmax, BlockSoftmaxTangent
-from jsparse._kernels.components import Components, SpanningForest
-from jsparse._kernels.convolution import Convolution, Geometry, NeighborTable
-from jsparse._kernels.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
-from jsparse._kernels.extremes import Extremes, WinningTerms
-from jsparse._kernels.from_dense import FromDense
-from jsparse._kernels.gram import Gram
-from jsparse._kernels.incomplete import IncompleteLU
-from jsparse._kernels.index import Compress, Expand
-from jsparse._kernels.largest import Largest
-from jsparse._kernels.merge import Merge
-from jsparse._kernels.move import Gather, Scatter, Tidy
-from jsparse._kernels.orthogonalise import Orthogonalise
-from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.reorder import TakeColumns, TakeRows, Transpose
-from jsparse._kernels.repivot import Repivot, Wanted
-from jsparse._kernels.rows import ReadRows, WriteRows
-from jsparse._kernels.search import Diagonal, Locate, Search
-from jsparse._kernels.selection import Band, Retain, Window
-from jsparse._kernels.semiring import LeastTerms, MinPlus
-from jsparse._kernels.sorting import Argsort
-from jsparse._kernels.sparse_product import MaskedProduct, SparseProduct
-from jsparse._kernels.stack import Stack
-from jsparse._kernels.subsets import Subsets
-from jsparse._kernels.sums import Spread, Sums
-from jsparse._kernels.traversal import BreadthFirst, CuthillMcKee, ShortestPaths
-from jsparse._kernels.triangular import Substitute
+from jsparse._kernels.factor import multifrontal
+from jsparse._kernels.factor.incomplete import IncompleteLU
+from jsparse._kernels.factor.repivot import Repivot, Wanted
+from jsparse._kernels.factor.sweep import Sweep
+from jsparse._kernels.factor.triangular import Substitute
+from jsparse._kernels.graph.components import Components, SpanningForest
+from jsparse._kernels.graph.subsets import Subsets
+from jsparse._kernels.graph.traversal import BreadthFirst, CuthillMcKee, ShortestPaths
+from jsparse._kernels.nn.bags import Bags
+from jsparse._kernels.nn.block_softmax import BlockSoftmax, BlockSoftmaxTangent
+from jsparse._kernels.nn.convolution import Convolution
+from jsparse._kernels.nn.neighbors import Geometry, NeighborTable
+from jsparse._kernels.nn.rows import ReadRows, WriteRows
+from jsparse._kernels.products.block_product import BlockProduct, MaskedBlockProduct
+from jsparse._kernels.products.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
+from jsparse._kernels.products.extremes import Extremes, WinningTerms
+from jsparse._kernels.products.gram import Gram
+from jsparse._kernels.products.orthogonalise import Orthogonalise
+from jsparse._kernels.products.semiring import LeastTerms, MinPlus
+from jsparse._kernels.products.sparse_product import MaskedProduct, SparseProduct
+from jsparse._kernels.reductions.largest import Largest
+from jsparse._kernels.reductions.sums import Spread, Sums
+from jsparse._kernels.structure.assemble import Assemble
+from jsparse._kernels.structure.from_dense import FromDense
+from jsparse._kernels.structure.index import Compress, Expand
+from jsparse._kernels.structure.merge import Merge
+from jsparse._kernels.structure.move import Gather, Scatter, Tidy
+from jsparse._kernels.structure.pattern import Pattern
+from jsparse._kernels.structure.search import Diagonal, Locate, Search
+from jsparse._kernels.structure.select import Band, Retain, Window
+from jsparse._kernels.structure.sorting import Argsort
+from jsparse._kernels.structure.stack import Stack
+from jsparse._kernels.structure.take import TakeColumns, TakeRows
+from jsparse._kernels.structure.transpose import Transpose
 from tests.kernels.operands import OK, Operands, padded
 
 # Rows of the matrix: for derivatives, for comparing forms, and to give many threads work.
@@ -470,7 +473,7 @@ def lu_inverse(o):
 
 def sweep(o, side, transposed):
     tree = o.tree()
-    return multifrontal.Sweep(side, transposed), tree, o.panels(1 + side), o.numbers(tree.n, 3)
+    return Sweep(side, transposed), tree, o.panels(1 + side), o.numbers(tree.n, 3)
 
 
 def repivot(o, wanted):

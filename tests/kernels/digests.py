@@ -6,7 +6,7 @@ import json
 import jax
 import numpy as np
 
-from jsparse._kernels import cpu
+from jsparse._kernels.runtime import cpu
 from tests.kernels.cases import CASES, LARGE, compiled
 
 

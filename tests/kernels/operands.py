@@ -6,8 +6,8 @@ import math
 import numpy as np
 import scipy.sparse as sp
 
-from jsparse._kernels import analysis
-from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.factor import analysis
+from jsparse._kernels.structure.pattern import Pattern
 from tests.matrices import grid, skewed
 
 OK = np.array(True)  # Stands for a kernel's operand `ok`, which the checks find by identity.

@@ -11,10 +11,12 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import jsparse as js
-from jsparse._kernels import choice, cusparse, levels
-from jsparse._kernels.dense_product import DenseProduct
-from jsparse._kernels.sorting import Argsort
-from jsparse._kernels.triangular import Substitute
+from jsparse._kernels.factor import levels
+from jsparse._kernels.factor.triangular import Substitute
+from jsparse._kernels.products import cusparse
+from jsparse._kernels.products.dense_product import DenseProduct
+from jsparse._kernels.runtime import choice
+from jsparse._kernels.structure.sorting import Argsort
 from tests.helpers import (
     assert_equal,
     assert_same,

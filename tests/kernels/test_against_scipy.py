@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 import jsparse as js
-from jsparse._kernels import sparse_product
+from jsparse._kernels.products import sparse_product
 from tests.helpers import (
     FORMATS,
     assert_equal,

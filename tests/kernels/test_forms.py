@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jsparse._kernels import choice, table
+from jsparse._kernels.runtime import choice, table
 from tests.helpers import assert_same
 from tests.kernels.cases import CASES, SMALL, compiled
 from tests.kernels.operands import OK

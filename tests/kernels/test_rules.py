@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jsparse._kernels import choice, table
-from jsparse._kernels.poison import guard
-from jsparse._kernels.supernodes import Supernodes
-from jsparse._kernels.table import Kernel
+from jsparse._kernels.factor.supernodes import Supernodes
+from jsparse._kernels.runtime import choice, table
+from jsparse._kernels.runtime.poison import guard
+from jsparse._kernels.runtime.table import Kernel
 from tests.derivatives import check_two_derivatives
 from tests.helpers import assert_same, stacked
 from tests.kernels.cases import CASES, TINY, compiled

@@ -32,8 +32,8 @@ print(-pages_after(10_000) + pages_after(100_000))
 def test_running_out_of_memory_is_an_exception():
     code = """
 import resource, jax, numpy as np, jsparse as js
-from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.sparse_product import SparseProduct
+from jsparse._kernels.structure.pattern import Pattern
+from jsparse._kernels.products.sparse_product import SparseProduct
 A, row = js.eye(1, format="csr")._kernel_pattern, (np.int32([0, 10_000]), np.arange(10_000, dtype="int32"))
 f = jax.jit(lambda row, n: SparseProduct(capacity=0).plan((A, Pattern(row, (1, n)))).count, static_argnums=1)
 jax.block_until_ready(f(row, 10_000))
@@ -79,7 +79,7 @@ print(arrow.sum())
 def test_a_factorisation_on_many_threads():
     code = """
 import numpy as np, scipy.sparse as sp, jsparse as js
-from jsparse._kernels import cpu
+from jsparse._kernels.runtime import cpu
 blocks = [np.ones((150, 150), np.float32) + np.eye(150, dtype=np.float32)] * 130
 A = js.asarray(sp.block_diag(blocks, "csr"))
 print(js.linalg.slogdet(A, method="cholesky")[1], cpu.load().threads)
@@ -165,7 +165,7 @@ def test_results_are_read_through_to_numpy():
     direct = re.compile(r"\b(np\.asarray|np\.asanyarray|jax\.device_get)\b")
     readers = {path for path in package.rglob("*.py") if direct.search(path.read_text())}
     of_files = {package / "io" / name for name in ("_hdf5.py", "_matlab.py")}
-    assert readers - of_files == {package / "_kernels" / "host.py"}
+    assert readers - of_files == {package / "_kernels" / "runtime" / "host.py"}
 
 
 @linux_only

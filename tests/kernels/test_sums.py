@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from jsparse._kernels import choice, sums
+from jsparse._kernels.reductions import sums
+from jsparse._kernels.runtime import choice
 from tests.helpers import (
     FORMATS,
     KERNELS,

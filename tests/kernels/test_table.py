@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import jsparse as js
-from jsparse._kernels.dense_product import BY_ROW, DenseProduct
-from jsparse._kernels.merge import Merge
-from jsparse._kernels.move import Gather
-from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.sparse_product import SparseProduct
-from jsparse._kernels.triangular import Substitute
+from jsparse._kernels.factor.triangular import Substitute
+from jsparse._kernels.products.dense_product import BY_ROW, DenseProduct
+from jsparse._kernels.products.sparse_product import SparseProduct
+from jsparse._kernels.structure.merge import Merge
+from jsparse._kernels.structure.move import Gather
+from jsparse._kernels.structure.pattern import Pattern
 from tests.helpers import (
     FORMATS,
     assert_same,

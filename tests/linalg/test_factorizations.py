@@ -14,7 +14,7 @@ import scipy.sparse.linalg
 from numpy.linalg import LinAlgError
 
 import jsparse as js
-from jsparse._kernels import choice
+from jsparse._kernels.runtime import choice
 from jsparse.linalg import analyze, factorize, slogdet, solve
 from tests.helpers import (
     assert_close,

@@ -13,7 +13,7 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 import jsparse as js
-from jsparse._kernels import superlu
+from jsparse._kernels.factor import superlu
 from tests.helpers import (
     assert_same,
     each_format,

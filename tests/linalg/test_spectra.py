@@ -12,7 +12,7 @@ from jax.test_util import check_grads
 from numpy.linalg import LinAlgError
 
 import jsparse as js
-from jsparse._kernels import choice
+from jsparse._kernels.runtime import choice
 from jsparse.linalg import eigsh, pca, svds
 from tests.helpers import assert_allclose, assert_close, assert_equal, in_turn
 from tests.matrices import (

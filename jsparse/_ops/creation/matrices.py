@@ -23,10 +23,10 @@ from jsparse._core.array import FORMATS, SparseArray, on_device
 from jsparse._core.construct import from_entries
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.index import expand
-from jsparse._kernels.move import Gather
-from jsparse._kernels.segments import take
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.segments import take
+from jsparse._kernels.structure.index import expand
+from jsparse._kernels.structure.move import Gather
 
 
 def zeros(

@@ -13,8 +13,8 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.construct import from_entries
 from jsparse._core.coordinates import true_places, unravel
-from jsparse._kernels.assemble import Assemble
-from jsparse._kernels.segments import scatter, take
+from jsparse._kernels.runtime.segments import scatter, take
+from jsparse._kernels.structure.assemble import Assemble
 
 
 def _distinct_positions(keys: jax.Array, shape: Shape, count: int) -> list[jax.Array]:

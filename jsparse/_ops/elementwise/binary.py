@@ -18,9 +18,9 @@ from jsparse._core.lookup import read_dense
 from jsparse._core.restructure import apply_kernel, at_most
 from jsparse._core.sharded import Sharded
 from jsparse._core.values import revalue, todense_with
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.merge import Merge
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.structure.merge import Merge
 from jsparse._ops.elementwise.intersection import intersection
 from jsparse._ops.manipulation.broadcast import broadcast, broadcast_member
 

@@ -12,7 +12,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.entries import draft_entries
 from jsparse._core.lookup import broadcast_coords, slots_of
 from jsparse._core.restructure import Draft, at_most, restructure
-from jsparse._kernels.segments import masked, take
+from jsparse._kernels.runtime.segments import masked, take
 from jsparse._ops.manipulation.broadcast import broadcast_member, copies
 
 Function = Callable[[Any, Any], jax.Array]

@@ -12,7 +12,7 @@ from jsparse._core.batching import over_batches
 from jsparse._core.formats import BSR
 from jsparse._core.sharded import MaybeSharded, Sharded
 from jsparse._core.values import nan_unless, revalue, with_values
-from jsparse._kernels.segments import rowwise
+from jsparse._kernels.runtime.segments import rowwise
 
 
 def map_values(f: Callable[[jax.Array], Any], x: MaybeSharded) -> MaybeSharded:

@@ -15,9 +15,9 @@ from jsparse._core.bsr import without_blocks
 from jsparse._core.coordinates import in_range
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, at_most, restructure
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.segments import take_last
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import take_last
 from jsparse._ops.indexing.take import as_positions
 
 

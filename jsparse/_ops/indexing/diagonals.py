@@ -14,9 +14,9 @@ from jsparse._core.entries import draft_moved
 from jsparse._core.restructure import Draft, apply_kernel, restructure
 from jsparse._core.sharded import Sharded
 from jsparse._core.values import todense
-from jsparse._kernels.poison import poison
-from jsparse._kernels.search import Diagonal
-from jsparse._kernels.selection import Band
+from jsparse._kernels.runtime.poison import poison
+from jsparse._kernels.structure.search import Diagonal
+from jsparse._kernels.structure.select import Band
 from jsparse._ops import reductions
 
 

@@ -11,8 +11,8 @@ from jsparse._core.array import SparseArray
 from jsparse._core.axes import fold_batches, sparsify
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format, trim
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._ops.indexing.take import as_positions, gather, take
 from jsparse._ops.manipulation.batch import member
 from jsparse._ops.manipulation.reshape import reshape_any

@@ -18,9 +18,9 @@ from jsparse._core.bsr import by_entries, without_blocks
 from jsparse._core.formats import BSR
 from jsparse._core.lookup import broadcast_coords, read_dense, slots_of
 from jsparse._core.values import dense_member, inherit_failure, revalue
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.segments import take
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.segments import take
 
 
 def _sample_dense(pattern: SparseArray, x: jax.Array) -> jax.Array:

@@ -25,9 +25,9 @@ from jsparse._core.coordinates import Numbering, in_range, padded, unravel
 from jsparse._core.lookup import read_points
 from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._core.values import revalue
-from jsparse._kernels import segments
-from jsparse._kernels.pattern import Leaves, Pattern
-from jsparse._kernels.reorder import TakeColumns, TakeRows
+from jsparse._kernels.runtime import segments
+from jsparse._kernels.structure.pattern import Leaves, Pattern
+from jsparse._kernels.structure.take import TakeColumns, TakeRows
 from jsparse._ops.manipulation.reshape import reshape
 from jsparse._ops.manipulation.transpose import move_axes
 

@@ -14,11 +14,11 @@ from jsparse._core.axes import fold_batches, sparsify
 from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.coordinates import padded, ravel
 from jsparse._core.values import nan_unless
-from jsparse._kernels import choice
-from jsparse._kernels.dense_product import BY_ROW, CHUNK, DenseProduct
-from jsparse._kernels.jax_compat import vary_like
-from jsparse._kernels.pattern import Pattern
-from jsparse._kernels.segments import accumulator, masked, scatter, take
+from jsparse._kernels.products.dense_product import BY_ROW, CHUNK, DenseProduct
+from jsparse._kernels.runtime import choice
+from jsparse._kernels.runtime.jax_compat import vary_like
+from jsparse._kernels.runtime.segments import accumulator, masked, scatter, take
+from jsparse._kernels.structure.pattern import Pattern
 
 # An integer names each axis. Axes with one label are indexed together.
 Labels = tuple[int, ...]

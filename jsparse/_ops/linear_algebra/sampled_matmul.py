@@ -14,8 +14,8 @@ from jsparse._core.formats import BSR
 from jsparse._core.from_dense import store_every_cell
 from jsparse._core.sharded import MaybeSharded, Sharded
 from jsparse._core.values import inherit_failure, revalue
-from jsparse._kernels.dense_product import VALUES
-from jsparse._kernels.sparse_product import LEFT, PRODUCT
+from jsparse._kernels.products.dense_product import VALUES
+from jsparse._kernels.products.sparse_product import LEFT, PRODUCT
 from jsparse._ops.indexing.sample import sample
 from jsparse._ops.linear_algebra.matmul import as_factor, as_precision, check_inner_sizes
 from jsparse._ops.linear_algebra.times_dense import block_product, sampled_dense

@@ -12,10 +12,10 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format, to_format
 from jsparse._core.values import astype, nan_unless, revalue
-from jsparse._kernels.extremes import Extremes
-from jsparse._kernels.segments import accumulator, take
-from jsparse._kernels.semiring import LeastTerms, MinPlus
-from jsparse._kernels.tangents import with_derivative_of
+from jsparse._kernels.products.extremes import Extremes
+from jsparse._kernels.products.semiring import LeastTerms, MinPlus
+from jsparse._kernels.runtime.segments import accumulator, take
+from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse._ops.linear_algebra.times_sparse import contract_sparse
 from jsparse._ops.manipulation.reshape import expand_dims, reshape, squeeze
 from jsparse._ops.manipulation.transpose import matrix_transpose

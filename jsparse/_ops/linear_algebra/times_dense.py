@@ -10,9 +10,9 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.coordinates import padded, ravel
 from jsparse._core.formats import BSR
 from jsparse._core.lookup import broadcast_coords
-from jsparse._kernels.block_product import BlockProduct
-from jsparse._kernels.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
-from jsparse._kernels.pattern import Pattern
+from jsparse._kernels.products.block_product import BlockProduct
+from jsparse._kernels.products.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
+from jsparse._kernels.structure.pattern import Pattern
 
 
 def is_matrix(x: SparseArray) -> bool:

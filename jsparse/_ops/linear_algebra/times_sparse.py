@@ -17,9 +17,9 @@ from jsparse._core.convert import (
 )
 from jsparse._core.coordinates import Numbering, padded
 from jsparse._core.restructure import Draft, apply_kernel, restructure
-from jsparse._kernels.index import compress
-from jsparse._kernels.pattern import Leaves, Pattern
-from jsparse._kernels.sparse_product import MaskedProduct, SparseProduct
+from jsparse._kernels.products.sparse_product import MaskedProduct, SparseProduct
+from jsparse._kernels.structure.index import compress
+from jsparse._kernels.structure.pattern import Leaves, Pattern
 from jsparse._ops.linear_algebra.contraction import Labels
 from jsparse._ops.linear_algebra.times_dense import is_matrix
 from jsparse._ops.manipulation.reshape import reshape

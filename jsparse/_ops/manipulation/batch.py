@@ -15,8 +15,8 @@ from jsparse._core.bsr import as_blocksize, without_blocks
 from jsparse._core.convert import in_format, resize
 from jsparse._core.formats import BSR
 from jsparse._core.values import astype
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, without_explicit_sharding
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, without_explicit_sharding
 
 
 def _fit(leaf: Any, axis: int, size: int, **padding: Any) -> Any:

@@ -16,8 +16,8 @@ from jsparse._core.foreign import from_scipy
 from jsparse._core.from_dense import store_every_cell
 from jsparse._core.restructure import apply_kernel, at_most
 from jsparse._core.values import astype
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.stack import Stack
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.structure.stack import Stack
 from jsparse._ops.manipulation.reshape import expand_dims
 
 

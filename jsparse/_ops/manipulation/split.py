@@ -15,7 +15,7 @@ from jsparse._core.convert import resize
 from jsparse._core.entries import draft_moved
 from jsparse._core.restructure import Draft, apply_kernel, at_most, restructure
 from jsparse._core.values import revalue
-from jsparse._kernels.selection import Window
+from jsparse._kernels.structure.select import Window
 
 
 def _draft_flipped(x: SparseArray, *, axes: Shape) -> Draft:

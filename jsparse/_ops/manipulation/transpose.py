@@ -14,8 +14,8 @@ from jsparse._core.entries import draft_moved
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import Draft, apply_kernel, restructure
 from jsparse._core.values import revalue
-from jsparse._kernels.jax_compat import is_concrete
-from jsparse._kernels.reorder import Transpose
+from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.structure.transpose import Transpose
 
 
 def _draft_transposed(x: SparseArray, *, axes: Shape) -> Draft:

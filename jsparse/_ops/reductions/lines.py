@@ -4,7 +4,7 @@ import jax
 
 from jsparse._core.array import SparseArray
 from jsparse._core.coordinates import Numbering
-from jsparse._kernels.dense_product import BY_ROW, DenseProduct
+from jsparse._kernels.products.dense_product import BY_ROW, DenseProduct
 from jsparse._ops.reductions.reducers import Groups
 
 

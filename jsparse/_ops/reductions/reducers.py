@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import index_dtype
-from jsparse._kernels.assemble import Assemble
-from jsparse._kernels.segments import (
+from jsparse._kernels.reductions.sums import Spread, Sums
+from jsparse._kernels.runtime.segments import (
     accumulator,
     masked,
     rowwise,
@@ -18,8 +18,8 @@ from jsparse._kernels.segments import (
     take,
     worst,
 )
-from jsparse._kernels.sums import Spread, Sums
-from jsparse._kernels.tangents import with_derivative_of
+from jsparse._kernels.runtime.tangents import with_derivative_of
+from jsparse._kernels.structure.assemble import Assemble
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,8 +7,8 @@ from jsparse._core.array import SparseArray, expect_sparse, on_device
 from jsparse._core.axes import fold_batches, sparsify
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format
-from jsparse._kernels.host import to_numpy
-from jsparse._kernels.jax_compat import is_concrete, run_now
+from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
 
 
 def _by_cells(x: SparseArray) -> SparseArray:

@@ -10,7 +10,7 @@ from jsparse._core.array import S, SparseArray, expect_sparse
 from jsparse._core.batching import Batched
 from jsparse._core.entries import draft_retained
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels.jax_compat import without_tangent
+from jsparse._kernels.runtime.jax_compat import without_tangent
 
 
 def retain(x: S, keep: Any) -> S:

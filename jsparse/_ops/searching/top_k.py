@@ -16,10 +16,10 @@ from jsparse._core.convert import in_format, row_major
 from jsparse._core.coordinates import Numbering, true_places, unravel
 from jsparse._core.entries import draft_entries, draft_retained
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels.index import compress
-from jsparse._kernels.jax_compat import without_tangent
-from jsparse._kernels.largest import Largest, magnitude_keys
-from jsparse._kernels.move import Gather
+from jsparse._kernels.reductions.largest import Largest, magnitude_keys
+from jsparse._kernels.runtime.jax_compat import without_tangent
+from jsparse._kernels.structure.index import compress
+from jsparse._kernels.structure.move import Gather
 from jsparse._ops.manipulation.transpose import move_axes
 
 

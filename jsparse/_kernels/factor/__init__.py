@@ -1,0 +1,1 @@
+"""Kernels that factorise a matrix, and substitute with its factors."""

@@ -1,0 +1,1 @@
+"""Kernels for the layers and optimisers of neural networks."""

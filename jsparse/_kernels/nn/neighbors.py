@@ -1,0 +1,64 @@
+"""Which entries of a sparse grid meet in a convolution."""
+
+import dataclasses
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.table import Kernel, Shape, Type
+from jsparse._kernels.structure.pattern import Pattern
+from jsparse._kernels.structure.search import Locate
+
+
+class Geometry(NamedTuple):
+    """Output `o` reads input `o * stride - padding + k * dilation` at offset `k` of the window."""
+
+    window: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+
+    def output_shape(self, shape: Shape) -> Shape:
+        sizes = []
+        for size, window, stride, padding, dilation in zip(shape, *self, strict=True):
+            reach = dilation * (window - 1) + 1
+            sizes.append((size + 2 * padding - reach) // stride + 1)
+        return tuple(sizes)
+
+
+@dataclasses.dataclass(frozen=True)
+class NeighborTable(Kernel, name="neighbor_table"):
+    """Two COO patterns to the slot of the first that each offset and slot of the second reads, or -1."""
+
+    geometry: Geometry
+
+    def results(self, inputs: Pattern, outputs: Pattern) -> Type:
+        if inputs.is_compressed or outputs.shape != self.geometry.output_shape(inputs.shape):
+            raise ValueError(f"{self.geometry} does not take {inputs.shape} to {outputs.shape}.")
+        inputs.check()
+        outputs.check(inputs)
+        return Type((math.prod(self.geometry.window), outputs.capacity), inputs.dtype)
+
+    def reference(self, inputs: Pattern, outputs: Pattern) -> jax.Array:
+        window, strides, paddings, dilations = self.geometry
+        offsets = np.indices(window, inputs.dtype).reshape(len(inputs.shape), -1, 1)
+        axes = zip(outputs.coords(), offsets, strides, paddings, dilations, strict=True)
+        wanted = [
+            (output * stride - padding)[None] + offset * dilation
+            for output, offset, stride, padding, dilation in axes
+        ]
+        slots = Locate()(inputs, [index.ravel() for index in wanted]).reshape(wanted[0].shape)
+        return jnp.where(outputs.mask()[None] & (slots < inputs.capacity), slots, -1)
+
+    def on_cpu(self, inputs: Pattern, outputs: Pattern) -> Any:
+        padded = [n + 2 * p for n, p in zip(inputs.shape, self.geometry.padding, strict=True)]
+        if math.prod(padded) >= 2**62:
+            return None
+        result = self.types(inputs, outputs)
+        options = list(itertools.chain(inputs.shape, *self.geometry))
+        return cpu.call("neighbors", [result], *inputs.leaves, *outputs.leaves, options=options)

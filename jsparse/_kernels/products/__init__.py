@@ -1,0 +1,1 @@
+"""Products of sparse matrices with dense or sparse ones, in any semiring."""

@@ -1,0 +1,192 @@
+// Products of compressed matrices, row by row, with scratch for one dense row per thread.
+#include <bit>
+#include <utility>
+
+#include "runtime/csr.h"
+#include "structure/writer.h"
+
+namespace jsparse {
+namespace {
+
+// One row of a product. Two levels of bits mark its columns, and yield them in order with no sort.
+template <class I, class T>
+struct alignas(64) Accumulator {
+  std::vector<T> sums;
+  std::vector<uint64_t> columns, words;
+
+  void prepare(int64_t width) {
+    if (!words.empty()) return;
+    sums.resize(width);
+    columns.resize(width / 64 + 1);
+    words.resize(width / 4096 + 1);
+  }
+
+  void add(uint64_t column, T value) {
+    sums[column] += value;
+    columns[column / 64] |= uint64_t(1) << column % 64;
+    words[column / 4096] |= uint64_t(1) << column / 64 % 64;
+  }
+
+  // Moves the entries, all within `span`, to the output and returns their number.
+  int64_t drain(Range span, I* indices, T* values) {
+    int64_t n = 0;
+    for (int64_t top = span.begin / 4096; top * 4096 < span.end; ++top) {
+      for (uint64_t marks = std::exchange(words[top], 0); marks; marks &= marks - 1) {
+        int64_t word = top * 64 + std::countr_zero(marks);
+        for (uint64_t bits = std::exchange(columns[word], 0); bits; bits &= bits - 1)
+          indices[n++] = I(word * 64 + std::countr_zero(bits));
+      }
+    }
+    for (int64_t i = 0; i < n; ++i) values[i] = std::exchange(sums[indices[i]], T{});
+    return n;
+  }
+};
+
+// A row with few terms over a wide span, which is quicker to sort than to sweep.
+template <class I, class T>
+struct alignas(64) Terms {
+  std::vector<std::pair<I, T>> terms;
+
+  void add(I column, T value) { terms.emplace_back(column, value); }
+
+  int64_t drain(I* indices, T* values) {
+    auto before = [](const auto& a, const auto& b) { return a.first < b.first; };
+    if (terms.size() > 32)
+      std::stable_sort(terms.begin(), terms.end(), before);
+    else
+      for (size_t i = 1; i < terms.size(); ++i)
+        for (size_t j = i; j > 0 && before(terms[j], terms[j - 1]); --j) std::swap(terms[j], terms[j - 1]);
+    int64_t n = 0;
+    for (auto [column, value] : terms) {
+      if (n == 0 || indices[n - 1] != column) indices[n] = column, values[n++] = T{};
+      values[n - 1] += value;
+    }
+    terms.clear();
+    return n;
+  }
+};
+
+// Whether row i of a @ b, which has this many terms, spans far more words of marks than that.
+template <class I>
+bool is_thin(const Csr<I>& a, const Csr<I>& b, int64_t i, int64_t terms) {
+  int64_t widest = 8 * 4096 * terms, low = b.columns, high = 0;
+  if (b.columns <= widest) return false;
+  for (auto [p, end] = a.row(i); p < end; ++p)
+    if (Range e = b.row(a.indices[p]); e.size())
+      low = std::min<int64_t>(low, b.indices[e.begin]), high = std::max<int64_t>(high, b.indices[e.end - 1]);
+  return high - low > widest || terms <= 4;
+}
+
+// The multiplications before each row of a @ b, plus one per row.
+template <class I>
+Scratch<int64_t> work_before(const Pool& pool, const Csr<I>& a, const Csr<I>& b) {
+  b.check_all(pool);
+  Scratch<int64_t> work(a.rows + 1);
+  int64_t tasks = tasks_for(a.work(), 4 * kGrain);
+  pool.run(tasks, [&](int64_t task, int) {
+    Range rows = a.part(task, tasks);
+    std::fill_n(work.get() + rows.begin + 1, rows.size(), 0);
+    for_each_entry(a, rows, [&](int64_t, I i, I k) { work[i + 1] += b.row(k).size(); });
+  });
+  work[0] = 0;
+  for (int64_t i = 0; i < a.rows; ++i) work[i + 1] += work[i] + 1;
+  return work;
+}
+
+template <class F>
+void with_numbers(const Array& index, const Array& values, F f) {
+  with_types<int32_t, int64_t, float, double, c64, c128>(index, values, f);
+}
+
+// Arguments: (indptr, indices, values) twice. Options: the result's column count.
+Register multiply("sparse_product", [](Call& call) {
+  with_numbers(call.in[0], call.in[2], [&]<class I, class T>() {
+    Csr<I> b(call.in[3], call.in[4], call.options[0]), a(call.in[0], call.in[1], b.rows);
+    const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
+    Scratch<int64_t> work = work_before(call.pool, a, b);
+    int64_t tasks = std::min(a.rows + 1, tasks_for(work[a.rows], 4 * kGrain));
+    auto rows_of = [&](int64_t task) {
+      return balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; });
+    };
+    std::vector<Accumulator<I, T>> accumulators(call.pool.threads);
+    std::vector<Terms<I, T>> lists(call.pool.threads);
+    const int64_t shape[] = {a.rows, b.columns};
+    write_rows(Result<I, T>{call, shape}, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int worker) {
+      staged.reserve(std::min(work[rows.end] - work[rows.begin], rows.size() * b.columns));
+      int64_t n = 0;
+      for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
+        I low = I(b.columns), high = 0;
+        auto add_terms = [&](auto& row) {
+          for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
+            T scale = x[p];
+            for (auto [q, end] = b.row(a.indices[p]); q < end; ++q) {
+              I column = b.indices[q];
+              low = std::min(low, column), high = std::max(high, column);
+              row.add(column, times(scale, y[q]));
+            }
+          }
+        };
+        I* indices = staged.indices.get() + n;
+        T* values = staged.values.get() + n;
+        if (is_thin(a, b, i, work[i + 1] - work[i] - 1)) {
+          add_terms(lists[worker]);
+          n += lists[worker].drain(indices, values);
+        } else {
+          accumulators[worker].prepare(b.columns);
+          add_terms(accumulators[worker]);
+          n += accumulators[worker].drain({low, int64_t(high) + 1}, indices, values);
+        }
+      }
+    });
+  });
+});
+
+// For the sum of a[i,k] b[k,j] c[i,j], the derivative by the values of one, given the other two.
+// Arguments: (indptr, indices) of a, b and c, then two value arrays. Options: c's column count,
+// and which of the three is wanted.
+Register masked("masked_product", [](Call& call) {
+  with_numbers(call.in[0], call.in[6], [&]<class I, class T>() {
+    int64_t n = call.options[0], wanted = call.options[1];
+    Csr<I> b(call.in[2], call.in[3], n), a(call.in[0], call.in[1], b.rows), c(call.in[4], call.in[5], n);
+    const T *u = call.in[6].as<T>(), *v = call.in[7].as<T>();
+    T* out = call.out[0].as<T>();
+    std::fill_n(out, call.out[0].size, T{});
+    c.check_all(call.pool);
+    Scratch<int64_t> work = work_before(call.pool, a, b);
+    std::vector<std::vector<I>> slots(call.pool.threads);
+
+    // Calls f(p, q, s) with the slots in a, b and c of every term with i in `rows` and k in `inner`.
+    auto terms = [&](Range rows, Range inner, int worker, auto f) {
+      slots[worker].resize(n, -1);
+      I* slot = slots[worker].data();
+      for (int64_t i = rows.begin; i < rows.end; ++i) {
+        Range mask = c.row(i);
+        if (mask.size() == 0) continue;
+        for (int64_t s = mask.begin; s < mask.end; ++s) slot[c.indices[s]] = I(s);
+        for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
+          if (!within(a.indices[p] - inner.begin, inner.size())) continue;
+          for (auto [q, end] = b.row(a.indices[p]); q < end; ++q)
+            if (I s = slot[b.indices[q]]; s >= 0) f(p, q, s);
+        }
+        for (int64_t s = mask.begin; s < mask.end; ++s) slot[c.indices[s]] = -1;
+      }
+    };
+
+    // Tasks own rows of the result, which for b are values of k.
+    int64_t tasks =
+        std::min(wanted == 1 ? call.pool.threads : a.rows + 1, tasks_for(work[a.rows], 4 * kGrain));
+    call.pool.run(tasks, [&](int64_t task, int worker) {
+      Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; }), all{0, b.rows};
+      if (wanted == 0)
+        terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[p] += times(u[q], v[s]); });
+      else if (wanted == 2)
+        terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[s] += times(u[p], v[q]); });
+      else
+        terms({0, a.rows}, b.part(task, tasks), worker,
+              [=](int64_t p, int64_t q, I s) { out[q] += times(u[p], v[s]); });
+    });
+  });
+});
+
+}  // namespace
+}  // namespace jsparse

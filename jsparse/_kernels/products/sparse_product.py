@@ -1,0 +1,190 @@
+"""Products of compressed matrices. The reference forms visit the multiplications in chunks."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparse._kernels.products.trilinear import Trilinear
+from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.segments import scatter, take
+from jsparse._kernels.runtime.table import Shape, Type, expect
+from jsparse._kernels.structure.assemble import Assemble
+from jsparse._kernels.structure.index import expand
+from jsparse._kernels.structure.pattern import Leaves, Pattern, pattern_type
+from jsparse._kernels.structure.search import Search
+from jsparse._kernels.structure.structural import NewPattern, Structural, Values
+
+# Terms in a chunk. On an accelerator it grows with the operands, up to the larger number.
+CHUNK = 1 << 16
+_LARGEST_CHUNK = 1 << 24
+_NATIVE = (*cpu.INEXACT, *cpu.INTEGER)
+
+# The arrays of a `MaskedProduct`: the values of `a`, of `b`, and of `a @ b`.
+LEFT, RIGHT, PRODUCT = range(3)
+
+Pair = tuple[Pattern, Pattern]
+
+
+def _fold_terms(a: Pattern, b: Pattern, size: int, step: Callable[..., Any], state: Any) -> Any:
+    """Fold `step(state, p, q, row, column)` over the terms of `a @ b`, `size` at a time, by rows.
+
+    `p` and `q` are slots of `a` and `b`. A chunk's unused places have `row` out of range.
+    The count of all terms may not fit an index, so it is never formed.
+    """
+    a_indptr, a_columns = a.leaves
+    b_indptr, b_columns = b.leaves
+    dtype, m = a.dtype, a.shape[0]
+    rows = expand(a_indptr, a.capacity)
+    # Each entry of `a` makes a term with every entry in one row of `b`.
+    starts = take(b_indptr[:-1], a_columns)
+    stored = rows < m
+    lengths = jnp.clip(take(b_indptr[1:], a_columns) - starts, 0, b.capacity)
+    lengths = jnp.where(stored, lengths, 0)
+    places = jnp.arange(size, dtype=dtype)
+
+    def saturating_add(x: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.minimum(x + y, size + 1)
+
+    def advance(carry: Any) -> Any:
+        # The chunk starts at entry `first` of `a`, of whose terms `skip` are done.
+        first, skip, state = carry
+        skipped = jnp.where(places == 0, skip, 0)
+        remaining = take(lengths, first + places) - skipped
+        ends = jax.lax.associative_scan(saturating_add, jnp.minimum(remaining, size + 1))
+        bounds = jnp.concatenate([jnp.zeros(1, dtype), jnp.minimum(ends, size)])
+        entry = expand(bounds, size)
+        p = jnp.where(entry < size, first + entry, -1)
+        q = take(starts, p) + take(skipped, entry) + places - take(bounds, entry)
+        state = step(state, p, q, take(rows, p, m), take(b_columns, q))
+
+        finished = (ends <= size).sum(dtype=dtype)
+        is_cut_short = finished < size
+        done_of_next = take(skipped, finished) + size - take(bounds, finished)
+        skip = jnp.where(is_cut_short, done_of_next, 0)
+        return first + finished, skip, state
+
+    zero = jnp.zeros((), dtype)
+    nnz = jnp.minimum(a_indptr[-1], a.capacity)
+    *_, state = jax.lax.while_loop(lambda carry: carry[0] < nnz, advance, (zero, zero, state))
+    return state
+
+
+def _chunk_size(a: Pattern, b: Pattern, *, parallel: bool) -> int:
+    size = CHUNK
+    if parallel:
+        larger_operand = max(a.capacity, b.capacity)
+        size = max(size, min(larger_operand, _LARGEST_CHUNK))
+    most_terms = a.capacity * b.capacity
+    return max(1, min(size, most_terms))
+
+
+def _check_factors(a: Pattern, b: Pattern) -> None:
+    a.check_compressed()
+    b.check_compressed(a)
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} do not multiply.")
+
+
+@dataclasses.dataclass(frozen=True)
+class SparseProduct(Structural, name="sparse_product"):
+    """The structure is the patterns of two compressed matrices. The product's own is its map."""
+
+    takes_several = True
+
+    def pattern_type(self, pair: Pair) -> Pattern:
+        a, b = pair
+        _check_factors(a, b)
+        return pattern_type((a.shape[0], b.shape[1]), self.capacity, a.dtype, compressed=True)
+
+    def maps_type(self, pair: Pair, pattern: Pattern) -> Leaves:
+        return pattern.leaves
+
+    def values_type(self, pair: Pair, values: Values) -> Type:
+        expect("values", values[0], [None])
+        return super().values_type(pair, values)
+
+    def move(self, pair: Pair, maps: Leaves, values: Values, ok: Any) -> jax.Array:
+        a, b = pair
+        x, y = values
+        product = Pattern(maps, (a.shape[0], b.shape[1]))
+        return MaskedProduct(PRODUCT).promoting((a, b, product), x, y, ok)
+
+    def on_accelerator(self, pair: Pair, values: Values | None, ok: jax.Array) -> NewPattern | None:
+        return None if values else self.plan_reference(pair, parallel=True)
+
+    def plan_reference(self, pair: Pair, *, parallel: bool = False) -> NewPattern:
+        a, b = pair
+        dtype, m, n = a.dtype, a.shape[0], b.shape[1]
+        longest_row = min(n, b.capacity)
+        size = max(_chunk_size(a, b, parallel=parallel), longest_row)
+        room = longest_row + size
+        assemble = Assemble((m, n), compressed=False, unsorted=2, repeats=True, capacity=room)
+
+        def saturating_add(total: jax.Array, more: jax.Array) -> jax.Array:
+            return jnp.minimum(total, jnp.iinfo(dtype).max - more) + more
+
+        def step(state: Any, p: Any, q: Any, rows: jax.Array, columns: jax.Array) -> Any:
+            # The last row so far may go on in the next chunk, so it is merged and written again.
+            out, written, _, last_row = state
+            coords = jnp.concatenate([last_row, jnp.stack([rows, columns], 1)])
+            (merged,), _, count = assemble.plan(list(coords.T))
+            places = jnp.arange(room, dtype=dtype)
+            out = scatter(out, jnp.where(places < count, written + places, -1), merged)
+            done = (merged[:, 0] < take(merged[:, 0], count - 1)).sum(dtype=dtype)
+            last_row = take(merged, done + places[:longest_row], m)
+            return out, saturating_add(written, done), saturating_add(written, count), last_row
+
+        padding = jnp.array([m, n], dtype)
+        zero = jnp.zeros((), dtype)
+        out = jnp.tile(padding, (self.capacity, 1))
+        last_row = jnp.tile(padding, (longest_row, 1))
+        out, _, count, _ = _fold_terms(a, b, size, step, (out, zero, zero, last_row))
+        leaves = Pattern((out,), (m, n)).in_layout(compressed=True).leaves
+        return NewPattern(leaves, leaves, count)
+
+    def on_cpu(self, pair: Pair, values: Values | None, ok: Any) -> NewPattern | None:
+        a, b = pair
+        # For the pattern alone any values will do, and the indices are at hand.
+        x, y = values or (a.leaves[1], b.leaves[1])
+        if x.dtype not in _NATIVE:
+            return None
+        types = self.types(pair, (x, y), ok)
+        arrays = (*a.leaves, x, *b.leaves, y)
+        new = self.run("sparse_product", types, *arrays, options=b.shape[1:], ok=ok)
+        return new if values else new._replace(payload=new.leaves)
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskedProduct(Trilinear, name="masked_product"):
+    """The sum of `a[i,k] * b[k,j] * c[i,j]`. The structure is the compressed patterns of all three."""
+
+    def shapes(self, patterns: tuple[Pattern, ...], v: Type) -> list[Shape]:
+        a, b, c = patterns
+        _check_factors(a, b)
+        c.check_compressed(a)
+        if c.shape != (a.shape[0], b.shape[1]):
+            raise ValueError(f"the product of shapes {a.shape} and {b.shape} is not {c.shape}.")
+        return [(x.capacity,) for x in patterns]
+
+    def call_cpu(self, patterns: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+        if u.dtype not in _NATIVE:
+            return None
+        arrays = (*jax.tree.leaves(patterns), u, v)
+        options = [patterns[PRODUCT].shape[1], self.wanted]
+        return cpu.call("masked_product", [result], *arrays, options=options, ok=ok)
+
+    def product(self, patterns: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
+        a, b, c = patterns
+
+        def step(out: jax.Array, p: jax.Array, q: jax.Array, *position: jax.Array) -> Any:
+            slot, found = Search()(c, position)
+            slots = [p, q, slot]
+            target = jnp.where(found, slots.pop(self.wanted), -1)
+            in_u, in_v = slots
+            return scatter(out, target, take(u, in_u) * take(v, in_v), "add")
+
+        size = _chunk_size(a, b, parallel=parallel)
+        return _fold_terms(a, b, size, step, jnp.zeros(shape, u.dtype))

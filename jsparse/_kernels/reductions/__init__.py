@@ -1,0 +1,1 @@
+"""Kernels that sum or rank values by group."""

@@ -1,0 +1,198 @@
+"""The table of kernels. Each row is a subclass of `Kernel`, and one JAX primitive.
+
+A kernel is written for one member of a batch, over pytrees. `rules.py` flattens those and adds the
+batch axes. Which of a kernel's forms runs is chosen here, at lowering.
+"""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._kernels.runtime import choice, cpu, jax_compat, rules
+from jsparse._kernels.runtime.jax_compat import ad, batching
+
+Shape = tuple[int, ...]
+Type = jax.ShapeDtypeStruct
+# A function of batched operands, and the batch axis of each array that it returns, or None.
+BatchForm = tuple[Callable[..., Any], Sequence[int | None]]
+
+INDEX = tuple(map(np.dtype, ["int32", "int64"]))
+TABLE: dict[str, type["Kernel"]] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel(abc.ABC):
+    """A row of the table, if it is given a `name`. Its fields are static options."""
+
+    primitive: ClassVar[jax_compat.Primitive]
+    shards: ClassVar[bool] = False  # Whether XLA can run the reference form on a sharded operand.
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        if name is None:
+            return
+        TABLE[name] = cls
+        cls.primitive = jax_compat.define(name, rules.abstract_eval, _lower, multiple_results=True)
+        ad.primitive_jvps[cls.primitive] = rules.jvp
+        ad.primitive_transposes[cls.primitive] = rules.transpose
+        batching.primitive_batchers[cls.primitive] = rules.batch
+
+    def __call__(self, *operands: Any) -> Any:
+        leaves, tree = jax.tree.flatten(operands)
+        arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in leaves]
+        result_types = rules.result_types(self, tree, rules.member_types(arrays, rank=0))
+        arrays = jax_compat.vary_like(arrays, arrays)
+        results = self.primitive.bind(*arrays, kernel=self, tree=tree, rank=0)
+        return jax.tree.unflatten(jax.tree.structure(result_types), results)
+
+    @abc.abstractmethod
+    def results(self, *operands: Any, **_: Any) -> Any:
+        """The shape rule: the results' types from the operands', each of which it must check."""
+
+    @abc.abstractmethod
+    def reference(self, *operands: Any, **_: Any) -> Any:
+        """The form that defines the kernel, in plain JAX and other kernels."""
+
+    def on_cpu(self, *operands: Any, **_: Any) -> Any:
+        """The form that calls C++, or None for operands that it does not cover."""
+        return None
+
+    def on_accelerator(self, *operands: Any, **_: Any) -> Any:
+        """The form for a GPU or TPU, or None if the reference form has no loop or sort to avoid."""
+        return None
+
+    def on_cusparse(self, *operands: Any, **_: Any) -> Any:
+        """The form that calls cuSPARSE, or None for operands that it does not cover."""
+        return None
+
+    def in_export(self, *operands: Any, **_: Any) -> Any:
+        """The form for `jax.export`, or None unless the reference form calls the host."""
+        return None
+
+    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+        """The results, and the tangents of the inexact ones. A tangent that is zero comes as None."""
+        results = self(*operands)
+        if any(rules.is_inexact(x) for x in jax.tree.leaves(results)):
+            raise NotImplementedError(f"{self.primitive.name} has no derivative.")
+        return results, ()
+
+    def transpose(self, cotangents: Any, *operands: Any, **_: Any) -> Any:
+        """The cotangents of the operands that come as a `Type`, in which the kernel is linear."""
+        raise NotImplementedError(f"{self.primitive.name} is not linear.")
+
+    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+        """A better way than member by member, given the types and batch axes of the operands."""
+        return None
+
+    def column_axis(self, *operands: Any, **_: Any) -> int | None:
+        """The axis of the last matrix operand along which XLA can split the reference form, if any.
+
+        A result that is a matrix has that axis too.
+        """
+        return None
+
+    def types(self, *operands: Any) -> Any:
+        """The types of the results for these arrays."""
+        leaves, tree = jax.tree.flatten(operands)
+        return rules.result_types(self, tree, rules.member_types(leaves, rank=0))
+
+
+class Fusion(Kernel):
+    """A kernel that does the work of several at once. Its reference form binds those."""
+
+    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+        return differentiate(self.reference, operands, tangents)
+
+
+def differentiate(f: Callable[..., Any], operands: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp`, with tangents as a kernel's rule takes and gives them."""
+    tree: Any = jax.tree.structure(operands)
+    leaves = jax.tree.leaves(operands)
+    nonzero = {i: t for i, t in enumerate(tree.flatten_up_to(tangents)) if t is not None}
+    perturbed = {i: leaves[i] for i in nonzero}
+
+    def of_perturbed(perturbed: dict[int, Any]) -> Any:
+        return f(*tree.unflatten([perturbed.get(i, x) for i, x in enumerate(leaves)]))
+
+    results, derivatives = jax.jvp(of_perturbed, (perturbed,), (nonzero,))
+    return results, [x for x in jax.tree.leaves(derivatives) if rules.is_inexact(x)]
+
+
+def is_batched(axes: Any) -> bool:
+    """Whether there is a batch axis in this part of the `axes` that `batch_form` is given."""
+    return bool(jax.tree.leaves(axes))
+
+
+def more_columns(kernel: Kernel, axes: Any) -> BatchForm | None:
+    """The batch form of a solve, for which a batch of its last operand alone is more columns."""
+    *other_axes, axis = axes
+    if is_batched(other_axes):
+        return None
+
+    def folded(*operands: Any) -> jax.Array:
+        *others, b = operands
+        b = jnp.moveaxis(b, axis, 1)
+        return kernel(*others, jax.lax.collapse(b, 1)).reshape(b.shape)
+
+    return folded, [1]
+
+
+def expect(name: str, x: Any, shape: Sequence[int | None], *dtypes: Any) -> None:
+    """Raise unless `x` has one of `dtypes`, if any are given, and `shape`, in which None is any size."""
+    if x.ndim != len(shape) or any(n not in (None, m) for m, n in zip(x.shape, shape, strict=True)):
+        wanted = ", ".join("any" if n is None else str(n) for n in shape)
+        raise ValueError(f"{name} has shape {x.shape}, but must have ({wanted}).")
+    if dtypes and x.dtype not in dtypes:
+        wanted = " or ".join(np.dtype(dtype).name for dtype in dtypes)
+        raise TypeError(f"{name} has dtype {x.dtype}, but must have {wanted}.")
+
+
+def _forms(
+    kernel: Kernel, target: jax_compat.Target, batched: bool, shards: bool
+) -> list[Callable[..., Any]]:
+    """The forms to try for a target, the best first."""
+    chosen = choice.requested()
+    can_call_cusparse = target.platform == "cuda" and not target.exported and not batched
+    if chosen == "cusparse" and can_call_cusparse:
+        return [kernel.on_cusparse, kernel.on_accelerator, kernel.reference]
+    if chosen == "accelerator" or target.platform != "cpu":
+        return [kernel.on_accelerator, kernel.reference]
+    if target.exported or (target.partitioned and shards) or not cpu.in_use():
+        return [kernel.reference]
+    return [kernel.on_cpu, kernel.reference]
+
+
+def _lower(*arrays: Any, target: jax_compat.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
+    """The results from the first form that covers the operands."""
+
+    def member(*arrays: Any) -> list[Any]:
+        operands = tree.unflatten(arrays)
+        batched = rank > 0
+        shards = kernel.shards or kernel.column_axis(*operands) is not None
+        forms = _forms(kernel, target, batched, shards)
+        if target.exported:
+            forms = [kernel.in_export, *forms]
+        attempts = (form(*operands) for form in forms)
+        return jax.tree.leaves(next(results for results in attempts if results is not None))
+
+    return rules.map_members(member, rank, *arrays)
+
+
+def reference_of(eqn: Any) -> Any:
+    """The program of the reference form, for an equation that binds a kernel. None for any other."""
+    kernel = eqn.params.get("kernel")
+    if not isinstance(kernel, Kernel):
+        return None
+
+    def member(*arrays: Any) -> list[Any]:
+        operands = eqn.params["tree"].unflatten(arrays)
+        return jax.tree.leaves(kernel.reference(*operands))
+
+    whole_batch = functools.partial(rules.map_members, member, eqn.params["rank"])
+    types = [Type(x.aval.shape, x.aval.dtype) for x in eqn.invars]
+    return jax.make_jaxpr(whole_batch)(*types)

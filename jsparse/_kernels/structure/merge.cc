@@ -1,0 +1,335 @@
+// Two patterns of one shape, combined entry by entry.
+//
+// Arguments: (indptr, indices, values) twice. Options: the number of axes, the shape, an Op.
+// Comparisons give bools. kUnite and kIntersect read no values, and give a map into each pattern.
+#include <bit>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#include "structure/keys.h"
+#include "structure/writer.h"
+
+namespace jsparse {
+namespace {
+
+enum Op { kUnite, kIntersect, kAdd, kSubtract, kMultiply, kMaximum, kMinimum, kNotEqual, kLess, kGreater };
+
+template <class T>
+T unless(bool zero, T value) {
+  // Clearing bits cannot become a branch, as a conditional on floats does.
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  return std::bit_cast<T>(std::bit_cast<Bits>(value) & (Bits(zero) - 1));
+}
+
+// 1 where a comparison of two V holds, and otherwise 0.
+template <class V, class Mask>
+V flag(Mask holds) {
+  if constexpr (std::is_same_v<Mask, bool>)
+    return unless(!holds, V(1));
+  else
+    return holds ? V{} + 1 : V{};
+}
+
+// Whether rows mostly repeat the one above, a column further on, as those of a banded matrix do.
+template <class I>
+bool is_banded(const Csr<I>& a, Range rows) {
+  constexpr int kSamples = 16;
+  if (rows.size() <= kSamples) return false;
+  int repeats = 0;
+  for (int sample = 0; sample < kSamples; ++sample) {
+    int64_t i = rows.begin + piece(rows.size() - 1, sample, kSamples).begin;
+    const I *above = a.indices + a.indptr[i], *row = a.indices + a.indptr[i + 1];
+    repeats += std::equal(above, row, row, a.indices + a.indptr[i + 2], [](I j, I k) { return j + 1 == k; });
+  }
+  return repeats > kSamples / 2;
+}
+
+template <class I>
+bool same_pattern(const Csr<I>& a, const Csr<I>& b, Range rows) {
+  Range p = a.entries(rows), q = b.entries(rows);
+  if (p.size() != q.size() || !std::equal(a.indices + p.begin, a.indices + p.end, b.indices + q.begin))
+    return false;
+  I different = 0, offset = I(q.begin - p.begin);
+  for (int64_t i = rows.begin; i < rows.end; ++i) different |= b.indptr[i] - a.indptr[i] - offset;
+  return !different;
+}
+
+// Branches on the order of entries are quicker than arithmetic only where that order is kPredictable.
+template <bool kUnion, bool kPredictable, class I, class T, class Values, class F>
+void merge_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>& staged, F f) {
+  staged.reserve(a.entries(rows).size() + b.entries(rows).size());
+  I* indices = staged.indices.get();
+  T* values = staged.values.get();
+  int64_t n = 0, p = a.indptr[rows.begin], q = b.indptr[rows.begin];
+  for (int64_t i = rows.begin; i < rows.end; ++i) {
+    int64_t p_end = a.indptr[i + 1], q_end = b.indptr[i + 1];
+    while (p < p_end && q < q_end) {
+      I left = a.indices[p], right = b.indices[q];
+      if constexpr (kPredictable) {
+        if (left < right) {
+          if (kUnion) indices[n] = left, values[n++] = f(x[p], T{});
+          ++p;
+        } else if (right < left) {
+          if (kUnion) indices[n] = right, values[n++] = f(T{}, y[q]);
+          ++q;
+        } else {
+          indices[n] = left, values[n++] = f(x[p++], y[q++]);
+        }
+        continue;
+      }
+      indices[n] = std::min(left, right);
+      values[n] = kUnion ? f(unless(right < left, x[p]), unless(left < right, y[q])) : f(x[p], y[q]);
+      n += kUnion || left == right;
+      p += left <= right;
+      q += right <= left;
+    }
+    if (kUnion) {
+      for (; p < p_end; ++p, ++n) indices[n] = a.indices[p], values[n] = f(x[p], T{});
+      for (; q < q_end; ++q, ++n) indices[n] = b.indices[q], values[n] = f(T{}, y[q]);
+    }
+    p = p_end, q = q_end;
+    staged.ends[i - rows.begin] = n;
+  }
+}
+
+#if defined(__x86_64__)
+// Clang lets no vector pass by value between functions for different instruction sets.
+template <class F>
+void combine(F f, __m512& x, const __m512& y) {
+  x = f(x, y);
+}
+
+// As merge_rows, for up to 16 entries of each row at a time and with no branch on their order.
+template <bool kUnion, class F>
+[[JSPARSE_AVX512, gnu::flatten]] void merge_rows_avx512(Csr<int32_t> a, const float* x, Csr<int32_t> b,
+                                                        const float* y, Range rows,
+                                                        Staged<int32_t, float>& staged, F f) {
+  staged.reserve(a.entries(rows).size() + b.entries(rows).size() + 32);
+  int32_t* indices = staged.indices.get();
+  float* values = staged.values.get();
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  const __m512i one = _mm512_set1_epi32(1), beyond = _mm512_set1_epi32(INT32_MAX);
+  int64_t n = 0;
+  for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
+    auto [p, p_end] = a.row(i);
+    auto [q, q_end] = b.row(i);
+    while (true) {
+      uint32_t in_a = _bzhi_u32(0xffff, std::min<int64_t>(p_end - p, 16)),
+               in_b = _bzhi_u32(0xffff, std::min<int64_t>(q_end - q, 15));
+      __m512i left = _mm512_mask_loadu_epi32(beyond, in_a, a.indices + p),
+              right = _mm512_mask_loadu_epi32(beyond, in_b, b.indices + q);
+      bool more = p_end - p > 16 || q_end - q > 15;
+      if (more) {  // Go no further than the window that ends first.
+        __m512i last = _mm512_set1_epi32(std::min(p_end - p > 16 ? a.indices[p + 15] : INT32_MAX,
+                                                  q_end - q > 15 ? b.indices[q + 14] : INT32_MAX));
+        in_a = _mm512_mask_cmple_epi32_mask(in_a, left, last),
+        in_b = _mm512_mask_cmple_epi32_mask(in_b, right, last);
+      }
+      // A binary search in each lane counts the entries of b before that of a.
+      __m512i rank = _mm512_setzero_si512();
+      for (int step = 8; step; step /= 2) {
+        __m512i probe = _mm512_permutexvar_epi32(_mm512_add_epi32(rank, _mm512_set1_epi32(step - 1)), right);
+        rank =
+            _mm512_mask_add_epi32(rank, _mm512_cmplt_epi32_mask(probe, left), rank, _mm512_set1_epi32(step));
+      }
+      uint32_t shared = _mm512_mask_cmpeq_epi32_mask(in_a, _mm512_permutexvar_epi32(rank, right), left);
+      __m512 u = _mm512_maskz_loadu_ps(in_a, x + p), v = _mm512_maskz_loadu_ps(in_b, y + q);
+      int taken_a = std::popcount(in_a), taken_b = std::popcount(in_b);
+      if (kUnion) {
+        // Bits for the merged order, first with both entries of a shared column and then with one.
+        uint32_t from_a =
+            _mm512_mask_reduce_or_epi32(in_a, _mm512_sllv_epi32(one, _mm512_add_epi32(lanes, rank)));
+        uint32_t both = _pdep_u32(shared, from_a), single = ~(both << 1);
+        uint32_t from_b = _pext_u32(~from_a | both, single);
+        from_a = _pext_u32(from_a, single);
+        int count = taken_a + taken_b - std::popcount(shared);
+        for (int half = 0;; from_a >>= 16, from_b >>= 16) {
+          _mm512_storeu_si512(
+              indices + n + half,
+              _mm512_mask_expand_epi32(_mm512_maskz_expand_epi32(from_b, right), from_a, left));
+          __m512 merged = _mm512_maskz_expand_ps(from_a, u);
+          combine(f, merged, _mm512_maskz_expand_ps(from_b, v));
+          _mm512_storeu_ps(values + n + half, merged);
+          if ((half += 16) >= count) break;
+          __m512i rest_a = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_a & 0xffff)));
+          __m512i rest_b = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_b & 0xffff)));
+          left = _mm512_permutexvar_epi32(rest_a, left), u = _mm512_permutexvar_ps(rest_a, u);
+          right = _mm512_permutexvar_epi32(rest_b, right), v = _mm512_permutexvar_ps(rest_b, v);
+        }
+        n += std::max(count, 0);
+      } else {
+        _mm512_storeu_si512(indices + n, _mm512_maskz_compress_epi32(shared, left));
+        combine(f, u, _mm512_permutexvar_ps(rank, v));
+        _mm512_storeu_ps(values + n, _mm512_maskz_compress_ps(shared, u));
+        n += std::popcount(shared);
+      }
+      if (!more) break;
+      p += taken_a, q += taken_b;
+    }
+  }
+}
+#endif
+
+template <bool kUnion, class I, class T, class Values, class F>
+void merge_any_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>& staged, F f) {
+  staged.ends.reserve(rows.size());
+#if defined(__x86_64__)
+  if constexpr (sizeof(I) == 4 && sizeof(T) == 4)
+    if (vector_bytes() == 64) return merge_rows_avx512<kUnion>(a, x, b, y, rows, staged, f);
+#endif
+  if (is_banded(a, rows) && is_banded(b, rows))
+    merge_rows<kUnion, true>(a, x, b, y, rows, staged, f);
+  else
+    merge_rows<kUnion, false>(a, x, b, y, rows, staged, f);
+}
+
+// Merges sorted keys, of which those of `a` start at slot p and those of `b` at q. Each step of a merge waits
+// for the one before, so two take turns: one from the front, and one from the back. Returns where each
+// left its results in `staged`.
+template <bool kUnion, class T, class Values, class F>
+std::array<Range, 2> merge_keys(const int64_t* a, Values x, Range p, const int64_t* b, Values y, Range q,
+                                Staged<int64_t, T>& staged, F f) {
+  int64_t room = p.size() + q.size() + 2, front = 0, back = room - 1;
+  staged.reserve(room);
+  int64_t* keys = staged.indices.get();
+  T* values = staged.values.get();
+  auto step = [=](int64_t& i, int64_t& j, int64_t& n, int64_t by) {
+    int64_t left = a[i], right = b[j];
+    bool in_a = by > 0 ? left <= right : left >= right, in_b = by > 0 ? right <= left : right >= left;
+    keys[n] = by > 0 ? std::min(left, right) : std::max(left, right);
+    values[n] = kUnion ? f(unless(!in_a, x[i]), unless(!in_b, y[j])) : f(x[i], y[j]);
+    n += by * (kUnion || left == right), i += by * in_a, j += by * in_b;
+  };
+  int64_t i = p.begin, j = q.begin, last_i = p.end - 1, last_j = q.end - 1;
+  while (int64_t steps = std::min(last_i - i + 1, last_j - j + 1) / 2)
+    while (steps--) step(i, j, front, 1), step(last_i, last_j, back, -1);
+  while (i <= last_i && j <= last_j) step(i, j, front, 1);
+  for (; kUnion && i <= last_i; ++i, ++front) keys[front] = a[i], values[front] = f(x[i], T{});
+  for (; kUnion && j <= last_j; ++j, ++front) keys[front] = b[j], values[front] = f(T{}, y[j]);
+  return {Range{0, front}, Range{back + 1, room}};
+}
+
+// Slot numbers from 1, in the low or the high half of a word, so that or-ing two makes a pair.
+struct Numbers {
+  int shift;
+  int64_t first = 1;
+  uint64_t operator[](int64_t p) const { return uint64_t(first + p) << shift; }
+  Numbers operator+(int64_t p) const { return {shift, first + p}; }
+};
+
+// T is what f(x[p], y[q]) gives, and put(slot, it) writes that to the results.
+template <bool kUnion, class I, class T, class Out, class Values, class F, class Put>
+int64_t merge(Call& call, const Result<I, Out>& out, Values x, Values y, F f, Put put) {
+  const Pattern<I> both[] = {{call.in[0], call.in[1], out.rows}, {call.in[3], call.in[4], out.rows}};
+  auto put_all = [&](const T* values, int64_t slot, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) put(slot + i, values[i]);
+  };
+  auto put_same = [&](Range p, int64_t q, int64_t slot) {
+    int64_t count = std::min(p.size(), out.capacity - slot);
+    if (count <= 0) return;
+    std::copy_n(both[0].indices + p.begin * out.width, count * out.width, out.indices + slot * out.width);
+    for (int64_t i = 0; i < count; ++i) put(slot + i, f(x[p.begin + i], y[q + i]));
+  };
+  Turns turns;
+  if (out.compressed) {
+    Csr<I> a(call.in[0], call.in[1], out.shape[1]), b(call.in[3], call.in[4], out.shape[1]);
+    int64_t tasks = tasks_for(a.work() + b.nnz, 4 * kGrain);
+    std::vector<Staged<I, T>> stages(call.pool.threads);
+    return turns.run(call.pool, tasks, [&](int64_t task, int worker) {
+      Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return i + a.indptr[i] + b.indptr[i]; });
+      if (same_pattern(a, b, b.checked(a.checked(rows)))) {
+        Range p = a.entries(rows);
+        int64_t slot = turns.claim(task, p.size());
+        for (int64_t i = rows.begin; i < rows.end; ++i)
+          out.indptr[i + 1] = out.clip(a.indptr[i + 1] - p.begin + slot);
+        return put_same(p, b.indptr[rows.begin], slot);
+      }
+      Staged<I, T>& staged = stages[worker];
+      merge_any_rows<kUnion>(a, x, b, y, rows, staged, f);
+      Range slots = out.append_pattern(turns, task, rows, staged);
+      put_all(staged.values.get(), slots.begin, slots.size());
+    });
+  }
+  Keys<I> keys(out.shape);
+  std::vector<int64_t> cuts = keys.cuts(both, kGrain);
+  std::vector<Staged<int64_t, T>> stages(call.pool.threads);
+  return turns.run(both[0].nnz + both[1].nnz < 4 * kGrain ? Pool{} : call.pool, cuts.size() - 1,
+                   [&](int64_t task, int worker) {
+                     auto& [a, b] = both;
+                     Range p = keys.between(a, cuts, task), q = keys.between(b, cuts, task);
+                     if (std::equal(a.indices + p.begin * a.width, a.indices + p.end * a.width,
+                                    b.indices + q.begin * b.width, b.indices + q.end * b.width))
+                       return put_same(p, q.begin, turns.claim(task, p.size()));
+                     Staged<int64_t, T>& staged = stages[worker];
+                     int64_t *left = staged.ends.reserve(p.size() + q.size()), *right = left + p.size();
+                     keys.pack(a, p, left), keys.pack(b, q, right);
+                     auto runs = merge_keys<kUnion>(left, x + p.begin, {0, p.size()}, right, y + q.begin,
+                                                    {0, q.size()}, staged, f);
+                     int64_t slot = turns.claim(task, runs[0].size() + runs[1].size());
+                     for (Range run : runs) {
+                       int64_t count = std::min(run.size(), out.capacity - slot);
+                       if (count <= 0) continue;
+                       keys.unpack(staged.indices.get() + run.begin, count, out.indices + slot * out.width);
+                       put_all(staged.values.get() + run.begin, slot, count);
+                       slot += count;
+                     }
+                   });
+}
+
+template <bool kUnion, class I>
+void merge_patterns(Call& call, std::span<const int64_t> shape) {
+  Result<I, I> out{call, shape, -1};
+  I *left = out.values, *right = call.out[3].as<I>();
+  auto put = [=](int64_t slot, uint64_t pair) {
+    left[slot] = I(uint32_t(pair)) - 1, right[slot] = I(pair >> 32) - 1;
+  };
+  int64_t stored =
+      out.finish(merge<kUnion, I, uint64_t>(call, out, Numbers{0}, Numbers{32}, std::bit_or{}, put));
+  std::fill(right + stored, right + out.capacity, -1);
+}
+
+template <bool kUnion, class T, class Out = T, class F>
+void merge_values(Call& call, std::span<const int64_t> shape, F f) {
+  Result<int32_t, Out> out{call, shape};
+  const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
+  out.finish(merge<kUnion, int32_t, T>(call, out, x, y, f,
+                                       [to = out.values](int64_t slot, T value) { to[slot] = value; }));
+}
+
+// Values are merged here for int32 indices alone, and those in float64 for arithmetic alone.
+Register merge_kernel("merge", [](Call& call) {
+  Options options{call.options};
+  auto shape = options.next(options.next());
+  int64_t op = options.next();
+  if (op <= kIntersect)
+    return with_index(call.in[1], [&]<class I>() {
+      op == kUnite ? merge_patterns<true, I>(call, shape) : merge_patterns<false, I>(call, shape);
+    });
+  // V is a number, or a vector of them.
+  if (op <= kMultiply)
+    return with_type<float, double>(call.in[2], [&]<class T>() {
+      if (op == kAdd) merge_values<true, T>(call, shape, []<class V>(V x, V y) { return x + y; });
+      if (op == kSubtract) merge_values<true, T>(call, shape, []<class V>(V x, V y) { return x - y; });
+      if (op == kMultiply) merge_values<false, T>(call, shape, []<class V>(V x, V y) { return x * y; });
+    });
+  switch (op) {
+    // Subtracting passes a NaN in y on. GCC would not vectorise a nested conditional.
+    case kMaximum:
+      return merge_values<true, float>(
+          call, shape, []<class V>(V x, V y) { return (x < y ? y : x) - (y != y ? y : V{}); });
+    case kMinimum:
+      return merge_values<true, float>(
+          call, shape, []<class V>(V x, V y) { return (y < x ? y : x) - (y != y ? y : V{}); });
+    case kNotEqual:
+      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x != y); });
+    case kLess:
+      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x < y); });
+    case kGreater:
+      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x > y); });
+  }
+});
+
+}  // namespace
+}  // namespace jsparse

@@ -1,0 +1,204 @@
+// Kernels that keep some entries of a pattern, in their order.
+//
+// Arguments: (indptr, indices, payload), then any of the kernel's own. Options: the number of axes and
+// the result's shape, then the kernel's own.
+#include <bit>
+
+#include "structure/copy.h"
+
+namespace jsparse {
+namespace {
+
+// Sets a flag for each of a chunk of entries.
+using Mark = std::function<void(Range, uint8_t*)>;
+
+// The indices start, start + step, and so on.
+template <class I>
+struct Slice {
+  using U = std::make_unsigned_t<I>;
+  int64_t start, step, length;
+  int twos = std::countr_zero(U(step));
+  U inverse = [odd = U(step >> twos)] {
+    U guess = odd;
+    for (int i = 0; i < 5; ++i) guess *= 2 - odd * guess;
+    return guess;
+  }();
+
+  // An index's place in the slice, or `length` or more. Multiplying by the step's modular inverse
+  // divides its multiples exactly, and takes all other numbers beyond them.
+  U place(I index) const {
+    U product = U(index - I(start)) * inverse;
+    return product >> twos | product << 1 << (8 * sizeof(U) - 1 - twos);
+  }
+};
+
+// Copies the listed entries of a chunk, as far as they fit, to `slot`.
+template <int kWidth, class I, class T>
+void copy_listed(const Block<I, T>& a, int64_t first, const uint16_t* listed, int64_t count,
+                 const Result<I, T>& out, int64_t slot) {
+  constexpr int64_t kRun = 64;
+  int64_t width = kWidth ? kWidth : a.width;
+  auto offsets = per_axis<I, kWidth>(a.offsets);
+  Payload<T> payload = a.payload;
+  const I* from = a.indices;
+  I* __restrict to = out.indices;
+  T* __restrict values = out.values;
+  for (int64_t start = 0; start < count; start += kRun) {
+    int64_t end = std::min(start + kRun, count);
+    if (listed[end - 1] - listed[start] == end - 1 - start) {
+      copy_entries<kWidth>(a, {first + listed[start], first + listed[end - 1] + 1}, out, slot + start);
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int64_t j = start; j < end; ++j) {
+      int64_t p = first + listed[j];
+      for (int64_t axis = 0; axis < width; ++axis)
+        to[(slot + j) * width + axis] = from[p * width + axis] + offsets[axis];
+      values[slot + j] = payload[p];
+    }
+  }
+}
+
+// Keeps the entries that `mark` flags, which must be in `rows`. Returns their number.
+template <class I, class T>
+int64_t select(const Block<I, T>& a, Slice<I> rows, const Result<I, T>& out, const Mark& mark) {
+  Range all = a.entries({rows.start, rows.start + (rows.length ? (rows.length - 1) * rows.step + 1 : 0)});
+  int64_t tasks = std::max<int64_t>(1, (all.size() + kChunk - 1) / kChunk);
+  Turns turns;
+  return turns.run(tasks < 8 ? Pool{} : out.call.pool, tasks, [&](int64_t task, int) {
+    Range e = piece(all.size(), task, tasks);
+    e = {all.begin + e.begin, all.begin + e.end};
+    Marks marks;
+    mark(e, marks.flags);
+    int64_t count = marks.list(e.size()), slot = turns.claim(task, count);
+    with_width(a.width, [&]<int kWidth>() {
+      copy_listed<kWidth>(a, e.begin, marks.listed, std::min(count, out.capacity - slot), out, slot);
+    });
+    if (!a.indptr) return;
+    // A task writes the end of each row that ends in its chunk.
+    auto end_of = [from = a.indptr + rows.start + 1, step = rows.step](int64_t i) { return from[i * step]; };
+    auto ended = [&](int64_t p) {
+      return bisect({0, rows.length}, [&](int64_t i) { return end_of(i) <= p; });
+    };
+    Range own{task ? ended(e.begin) : 0, task + 1 < tasks ? ended(e.end) : rows.length};
+    I* ends = out.indptr + 1;
+    for (int64_t i = own.begin, capacity = out.capacity; i < own.end; ++i) {
+      int64_t place = end_of(i) - e.begin;
+      if (!within(place, e.size() + 1)) [[unlikely]]
+        throw Damaged();
+      ends[i] = I(std::min(slot + marks.before(place), capacity));
+    }
+  });
+}
+
+// Calls f(block, result, options) for a call of one of these kernels.
+template <class F>
+void with_selection(Call& call, F f) {
+  with_payload(call.in[1], call.in[2], [&]<class I, class T>() {
+    Options options{call.options};
+    auto shape = options.next(options.next());
+    Block<I, T> a(call.in.data(), options.next());
+    f(a, Result<I, T>{call, shape, a.payload.blank()}, options);
+  });
+}
+
+template <class I, class T>
+void keep_marked(const Block<I, T>& a, const Result<I, T>& out, bool all, const Mark& mark) {
+  out.finish(all ? copy_rows(a, {0, a.rows}, out, 0, 0) : select(a, {0, 1, a.rows}, out, mark));
+}
+
+template <class I>
+Mark inside(const Pattern<I>& a, std::vector<std::pair<int64_t, Slice<I>>> slices) {
+  return [=](Range e, uint8_t* flags) {
+    I buffer[kChunk + 16];
+    std::fill_n(flags, e.size(), 1);
+    for (auto [axis, slice] : slices)
+      vectorised([=, slice = slice, from = a.coordinates(axis, e, buffer)]<int>() {
+        using U = std::make_unsigned_t<I>;
+        uint8_t* __restrict to = flags;
+        if (slice.step == 1)
+          for (int64_t p = 0; p < e.size(); ++p) to[p] &= U(from[p] - I(slice.start)) < U(slice.length);
+        else
+          for (int64_t p = 0; p < e.size(); ++p) to[p] &= slice.place(from[p]) < U(slice.length);
+      });
+  };
+}
+
+// Own options: the size, start and positive step of each axis. The first size is the row count.
+Register window("window", [](Call& call) {
+  with_selection(call, []<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options options) {
+    std::vector<Slice<I>> slices;
+    std::vector<std::pair<int64_t, Slice<I>>> tested;
+    for (size_t axis = 0; axis < out.shape.size(); ++axis) {
+      int64_t size = axis ? options.next() : a.rows;
+      Slice<I> slice{options.next(), options.next(), out.shape[axis]};
+      slices.push_back(slice);
+      if (slice.step == 1) a.shift(axis, -slice.start);
+      if (axis ? slice.length < size : slice.step > 1) tested.emplace_back(axis, slice);
+    }
+    Slice<I> rows = slices[0];
+    int64_t stored =
+        out.finish(tested.empty() ? copy_rows(a, {rows.start, rows.start + rows.length}, out, 0, 0)
+                                  : select(a, rows, out, inside(a, tested)));
+    for (size_t axis = out.compressed; axis < slices.size(); ++axis)
+      if (slices[axis].step > 1)
+        out.call.pool.ranges(stored, [&, slice = slices[axis], width = out.width](Range r) {
+          I* index = out.indices + axis - out.compressed;
+          for (int64_t p = r.begin; p < r.end; ++p) index[p * width] = I(slice.place(index[p * width]));
+        });
+  });
+});
+
+// Own options: the row count; the lowest and highest diagonal to keep, of the last two axes.
+Register band("band", [](Call& call) {
+  with_selection(call, []<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options options) {
+    I low = I(options.next()), high = I(options.next());
+    keep_marked(a, out, false, [&](Range e, uint8_t* flags) {
+      I buffers[2][kChunk + 16];
+      const I* rows = a.coordinates(out.shape.size() - 2, e, buffers[0]);
+      const I* columns = a.coordinates(out.shape.size() - 1, e, buffers[1]);
+      vectorised([=]<int>() {
+        uint8_t* __restrict to = flags;
+        for (int64_t p = 0; p < e.size(); ++p)
+          to[p] = (columns[p] - rows[p] >= low) & (columns[p] - rows[p] <= high);
+      });
+    });
+  });
+});
+
+template <class K>
+void mark_nonzero(const K* tests, Range e, uint8_t* flags) {
+  vectorised([=]<int>() {
+    uint8_t* __restrict to = flags;
+    for (int64_t p = 0; p < e.size(); ++p) to[p] = tests[e.begin + p] != 0;
+  });
+}
+
+template <class K>
+bool none_is_zero(const Pool& pool, const K* tests, int64_t size) {
+  std::atomic<bool> found{false};
+  pool.ranges(size, [&](Range r) {
+    if (found) return;
+    vectorised([&, r]<int>() {
+      int zeros = 0;
+      for (int64_t p = r.begin; p < r.end; ++p) zeros += tests[p] == 0;
+      if (zeros) found = true;
+    });
+  });
+  return !found;
+}
+
+// Own argument: a bool or real number for each slot, which stays unless that is zero. Own option: the
+// row count.
+Register retain("retain", [](Call& call) {
+  with_selection(call, [&]<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options) {
+    with_type<uint8_t, float, double>(call.in[3], [&]<class K>() {
+      const K* tests = call.in[3].as<K>();
+      keep_marked(a, out, none_is_zero(call.pool, tests, a.nnz),
+                  [=](Range e, uint8_t* flags) { mark_nonzero(tests, e, flags); });
+    });
+  });
+});
+
+}  // namespace
+}  // namespace jsparse

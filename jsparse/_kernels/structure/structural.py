@@ -1,0 +1,183 @@
+"""What the kernels that make a new pattern share.
+
+Each takes `(structure, values, ok)`. The structure alone decides the new pattern. Without values, the
+kernel returns maps of where the entries came from, and `move` takes values along those. So a
+derivative is one gather or scatter, and a batch of values has its pattern made once.
+"""
+
+import abc
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.segments import scatter
+from jsparse._kernels.runtime.table import (
+    BatchForm,
+    Kernel,
+    Type,
+    differentiate,
+    expect,
+    is_batched,
+)
+from jsparse._kernels.structure.move import Gather
+from jsparse._kernels.structure.pattern import Leaves, Pattern
+
+Values = tuple[Any, ...]
+
+
+class NewPattern(NamedTuple):
+    """What a `Structural` kernel returns."""
+
+    leaves: Leaves
+    payload: Any  # The new values, or else the maps.
+    count: Any  # Of the entries, those that do not fit included; or -1 if the structure is damaged.
+
+
+@dataclasses.dataclass(frozen=True)
+class Structural(Kernel):
+    """The defaults suit a kernel whose every slot takes the value of one slot of its operands."""
+
+    capacity: int = dataclasses.field(default=0, kw_only=True)
+    takes_several: ClassVar[bool] = False  # Whether the structure is a sequence of patterns.
+    distinct: ClassVar[bool] = True  # Whether no entry is taken twice.
+
+    def sized(self, structure: Any, capacity: int, index_dtype: np.dtype) -> tuple[Self, Any]:
+        """This kernel at `capacity`, and `structure` with indices all of `index_dtype` or wider."""
+        has_int64 = any(leaf.dtype == np.int64 for leaf in jax.tree.leaves(structure))
+        dtype = np.int64 if has_int64 else index_dtype
+
+        def widen(leaf: Any) -> Any:
+            return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.integer) else leaf
+
+        widened = jax.tree.map(widen, structure)
+        return dataclasses.replace(self, capacity=capacity), widened
+
+    def plan(self, structure: Any) -> NewPattern:
+        """The new pattern, with the maps that `move` takes."""
+        return self(structure, None, True)
+
+    @abc.abstractmethod
+    def pattern_type(self, structure: Any) -> Pattern:
+        """The shape rule for the structure."""
+
+    @abc.abstractmethod
+    def plan_reference(self, structure: Any) -> NewPattern:
+        """The reference form of `plan`."""
+
+    def slots(self, structure: Any) -> list[int]:
+        """The length of each array of values."""
+        parts = jax.tree.leaves(structure, is_leaf=lambda x: isinstance(x, Pattern))
+        return [x.capacity for x in parts if isinstance(x, Pattern)]
+
+    def maps_type(self, structure: Any, pattern: Pattern) -> Any:
+        """The shape rule for the maps, given the new pattern's type."""
+        return Type((self.capacity,), pattern.dtype)
+
+    def values_type(self, structure: Any, values: Values) -> Type:
+        """The shape rule for the values."""
+        dense_shape, dtype = values[0].shape[1:], values[0].dtype
+        for x, slots in zip(values, self.slots(structure), strict=True):
+            expect("values", x, [slots, *dense_shape], dtype)
+        return Type((self.capacity, *dense_shape), dtype)
+
+    def move(self, structure: Any, maps: Any, values: Values, ok: Any) -> jax.Array:
+        """The new values, with zeros for padding. They and their gradients are NaN unless `ok`."""
+        return Gather(distinct=self.distinct)(maps, values, ok)
+
+    def results(self, structure: Any, values: Values | None, ok: Type) -> NewPattern:
+        pattern = self.pattern_type(structure)
+        expect("ok", ok, [], bool)
+        if max(self.capacity, *pattern.shape) > np.iinfo(pattern.dtype).max:
+            raise TypeError(
+                f"{pattern.dtype} cannot index {self.capacity} slots in {pattern.shape}."
+            )
+        if values:
+            payload = self.values_type(structure, values)
+        else:
+            payload = self.maps_type(structure, pattern)
+        return NewPattern(pattern.leaves, payload, Type((), pattern.dtype))
+
+    def reference(self, structure: Any, values: Values | None, ok: jax.Array) -> NewPattern:
+        if values:
+            return self._plan_then_move(structure, values, ok)
+        return self.plan_reference(structure)
+
+    def _plan_then_move(
+        self, structure: Any, values: Values, ok: jax.Array, move: Any = None
+    ) -> NewPattern:
+        move = move or self.move
+        leaves, maps, count = self.plan(structure)
+        fits = (count >= 0) & (count <= self.capacity)
+        return NewPattern(leaves, move(structure, maps, values, ok & fits), count)
+
+    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+        _, values, _ = operands
+        if values is None:
+            return self(*operands), ()
+        return differentiate(self._plan_then_move, operands, tangents)
+
+    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+        """Members that share the structure share one plan."""
+        structure, values, _ = operands
+        structure_axes, values_axes, ok_axis = axes
+        if values is None or is_batched(structure_axes):
+            return None
+        move = jax.vmap(self.move, in_axes=(None, None, values_axes, ok_axis))
+        leaves_axes = [None for _ in self.pattern_type(structure).leaves]
+        return functools.partial(self._plan_then_move, move=move), [*leaves_axes, 0, None]
+
+    def run(
+        self, kernel: str, types: NewPattern, *arrays: Any, options: Sequence[int], ok: Any
+    ) -> NewPattern:
+        """Call C++ whose results are `(indptr, indices, *payload, count)`. COO's `indptr` is empty."""
+        results, tree = jax.tree.flatten(types)
+        if len(types.leaves) == 2:
+            outputs = cpu.call(kernel, results, *arrays, options=options, ok=ok)
+        else:
+            no_indptr = Type((0,), types.count.dtype)
+            outputs = cpu.call(kernel, [no_indptr, *results], *arrays, options=options, ok=ok)[1:]
+        return jax.tree.unflatten(tree, outputs)
+
+    def run_with_payload(
+        self,
+        kernel: str,
+        operands: tuple[Any, Values | None, Any],
+        patterns: Sequence[Pattern],
+        *arrays: Any,
+        options: Sequence[int],
+    ) -> NewPattern | None:
+        """Call C++ that carries the values of `patterns` as plain words, or else their slot numbers.
+
+        It takes `(indptr, indices, payload)` of each, then `arrays`. Its options start with the
+        number of axes and the result's shape.
+        """
+        structure, values, ok = operands
+        if values and not is_word(values[0]):
+            return None
+        first_slots = itertools.accumulate((x.capacity for x in patterns[:-1]), initial=0)
+        payloads = values or [np.array(first, patterns[0].dtype) for first in first_slots]
+        inputs: list[Any] = []
+        for pattern, payload in zip(patterns, payloads, strict=True):
+            inputs += [*pattern.for_cpu(), payload]
+        shape = self.pattern_type(structure).shape
+        options = [len(shape), *shape, *options]
+        return self.run(kernel, self.types(*operands), *inputs, *arrays, options=options, ok=ok)
+
+
+def is_word(values: Any) -> bool:
+    """Whether each entry's value is 4 or 8 bytes, which C++ moves while it makes a pattern."""
+    return values.ndim == 1 and values.dtype in cpu.MOVABLE and values.dtype.itemsize in (4, 8)
+
+
+def compact(keep: jax.Array, capacity: int, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    """The first `capacity` places where `keep` is true, then -1; and how many there are in all."""
+    slots = jnp.where(keep, jnp.cumsum(keep, dtype=dtype) - 1, -1)
+    places = scatter(jnp.full(capacity, -1, dtype), slots, jnp.arange(len(keep), dtype=dtype))
+    return places, keep.sum(dtype=dtype)
