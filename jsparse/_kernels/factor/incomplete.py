@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jsparse._kernels.products.sparse_product import PRODUCT, MaskedProduct
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked, segment_sum, take
 from jsparse._kernels.runtime.table import Kernel, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
@@ -71,5 +72,6 @@ class IncompleteLU(Kernel, name="incomplete_lu"):
         _, factors, _ = jax.lax.while_loop(goes_on, sweep, start)
         return factors
 
+    @Form("cpu")
     def on_cpu(self, a: Pattern, values: jax.Array, weight: jax.Array) -> Any:
         return cpu.call("incomplete_lu", [self.types(a, values, weight)], *a.leaves, values, weight)

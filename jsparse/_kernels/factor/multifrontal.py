@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jsparse._kernels.factor.fronts import Fronts, read, walk, write
 from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.runtime.table import Kernel, Type, expect
 
@@ -108,6 +109,7 @@ class Factor(Kernel, name="factor"):
 
         return walk(tree, visit, tree.on_entries(entries), upward=True)
 
+    @Form("cpu")
     def on_cpu(self, tree: Supernodes, entries: jax.Array) -> Any:
         return _call_cpu("factor", self.types(tree, entries), tree, entries)
 
@@ -136,6 +138,7 @@ class _PanelMap(Kernel):
             raise ValueError("the factor must be Cholesky's.")
         return x
 
+    @Form("cpu")
     def on_cpu(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> Any:
         return _call_cpu(self.primitive.name.removeprefix("jsparse_"), x, tree, x, factor)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from jsparse._kernels.factor import superlu
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.host import call_on_host
 from jsparse._kernels.runtime.table import BatchForm, Kernel, Type, expect, more_columns
 from jsparse._kernels.structure.pattern import Pattern
@@ -51,6 +52,7 @@ class Repivot(Kernel, name="repivot"):
         is_solve = self.wanted in (Wanted.SOLUTION, Wanted.TRANSPOSED_SOLUTION)
         return more_columns(self, axes) if is_solve else None
 
+    @Form("cpu")
     def on_cpu(self, needed: jax.Array, a: Pattern, *rest: jax.Array) -> Any:
         result = self.types(needed, a, *rest)
         return cpu.call("repivot", [result], needed, *a.leaves, *rest, options=[self.wanted])
@@ -68,7 +70,9 @@ class Repivot(Kernel, name="repivot"):
         zeros = jnp.zeros(result.shape, result.dtype)
         return jax.lax.cond(needed, on_host, lambda: zeros) if result.size else zeros
 
+    @Form("any", exported=True)
     def in_export(self, *operands: Any) -> jax.Array:
+        """An exported program cannot call the host, so it has no answer."""
         result = self.types(*operands)
         return jnp.full(result.shape, jnp.nan, result.dtype)
 

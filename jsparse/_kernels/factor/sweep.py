@@ -9,6 +9,7 @@ from jsparse._kernels.factor.fronts import Fronts, walk
 from jsparse._kernels.factor.multifrontal import check_sides, solve_lower
 from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import BatchForm, Kernel, Type, expect, more_columns
 
@@ -46,6 +47,7 @@ class Sweep(Kernel, name="sweep"):
 
         return walk(tree, visit, b, upward=not self.transposed)
 
+    @Form("cpu")
     def on_cpu(self, tree: Supernodes, factor: jax.Array, b: jax.Array) -> Any:
         options = [self.side, self.transposed]
         result = self.types(tree, factor, b)

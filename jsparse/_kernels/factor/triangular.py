@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jsparse._kernels.factor import levels
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked, scatter, segment_sum, take
 from jsparse._kernels.runtime.table import BatchForm, Kernel, Type, expect, more_columns
 from jsparse._kernels.structure.pattern import Pattern
@@ -48,6 +49,7 @@ class Substitute(Kernel, name="substitute"):
             pivots = jnp.ones_like(pivots)
         return pivots, jnp.where(inside, columns, -1)
 
+    @Form("accelerator")
     def on_accelerator(self, a: Pattern, values: jax.Array, b: jax.Array) -> jax.Array:
         if not self.transposed:
             leaves, values, _ = Transpose(compressed=True, capacity=a.capacity)(a, (values,), True)
@@ -92,6 +94,7 @@ class Substitute(Kernel, name="substitute"):
 
         return jax.lax.fori_loop(0, n, solve_row, b) if n else b
 
+    @Form("cpu")
     def on_cpu(self, a: Pattern, values: jax.Array, b: jax.Array) -> Any:
         result = self.types(a, values, b)
         options = [self.lower, self.unit, self.transposed]

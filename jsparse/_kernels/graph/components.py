@@ -15,6 +15,7 @@ from jsparse._kernels.graph.adjacency import (
     until_unchanged,
 )
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import Kernel, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
@@ -64,6 +65,7 @@ class Components(Kernel, name="components"):
         root_numbers = jnp.cumsum(roots == nodes, dtype=nodes.dtype) - 1
         return take(root_numbers, roots)
 
+    @Form("cpu")
     def on_cpu(self, graph: Pattern) -> Any:
         kernel = "strong_components" if self.strong else "weak_components"
         return cpu.call(kernel, [self.types(graph)], *graph.leaves)
@@ -99,5 +101,6 @@ class SpanningForest(Kernel, name="spanning_forest"):
         (_, taken), _ = in_rounds(grow, start, last_round=n.bit_length())
         return taken
 
+    @Form("cpu")
     def on_cpu(self, graph: Pattern, keys: jax.Array) -> Any:
         return cpu.call("spanning_forest", [self.types(graph, keys)], *graph.leaves, keys)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
 
 
@@ -39,5 +40,6 @@ class Subsets(Kernel, name="subsets"):
         every = jnp.where(steps[None] < sizes[:, None], steps[None], -1)
         return jnp.where(sizes[:, None] <= count, every, jnp.sort(chosen, 1))
 
+    @Form("cpu")
     def on_cpu(self, sizes: jax.Array, bits: jax.Array) -> Any:
         return cpu.call("subsets", [self.types(sizes, bits)], sizes, bits)

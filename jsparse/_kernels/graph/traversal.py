@@ -12,6 +12,7 @@ from jsparse._kernels.graph.adjacency import edges_of, in_rounds, nodes_of, per_
 from jsparse._kernels.graph.components import Components
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.floats import two_sum
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import Kernel, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
@@ -47,6 +48,7 @@ class BreadthFirst(Kernel, name="breadth_first"):
         levels, predecessors, _ = jax.lax.while_loop(has_frontier, advance, start)
         return levels, predecessors
 
+    @Form("cpu")
     def on_cpu(self, graph: Pattern, source: jax.Array) -> Any:
         return cpu.call("breadth_first", self.types(graph, source), *graph.leaves, source)
 
@@ -128,6 +130,7 @@ class ShortestPaths(Kernel, name="shortest_paths"):
         ok = ~still_falling & (nodes == source).any() & ~(jnp.isnan(weights) & graph.mask()).any()
         return jnp.where(ok, distances, jnp.nan), jnp.where(ok, edges, -1)
 
+    @Form("cpu")
     def on_cpu(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Any:
         results = self.types(graph, weights, source)
         return cpu.call("shortest_paths", results, *graph.leaves, weights, source)
@@ -171,5 +174,6 @@ class CuthillMcKee(Kernel, name="cuthill_mckee"):
         places, _ = jax.lax.while_loop(has_frontier, place_level, start)
         return Argsort((n, n))([seeds, places])
 
+    @Form("cpu")
     def on_cpu(self, graph: Pattern) -> Any:
         return cpu.call("cuthill_mckee", [self.types(graph)], *graph.leaves)

@@ -10,6 +10,7 @@ import numpy as np
 from jsparse._kernels.products.dense_product import BY_ROW, DenseProduct
 from jsparse._kernels.products.extremes import Extremes
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked, segment_sum
 from jsparse._kernels.runtime.table import Fusion, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
@@ -54,6 +55,7 @@ class Bags(Fusion, name="bags"):
         has_bad_id = segment_sum(~valid, owners, len(pooled))
         return masked(~has_bad_id, pooled, jnp.nan)
 
+    @Form("cpu")
     def on_cpu(self, bags: Pattern, weights: Any, table: jax.Array, ok: jax.Array) -> Any:
         if self.mode == "max" or not table.size or table.dtype not in cpu.REAL:
             return None

@@ -9,6 +9,7 @@ import numpy as np
 
 from jsparse._kernels.reductions.sums import Sums
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked, scatter, take
 from jsparse._kernels.runtime.table import INDEX, Kernel, Type, differentiate, expect
 from jsparse._kernels.structure.index import expand
@@ -43,6 +44,7 @@ class BlockSoftmax(Kernel, name="block_softmax"):
         weights = masked(allowed, jnp.exp(scores - take(largest, rows)))
         return masked(allowed, weights / _row_sums(rows, count, weights))
 
+    @Form("cpu")
     def on_cpu(self, indptr: jax.Array, scores: jax.Array, allowed: Any) -> Any:
         if scores.dtype != jnp.float32 or not scores.size:
             return None
@@ -71,6 +73,7 @@ class BlockSoftmaxTangent(Kernel, name="block_softmax_tangent"):
         terms = weights * masked(weights != 0, tangent)
         return masked(weights != 0, terms - weights * _row_sums(rows, count, terms))
 
+    @Form("cpu")
     def on_cpu(self, indptr: jax.Array, weights: jax.Array, tangent: jax.Array) -> Any:
         if weights.dtype != jnp.float32 or not weights.size:
             return None

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.table import Kernel, Shape, Type
 from jsparse._kernels.structure.pattern import Pattern
 from jsparse._kernels.structure.search import Locate
@@ -55,6 +56,7 @@ class NeighborTable(Kernel, name="neighbor_table"):
         slots = Locate()(inputs, [index.ravel() for index in wanted]).reshape(wanted[0].shape)
         return jnp.where(outputs.mask()[None] & (slots < inputs.capacity), slots, -1)
 
+    @Form("cpu")
     def on_cpu(self, inputs: Pattern, outputs: Pattern) -> Any:
         padded = [n + 2 * p for n, p in zip(inputs.shape, self.geometry.padding, strict=True)]
         if math.prod(padded) >= 2**62:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.jax_compat import is_sharded
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import INDEX, Fusion, Type, expect
@@ -25,6 +26,7 @@ class ReadRows(Fusion, name="read_rows"):
     def reference(self, table: jax.Array, rows: jax.Array) -> jax.Array:
         return take(table, rows)
 
+    @Form("cpu")
     def on_cpu(self, table: jax.Array, rows: jax.Array) -> Any:
         return Gather().on_cpu(rows, (table,), jnp.asarray(True))
 
@@ -43,6 +45,7 @@ class WriteRows(Fusion, name="write_rows"):
     def reference(self, table: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
         return scatter(table, rows, values)
 
+    @Form("cpu")
     def on_cpu(self, table: jax.Array, rows: jax.Array, values: jax.Array) -> Any:
         if table.dtype not in cpu.MOVABLE or not (table.size and values.size):
             return None

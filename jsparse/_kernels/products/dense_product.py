@@ -11,6 +11,7 @@ from jsparse._kernels.products import cusparse
 from jsparse._kernels.products.trilinear import Trilinear
 from jsparse._kernels.reductions.sums import CutRows
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import masked, scatter, take
 from jsparse._kernels.runtime.table import BatchForm, Shape, Type, is_batched
@@ -88,6 +89,7 @@ class DenseProduct(Trilinear, name="dense_product"):
         options = [swapped, self.in_order]
         return cpu.call(kernel, [result], *pattern.for_cpu(), u, v, options=options, ok=ok)
 
+    @Form("cuda", opt_in="cusparse", exported=False, batched=False)
     def on_cusparse(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
         is_plain_product = self.wanted != VALUES and self.in_order and not self.column_major
         has_dtypes = pattern.dtype == jnp.int32 and u.dtype in cpu.INEXACT

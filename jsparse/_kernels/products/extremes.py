@@ -17,6 +17,7 @@ from jsparse._kernels.products.dense_product import (
 )
 from jsparse._kernels.products.trilinear import Trilinear
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take, worst
 from jsparse._kernels.runtime.table import Kernel, Shape, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
@@ -81,9 +82,11 @@ class Extremes(Kernel, name="extremes"):
         best = WinningTerms(BY_ROW)((a, winners), values, x, ok)
         return self._as_results(best, winners)
 
+    @Form("accelerator")
     def on_accelerator(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
         return self.reference(a, values, x, ok, parallel=True)
 
+    @Form("cpu")
     def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
         if x.dtype not in cpu.REAL or a.capacity >= 2**31:
             return None

@@ -7,6 +7,7 @@ import jax
 
 from jsparse._kernels.products.dense_product import BY_COLUMN, BY_ROW, DenseProduct
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.table import Fusion, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
 
@@ -26,6 +27,7 @@ class Gram(Fusion, name="gram"):
         y = DenseProduct(BY_ROW)(a, values, x, True) - offset
         return y, DenseProduct(BY_COLUMN)(a, values, y.conj(), True).conj()
 
+    @Form("cpu")
     def on_cpu(self, a: Pattern, *rest: jax.Array) -> Any:
         if not all(a.shape):
             return None

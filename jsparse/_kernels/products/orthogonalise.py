@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.table import Kernel, Type, expect
 
 
@@ -32,5 +33,6 @@ class Orthogonalise(Kernel, name="orthogonalise"):
         shares = jnp.where((rows >= first) & (rows < end), shares, 0)
         return w - jnp.matmul(shares, basis, precision="highest"), shares
 
+    @Form("cpu")
     def on_cpu(self, *operands: jax.Array) -> Any:
         return cpu.call("orthogonalise", self.types(*operands), *operands)

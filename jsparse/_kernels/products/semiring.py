@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from jsparse._kernels.products.extremes import best_terms
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.runtime.table import Kernel, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
@@ -33,9 +34,11 @@ class MinPlus(Kernel, name="min_plus"):
             a, values, x, combine=operator.add, how="min", skip_infinity=True, parallel=parallel
         )
 
+    @Form("accelerator")
     def on_accelerator(self, a: Pattern, values: jax.Array, x: jax.Array) -> Any:
         return self.reference(a, values, x, parallel=True)
 
+    @Form("cpu")
     def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array) -> Any:
         return cpu.call("min_plus", self.types(a, values, x), *a.leaves, values, x)
 
@@ -80,6 +83,7 @@ class LeastTerms(Kernel, name="least_terms"):
         _, p, q = jax.lax.fori_loop(zero, jnp.minimum(longest, a.capacity), attempt, start)
         return p, q
 
+    @Form("cpu")
     def on_cpu(self, patterns: Any, u: jax.Array, v: jax.Array) -> Any:
         results = self.types(patterns, u, v)
         options = [patterns[2].shape[1], self.multiply]

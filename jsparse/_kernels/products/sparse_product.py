@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jsparse._kernels.products.trilinear import Trilinear
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import Shape, Type, expect
 from jsparse._kernels.structure.assemble import Assemble
@@ -112,6 +113,7 @@ class SparseProduct(Structural, name="sparse_product"):
         product = Pattern(maps, (a.shape[0], b.shape[1]))
         return MaskedProduct(PRODUCT).promoting((a, b, product), x, y, ok)
 
+    @Form("accelerator")
     def on_accelerator(self, pair: Pair, values: Values | None, ok: jax.Array) -> NewPattern | None:
         return None if values else self.plan_reference(pair, parallel=True)
 
@@ -145,6 +147,7 @@ class SparseProduct(Structural, name="sparse_product"):
         leaves = Pattern((out,), (m, n)).in_layout(compressed=True).leaves
         return NewPattern(leaves, leaves, count)
 
+    @Form("cpu")
     def on_cpu(self, pair: Pair, values: Values | None, ok: Any) -> NewPattern | None:
         a, b = pair
         # For the pattern alone any values will do, and the indices are at hand.

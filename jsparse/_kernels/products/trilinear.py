@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import accumulator
 from jsparse._kernels.runtime.table import Kernel, Shape, Type, expect
@@ -68,9 +69,11 @@ class Trilinear(Kernel):
             return self(structure, u.astype(wide), v.astype(wide), ok).astype(u.dtype)
         return poison(self.product(structure, u, v, shape, parallel=parallel), ok)
 
+    @Form("accelerator")
     def on_accelerator(self, structure: Any, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
         return self.reference(structure, u, v, ok, parallel=True)
 
+    @Form("cpu")
     def on_cpu(self, structure: Any, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
         result = self.types(structure, u, v, ok)
         if not (result.size and u.size and v.size):

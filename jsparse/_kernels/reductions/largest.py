@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import accumulator, scatter, take
 from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
 from jsparse._kernels.structure.index import expand
@@ -41,5 +42,6 @@ class Largest(Kernel, name="largest"):
         chosen = (places - take(indptr, runs) < k) & (places < indptr[-1])
         return scatter(jnp.zeros(len(keys), bool), order, chosen)
 
+    @Form("cpu")
     def on_cpu(self, indptr: jax.Array, keys: jax.Array, k: jax.Array) -> Any:
         return cpu.call("largest", [self.types(indptr, keys, k)], indptr, keys, k)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.floats import unit_scale
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import scatter, segment_sum, take
 from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
@@ -89,6 +90,7 @@ class Sums(Kernel, name="sums"):
         coarse = jnp.where(jnp.isfinite(2 * large), (values + large) - large, 0)
         return poison(add_up(coarse) + add_up(values - coarse), ok)
 
+    @Form("accelerator")
     def on_accelerator(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
         """A TPU has no float64, and on most GPUs it is slow."""
         if values.dtype != jnp.float32:
@@ -96,6 +98,7 @@ class Sums(Kernel, name="sums"):
         ids = self._group_of_each(groups, values)
         return poison(_sums_in_fixed_point(values, ids, self.count), ok)
 
+    @Form("cpu")
     def on_cpu(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
         if not (values.size and self.count):
             return None

@@ -13,6 +13,8 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 __all__ = ["Primitive", "Tracer", "ad", "batching"]
 
+# The platforms that a kernel can have a form of its own for.
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _NO_MESH = AbstractMesh((), ())
 
 
@@ -131,7 +133,7 @@ def zero_tangent(x: Any) -> Any:
 class Target(NamedTuple):
     """What a program is being lowered for."""
 
-    platform: str  # "cpu", "cuda" or "other".
+    platform: str  # One of `PLATFORMS`, or "other".
     exported: bool  # It may then run in a process that has no jsparse.
     partitioned: bool  # XLA splits it over devices, and gathers the operands of a C++ call on each.
 
@@ -168,6 +170,6 @@ def define(
             return mlir.lower_fun(f, multiple_results)(ctx.replace(avals_in=plain), *args)
 
     mlir.register_lowering(primitive, functools.partial(lower, "other"))
-    for platform in ("cpu", "cuda"):
+    for platform in PLATFORMS:
         mlir.register_lowering(primitive, functools.partial(lower, platform), platform=platform)
     return primitive

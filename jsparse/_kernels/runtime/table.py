@@ -1,7 +1,7 @@
 """The table of kernels. Each row is a subclass of `Kernel`, and one JAX primitive.
 
 A kernel is written for one member of a batch, over pytrees. `rules.py` flattens those and adds the
-batch axes. Which of a kernel's forms runs is chosen here, at lowering.
+batch axes. Which of a kernel's forms runs is chosen here, at lowering, in the order of `forms.py`.
 """
 
 import abc
@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.runtime import choice, cpu, jax_compat, rules
+from jsparse._kernels.runtime import jax_compat, rules
+from jsparse._kernels.runtime.forms import Form, declared_forms, ranked_forms
 from jsparse._kernels.runtime.jax_compat import ad, batching
 
 Shape = tuple[int, ...]
@@ -28,15 +29,21 @@ TABLE: dict[str, type["Kernel"]] = {}
 
 @dataclasses.dataclass(frozen=True)
 class Kernel(abc.ABC):
-    """A row of the table, if it is given a `name`. Its fields are static options."""
+    """A row of the table, if it is given a `name`. Its fields are static options.
+
+    Besides `reference`, it may have any number of forms: methods that are decorated with `Form`.
+    """
 
     primitive: ClassVar[jax_compat.Primitive]
+    forms: ClassVar[dict[str, Form]]
     shards: ClassVar[bool] = False  # Whether XLA can run the reference form on a sharded operand.
 
     def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
         if name is None:
             return
         TABLE[name] = cls
+        cls.forms = declared_forms(cls)
         cls.primitive = jax_compat.define(name, rules.abstract_eval, _lower, multiple_results=True)
         ad.primitive_jvps[cls.primitive] = rules.jvp
         ad.primitive_transposes[cls.primitive] = rules.transpose
@@ -57,22 +64,6 @@ class Kernel(abc.ABC):
     @abc.abstractmethod
     def reference(self, *operands: Any, **_: Any) -> Any:
         """The form that defines the kernel, in plain JAX and other kernels."""
-
-    def on_cpu(self, *operands: Any, **_: Any) -> Any:
-        """The form that calls C++, or None for operands that it does not cover."""
-        return None
-
-    def on_accelerator(self, *operands: Any, **_: Any) -> Any:
-        """The form for a GPU or TPU, or None if the reference form has no loop or sort to avoid."""
-        return None
-
-    def on_cusparse(self, *operands: Any, **_: Any) -> Any:
-        """The form that calls cuSPARSE, or None for operands that it does not cover."""
-        return None
-
-    def in_export(self, *operands: Any, **_: Any) -> Any:
-        """The form for `jax.export`, or None unless the reference form calls the host."""
-        return None
 
     def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
         """The results, and the tangents of the inexact ones. A tangent that is zero comes as None."""
@@ -152,32 +143,14 @@ def expect(name: str, x: Any, shape: Sequence[int | None], *dtypes: Any) -> None
         raise TypeError(f"{name} has dtype {x.dtype}, but must have {wanted}.")
 
 
-def _forms(
-    kernel: Kernel, target: jax_compat.Target, batched: bool, shards: bool
-) -> list[Callable[..., Any]]:
-    """The forms to try for a target, the best first."""
-    chosen = choice.requested()
-    can_call_cusparse = target.platform == "cuda" and not target.exported and not batched
-    if chosen == "cusparse" and can_call_cusparse:
-        return [kernel.on_cusparse, kernel.on_accelerator, kernel.reference]
-    if chosen == "accelerator" or target.platform != "cpu":
-        return [kernel.on_accelerator, kernel.reference]
-    if target.exported or (target.partitioned and shards) or not cpu.in_use():
-        return [kernel.reference]
-    return [kernel.on_cpu, kernel.reference]
-
-
 def _lower(*arrays: Any, target: jax_compat.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
     """The results from the first form that covers the operands."""
 
     def member(*arrays: Any) -> list[Any]:
         operands = tree.unflatten(arrays)
-        batched = rank > 0
         shards = kernel.shards or kernel.column_axis(*operands) is not None
-        forms = _forms(kernel, target, batched, shards)
-        if target.exported:
-            forms = [kernel.in_export, *forms]
-        attempts = (form(*operands) for form in forms)
+        names = ranked_forms(kernel.forms, target, batched=rank > 0, shards=shards)
+        attempts = (getattr(kernel, name)(*operands) for name in [*names, "reference"])
         return jax.tree.leaves(next(results for results in attempts if results is not None))
 
     return rules.map_members(member, rank, *arrays)

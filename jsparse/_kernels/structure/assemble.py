@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import INDEX, Shape, Type, expect
 from jsparse._kernels.structure.move import Gather, Scatter
@@ -77,6 +78,7 @@ class Assemble(Structural, name="assemble"):
         order = Argsort(self.shape[:keys])(padded[:keys])
         return order, [take(c, order) for c in padded]
 
+    @Form("cpu")
     def on_cpu(
         self, coords: Sequence[jax.Array], values: Values | None, ok: Any
     ) -> NewPattern | None:

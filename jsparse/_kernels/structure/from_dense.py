@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import guard, poison
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import INDEX, Type, expect
@@ -57,6 +58,7 @@ class FromDense(Structural, name="from_dense"):
         pattern = from_coords(coords, x.shape, compressed=True)
         return NewPattern(pattern.leaves, coords, lengths.sum(dtype=dtype))
 
+    @Form("cpu")
     def on_cpu(self, x: jax.Array, values: Values | None, ok: Any) -> NewPattern | None:
         if values:
             (x,) = values

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import segment_sum
 from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
 
@@ -30,6 +31,7 @@ class Expand(Kernel, name="expand"):
         rows = jnp.cumsum(rows_ending_here, dtype=ends.dtype)
         return rows if columns is None else jnp.stack([rows, columns], 1)
 
+    @Form("cpu")
     def on_cpu(self, *operands: Any) -> Any:
         return cpu.call("expand", [self.types(*operands)], *jax.tree.leaves(operands))
 
@@ -52,6 +54,7 @@ class Compress(Kernel, name="compress"):
         lengths = segment_sum(jnp.ones_like(rows), rows, self.rows)
         return [jnp.cumulative_sum(lengths, dtype=rows.dtype, include_initial=True), *columns]
 
+    @Form("cpu")
     def on_cpu(self, entries: jax.Array) -> Any:
         return cpu.call("compress", self.types(entries), entries)
 

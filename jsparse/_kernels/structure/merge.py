@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, segment_sum, take
 from jsparse._kernels.runtime.table import Type
 from jsparse._kernels.structure.move import Gather
@@ -91,6 +92,7 @@ class Merge(Structural, name="merge"):
         numbers = jnp.arange(a.capacity, dtype=a.dtype)
         return scatter(empty, jnp.where(a.mask(), slots, -1), numbers)
 
+    @Form("cpu")
     def on_cpu(self, pair: Pair, values: Values | None, ok: Any) -> NewPattern | None:
         a, b = pair
         if max(a.capacity, b.capacity) >= 2**31:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import masked, rowwise, scatter, segment_sum, take, take_last
 from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
@@ -37,6 +38,7 @@ class Gather(Kernel, name="gather"):
     def reference(self, source: jax.Array, arrays: Any, ok: jax.Array) -> jax.Array:
         return poison(take(jnp.concatenate(arrays), source), ok)
 
+    @Form("cpu")
     def on_cpu(self, source: jax.Array, arrays: Any, ok: jax.Array) -> Any:
         result = self.types(source, arrays, ok)
         if not _can_move(result):
@@ -82,6 +84,7 @@ class Scatter(Kernel, name="scatter"):
             out = jnp.where(rowwise(counts == 1, out), take_last(values, slots, size), out)
         return jnp.split(poison(out, ok), cuts)
 
+    @Form("cpu")
     def on_cpu(self, slots: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
         can_add = values.dtype in cpu.INEXACT and len(self.sizes) == 1
         if not _can_move(values) or not (self.distinct or can_add):
@@ -116,6 +119,7 @@ class Tidy(Kernel, name="tidy"):
         return poison(masked(stored, values), ok)
 
     # This touches the padding alone, and leaves XLA a loop with no scalar in it to vectorise.
+    @Form("cpu")
     def on_cpu(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> Any:
         if values.dtype not in cpu.INEXACT:
             return None

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.runtime.table import Fusion, Kernel, Type, expect
 from jsparse._kernels.structure.move import Gather
@@ -76,6 +77,7 @@ class Search(Kernel, name="search"):
             return _search_compressed(pattern, queries, unroll=unroll)
         return _search_coo(pattern, queries, unroll=unroll)
 
+    @Form("accelerator")
     def on_accelerator(self, pattern: Pattern, queries: Sequence[jax.Array]) -> Any:
         return self.reference(pattern, queries, unroll=True)
 
@@ -91,6 +93,7 @@ class Locate(Kernel, name="locate"):
         slot, found = Search()(pattern, queries)
         return jnp.where(found, slot, pattern.capacity)
 
+    @Form("cpu")
     def on_cpu(self, pattern: Pattern, queries: Sequence[jax.Array]) -> Any:
         kernel = "locate_compressed" if pattern.is_compressed else "locate_coordinates"
         return cpu.call(kernel, [self.types(pattern, queries)], *pattern.leaves, *queries)
@@ -117,6 +120,7 @@ class Diagonal(Fusion, name="diagonal"):
         slots = Locate()(pattern, [start + steps for start in self.corner])
         return Gather()(slots, (values,), ok)
 
+    @Form("cpu")
     def on_cpu(self, pattern: Pattern, values: jax.Array, ok: jax.Array) -> Any:
         if values.ndim > 1 or values.dtype not in cpu.NUMBERS:
             return None

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.runtime.table import Shape, Type, expect
 from jsparse._kernels.structure.pattern import Pattern, from_coords, pattern_type
@@ -58,6 +59,7 @@ class Window(Selection, name="window"):
             coords.append(index)
         return self.kept(a, keep, coords, self.shape)
 
+    @Form("cpu")
     def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
         options = []
         for size, chosen in zip(a.shape, self.ranges, strict=True):
@@ -83,6 +85,7 @@ class Band(Selection, name="band"):
         offsets = coords[-1] - coords[-2]
         return self.kept(a, (offsets >= self.low) & (offsets <= self.high), coords, a.shape)
 
+    @Form("cpu")
     def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
         options = [a.shape[0], self.low, self.high]
         return self.run_with_payload("band", (a, values, ok), [a], options=options)
@@ -101,6 +104,7 @@ class Retain(Selection, name="retain"):
         a, tests = structure
         return self.kept(a, tests.astype(bool), a.coords(), a.shape)
 
+    @Form("cpu")
     def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
         a, tests = structure
         # XLA does not vectorise this comparison at every length.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.runtime.table import INDEX, Kernel, Shape, Type, expect
 
@@ -25,6 +26,7 @@ class Argsort(Kernel, name="argsort"):
         order = jnp.arange(len(keys[0]), dtype=keys[0].dtype)
         return jax.lax.sort([*keys, order], num_keys=len(keys))[-1]
 
+    @Form("accelerator")
     def on_accelerator(self, keys: Sequence[jax.Array]) -> jax.Array:
         """XLA has a radix sort for one key alone, so this sorts by each word, the fastest first."""
         order = jnp.arange(len(keys[0]), dtype=keys[0].dtype)

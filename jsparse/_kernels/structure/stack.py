@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.table import Shape
 from jsparse._kernels.structure.assemble import Assemble
 from jsparse._kernels.structure.pattern import Pattern, key_bits, pattern_type
@@ -67,6 +68,7 @@ class Stack(Structural, name="stack"):
         )
         return assemble.plan(coords)
 
+    @Form("cpu")
     def on_cpu(
         self, blocks: Sequence[Pattern], values: Values | None, ok: Any
     ) -> NewPattern | None:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.runtime.table import Type, expect
 from jsparse._kernels.structure.index import expand
@@ -43,6 +44,7 @@ class TakeRows(Structural, name="take_rows"):
         result = from_coords(coords, chosen.shape + a.shape[1:], compressed=a.is_compressed)
         return NewPattern(result.leaves, source, count)
 
+    @Form("cpu")
     def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
         a, chosen = structure
         operands = (structure, values, ok)
@@ -82,6 +84,7 @@ class TakeColumns(Structural, name="take_columns"):
         source = take(transposed.payload, take(taken.payload, back.payload, -1), -1)
         return NewPattern(back.leaves, source, taken.count)
 
+    @Form("cpu")
     def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
         a, chosen = structure
         if not a.is_compressed:

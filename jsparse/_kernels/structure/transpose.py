@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.table import Shape, expect
 from jsparse._kernels.structure.assemble import Assemble
 from jsparse._kernels.structure.pattern import Pattern, pattern_type
@@ -34,6 +35,7 @@ class Transpose(Structural, name="transpose"):
         )
         return by_columns.plan([jnp.where(a.mask(), columns, -1), rows])
 
+    @Form("cpu")
     def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
         if values and not is_word(values[0]):
             return None
