@@ -1,7 +1,7 @@
 """Sparse tensors for JAX."""
 
 from jsparse import _methods as _methods
-from jsparse import _old_modules, _pointers, compat, graph, io, linalg, nn, optim, sharding
+from jsparse import _old_names, _pointers, _stored, compat, graph, io, linalg, nn, optim, sharding
 from jsparse._core.array import SparseArray, issparse
 from jsparse._core.formats import BSR, COO, CSC, CSR
 from jsparse._core.status import CapacityError
@@ -190,6 +190,7 @@ __all__ = [
     "zeros",
 ]
 
-_old_modules.register({name: globals()[name] for name in __all__})
+_stored.give_names()
+_old_names.install()
 _pointers.attach(__name__, _pointers.SPARSE)
 _cpu.register()  # A stored executable calls the C++ without being lowered in this process.

@@ -49,7 +49,6 @@ class SparseArray(Declared, Batchable):
       (True, Array([ True,  True, False], dtype=bool))
     """
 
-    __module__ = "jsparse"
     format: ClassVar[str]
     _fields: ClassVar[tuple[str, ...]]
     _compressed: ClassVar[bool]  # Whether it is a matrix with an `indptr`.

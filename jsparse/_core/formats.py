@@ -37,7 +37,6 @@ class COO(SparseArray):
              [4, 0]], dtype=int32)
     """
 
-    __module__ = "jsparse"
     format = "coo"
     _fields = ("indices", "values", "status")
     _compressed = False
@@ -144,7 +143,6 @@ class CSR(Compressed):
              [3, 0]], dtype=int32)
     """
 
-    __module__ = "jsparse"
     format = "csr"
 
 
@@ -157,7 +155,6 @@ class CSC(Compressed):
              [2, 0]], dtype=int32)
     """
 
-    __module__ = "jsparse"
     format = "csc"
     _by_columns = True
 
@@ -188,7 +185,6 @@ class BSR(Compressed):
     """
 
     # Privately it is a CSR with two dense axes: `_shape` is the grid of blocks, then a block's shape.
-    __module__ = "jsparse"
     format = "bsr"
 
     @property

@@ -70,8 +70,6 @@ class CapacityError(ValueError):
       jsparse.CapacityError: asarray needs 3 slots, but capacity=2. Pass capacity=3 or more.
     """
 
-    __module__ = "jsparse"
-
     def __init__(self, message: str, needed: int) -> None:
         super().__init__(message, needed)
         self.needed = needed

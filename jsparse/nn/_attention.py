@@ -24,7 +24,7 @@ from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops.linear_algebra.matmul import as_precision
 from jsparse._ops.linear_algebra.times_dense import sampled_dense
 from jsparse._ops.reductions.lines import weighted_sums
-from jsparse.nn._softmax import log_softmax, softmax, softmax_values  # noqa: F401  Old pickles.
+from jsparse.nn._softmax import softmax_values
 
 
 @batched_jit

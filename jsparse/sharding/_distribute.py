@@ -23,7 +23,7 @@ from jsparse._ops.manipulation.concatenate import pad
 from jsparse._ops.manipulation.reshape import reshape
 from jsparse.sharding._layout import placed
 from jsparse.sharding._matrix import ShardedCSR
-from jsparse.sharding._plan import Plan, make_plan, needed_runs, share_of
+from jsparse.sharding._plan import ExchangePlan, make_plan, needed_runs, share_of
 
 
 def _as_csr(op: str, name: str, A: Any) -> SparseArray:
@@ -60,7 +60,7 @@ def _from_host(
     mesh: Mesh,
     axis_name: str,
     dtype: Any,
-    plan: Plan | None,
+    plan: ExchangePlan | None,
 ) -> ShardedCSR:
     """`A` has the rows of `blocks`, in order. Each device is sent its own block alone."""
     count, height = _block_sizes("shard_rows", mesh, axis_name, shape[0])

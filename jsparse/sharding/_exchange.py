@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jsparse._core import status as statuses
 from jsparse._core.array import SparseArray
 from jsparse._kernels.runtime.segments import scatter, take
-from jsparse.sharding._plan import Plan, Renumbering
+from jsparse.sharding._plan import ExchangePlan, Renumbering
 
 # Comparing an index with so few runs is faster than a search among them.
 _FEW_RUNS = 16
@@ -34,7 +34,7 @@ def _renumbered(indices: jax.Array, renumbering: Renumbering, axis: str) -> jax.
     return jnp.where(covered, indices + shifts[run], -1)
 
 
-def _local_columns(block: SparseArray, plan: Plan, axis: str) -> jax.Array:
+def _local_columns(block: SparseArray, plan: ExchangePlan, axis: str) -> jax.Array:
     """The place of each slot's column in the result of `with_halo`, or -1."""
     indices, columns = block.indices, block.shape[1]
     if plan.columns.table.shape[1] <= _FEW_RUNS or columns > _COLUMNS_PER_SLOT * block.capacity:
@@ -45,7 +45,7 @@ def _local_columns(block: SparseArray, plan: Plan, axis: str) -> jax.Array:
     return take(table, indices, -1)
 
 
-def with_local_columns(block: SparseArray, plan: Plan, axis: str) -> SparseArray:
+def with_local_columns(block: SparseArray, plan: ExchangePlan, axis: str) -> SparseArray:
     """`block` with columns that index the result of `with_halo`. Its rows are no longer sorted.
 
     It has failed if it has an entry that the plan does not serve, as another matrix's leaves may.
@@ -61,18 +61,18 @@ def with_local_columns(block: SparseArray, plan: Plan, axis: str) -> SparseArray
     )
 
 
-def _sent_rows(plan: Plan, axis: str) -> jax.Array:
+def _sent_rows(plan: ExchangePlan, axis: str) -> jax.Array:
     return _renumbered(jnp.arange(plan.halo), plan.sent, axis)
 
 
-def with_halo(x: jax.Array, plan: Plan, axis: str) -> jax.Array:
+def with_halo(x: jax.Array, plan: ExchangePlan, axis: str) -> jax.Array:
     """This device's rows `x`, followed by those that it needs from the others."""
     outgoing = take(x, _sent_rows(plan, axis))
     halo = [jax.lax.ppermute(outgoing[r.start : r.stop], axis, r.pairs) for r in plan.rounds]
     return jnp.concatenate([x, *halo])
 
 
-def return_halo(y: jax.Array, plan: Plan, axis: str) -> jax.Array:
+def return_halo(y: jax.Array, plan: ExchangePlan, axis: str) -> jax.Array:
     """The transpose of `with_halo`: the rows of the halo are added to those of their owners."""
     own, halo = y[: plan.owned], y[plan.owned :]
     incoming = [

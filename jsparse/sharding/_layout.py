@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 from jsparse._core.array import SparseArray
 from jsparse._core.values import nan_unless
 from jsparse.sharding._exchange import with_halo, with_local_columns
-from jsparse.sharding._plan import Plan, share_of
+from jsparse.sharding._plan import ExchangePlan, share_of
 
 
 def placed(x: Any, mesh: Any, axis: Any = None) -> Any:
@@ -32,7 +32,7 @@ class Layout:
     mesh: Any
     axis: str
     shape: tuple[int, int]
-    plan: Plan | None
+    plan: ExchangePlan | None
 
     @property
     def devices(self) -> int:

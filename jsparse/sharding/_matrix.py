@@ -23,7 +23,7 @@ from jsparse._ops.manipulation.reshape import reshape
 from jsparse._ops.manipulation.split import slice_axes
 from jsparse.sharding import _blockwise
 from jsparse.sharding._layout import Layout
-from jsparse.sharding._plan import Plan, share_of
+from jsparse.sharding._plan import ExchangePlan, share_of
 
 _STATIC = {"static": True}
 
@@ -48,14 +48,13 @@ class ShardedCSR(Sharded):
       (True, [1.0, 2.0])
     """
 
-    __module__ = "jsparse.sharding"
     _way_to_sparse = "Call its gather() first."
     blocks: SparseArray  # Checkpoints hold these leaves alone.
     _rows: int = dataclasses.field(metadata=_STATIC)
     _mesh: Any = dataclasses.field(metadata=_STATIC)
     _axis: str = dataclasses.field(metadata=_STATIC)
     _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
-    _plan: Plan | None = dataclasses.field(default=None, metadata=_STATIC)
+    _plan: ExchangePlan | None = dataclasses.field(default=None, metadata=_STATIC)
 
     @property
     def _layout(self) -> Layout:

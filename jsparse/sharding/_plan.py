@@ -54,7 +54,7 @@ class Round:
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class ExchangePlan:
     """A device works on its `owned` rows of the operand, followed by the halo that it receives."""
 
     owned: int
@@ -117,7 +117,7 @@ def _schedule(sizes: dict[Pair, int], devices: int) -> list[list[Pair]]:
     return min(by_size, rotations, key=total_width)
 
 
-def make_plan(needs: Sequence[np.ndarray], columns: int) -> Plan | None:
+def make_plan(needs: Sequence[np.ndarray], columns: int) -> ExchangePlan | None:
     """The plan for each device's `needed_runs`, or None if an all-gather is the better way."""
     devices = len(needs)
     owned = share_of(columns, devices)
@@ -144,7 +144,7 @@ def make_plan(needs: Sequence[np.ndarray], columns: int) -> Plan | None:
         halo = rounds[-1].stop
     if halo > _WORTH_PLANNING * (devices - 1) * owned:
         return None
-    return Plan(
+    return ExchangePlan(
         owned,
         tuple(rounds),
         Renumbering.of([np.concatenate(runs) for runs in read], columns),

@@ -1,4 +1,4 @@
-"""What an earlier commit stored still loads, and means the same."""
+"""What the release c7707d8 stored still loads, and means the same."""
 
 import pickle
 import sys
@@ -74,9 +74,8 @@ def test_factorizations(given, way):
     assert_allclose(complex(sign) * np.exp(float(logarithm)), np.linalg.det(A), rtol)
 
 
-@pytest.mark.parametrize("folder", [FOLDER, FOLDER.parent], ids=["c7707d8", "with later names"])
-def test_public_functions(folder):
-    stored = pickle.loads((folder / "functions.pickle").read_bytes())
+def test_public_functions():
+    stored = pickle.loads((FOLDER / "functions.pickle").read_bytes())
     assert ("jsparse", "tanh") in stored
     for (module, name), function in stored.items():
         assert function is getattr(sys.modules[module], name)
