@@ -860,7 +860,7 @@ WITHOUT_A_ROW = {
     "They take or give host data.": "find spy show_config io.read io.write io.to_scipy io.to_bcoo",
     "It is an exception.": "CapacityError",
     "It must be the outermost transform.": "auto_jit",
-    "They need a mesh of their own, and test_sharding.py transforms them on one.": (
+    "They need a mesh of their own, and tests/sharding transforms them on one.": (
         "sharding.shard_rows sharding.from_local_rows sharding.partition sharding.ShardedCSR"
     ),
 }

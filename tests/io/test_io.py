@@ -18,7 +18,7 @@ import scipy.sparse as sp
 import jsparse as js
 from tests.helpers import LAYOUTS, assert_same, each_format, failed, make, random_dense
 
-FIXTURES = pathlib.Path(__file__).parent / "fixtures"
+FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures"
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 
 

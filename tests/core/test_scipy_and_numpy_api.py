@@ -56,7 +56,7 @@ def test_pointers_call_what_exists():
 
 
 def test_the_page_has_the_rows_of_the_table():
-    writer = runpy.run_path(pathlib.Path(__file__).parents[1] / "docs" / "pointers.py")
+    writer = runpy.run_path(pathlib.Path(__file__).parents[2] / "docs" / "pointers.py")
     page = writer["PAGE"].read_text(encoding="utf-8")
     assert page == writer["updated"](page), "Run python docs/pointers.py."
 

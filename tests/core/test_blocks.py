@@ -42,7 +42,7 @@ def test_scipy_files_and_pickles(tmp_path):
 
 
 def test_stored_blocks_still_load():
-    folder = pathlib.Path(__file__).parent / "fixtures"
+    folder = pathlib.Path(__file__).parents[1] / "fixtures"
     for x in (
         js.io.read(folder / "blocks.npz"),
         pickle.loads((folder / "blocks.pickle").read_bytes()),

@@ -204,7 +204,9 @@ def test_block_jacobi_saves_iterations(mesh):
 
 def test_stored_matrices_load():
     """The file has the leaves and a pickle of a matrix that was sharded with no plan."""
-    stored = pickle.loads((pathlib.Path(__file__).parent / "fixtures/sharded.pickle").read_bytes())
+    stored = pickle.loads(
+        (pathlib.Path(__file__).parents[1] / "fixtures/sharded.pickle").read_bytes()
+    )
     dense = np.float32(np.diag(np.arange(1, 31)) + 2 * np.eye(30, k=1) - np.eye(30, k=-1))
     mesh, x = make_mesh((4,)), random_dense((30,), 1, 1)
     template = sharded(np.sign(dense), mesh)
