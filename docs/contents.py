@@ -34,7 +34,8 @@ _BY_NAME_ALONE = "    options: {show_root_full_path: false, merge_init_into_clas
 def _group_of(member):
     if inspect.isclass(member):
         return "Arrays"
-    return next(title for title, starts in GROUPS.items() if member.__module__.startswith(starts))
+    source = inspect.unwrap(member).__globals__["__name__"]  # Its `__module__` is the public one.
+    return next(title for title, starts in GROUPS.items() if source.startswith(starts))
 
 
 def _section(title, module, names):
