@@ -36,12 +36,13 @@ class Repivot(Kernel, name="repivot"):
 
     wanted: Wanted
 
-    def results(self, needed: Type, a: Pattern, values: Type, *rest: Type) -> Type:
-        *orders, b = rest
+    def results(
+        self, needed: Type, a: Pattern, values: Type, row_order: Type, column_order: Type, b: Type
+    ) -> Type:
         a.check_compressed()
         expect("needed", needed, [], np.bool_)
         expect("values", values, [a.capacity], *cpu.INEXACT)
-        for size, order in zip(a.shape, orders, strict=True):
+        for size, order in zip(a.shape, [row_order, column_order], strict=True):
             expect("order", order, [size], np.int32)
             expect("b", b, [size, None], values.dtype)
         if self.wanted == Wanted.SUMMARY:
@@ -53,14 +54,30 @@ class Repivot(Kernel, name="repivot"):
         return more_columns(self, axes) if is_solve else None
 
     @Form("cpu")
-    def on_cpu(self, needed: jax.Array, a: Pattern, *rest: jax.Array) -> Any:
-        result = self.types(needed, a, *rest)
-        return cpu.call("repivot", [result], needed, *a.leaves, *rest, options=[self.wanted])
+    def on_cpu(
+        self,
+        needed: jax.Array,
+        a: Pattern,
+        values: jax.Array,
+        row_order: jax.Array,
+        column_order: jax.Array,
+        b: jax.Array,
+    ) -> Any:
+        result = self.types(needed, a, values, row_order, column_order, b)
+        arrays = (needed, *a.leaves, values, row_order, column_order, b)
+        return cpu.call("repivot", [result], *arrays, options=[self.wanted])
 
-    def reference(self, needed: jax.Array, a: Pattern, values: jax.Array, *rest: Any) -> jax.Array:
-        result = self.types(needed, a, values, *rest)
+    def reference(
+        self,
+        needed: jax.Array,
+        a: Pattern,
+        values: jax.Array,
+        row_order: jax.Array,
+        column_order: jax.Array,
+        b: jax.Array,
+    ) -> jax.Array:
+        result = self.types(needed, a, values, row_order, column_order, b)
         f = functools.partial(_for_each_member, self.wanted, result)
-        *_, b = rest
 
         def on_host() -> jax.Array:
             arrays = (needed.astype(np.int32)[None], *a.leaves, values, b.ravel())
@@ -78,7 +95,7 @@ class Repivot(Kernel, name="repivot"):
 
 
 def _for_each_member(wanted: Wanted, result: Type, *arrays: np.ndarray) -> list[np.ndarray]:
-    """The host's side of the reference form. Each array is flat, behind any batch axes."""
+    """The host's part of the reference form. Each array is flat, behind any batch axes."""
     batch = np.broadcast_shapes(*(x.shape[:-1] for x in arrays))
     out = np.zeros((*batch, result.size), result.dtype)
     for member in np.ndindex(batch):

@@ -74,8 +74,17 @@ class Supernodes:
             expect(f"the plan's {name}", getattr(self, name), [length], np.int32)
 
     def for_cpu(self) -> list[jax.Array]:
-        """The arrays that the C++ takes, which are the fields up to `places`."""
-        return jax.tree.leaves(self)[:8]
+        """The arrays that the C++ takes, in its order."""
+        return [
+            self.columns,
+            self.row_starts,
+            self.panel_starts,
+            self.entry_starts,
+            self.parents,
+            self.rows,
+            self.in_parent,
+            self.places,
+        ]
 
     def on_diagonal(self, values: jax.Array) -> jax.Array:
         """Panels that hold `values`, of shape `(sides, n)`, on the diagonal."""

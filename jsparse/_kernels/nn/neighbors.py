@@ -1,7 +1,6 @@
 """Which entries of a sparse grid meet in a convolution."""
 
 import dataclasses
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -58,9 +57,16 @@ class NeighborTable(Kernel, name="neighbor_table"):
 
     @Form("cpu")
     def on_cpu(self, inputs: Pattern, outputs: Pattern) -> Any:
-        padded = [n + 2 * p for n, p in zip(inputs.shape, self.geometry.padding, strict=True)]
+        geometry = self.geometry
+        padded = [n + 2 * p for n, p in zip(inputs.shape, geometry.padding, strict=True)]
         if math.prod(padded) >= 2**62:
             return None
         result = self.types(inputs, outputs)
-        options = list(itertools.chain(inputs.shape, *self.geometry))
+        options = [
+            *inputs.shape,
+            *geometry.window,
+            *geometry.stride,
+            *geometry.padding,
+            *geometry.dilation,
+        ]
         return cpu.call("neighbors", [result], *inputs.leaves, *outputs.leaves, options=options)

@@ -127,5 +127,6 @@ class WinningTerms(Trilinear, name="winning_terms"):
     def call_cpu(self, structure: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
         if self.wanted == BY_ROW or u.dtype not in cpu.REAL:
             return None
+        a, winners = structure
         kernel = "won_sampled" if self.wanted == VALUES else "won_transposed"
-        return cpu.call(kernel, [result], *jax.tree.leaves(structure), u, v, ok=ok)
+        return cpu.call(kernel, [result], *a.leaves, winners, u, v, ok=ok)

@@ -28,7 +28,7 @@ class Gram(Fusion, name="gram"):
         return y, DenseProduct(BY_COLUMN)(a, values, y.conj(), True).conj()
 
     @Form("cpu")
-    def on_cpu(self, a: Pattern, *rest: jax.Array) -> Any:
+    def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array, offset: jax.Array) -> Any:
         if not all(a.shape):
             return None
-        return cpu.call("gram", self.types(a, *rest), *a.leaves, *rest)
+        return cpu.call("gram", self.types(a, values, x, offset), *a.leaves, values, x, offset)

@@ -34,5 +34,8 @@ class Orthogonalise(Kernel, name="orthogonalise"):
         return w - jnp.matmul(shares, basis, precision="highest"), shares
 
     @Form("cpu")
-    def on_cpu(self, *operands: jax.Array) -> Any:
+    def on_cpu(
+        self, basis: jax.Array, first: jax.Array, end: jax.Array, w: jax.Array, z: jax.Array
+    ) -> Any:
+        operands = (basis, first, end, w, z)
         return cpu.call("orthogonalise", self.types(*operands), *operands)

@@ -85,6 +85,7 @@ class LeastTerms(Kernel, name="least_terms"):
 
     @Form("cpu")
     def on_cpu(self, patterns: Any, u: jax.Array, v: jax.Array) -> Any:
-        results = self.types(patterns, u, v)
-        options = [patterns[2].shape[1], self.multiply]
-        return cpu.call("least_terms", results, *jax.tree.leaves(patterns), u, v, options=options)
+        a, b, c = patterns
+        arrays = (*a.leaves, *b.leaves, *c.leaves, u, v)
+        options = [c.shape[1], self.multiply]
+        return cpu.call("least_terms", self.types(patterns, u, v), *arrays, options=options)

@@ -175,8 +175,9 @@ class MaskedProduct(Trilinear, name="masked_product"):
     def call_cpu(self, patterns: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
         if u.dtype not in _NATIVE:
             return None
-        arrays = (*jax.tree.leaves(patterns), u, v)
-        options = [patterns[PRODUCT].shape[1], self.wanted]
+        a, b, c = patterns
+        arrays = (*a.leaves, *b.leaves, *c.leaves, u, v)
+        options = [c.shape[1], self.wanted]
         return cpu.call("masked_product", [result], *arrays, options=options, ok=ok)
 
     def product(self, patterns: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:

@@ -32,8 +32,9 @@ class Expand(Kernel, name="expand"):
         return rows if columns is None else jnp.stack([rows, columns], 1)
 
     @Form("cpu")
-    def on_cpu(self, *operands: Any) -> Any:
-        return cpu.call("expand", [self.types(*operands)], *jax.tree.leaves(operands))
+    def on_cpu(self, indptr: jax.Array, columns: jax.Array | None) -> Any:
+        arrays = [indptr] if columns is None else [indptr, columns]
+        return cpu.call("expand", [self.types(indptr, columns)], *arrays)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -137,13 +137,15 @@ class Structural(Kernel):
         self, kernel: str, types: NewPattern, *arrays: Any, options: Sequence[int], ok: Any
     ) -> NewPattern:
         """Call C++ whose results are `(indptr, indices, *payload, count)`. COO's `indptr` is empty."""
-        results, tree = jax.tree.flatten(types)
-        if len(types.leaves) == 2:
-            outputs = cpu.call(kernel, results, *arrays, options=options, ok=ok)
-        else:
-            no_indptr = Type((0,), types.count.dtype)
-            outputs = cpu.call(kernel, [no_indptr, *results], *arrays, options=options, ok=ok)[1:]
-        return jax.tree.unflatten(tree, outputs)
+        compressed = len(types.leaves) == 2
+        indptr_type = types.leaves[0] if compressed else Type((0,), types.count.dtype)
+        payload_types, payload_tree = jax.tree.flatten(types.payload)
+        results = [indptr_type, types.leaves[-1], *payload_types, types.count]
+        indptr, indices, *payload, count = cpu.call(
+            kernel, results, *arrays, options=options, ok=ok
+        )
+        leaves = (indptr, indices) if compressed else (indices,)
+        return NewPattern(leaves, jax.tree.unflatten(payload_tree, payload), count)
 
     def run_with_payload(
         self,
