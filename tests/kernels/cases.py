@@ -456,8 +456,8 @@ def orthogonalise(o):
     return Orthogonalise(), basis, np.int32(1), np.int32(7), w, z
 
 
-def factor(o, sides):
-    return multifrontal.Factor(), o.tree(), o.tree_entries(sides)
+def factor(o, triangles):
+    return multifrontal.Factor(), o.tree(), o.tree_entries(triangles)
 
 
 def panel_map(o, kernel):
@@ -471,9 +471,9 @@ def lu_inverse(o):
     return multifrontal.Takahashi(), tree, seeds, factors
 
 
-def sweep(o, side, transposed):
+def sweep(o, triangle, transposed):
     tree = o.tree()
-    return Sweep(side, transposed), tree, o.panels(1 + side), o.numbers(tree.n, 3)
+    return Sweep(triangle, transposed), tree, o.panels(1 + triangle), o.numbers(tree.n, 3)
 
 
 def repivot(o, wanted):
@@ -487,8 +487,8 @@ row("substitute", "substitute", substitute, lower=True, unit=False, transposed=F
 row("substitute/transposed", "substitute", substitute, lower=False, unit=True, transposed=True)
 row("incomplete_lu", "incomplete_lu", incomplete_lu)
 row("orthogonalise", "orthogonalise", orthogonalise)
-row("factor/cholesky", "factor", factor, complex, sides=1)
-row("factor/lu", "factor", factor, sides=2)
+row("factor/cholesky", "factor", factor, complex, triangles=1)
+row("factor/lu", "factor", factor, triangles=2)
 for _name, _kernel in {
     "symmetric_product": multifrontal.SymmetricProduct(),
     "hermitian_product": multifrontal.HermitianProduct(),
@@ -497,7 +497,7 @@ for _name, _kernel in {
 }.items():
     row(_name, _name, panel_map, complex, kernel=_kernel)
 row("takahashi/lu", "takahashi", lu_inverse)
-row("sweep", "sweep", sweep, side=0, transposed=False)
-row("sweep/transposed", "sweep", sweep, side=1, transposed=True)
+row("sweep", "sweep", sweep, triangle=0, transposed=False)
+row("sweep/transposed", "sweep", sweep, triangle=1, transposed=True)
 for _wanted in (Wanted.SOLUTION, Wanted.TRANSPOSED_SOLUTION, Wanted.GRADIENT):
     row(f"repivot/{_wanted.name.lower()}", "repivot", repivot, wanted=_wanted)

@@ -23,8 +23,8 @@ def _entries(shape, count, seed):
 
 
 @functools.cache
-def _analysed(side):
-    found = analysis.analyze(grid(side), None, 2**31 - 1)
+def _analysed(width):
+    found = analysis.analyze(grid(width), None, 2**31 - 1)
     return analysis.supernodes_of(found), np.stack([found["slots"], found["mirrors"]])
 
 
@@ -104,19 +104,19 @@ class Operands:
         """The supernodes of a grid with about `m` nodes."""
         return _analysed(math.isqrt(self.m))[0]
 
-    def tree_entries(self, sides):
-        """What `Factor` takes for that grid: Hermitian for one side, and not for two."""
-        side, seed = math.isqrt(self.m), self.rng.integers(2**31)
-        a = grid(side, self.dtype, seed)
-        a = (a if sides == 1 else skewed(a)).sorted_indices()
-        return a.data[_analysed(side)[1][:sides]]
+    def tree_entries(self, triangles):
+        """What `Factor` takes for that grid: Hermitian for one triangle, and not for two."""
+        width, seed = math.isqrt(self.m), self.rng.integers(2**31)
+        a = grid(width, self.dtype, seed)
+        a = (a if triangles == 1 else skewed(a)).sorted_indices()
+        return a.data[_analysed(width)[1][:triangles]]
 
-    def panels(self, sides=1):
+    def panels(self, triangles=1):
         """Triangular factors on that tree, which are well conditioned. LU's first has a unit diagonal."""
         tree = self.tree()
         sizes = zip(np.diff(tree.row_starts), np.diff(tree.columns), strict=True)
         weights = np.concatenate([np.tri(h, w).ravel("F") / (2 * h) for h, w in sizes])
-        panels = (self.numbers(sides, tree.size) * weights).astype(self.dtype)
+        panels = (self.numbers(triangles, tree.size) * weights).astype(self.dtype)
         panels[:, tree.diagonal] = 1
         panels[-1, tree.diagonal] += self.numbers(tree.n).real
         return panels

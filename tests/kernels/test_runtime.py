@@ -118,9 +118,9 @@ assert "scipy.linalg" not in sys.modules
 
 @pytest.mark.slow
 @linux_only
-@pytest.mark.parametrize(("most", "name"), [("baseline", "baseline"), ("avx2", "AVX2")])
-def test_other_instruction_sets(most, name):
-    if most == "avx2" and "avx2" not in pathlib.Path("/proc/cpuinfo").read_text().split():
+@pytest.mark.parametrize(("widest", "name"), [("baseline", "baseline"), ("avx2", "AVX2")])
+def test_other_instruction_sets(widest, name):
+    if widest == "avx2" and "avx2" not in pathlib.Path("/proc/cpuinfo").read_text().split():
         pytest.skip("this CPU lacks AVX2")
     chosen = "row_length or bfloat16 or largest_neighbour or csr-float32 or every_size"
     files = ["tests/kernels/test_against_scipy.py", "tests/linalg/test_factorizations.py"]
@@ -129,7 +129,7 @@ import pytest, jsparse
 assert pytest.main(["-q", *{files!r}, "-k", {chosen!r}]) == 0
 jsparse.show_config()
 """
-    output = python(code, JSPARSE_MAX_ISA=most)
+    output = python(code, JSPARSE_MAX_ISA=widest)
     assert f"CPU kernels: native\ninstruction set: {name}\n" in output
     assert int(re.search(r"(\d+) passed", output)[1]) >= 15
 

@@ -58,9 +58,9 @@ def test_sums_keep_infinities(format, kernels, x64):
         )
 
 
-@pytest.mark.parametrize("most_terms", [sums._MOST_TERMS, 3000])
-def test_an_accelerator_adds_float32_as_float64_would(most_terms, monkeypatch):
-    monkeypatch.setattr(sums, "_MOST_TERMS", most_terms)
+@pytest.mark.parametrize("term_limit", [sums._FIXED_POINT_TERM_LIMIT, 3000])
+def test_an_accelerator_adds_float32_as_float64_would(term_limit, monkeypatch):
+    monkeypatch.setattr(sums, "_FIXED_POINT_TERM_LIMIT", term_limit)
     rng = np.random.default_rng(0)
     rows = [
         *([unit, -unit / 3, unit / 7] for unit in (3e38, 1e-36)),

@@ -21,13 +21,13 @@ _KEEP = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 _CELLS_AT_ONCE = 2**22
 
 
-def analyze(matrix: Any, permutation: np.ndarray | None, most: int) -> Analysis:
+def analyze(matrix: Any, permutation: np.ndarray | None, entry_limit: int) -> Analysis:
     """Analyse a canonical SciPy CSR matrix, by default in minimum degree order.
 
-    `most` is the largest count of entries in the factor that is worth more than counting.
+    A factor with more entries than `entry_limit` is only counted.
     """
     if not matrix.shape[0] or not cpu.in_use():
-        return _in_python(matrix, permutation, most)
+        return _in_python(matrix, permutation, entry_limit)
     found: Analysis = {}
     no_memory: list[bytes] = []
 
@@ -44,7 +44,7 @@ def analyze(matrix: Any, permutation: np.ndarray | None, most: int) -> Analysis:
     pointers = [x if x is None else np.ascontiguousarray(x, np.int32).ctypes for x in arrays]
     run = cpu.shared_library().jsparse_analyze
     run.restype = ctypes.c_bool
-    finished = run(matrix.shape[0], *pointers, ctypes.c_int64(most), _KEEP(keep))
+    finished = run(matrix.shape[0], *pointers, ctypes.c_int64(entry_limit), _KEEP(keep))
     if no_memory or not finished:
         raise MemoryError(f"There is no memory to analyse a matrix with {matrix.nnz} entries.")
     return found
@@ -115,7 +115,7 @@ def _column_rows(graph: Any, parents: np.ndarray) -> Any:
         inherited[parents[j]] = larger
 
 
-def _in_python(matrix: Any, permutation: np.ndarray | None, most: int) -> Analysis:
+def _in_python(matrix: Any, permutation: np.ndarray | None, entry_limit: int) -> Analysis:
     """What the C++ does, but that a supernode stores no zeros."""
     n = matrix.shape[0]
     graph = graph_of(matrix)
@@ -126,7 +126,7 @@ def _in_python(matrix: Any, permutation: np.ndarray | None, most: int) -> Analys
     graph = graph[order][:, order]
     counts = np.array([len(rows) + 1 for rows in _column_rows(graph, parents)], int)
     found = {"permutation": permutation, "counts": counts}
-    if counts.sum() <= most:
+    if counts.sum() <= entry_limit:
         found |= {"order": order, **_find_supernodes(graph, parents, counts)}
         found |= _find_entries(matrix, graph, found)
     return {name: x.astype(np.int32) for name, x in found.items()}
@@ -204,11 +204,11 @@ def _schedule(parents: np.ndarray, widths: np.ndarray, below: np.ndarray) -> tup
     buckets = []
     for bucket in range(len(used)):
         members = bucket_of == bucket
-        width, most_below = int(widths[members].max()), int(below[members].max())
+        width, rows_below = int(widths[members].max()), int(below[members].max())
         # With a level's mean count at once, padding at most doubles the work.
         mean = int(members.sum()) // len(np.unique(levels[members]))
-        fitting = max(1, _CELLS_AT_ONCE // (width + most_below) ** 2)
-        buckets.append(tuple(Bucket(min(mean, fitting), width, most_below)))
+        fitting = max(1, _CELLS_AT_ONCE // (width + rows_below) ** 2)
+        buckets.append(tuple(Bucket(min(mean, fitting), width, rows_below)))
     keys = levels * len(used) + bucket_of
     starts = np.append(0, np.cumsum(np.bincount(keys, minlength=heights[-1] * len(used))))
     return np.argsort(keys, kind="stable"), starts, tuple(buckets)

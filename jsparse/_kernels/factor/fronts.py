@@ -59,13 +59,13 @@ class Fronts:
 
 
 def read(panels: jax.Array, places: jax.Array) -> jax.Array:
-    """`take` from each side."""
+    """`take` from each triangle."""
     return jax.vmap(take, (0, None))(panels, places)
 
 
 def write(panels: jax.Array, places: jax.Array, values: jax.Array, how: str = "set") -> jax.Array:
-    """`scatter` into each side."""
-    return jax.vmap(lambda side, new: scatter(side, places, new, how))(panels, values)
+    """`scatter` into each triangle."""
+    return jax.vmap(lambda triangle, new: scatter(triangle, places, new, how))(panels, values)
 
 
 def _fronts_of(tree: Supernodes, owners: jax.Array, nodes: jax.Array, bucket: Bucket) -> Fronts:

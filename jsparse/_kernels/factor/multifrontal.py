@@ -20,19 +20,22 @@ from jsparse._kernels.runtime.table import Kernel, Type, expect
 
 
 def _call_cpu(name: str, result: Any, tree: Supernodes, *arrays: Any) -> Any:
-    types = [Type(result.shape, result.dtype)]
-    return cpu.call(name, types, *tree.for_cpu(), *arrays, options=[tree.n])
+    return cpu.call(name, [result], *tree.for_cpu(), *arrays, options=[tree.n])
 
 
-def check_sides(name: str, x: Type, size: int) -> None:
-    """Raise unless `x` has one or two sides of length `size`."""
-    sides = 2 if x.shape[:1] == (2,) else 1
-    expect(name, x, [sides, size], *cpu.INEXACT)
+def _is_cholesky(triangles: Type | jax.Array) -> bool:
+    """Whether the first axis is for Cholesky's `L` alone, and not for LU's `L` and `U.T`."""
+    return triangles.shape[:1] != (2,)
+
+
+def check_triangles(name: str, x: Type, size: int) -> None:
+    """Raise unless `x` has one or two triangles of length `size`."""
+    expect(name, x, [1 if _is_cholesky(x) else 2, size], *cpu.INEXACT)
 
 
 def _partner(blocks: jax.Array) -> jax.Array:
-    """For each side, the one that it multiplies: `A = side @ partner.mT`."""
-    return blocks.conj() if len(blocks) == 1 else blocks[::-1]
+    """For each triangle, the one that it multiplies: `A = triangle @ partner.mT`."""
+    return blocks.conj() if _is_cholesky(blocks) else blocks[::-1]
 
 
 def _diagonal_of(blocks: jax.Array) -> jax.Array:
@@ -40,8 +43,8 @@ def _diagonal_of(blocks: jax.Array) -> jax.Array:
 
 
 def _completed(blocks: jax.Array) -> jax.Array:
-    """Whole matrices, from the lower triangles of their sides."""
-    diagonal = _diagonal_of(blocks.real if len(blocks) == 1 else blocks).astype(blocks.dtype)
+    """Whole matrices, from the lower triangle of each and, for LU, of its transpose."""
+    diagonal = _diagonal_of(blocks.real if _is_cholesky(blocks) else blocks).astype(blocks.dtype)
     return jnp.tril(blocks, -1) + diagonal + _partner(jnp.tril(blocks, -1)).mT
 
 
@@ -57,16 +60,16 @@ def solve_lower(x: jax.Array, lower: jax.Array, *, left: bool, transposed: bool)
     )
 
 
-def _dense_lu(sides: jax.Array) -> jax.Array:
+def _dense_lu(triangles: jax.Array) -> jax.Array:
     """`L` and `U.T` of small matrices, with no pivoting."""
-    indices = jnp.arange(sides.shape[-1])[None]
+    indices = jnp.arange(triangles.shape[-1])[None]
 
     def eliminate(j: jax.Array, a: jax.Array) -> jax.Array:
         column = jnp.where(indices > j, a[:, :, j] / a[:, j, j, None], 0)
         a = a - column[:, :, None] * jnp.where(indices > j, a[:, j], 0)[:, None]
         return a.at[:, :, j].set(jnp.where(indices > j, column, a[:, :, j]))
 
-    packed = jax.lax.fori_loop(0, indices.size, eliminate, _completed(sides)[0])
+    packed = jax.lax.fori_loop(0, indices.size, eliminate, _completed(triangles)[0])
     unit = jnp.eye(indices.size, dtype=packed.dtype)[None]
     return jnp.stack([jnp.tril(packed, -1) + unit, jnp.tril(packed.mT)])
 
@@ -86,7 +89,7 @@ def _read_blocks(fronts: Fronts, panels: jax.Array) -> list[jax.Array]:
 
 @dataclasses.dataclass(frozen=True)
 class Factor(Kernel, name="factor"):
-    """`(tree, entries)` to the panels of the Cholesky factor for one side, and of LU for two.
+    """`(tree, entries)` to the panels of the Cholesky factor for one triangle, and of LU for two.
 
     `entries` holds the matrix at `tree.places`, and for LU its transpose too. A pivot that fails
     leaves 0 or NaN on the diagonal.
@@ -94,13 +97,13 @@ class Factor(Kernel, name="factor"):
 
     def results(self, tree: Supernodes, entries: Type) -> Type:
         tree.check()
-        check_sides("entries", entries, tree.places.size)
+        check_triangles("entries", entries, tree.places.size)
         return Type((entries.shape[0], tree.size), entries.dtype)
 
     def reference(self, tree: Supernodes, entries: jax.Array) -> jax.Array:
         def visit(fronts: Fronts, panels: jax.Array) -> jax.Array:
             top, below = fronts.factor(panels)
-            if len(panels) == 1:
+            if _is_cholesky(panels):
                 top = jax.lax.linalg.cholesky(_completed(top), symmetrize_input=False)
             else:
                 top = _dense_lu(top)
@@ -125,22 +128,23 @@ class Factor(Kernel, name="factor"):
 class _PanelMap(Kernel):
     """`(tree, x, factor)` to panels, linear in `x`. A Hermitian matrix is given by its lower triangle."""
 
-    sides: ClassVar[tuple[int, ...]] = (1,)
+    cpp: ClassVar[str]  # The name that its C++ is registered under.
+    takes_lu: ClassVar[bool] = False
 
     def adjoint(self) -> Kernel:
         raise NotImplementedError
 
     def results(self, tree: Supernodes, x: Type, factor: Type) -> Type:
         tree.check()
-        check_sides("factor", factor, tree.size)
+        check_triangles("factor", factor, tree.size)
         expect("x", x, factor.shape, factor.dtype)
-        if x.shape[0] not in self.sides:
+        if not (self.takes_lu or _is_cholesky(factor)):
             raise ValueError("the factor must be Cholesky's.")
         return x
 
     @Form("cpu")
     def on_cpu(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> Any:
-        return _call_cpu(self.primitive.name.removeprefix("jsparse_"), x, tree, x, factor)
+        return _call_cpu(self.cpp, self.types(tree, x, factor), tree, x, factor)
 
     def transpose(self, cotangent: jax.Array, tree: Supernodes, x: Any, factor: Any) -> Any:
         return self.adjoint()(tree, cotangent.conj(), factor).conj()
@@ -179,6 +183,8 @@ class _Solve(_PanelMap):
 class SymmetricProduct(_Product, name="symmetric_product"):
     """`x L^H + L x^H` on the pattern, with its diagonal halved."""
 
+    cpp = "symmetric_product"
+
     def adjoint(self) -> Kernel:
         return HermitianProduct()
 
@@ -201,6 +207,8 @@ class SymmetricProduct(_Product, name="symmetric_product"):
 @dataclasses.dataclass(frozen=True)
 class HermitianProduct(_Product, name="hermitian_product"):
     """`x L` on the pattern, for a Hermitian `x`, with the real part of its diagonal."""
+
+    cpp = "hermitian_product"
 
     def adjoint(self) -> Kernel:
         return SymmetricProduct()
@@ -225,6 +233,7 @@ class HermitianProduct(_Product, name="hermitian_product"):
 class FactorTangent(_Solve, name="factor_tangent"):
     """How `L` changes when the matrix changes by `x + x^H`."""
 
+    cpp = "factor_tangent"
     product = SymmetricProduct()
 
     def adjoint(self) -> Kernel:
@@ -251,11 +260,12 @@ class FactorTangent(_Solve, name="factor_tangent"):
 class Takahashi(_Solve, name="takahashi"):
     """The Hermitian `Z` for which `Z L` is `x` on the pattern. For `x = 1 / diag(L)` it is the inverse.
 
-    With two sides it is Erisman and Tinney's recurrence, for `Z L` and `Z.T U.T`.
+    For LU it is Erisman and Tinney's recurrence, for `Z L` and `Z.T U.T`.
     """
 
+    cpp = "takahashi"
     product = HermitianProduct()
-    sides = (1, 2)
+    takes_lu = True
 
     def adjoint(self) -> Kernel:
         return FactorTangent()

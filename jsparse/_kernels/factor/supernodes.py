@@ -2,7 +2,7 @@
 
 A supernode is a run of columns with the same rows below them. Its values are a dense *panel*, stored
 by columns, whose first rows are those columns. The panels lie end to end, in an array of shape
-`(sides, size)`. Cholesky has one side, `L`. LU has two on one pattern, `L` and `U.T`.
+`(triangles, size)`. Cholesky has one triangle, `L`. LU has two on one pattern, `L` and `U.T`.
 """
 
 import dataclasses
@@ -87,7 +87,7 @@ class Supernodes:
         ]
 
     def on_diagonal(self, values: jax.Array) -> jax.Array:
-        """Panels that hold `values`, of shape `(sides, n)`, on the diagonal."""
+        """Panels that hold `values`, of shape `(triangles, n)`, on the diagonal."""
         return _panels_holding(values, self.diagonal, self.size)
 
     def on_entries(self, values: jax.Array) -> jax.Array:
@@ -95,7 +95,7 @@ class Supernodes:
         return _panels_holding(values, self.places, self.size)
 
     def transposed_pattern(self) -> Pattern:
-        """One side of the panels as a compressed matrix, whose rows are the factor's columns."""
+        """One triangle of the panels as a compressed matrix, whose rows are the factor's columns."""
         owners = expand(self.columns, self.n)
         within = jnp.arange(self.n, dtype=np.int32) - take(self.columns, owners)
         indptr = jnp.append(self.diagonal - within, np.int32(self.size))
@@ -106,4 +106,4 @@ class Supernodes:
 
 def _panels_holding(values: jax.Array, places: jax.Array, size: int) -> jax.Array:
     zeros = jnp.zeros(size, values.dtype)
-    return jnp.stack([zeros.at[places].add(side, unique_indices=True) for side in values])
+    return jnp.stack([zeros.at[places].add(x, unique_indices=True) for x in values])

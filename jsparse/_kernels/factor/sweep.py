@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from jsparse._kernels.factor.fronts import Fronts, walk
-from jsparse._kernels.factor.multifrontal import check_sides, solve_lower
+from jsparse._kernels.factor.multifrontal import check_triangles, solve_lower
 from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
@@ -16,19 +16,19 @@ from jsparse._kernels.runtime.table import BatchForm, Kernel, Type, expect, more
 
 @dataclasses.dataclass(frozen=True)
 class Sweep(Kernel, name="sweep"):
-    """`(tree, factor, b)` to the solution for each column of `b`, with one side or its transpose.
+    """`(tree, factor, b)` to the solution for each column of `b`, with one triangle or its transpose.
 
     Its derivatives come from `jax.lax.custom_linear_solve`, which binds it again.
     """
 
-    side: int
+    triangle: int  # 0 for `L`, and 1 for `U.T`.
     transposed: bool
 
     def results(self, tree: Supernodes, factor: Type, b: Type) -> Type:
         tree.check()
-        check_sides("factor", factor, tree.size)
+        check_triangles("factor", factor, tree.size)
         expect("b", b, [tree.n, None], factor.dtype)
-        if self.side >= factor.shape[0]:
+        if self.triangle >= factor.shape[0]:
             raise ValueError("the factor must be LU's.")
         return b
 
@@ -37,7 +37,7 @@ class Sweep(Kernel, name="sweep"):
 
     def reference(self, tree: Supernodes, factor: jax.Array, b: jax.Array) -> jax.Array:
         def visit(fronts: Fronts, x: jax.Array) -> jax.Array:
-            top, below = (block[0] for block in fronts.factor(factor[self.side, None]))
+            top, below = (block[0] for block in fronts.factor(factor[self.triangle, None]))
             own = take(x, fronts.columns)
             if self.transposed:
                 own = own - below.mT @ take(x, fronts.later)
@@ -49,6 +49,6 @@ class Sweep(Kernel, name="sweep"):
 
     @Form("cpu")
     def on_cpu(self, tree: Supernodes, factor: jax.Array, b: jax.Array) -> Any:
-        options = [self.side, self.transposed]
+        options = [self.triangle, self.transposed]
         result = self.types(tree, factor, b)
         return cpu.call("sweep", [result], *tree.for_cpu(), factor, b, options=options)

@@ -78,8 +78,8 @@ def _chunk_size(a: Pattern, b: Pattern, *, parallel: bool) -> int:
     if parallel:
         larger_operand = max(a.capacity, b.capacity)
         size = max(size, min(larger_operand, _LARGEST_CHUNK))
-    most_terms = a.capacity * b.capacity
-    return max(1, min(size, most_terms))
+    possible_terms = a.capacity * b.capacity
+    return max(1, min(size, possible_terms))
 
 
 def _check_factors(a: Pattern, b: Pattern) -> None:

@@ -19,12 +19,12 @@ from jsparse._kernels.structure.move import Gather
 # Fixed point keeps this many bits of each term, from the top of its group's largest.
 _FIXED_POINT_BITS = 56
 # More terms than this would leave too few bits of an int32 for each digit.
-_MOST_TERMS = 2**24 - 1
+_FIXED_POINT_TERM_LIMIT = 2**24 - 1
 
 
 def _sums_in_fixed_point(values: jax.Array, ids: jax.Array, count: int) -> jax.Array:
     """Sums of float32 as accurate as float64 would make them, from digits that add exactly in int32."""
-    if len(values) > _MOST_TERMS:
+    if len(values) > _FIXED_POINT_TERM_LIMIT:
         halves = zip(jnp.array_split(values, 2), jnp.array_split(ids, 2), strict=True)
         first, second = (_sums_in_fixed_point(*half, count) for half in halves)
         return first + second

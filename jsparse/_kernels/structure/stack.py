@@ -14,7 +14,7 @@ from jsparse._kernels.structure.pattern import Pattern, key_bits, pattern_type
 from jsparse._kernels.structure.structural import NewPattern, Structural, Values
 
 # The C++ for COO looks at every block for every row, so more than these are quicker to sort.
-_MOST_INTERLEAVED = 16
+_INTERLEAVED_BLOCK_LIMIT = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +74,8 @@ class Stack(Structural, name="stack"):
     ) -> NewPattern | None:
         axis = self._axis(blocks)
         interleaved = axis > 0 and not blocks[0].is_compressed
-        if interleaved and (len(blocks) > _MOST_INTERLEAVED or key_bits(self.shape[:axis]) > 62):
+        too_many = len(blocks) > _INTERLEAVED_BLOCK_LIMIT
+        if interleaved and (too_many or key_bits(self.shape[:axis]) > 62):
             return None
         options = [axis]
         for a, corner in zip(blocks, self.corners, strict=True):
