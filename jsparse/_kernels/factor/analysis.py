@@ -2,12 +2,16 @@
 
 import ctypes
 import itertools
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jsparse._kernels.factor.supernodes import Bucket, Supernodes
+from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.runtime import cpu
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # By name: the `permutation`, and the `counts` of the factor's columns. Unless the factor is too large,
 # also the `order` of elimination, which fills in the same, the arrays of `Supernodes` up to
@@ -21,7 +25,7 @@ _KEEP = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 _CELLS_AT_ONCE = 2**22
 
 
-def analyze(matrix: Any, permutation: np.ndarray | None, entry_limit: int) -> Analysis:
+def analyze(matrix: "csr_array", permutation: np.ndarray | None, entry_limit: int) -> Analysis:
     """Analyse a canonical SciPy CSR matrix, by default in minimum degree order.
 
     A factor with more entries than `entry_limit` is only counted.
@@ -50,7 +54,7 @@ def analyze(matrix: Any, permutation: np.ndarray | None, entry_limit: int) -> An
     return found
 
 
-def graph_of(matrix: Any) -> Any:
+def graph_of(matrix: "csr_array") -> "csr_array":
     """The pattern of `matrix + matrix.T` without its diagonal, as ones."""
     import scipy.sparse
 
@@ -60,7 +64,7 @@ def graph_of(matrix: Any) -> Any:
     return (lower + lower.T).tocsr()
 
 
-def _minimum_degree(graph: Any) -> np.ndarray:
+def _minimum_degree(graph: "csr_array") -> np.ndarray:
     """SuperLU's ordering, which SciPy gives only with a factorisation. This one drops all it can."""
     import scipy.sparse.linalg
 
@@ -69,7 +73,7 @@ def _minimum_degree(graph: Any) -> np.ndarray:
     return np.argsort(scipy.sparse.linalg.spilu(dominant, drop_tol=1, **options).perm_c)
 
 
-def _elimination_tree(graph: Any) -> list[int]:
+def _elimination_tree(graph: "csr_array") -> list[int]:
     """Each column's parent, or n for a root, by Liu's algorithm."""
     n = graph.shape[0]
     indices = graph.indices.tolist()
@@ -82,7 +86,7 @@ def _elimination_tree(graph: Any) -> list[int]:
     return parents
 
 
-def _postorder(graph: Any) -> tuple[np.ndarray, np.ndarray]:
+def _postorder(graph: "csr_array") -> tuple[np.ndarray, np.ndarray]:
     """The columns with each subtree of the elimination tree in a run, and their parents then, or n."""
     n = graph.shape[0]
     parents = _elimination_tree(graph)
@@ -101,7 +105,7 @@ def _postorder(graph: Any) -> tuple[np.ndarray, np.ndarray]:
     return order, new_number[np.array(parents, int)[order]]
 
 
-def _column_rows(graph: Any, parents: np.ndarray) -> Any:
+def _column_rows(graph: "csr_array", parents: np.ndarray) -> Iterator[set[int]]:
     """Yield the rows below the diagonal of each column of the factor, as a set that is then reused."""
     indices = graph.indices.tolist()
     inherited: dict[int, set[int]] = {}
@@ -115,7 +119,7 @@ def _column_rows(graph: Any, parents: np.ndarray) -> Any:
         inherited[parents[j]] = larger
 
 
-def _in_python(matrix: Any, permutation: np.ndarray | None, entry_limit: int) -> Analysis:
+def _in_python(matrix: "csr_array", permutation: np.ndarray | None, entry_limit: int) -> Analysis:
     """What the C++ does, but that a supernode stores no zeros."""
     n = matrix.shape[0]
     graph = graph_of(matrix)
@@ -137,7 +141,7 @@ def _row_keys(row_starts: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
     return np.repeat(np.arange(len(row_starts) - 1), np.diff(row_starts)) * n + rows
 
 
-def _find_supernodes(graph: Any, parents: np.ndarray, counts: np.ndarray) -> Analysis:
+def _find_supernodes(graph: "csr_array", parents: np.ndarray, counts: np.ndarray) -> Analysis:
     """Join each column to the one before, if it is that one's parent and has the same rows."""
     n = len(counts)
     begins = np.ones(n + 1, bool)
@@ -160,7 +164,7 @@ def _find_supernodes(graph: Any, parents: np.ndarray, counts: np.ndarray) -> Ana
     )
 
 
-def _find_entries(matrix: Any, graph: Any, found: Analysis) -> Analysis:
+def _find_entries(matrix: "csr_array", graph: "csr_array", found: Analysis) -> Analysis:
     """Where the matrix's own entries are, in the panels and in its slots."""
     import scipy.sparse
 
@@ -192,7 +196,9 @@ def sizes_of(found: Analysis) -> tuple[np.ndarray, np.ndarray]:
     return np.diff(found["columns"]).astype(int), np.diff(found["row_starts"]).astype(int)
 
 
-def _schedule(parents: np.ndarray, widths: np.ndarray, below: np.ndarray) -> tuple[Any, Any, Any]:
+def _schedule(
+    parents: np.ndarray, widths: np.ndarray, below: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, tuple[tuple[int, int, int], ...]]:
     """The `queue`, `queue_starts` and `buckets` of `Supernodes`."""
     heights = [0] * (len(parents) + 1)
     for node, parent in enumerate(parents.tolist()):
@@ -208,7 +214,8 @@ def _schedule(parents: np.ndarray, widths: np.ndarray, below: np.ndarray) -> tup
         # With a level's mean count at once, padding at most doubles the work.
         mean = int(members.sum()) // len(np.unique(levels[members]))
         fitting = max(1, _CELLS_AT_ONCE // (width + rows_below) ** 2)
-        buckets.append(tuple(Bucket(min(mean, fitting), width, rows_below)))
+        at_once = min(mean, fitting)
+        buckets.append((at_once, width, rows_below))
     keys = levels * len(used) + bucket_of
     starts = np.append(0, np.cumsum(np.bincount(keys, minlength=heights[-1] * len(used))))
     return np.argsort(keys, kind="stable"), starts, tuple(buckets)
@@ -236,5 +243,5 @@ def supernodes_of(found: Analysis) -> Supernodes:
         "queue": queue,
         "queue_starts": queue_starts,
     }
-    leaves: Any = {name: x.astype(np.int32, copy=False) for name, x in arrays.items()}
+    leaves: dict[str, Any] = {name: x.astype(np.int32, copy=False) for name, x in arrays.items()}
     return Supernodes(**leaves, size=int(panel_starts[-1]), buckets=buckets)

@@ -1,7 +1,6 @@
 """Incomplete factorisation."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jsparse._kernels.products.sparse_product import PRODUCT, MaskedProduct
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked, segment_sum, take
-from jsparse._kernels.runtime.table import Kernel, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Kernel, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
 
 
@@ -54,7 +53,9 @@ class IncompleteLU(Kernel, name="incomplete_lu"):
             dropped = scales * (every - row_sums(product(sizes, upper)))
             return masked(on_diagonal & (weight != 0), weight.real * take(dropped, rows))
 
-        def sweep(state: Any) -> Any:
+        def sweep(
+            state: tuple[jax.Array, jax.Array, jax.Array],
+        ) -> tuple[jax.Array, jax.Array, jax.Array]:
             count, old, _ = state
             new = values - product(old, old) + compensation(abs(old)).astype(old.dtype)
             pivots = take(row_sums(masked(on_diagonal, new)), columns, 1)
@@ -64,7 +65,7 @@ class IncompleteLU(Kernel, name="incomplete_lu"):
             tolerance = 8 * jnp.finfo(new.dtype).eps
             return count + 1, new, (abs(new - old) > tolerance * abs(new)).any()
 
-        def goes_on(state: Any) -> jax.Array:
+        def goes_on(state: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
             count, _, changed = state
             return changed & (count <= n)
 
@@ -73,5 +74,5 @@ class IncompleteLU(Kernel, name="incomplete_lu"):
         return factors
 
     @Form("cpu")
-    def on_cpu(self, a: Pattern, values: jax.Array, weight: jax.Array) -> Any:
+    def on_cpu(self, a: Pattern, values: jax.Array, weight: jax.Array) -> Arrays:
         return cpu.call("incomplete_lu", [self.types(a, values, weight)], *a.leaves, values, weight)

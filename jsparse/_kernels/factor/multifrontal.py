@@ -6,7 +6,7 @@ terms of each other, and so to any order.
 """
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +16,14 @@ from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
-from jsparse._kernels.runtime.table import Kernel, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Kernel, Shaped, Tangent, Type, expect
 
 
-def _call_cpu(name: str, result: Any, tree: Supernodes, *arrays: Any) -> Any:
+def _call_cpu(name: str, result: Type, tree: Supernodes, *arrays: jax.Array) -> Arrays:
     return cpu.call(name, [result], *tree.for_cpu(), *arrays, options=[tree.n])
 
 
-def _is_cholesky(triangles: Type | jax.Array) -> bool:
+def _is_cholesky(triangles: Shaped) -> bool:
     """Whether the first axis is for Cholesky's `L` alone, and not for LU's `L` and `U.T`."""
     return triangles.shape[:1] != (2,)
 
@@ -75,7 +75,11 @@ def _dense_lu(triangles: jax.Array) -> jax.Array:
 
 
 def _write_fronts(
-    fronts: Fronts, panels: Any, top: Any, below: Any, update: Any = None
+    fronts: Fronts,
+    panels: jax.Array,
+    top: jax.Array,
+    below: jax.Array,
+    update: jax.Array | None = None,
 ) -> jax.Array:
     """Write the supernodes' own panels, and add `update` to their ancestors'."""
     panels = write(panels, fronts.places, jnp.concatenate([top, below], -2))
@@ -113,10 +117,12 @@ class Factor(Kernel, name="factor"):
         return walk(tree, visit, tree.on_entries(entries), upward=True)
 
     @Form("cpu")
-    def on_cpu(self, tree: Supernodes, entries: jax.Array) -> Any:
+    def on_cpu(self, tree: Supernodes, entries: jax.Array) -> Arrays:
         return _call_cpu("factor", self.types(tree, entries), tree, entries)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self, operands: tuple[Supernodes, jax.Array], tangents: tuple[object, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
         tree, _ = operands
         _, change = tangents
         factor = self(*operands)
@@ -143,17 +149,23 @@ class _PanelMap(Kernel):
         return x
 
     @Form("cpu")
-    def on_cpu(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> Any:
+    def on_cpu(self, tree: Supernodes, x: jax.Array, factor: jax.Array) -> Arrays:
         return _call_cpu(self.cpp, self.types(tree, x, factor), tree, x, factor)
 
-    def transpose(self, cotangent: jax.Array, tree: Supernodes, x: Any, factor: Any) -> Any:
+    def transpose(
+        self, cotangent: jax.Array, tree: Supernodes, x: Shaped, factor: Shaped
+    ) -> jax.Array:
         return self.adjoint()(tree, cotangent.conj(), factor).conj()
 
 
 class _Product(_PanelMap):
     """It is linear in `factor` too."""
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[Supernodes, jax.Array, jax.Array],
+        tangents: tuple[object, Tangent, Tangent],
+    ) -> tuple[jax.Array, jax.Array]:
         tree, x, factor = operands
         _, dx, dfactor = tangents
         terms = []
@@ -169,7 +181,11 @@ class _Solve(_PanelMap):
 
     product: ClassVar[_Product]
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[Supernodes, jax.Array, jax.Array],
+        tangents: tuple[object, Tangent, Tangent],
+    ) -> tuple[jax.Array, jax.Array]:
         tree, _, factor = operands
         _, change, dfactor = tangents
         result = self(*operands)
@@ -198,10 +214,12 @@ class SymmetricProduct(_Product, name="symmetric_product"):
 
         return walk(tree, visit, jnp.zeros_like(x), upward=True)
 
-    def transpose(self, cotangent: jax.Array, tree: Supernodes, x: Any, factor: Any) -> Any:
+    def transpose(
+        self, cotangent: jax.Array, tree: Supernodes, x: Shaped, factor: Shaped
+    ) -> jax.Array:
         # It is symmetric in its two arrays, so only the known one matters.
-        known = factor if isinstance(x, Type) else x
-        return super().transpose(cotangent, tree, None, known)
+        linear, known = (x, factor) if isinstance(x, Type) else (factor, x)
+        return super().transpose(cotangent, tree, linear, known)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -223,7 +241,9 @@ class HermitianProduct(_Product, name="hermitian_product"):
 
         return walk(tree, visit, jnp.zeros_like(x), upward=False)
 
-    def transpose(self, cotangent: jax.Array, tree: Supernodes, x: Any, factor: Any) -> Any:
+    def transpose(
+        self, cotangent: jax.Array, tree: Supernodes, x: Shaped, factor: Shaped
+    ) -> jax.Array:
         if isinstance(x, Type):
             return super().transpose(cotangent, tree, x, factor)
         return self(tree, x, cotangent.conj()).conj()

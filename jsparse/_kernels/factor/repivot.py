@@ -6,7 +6,6 @@ The size of such factors depends on the values, so they are made anew for each r
 import dataclasses
 import enum
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from jsparse._kernels.factor import superlu
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.host import call_on_host
-from jsparse._kernels.runtime.table import BatchForm, Kernel, Type, expect, more_columns
+from jsparse._kernels.runtime.table import Arrays, BatchForm, Kernel, Type, expect, more_columns
 from jsparse._kernels.structure.pattern import Pattern
 
 
@@ -49,7 +48,9 @@ class Repivot(Kernel, name="repivot"):
             return Type((3,), b.dtype)
         return values if self.wanted == Wanted.GRADIENT else b
 
-    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+    def batch_form(
+        self, operands: tuple[object, ...], axes: tuple[object, ...]
+    ) -> BatchForm | None:
         is_solve = self.wanted in (Wanted.SOLUTION, Wanted.TRANSPOSED_SOLUTION)
         return more_columns(self, axes) if is_solve else None
 
@@ -62,7 +63,7 @@ class Repivot(Kernel, name="repivot"):
         row_order: jax.Array,
         column_order: jax.Array,
         b: jax.Array,
-    ) -> Any:
+    ) -> Arrays:
         result = self.types(needed, a, values, row_order, column_order, b)
         arrays = (needed, *a.leaves, values, row_order, column_order, b)
         return cpu.call("repivot", [result], *arrays, options=[self.wanted])
@@ -88,7 +89,7 @@ class Repivot(Kernel, name="repivot"):
         return jax.lax.cond(needed, on_host, lambda: zeros) if result.size else zeros
 
     @Form("any", exported=True)
-    def in_export(self, *operands: Any) -> jax.Array:
+    def in_export(self, *operands: jax.Array | Pattern) -> jax.Array:
         """An exported program cannot call the host, so it has no answer."""
         result = self.types(*operands)
         return jnp.full(result.shape, jnp.nan, result.dtype)
@@ -111,7 +112,9 @@ def _for_each_member(wanted: Wanted, result: Type, *arrays: np.ndarray) -> list[
     return [out]
 
 
-def _with_superlu(wanted: Wanted, indptr: Any, indices: Any, values: Any, b: np.ndarray) -> Any:
+def _with_superlu(
+    wanted: Wanted, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, b: np.ndarray
+) -> np.ndarray | list[complex] | float:
     """What is `wanted` for one matrix, or a single NaN if there is no answer."""
     matrix = superlu.to_scipy("csr", indptr, indices, values)
     if matrix is None:

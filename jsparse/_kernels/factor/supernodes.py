@@ -46,7 +46,7 @@ class Supernodes:
     queue: jax.Array  # The supernodes by their level in the tree, and then by bucket.
     queue_starts: jax.Array  # For each level and bucket.
     size: int = static()
-    buckets: tuple[tuple[int, int, int], ...] = static()
+    buckets: tuple[tuple[int, int, int], ...] = static()  # The fields of each `Bucket`.
 
     @property
     def n(self) -> int:

@@ -1,7 +1,6 @@
 """Substitution with a supernodal factor."""
 
 import dataclasses
-from typing import Any
 
 import jax
 
@@ -11,7 +10,15 @@ from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
-from jsparse._kernels.runtime.table import BatchForm, Kernel, Type, expect, more_columns
+from jsparse._kernels.runtime.table import (
+    Arrays,
+    Axis,
+    BatchForm,
+    Kernel,
+    Type,
+    expect,
+    more_columns,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +39,9 @@ class Sweep(Kernel, name="sweep"):
             raise ValueError("the factor must be LU's.")
         return b
 
-    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+    def batch_form(
+        self, operands: tuple[Supernodes, Type, Type], axes: tuple[object, Axis, Axis]
+    ) -> BatchForm | None:
         return more_columns(self, axes)
 
     def reference(self, tree: Supernodes, factor: jax.Array, b: jax.Array) -> jax.Array:
@@ -48,7 +57,7 @@ class Sweep(Kernel, name="sweep"):
         return walk(tree, visit, b, upward=not self.transposed)
 
     @Form("cpu")
-    def on_cpu(self, tree: Supernodes, factor: jax.Array, b: jax.Array) -> Any:
+    def on_cpu(self, tree: Supernodes, factor: jax.Array, b: jax.Array) -> Arrays:
         options = [self.triangle, self.transposed]
         result = self.types(tree, factor, b)
         return cpu.call("sweep", [result], *tree.for_cpu(), factor, b, options=options)

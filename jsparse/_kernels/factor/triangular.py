@@ -1,7 +1,6 @@
 """Substitution in a triangle of a compressed matrix."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,15 @@ from jsparse._kernels.factor import levels
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked, scatter, segment_sum, take
-from jsparse._kernels.runtime.table import BatchForm, Kernel, Type, expect, more_columns
+from jsparse._kernels.runtime.table import (
+    Arrays,
+    Axis,
+    BatchForm,
+    Kernel,
+    Type,
+    expect,
+    more_columns,
+)
 from jsparse._kernels.structure.pattern import Pattern
 from jsparse._kernels.structure.transpose import Transpose
 
@@ -36,7 +43,9 @@ class Substitute(Kernel, name="substitute"):
             expect("b", b, [size, None], values.dtype)
         return b
 
-    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+    def batch_form(
+        self, operands: tuple[Pattern, Type, Type], axes: tuple[object, Axis, Axis]
+    ) -> BatchForm | None:
         return more_columns(self, axes)
 
     def _pivots_and_columns(self, a: Pattern, values: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -68,11 +77,11 @@ class Substitute(Kernel, name="substitute"):
         def eliminate_row(i: jax.Array, x: jax.Array) -> jax.Array:
             """Subtract the row's terms from unknown `i`, or if transposed from the other unknowns."""
 
-            def in_row(state: Any) -> jax.Array:
+            def in_row(state: tuple[jax.Array, jax.Array]) -> jax.Array:
                 start, _ = state
                 return start < bounds[i + 1]
 
-            def eliminate_window(state: Any) -> Any:
+            def eliminate_window(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
                 start, x = state
                 slots = jnp.where(start + places < bounds[i + 1], start + places, -1)
                 columns = take(others, slots, -1)
@@ -95,7 +104,7 @@ class Substitute(Kernel, name="substitute"):
         return jax.lax.fori_loop(0, n, solve_row, b) if n else b
 
     @Form("cpu")
-    def on_cpu(self, a: Pattern, values: jax.Array, b: jax.Array) -> Any:
+    def on_cpu(self, a: Pattern, values: jax.Array, b: jax.Array) -> Arrays:
         result = self.types(a, values, b)
         options = [self.lower, self.unit, self.transposed]
         return cpu.call("substitute", [result], *a.leaves, values, b, options=options)

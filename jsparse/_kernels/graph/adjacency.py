@@ -5,7 +5,7 @@ by side, so that column `n + j` is node `j` too. The reference forms pass over a
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -40,21 +40,22 @@ def edges_of(graph: Pattern) -> tuple[jax.Array, jax.Array]:
 
 def in_rounds(
     step: Callable[[State], tuple[State, jax.Array]], start: State, *, last_round: int
-) -> tuple[State, Any]:
+) -> tuple[State, jax.Array]:
     """Repeat `state, changed = step(state)` while it changes, in rounds 0 to `last_round` at most.
 
     It returns the last such pair. The limit ends the loop even if the indices are damaged.
     """
 
-    def goes_on(carry: Any) -> jax.Array:
+    def goes_on(carry: tuple[State, jax.Array, jax.Array]) -> jax.Array:
         _, changed, done = carry
         return changed & (done <= last_round)
 
-    def advance(carry: Any) -> Any:
+    def advance(carry: tuple[State, jax.Array, jax.Array]) -> tuple[State, jax.Array, jax.Array]:
         state, _, done = carry
         return *step(state), done + 1
 
-    state, changed, _ = jax.lax.while_loop(goes_on, advance, (start, True, 0))
+    carry = (start, jnp.asarray(True), jnp.asarray(0))
+    state, changed, _ = jax.lax.while_loop(goes_on, advance, carry)
     return state, changed
 
 

@@ -1,7 +1,6 @@
 """Connected components and spanning forests."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from jsparse._kernels.graph.adjacency import (
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
-from jsparse._kernels.runtime.table import Kernel, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Kernel, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
 
 
@@ -36,7 +35,7 @@ def _strong_roots(nodes: jax.Array, starts: jax.Array, ends: jax.Array) -> jax.A
     """Nodes of one component are reached from, and reach, the same smallest node. Other edges are cut."""
     n = len(nodes)
 
-    def split(state: Any) -> Any:
+    def split(state: tuple[jax.Array, jax.Array]) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
         live, _ = state
         tails, heads = jnp.where(live, starts, n), jnp.where(live, ends, n)
         forward = spread_least(nodes, tails, heads)
@@ -66,7 +65,7 @@ class Components(Kernel, name="components"):
         return take(root_numbers, roots)
 
     @Form("cpu")
-    def on_cpu(self, graph: Pattern) -> Any:
+    def on_cpu(self, graph: Pattern) -> Arrays:
         kernel = "strong_components" if self.strong else "weak_components"
         return cpu.call(kernel, [self.types(graph)], *graph.leaves)
 
@@ -87,7 +86,9 @@ class SpanningForest(Kernel, name="spanning_forest"):
         order = jax.lax.sort([keys, ranks], num_keys=1)[1]
         starts, ends = (take(x, order) for x in edges_of(graph))
 
-        def grow(state: Any) -> Any:
+        def grow(
+            state: tuple[jax.Array, jax.Array],
+        ) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
             roots, taken = state
             a, b = take(roots, starts, n), take(roots, ends, n)
             offers = jnp.where(a != b, ranks, size)
@@ -102,5 +103,5 @@ class SpanningForest(Kernel, name="spanning_forest"):
         return taken
 
     @Form("cpu")
-    def on_cpu(self, graph: Pattern, keys: jax.Array) -> Any:
+    def on_cpu(self, graph: Pattern, keys: jax.Array) -> Arrays:
         return cpu.call("spanning_forest", [self.types(graph, keys)], *graph.leaves, keys)

@@ -1,14 +1,13 @@
 """Random subsets of ranges."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
-from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Type, expect
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Subsets(Kernel, name="subsets"):
         count = bits.shape[1]
         steps = jnp.arange(count, dtype=sizes.dtype)
 
-        def draw(chosen: jax.Array, step: Any) -> tuple[jax.Array, None]:
+        def draw(chosen: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
             k, bits = step
             last = jnp.maximum(sizes - count + k, 0)
             pick = (bits % (last + 1).astype(bits.dtype)).astype(last.dtype)
@@ -41,5 +40,5 @@ class Subsets(Kernel, name="subsets"):
         return jnp.where(sizes[:, None] <= count, every, jnp.sort(chosen, 1))
 
     @Form("cpu")
-    def on_cpu(self, sizes: jax.Array, bits: jax.Array) -> Any:
+    def on_cpu(self, sizes: jax.Array, bits: jax.Array) -> Arrays:
         return cpu.call("subsets", [self.types(sizes, bits)], sizes, bits)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.floats import two_sum
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
-from jsparse._kernels.runtime.table import Kernel, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Kernel, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
 from jsparse._kernels.structure.sorting import Argsort
 
@@ -27,16 +26,18 @@ class BreadthFirst(Kernel, name="breadth_first"):
         expect("the source", source, [], graph.dtype)
         return [per_node(graph)] * 2
 
-    def reference(self, graph: Pattern, source: jax.Array) -> Any:
+    def reference(self, graph: Pattern, source: jax.Array) -> tuple[jax.Array, jax.Array]:
         n = graph.shape[0]
         starts, ends = edges_of(graph)
         nodes = nodes_of(graph)
 
-        def has_frontier(state: Any) -> jax.Array:
+        def has_frontier(state: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
             levels, _, level = state
             return (levels == level).any()
 
-        def advance(state: Any) -> Any:
+        def advance(
+            state: tuple[jax.Array, jax.Array, jax.Array],
+        ) -> tuple[jax.Array, jax.Array, jax.Array]:
             levels, predecessors, level = state
             offers = jnp.where(take(levels, starts, -1) == level, starts, n)
             least = scatter(jnp.full_like(nodes, n), ends, offers, "min")
@@ -49,7 +50,7 @@ class BreadthFirst(Kernel, name="breadth_first"):
         return levels, predecessors
 
     @Form("cpu")
-    def on_cpu(self, graph: Pattern, source: jax.Array) -> Any:
+    def on_cpu(self, graph: Pattern, source: jax.Array) -> Arrays:
         return cpu.call("breadth_first", self.types(graph, source), *graph.leaves, source)
 
 
@@ -83,7 +84,7 @@ def _bellman_ford(
     nodes = nodes_of(graph)
     slots = jnp.arange(graph.capacity, dtype=graph.dtype)
 
-    def relax(state: Any) -> Any:
+    def relax(state: tuple[Lengths, jax.Array]) -> tuple[tuple[Lengths, jax.Array], jax.Array]:
         lengths, edges = state
         offers = plus([take(word, starts, jnp.inf) for word in lengths], weights)
         # Word by word, keep the offers that are still the least, and see if the old length is too.
@@ -117,7 +118,9 @@ class ShortestPaths(Kernel, name="shortest_paths"):
         expect("the source", source, [], graph.dtype)
         return [Type(graph.shape[:1], weights.dtype), per_node(graph)]
 
-    def reference(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Any:
+    def reference(
+        self, graph: Pattern, weights: jax.Array, source: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         distances, edges, still_falling = jax.lax.cond(
             ((weights < 0) & graph.mask()).any(),
             functools.partial(_bellman_ford, _plus_rounding_up, 2),
@@ -131,7 +134,7 @@ class ShortestPaths(Kernel, name="shortest_paths"):
         return jnp.where(ok, distances, jnp.nan), jnp.where(ok, edges, -1)
 
     @Form("cpu")
-    def on_cpu(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Any:
+    def on_cpu(self, graph: Pattern, weights: jax.Array, source: jax.Array) -> Arrays:
         results = self.types(graph, weights, source)
         return cpu.call("shortest_paths", results, *graph.leaves, weights, source)
 
@@ -159,11 +162,11 @@ class CuthillMcKee(Kernel, name="cuthill_mckee"):
         # Each component starts from its node of least degree.
         seeds = take(scatter(unplaced, labels, by_degree, "min"), labels)
 
-        def has_frontier(state: Any) -> jax.Array:
+        def has_frontier(state: tuple[jax.Array, jax.Array]) -> jax.Array:
             _, parents = state
             return (parents < n).any()
 
-        def place_level(state: Any) -> Any:
+        def place_level(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             places, parents = state
             placed = (places < n).sum(dtype=nodes.dtype)
             places = jnp.where(parents < n, placed + ranks(parents, by_degree), places)
@@ -175,5 +178,5 @@ class CuthillMcKee(Kernel, name="cuthill_mckee"):
         return Argsort((n, n))([seeds, places])
 
     @Form("cpu")
-    def on_cpu(self, graph: Pattern) -> Any:
+    def on_cpu(self, graph: Pattern) -> Arrays:
         return cpu.call("cuthill_mckee", [self.types(graph)], *graph.leaves)

@@ -1,7 +1,6 @@
 """Rows of a table, pooled in bags."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jsparse._kernels.products.extremes import Extremes
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked, segment_sum
-from jsparse._kernels.runtime.table import Fusion, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Fusion, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
 from jsparse._kernels.structure.select import Retain
 
@@ -35,7 +34,9 @@ class Bags(Fusion, name="bags"):
             expect("weights", weights, [bags.capacity], table.dtype)
         return Type((bags.shape[0], table.shape[1]), table.dtype)
 
-    def reference(self, bags: Pattern, weights: Any, table: jax.Array, ok: jax.Array) -> jax.Array:
+    def reference(
+        self, bags: Pattern, weights: jax.Array | None, table: jax.Array, ok: jax.Array
+    ) -> jax.Array:
         owners, ids = bags.coords()
         valid = (ids >= 0) & (ids <= max(len(table) - 1, self.padding))
         weights = jnp.ones(len(ids), table.dtype) if weights is None else weights
@@ -56,11 +57,12 @@ class Bags(Fusion, name="bags"):
         return masked(~has_bad_id, pooled, jnp.nan)
 
     @Form("cpu")
-    def on_cpu(self, bags: Pattern, weights: Any, table: jax.Array, ok: jax.Array) -> Any:
+    def on_cpu(
+        self, bags: Pattern, weights: jax.Array | None, table: jax.Array, ok: jax.Array
+    ) -> Arrays | None:
         if self.mode == "max" or not table.size or table.dtype not in cpu.REAL:
             return None
         result = self.types(bags, weights, table, ok)
-        if weights is None:
-            weights = np.zeros(0, table.dtype)
+        factors = np.zeros(0, table.dtype) if weights is None else weights
         options = [self.padding, self.mode == "mean"]
-        return cpu.call("bags", [result], *bags.leaves, weights, table, options=options, ok=ok)
+        return cpu.call("bags", [result], *bags.leaves, factors, table, options=options, ok=ok)

@@ -1,7 +1,6 @@
 """Softmax along the rows of a matrix of blocks."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,15 @@ from jsparse._kernels.reductions.sums import Sums
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked, scatter, take
-from jsparse._kernels.runtime.table import INDEX, Kernel, Type, differentiate, expect
+from jsparse._kernels.runtime.table import (
+    INDEX,
+    Arrays,
+    Kernel,
+    Tangent,
+    Type,
+    differentiate,
+    expect,
+)
 from jsparse._kernels.structure.index import expand
 
 
@@ -31,7 +38,9 @@ class BlockSoftmax(Kernel, name="block_softmax"):
             expect("the mask", allowed, scores.shape, bool)
         return scores
 
-    def reference(self, indptr: jax.Array, scores: jax.Array, allowed: Any) -> jax.Array:
+    def reference(
+        self, indptr: jax.Array, scores: jax.Array, allowed: jax.Array | None
+    ) -> jax.Array:
         rows = expand(indptr, len(scores))
         count = len(indptr) - 1
         stored = rows < count
@@ -45,14 +54,20 @@ class BlockSoftmax(Kernel, name="block_softmax"):
         return masked(allowed, weights / _row_sums(rows, count, weights))
 
     @Form("cpu")
-    def on_cpu(self, indptr: jax.Array, scores: jax.Array, allowed: Any) -> Any:
+    def on_cpu(
+        self, indptr: jax.Array, scores: jax.Array, allowed: jax.Array | None
+    ) -> Arrays | None:
         if scores.dtype != jnp.float32 or not scores.size:
             return None
-        allowed = np.zeros(0, bool) if allowed is None else allowed
+        mask = np.zeros(0, bool) if allowed is None else allowed
         result = Type(scores.shape, scores.dtype)
-        return cpu.call("block_softmax", [result], indptr, scores, allowed)
+        return cpu.call("block_softmax", [result], indptr, scores, mask)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[jax.Array, jax.Array, jax.Array | None],
+        tangents: tuple[None, jax.Array, None],
+    ) -> tuple[jax.Array, jax.Array]:
         indptr, _, _ = operands
         _, change, _ = tangents
         weights = self(*operands)
@@ -74,14 +89,20 @@ class BlockSoftmaxTangent(Kernel, name="block_softmax_tangent"):
         return masked(weights != 0, terms - weights * _row_sums(rows, count, terms))
 
     @Form("cpu")
-    def on_cpu(self, indptr: jax.Array, weights: jax.Array, tangent: jax.Array) -> Any:
+    def on_cpu(self, indptr: jax.Array, weights: jax.Array, tangent: jax.Array) -> Arrays | None:
         if weights.dtype != jnp.float32 or not weights.size:
             return None
         result = self.types(indptr, weights, tangent)
         return cpu.call("block_softmax_tangent", [result], indptr, weights, tangent)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[jax.Array, jax.Array, jax.Array],
+        tangents: tuple[None, Tangent, Tangent],
+    ) -> tuple[jax.Array, Arrays]:
         return differentiate(self.reference, operands, tangents)
 
-    def transpose(self, cotangent: jax.Array, indptr: jax.Array, weights: Any, _: Type) -> Any:
+    def transpose(
+        self, cotangent: jax.Array, indptr: jax.Array, weights: jax.Array, _: Type
+    ) -> jax.Array:
         return self(indptr, weights, cotangent)

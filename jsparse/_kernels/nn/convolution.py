@@ -1,7 +1,6 @@
 """Convolution on sparse grids, given the table of the entries that meet."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +8,13 @@ import jax.numpy as jnp
 from jsparse._kernels.products.trilinear import Trilinear
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.segments import masked, scatter, take
-from jsparse._kernels.runtime.table import INDEX, Shape, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, Shape, Type, expect
 
 WEIGHT, OUTPUT, INPUT = range(3)
 
 
 @dataclasses.dataclass(frozen=True)
-class Convolution(Trilinear, name="convolution"):
+class Convolution(Trilinear[jax.Array], name="convolution"):
     """The sum of `input[table[k, o]] @ weight[k] . output[o]`, over the table's entries in range.
 
     No row of the table names an input twice.
@@ -23,7 +22,7 @@ class Convolution(Trilinear, name="convolution"):
 
     inputs: int  # The rows of the input.
     channels: Shape  # Of the input and of the output.
-    precision: Any = jax.lax.Precision.HIGHEST
+    precision: jax.lax.PrecisionLike = jax.lax.Precision.HIGHEST
 
     def shapes(self, table: Type, v: Type) -> list[Shape]:
         expect("the table", table, [None, None], *INDEX)
@@ -32,14 +31,18 @@ class Convolution(Trilinear, name="convolution"):
         return [(offsets, depth, width), (outputs, width), (self.inputs, depth)]
 
     # An offset at a time, each one large dense product, so that no temporary has the window's size.
-    def product(self, table: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
+    def product(
+        self, table: jax.Array, u: jax.Array, v: jax.Array, shape: Shape, *, parallel: bool
+    ) -> jax.Array:
         def times(a: jax.Array, b: jax.Array) -> jax.Array:
             return jnp.matmul(a, b, precision=self.precision)
 
         def weight_at(sources: jax.Array) -> jax.Array:
             return times(take(v, sources).T, masked(sources >= 0, u))
 
-        def add_offset(total: jax.Array, offset: Any) -> tuple[jax.Array, None]:
+        def add_offset(
+            total: jax.Array, offset: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, None]:
             sources, weight = offset
             if self.wanted == OUTPUT:
                 return total + masked(sources >= 0, times(take(v, sources), weight)), None
@@ -49,7 +52,9 @@ class Convolution(Trilinear, name="convolution"):
             return jax.lax.map(weight_at, table)
         return jax.lax.scan(add_offset, jnp.zeros(shape, u.dtype), (table, u))[0]
 
-    def call_cpu(self, table: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+    def call_cpu(
+        self, table: jax.Array, u: jax.Array, v: jax.Array, ok: jax.Array, result: Type
+    ) -> Arrays | None:
         if u.dtype not in cpu.REAL:
             return None
         kernel = ("convolution_weights", "convolution", "convolution_transposed")[self.wanted]

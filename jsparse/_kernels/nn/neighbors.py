@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
-from jsparse._kernels.runtime.table import Kernel, Shape, Type
+from jsparse._kernels.runtime.table import Arrays, Kernel, Shape, Type
 from jsparse._kernels.structure.pattern import Pattern
 from jsparse._kernels.structure.search import Locate
 
@@ -56,7 +56,7 @@ class NeighborTable(Kernel, name="neighbor_table"):
         return jnp.where(outputs.mask()[None] & (slots < inputs.capacity), slots, -1)
 
     @Form("cpu")
-    def on_cpu(self, inputs: Pattern, outputs: Pattern) -> Any:
+    def on_cpu(self, inputs: Pattern, outputs: Pattern) -> Arrays | None:
         geometry = self.geometry
         padded = [n + 2 * p for n, p in zip(inputs.shape, geometry.padding, strict=True)]
         if math.prod(padded) >= 2**62:

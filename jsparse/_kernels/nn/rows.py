@@ -1,7 +1,6 @@
 """Reading and writing a few rows of a large dense table, as a lazy optimiser does."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.jax_compat import is_sharded
 from jsparse._kernels.runtime.segments import scatter, take
-from jsparse._kernels.runtime.table import INDEX, Fusion, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, Fusion, Type, expect
 from jsparse._kernels.structure.move import Gather
 
 
@@ -27,7 +26,7 @@ class ReadRows(Fusion, name="read_rows"):
         return take(table, rows)
 
     @Form("cpu")
-    def on_cpu(self, table: jax.Array, rows: jax.Array) -> Any:
+    def on_cpu(self, table: jax.Array, rows: jax.Array) -> Arrays | None:
         return Gather().on_cpu(rows, (table,), jnp.asarray(True))
 
 
@@ -46,7 +45,7 @@ class WriteRows(Fusion, name="write_rows"):
         return scatter(table, rows, values)
 
     @Form("cpu")
-    def on_cpu(self, table: jax.Array, rows: jax.Array, values: jax.Array) -> Any:
+    def on_cpu(self, table: jax.Array, rows: jax.Array, values: jax.Array) -> Arrays | None:
         if table.dtype not in cpu.MOVABLE or not (table.size and values.size):
             return None
         result = self.types(table, rows, values)

@@ -1,7 +1,6 @@
 """Products with a matrix of dense blocks."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +8,15 @@ import jax.numpy as jnp
 from jsparse._kernels.products.dense_product import (
     BY_ROW,
     VALUES,
+    ProductAxes,
     fold_into_columns,
     lone_dense_axis,
 )
-from jsparse._kernels.products.trilinear import Trilinear
+from jsparse._kernels.products.trilinear import Structure, Trilinear
 from jsparse._kernels.reductions.sums import CutRows
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.segments import masked, segment_sum, take
-from jsparse._kernels.runtime.table import BatchForm, Shape, Type, expect
+from jsparse._kernels.runtime.table import Arrays, BatchForm, Shape, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
 
 _CPU_KERNELS = ("block_sampled", "block_product", "block_transposed_product")
@@ -34,13 +34,13 @@ def _add_blocks(terms: jax.Array, targets: jax.Array, shape: Shape) -> jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
-class BlockProduct(Trilinear, name="block_product"):
-    """As `DenseProduct` for dense matrices, where each slot of a compressed pattern is a block."""
+class _OverBlocks(Trilinear[Structure]):
+    """What the products with and without a mask share."""
 
     blocksize: Shape
-    precision: Any = jax.lax.Precision.HIGHEST
+    precision: jax.lax.PrecisionLike = jax.lax.Precision.HIGHEST
 
-    def shapes(self, pattern: Pattern, v: Type) -> list[Shape]:
+    def _shapes(self, pattern: Pattern, v: Type) -> list[Shape]:
         pattern.check_compressed()
         if v.ndim != 2:
             raise ValueError(f"a dense factor of shape {v.shape} is not a matrix.")
@@ -52,21 +52,18 @@ class BlockProduct(Trilinear, name="block_product"):
             (block_columns * width, v.shape[1]),
         ]
 
-    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+    def batch_form(
+        self, operands: tuple[object, Type, Type, Type], axes: ProductAxes
+    ) -> BatchForm | None:
         """A batch of dense operands is one operand with more columns."""
         axis = lone_dense_axis(self, axes)
         return None if axis is None else fold_into_columns(self, axis)
 
-    def product(self, pattern: Pattern, u: Any, v: Any, shape: Shape, *, parallel: bool) -> Any:
+    def _sampled(self, pattern: Pattern, u: jax.Array, v: jax.Array) -> jax.Array:
         rows, columns = pattern.coords()
         height, width = self.blocksize
-        if self.wanted == VALUES:
-            out = self._multiply(_blocks(u, height, rows), _blocks(v, width, columns).mT)
-            return masked(pattern.mask(), out)
-        targets, sources = self._oriented(pattern)
-        left = self._as_left_factors(u)
-        terms = self._multiply(left, _blocks(v, left.shape[2], sources))
-        return _add_blocks(terms, targets, shape)
+        out = self._multiply(_blocks(u, height, rows), _blocks(v, width, columns).mT)
+        return masked(pattern.mask(), out)
 
     def _multiply(self, left: jax.Array, right: jax.Array) -> jax.Array:
         return jnp.matmul(left, right, precision=self.precision)
@@ -80,28 +77,56 @@ class BlockProduct(Trilinear, name="block_product"):
     def _as_left_factors(self, blocks: jax.Array) -> jax.Array:
         return blocks if self.wanted == BY_ROW else blocks.mT
 
-    def call_cpu(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+
+@dataclasses.dataclass(frozen=True)
+class BlockProduct(_OverBlocks[Pattern], name="block_product"):
+    """As `DenseProduct` for dense matrices, where each slot of a compressed pattern is a block."""
+
+    def shapes(self, pattern: Pattern, v: Type) -> list[Shape]:
+        return self._shapes(pattern, v)
+
+    def product(
+        self, pattern: Pattern, u: jax.Array, v: jax.Array, shape: Shape, *, parallel: bool
+    ) -> jax.Array:
+        if self.wanted == VALUES:
+            return self._sampled(pattern, u, v)
+        targets, sources = self._oriented(pattern)
+        left = self._as_left_factors(u)
+        terms = self._multiply(left, _blocks(v, left.shape[2], sources))
+        return _add_blocks(terms, targets, shape)
+
+    def call_cpu(
+        self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: jax.Array, result: Type
+    ) -> Arrays | None:
         if u.dtype not in cpu.REAL:
             return None
         return cpu.call(_CPU_KERNELS[self.wanted], [result], *pattern.leaves, u, v, ok=ok)
 
 
 @dataclasses.dataclass(frozen=True)
-class MaskedBlockProduct(BlockProduct, name="masked_block_product"):
+class MaskedBlockProduct(_OverBlocks[tuple[Pattern, jax.Array]], name="masked_block_product"):
     """As `BlockProduct`, whose structure is the pattern and a flag for each cell that is allowed.
 
     The blocks must hold zeros in the other cells, which then hide NaN and infinity as absent ones do.
     """
 
-    def shapes(self, structure: Any, v: Type) -> list[Shape]:
+    def shapes(self, structure: tuple[Pattern, Type], v: Type) -> list[Shape]:
         pattern, allowed = structure
         expect("the mask", allowed, [pattern.capacity, *self.blocksize], bool)
-        return super().shapes(pattern, v)
+        return self._shapes(pattern, v)
 
-    def product(self, structure: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> Any:
+    def product(
+        self,
+        structure: tuple[Pattern, jax.Array],
+        u: jax.Array,
+        v: jax.Array,
+        shape: Shape,
+        *,
+        parallel: bool,
+    ) -> jax.Array:
         pattern, allowed = structure
         if self.wanted == VALUES:
-            return super().product(pattern, u, v, shape, parallel=parallel)
+            return self._sampled(pattern, u, v)
         targets, sources = self._oriented(pattern)
         left, allowed = self._as_left_factors(u), self._as_left_factors(allowed)
         depth = left.shape[2]
@@ -126,7 +151,14 @@ class MaskedBlockProduct(BlockProduct, name="masked_block_product"):
             return cut.joined(sums).reshape(shape)
         return _add_blocks(terms, targets, shape)
 
-    def call_cpu(self, structure: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+    def call_cpu(
+        self,
+        structure: tuple[Pattern, jax.Array],
+        u: jax.Array,
+        v: jax.Array,
+        ok: jax.Array,
+        result: Type,
+    ) -> Arrays | None:
         pattern, allowed = structure
         if u.dtype not in cpu.REAL:
             return None

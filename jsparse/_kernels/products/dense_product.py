@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jsparse._kernels.products import cusparse
 from jsparse._kernels.products.trilinear import Trilinear
@@ -14,11 +14,14 @@ from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import masked, scatter, take
-from jsparse._kernels.runtime.table import BatchForm, Shape, Type, is_batched
+from jsparse._kernels.runtime.table import Arrays, Axis, BatchForm, Shape, Shaped, Type, is_batched
 from jsparse._kernels.structure.pattern import Pattern
 
 VALUES, BY_ROW, BY_COLUMN = range(3)
 _CPU_KERNELS = {VALUES: "sampled", BY_ROW: "product", BY_COLUMN: "transposed_product"}
+
+# The batch axes of a product's structure, of its two arrays and of `ok`.
+ProductAxes = tuple[object, Axis, Axis, Axis]
 
 # Elements in a temporary of the reference form.
 CHUNK = 1 << 18
@@ -27,7 +30,7 @@ _PIECE = 128
 
 
 @dataclasses.dataclass(frozen=True)
-class DenseProduct(Trilinear, name="dense_product"):
+class DenseProduct(Trilinear[Pattern], name="dense_product"):
     """The sum of `values[p] * by_row[row[p]] . by_column[column[p]]` over a matrix's pattern.
 
     The dense arrays are matrices, or vectors. A position may repeat.
@@ -49,11 +52,13 @@ class DenseProduct(Trilinear, name="dense_product"):
             dense = [(n, *v.shape[1:]) for n in pattern.shape]
         return [(pattern.capacity,), *dense]
 
-    def column_axis(self, pattern: Pattern, u: Any, v: Any, ok: Any) -> int | None:
+    def column_axis(self, pattern: Pattern, u: Shaped, v: Shaped, ok: Shaped) -> int | None:
         axis = 0 if self.column_major else 1
         return axis if v.ndim == 2 and v.shape[axis] != 1 else None
 
-    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+    def batch_form(
+        self, operands: tuple[Pattern, Type, Type, Type], axes: ProductAxes
+    ) -> BatchForm | None:
         """A batch of dense operands is one operand with more columns."""
         axis = lone_dense_axis(self, axes)
         if axis is None:
@@ -65,7 +70,9 @@ class DenseProduct(Trilinear, name="dense_product"):
             return _fold_into_rows(dataclasses.replace(self, column_major=True), axis)
         return fold_into_columns(self, axis)
 
-    def _via_matrices(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any) -> jax.Array:
+    def _via_matrices(
+        self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: ArrayLike
+    ) -> jax.Array:
         """The kernel for dense arrays that are vectors or transposed, from that for matrices."""
         kernel = dataclasses.replace(self, column_major=False)
         columns = jnp.atleast_2d(v).T
@@ -74,7 +81,9 @@ class DenseProduct(Trilinear, name="dense_product"):
         out = kernel(pattern, u, columns, ok)
         return out.T if self.column_major else out[:, 0]
 
-    def call_cpu(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+    def call_cpu(
+        self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: jax.Array, result: Type
+    ) -> Arrays | jax.Array | None:
         if v.ndim == 1 or (self.column_major and (self.wanted == VALUES or len(v) == 1)):
             return self._via_matrices(pattern, u, v, ok)
         # Pairs in no order are a transposed product, with their rows and columns swapped.
@@ -90,7 +99,9 @@ class DenseProduct(Trilinear, name="dense_product"):
         return cpu.call(kernel, [result], *pattern.for_cpu(), u, v, options=options, ok=ok)
 
     @Form("cuda", opt_in="cusparse", exported=False, batched=False)
-    def on_cusparse(self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: jax.Array) -> Any:
+    def on_cusparse(
+        self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: jax.Array
+    ) -> jax.Array | None:
         is_plain_product = self.wanted != VALUES and self.in_order and not self.column_major
         has_dtypes = pattern.dtype == jnp.int32 and u.dtype in cpu.INEXACT
         if not (is_plain_product and has_dtypes and all((*pattern.shape, u.size, v.size))):
@@ -98,7 +109,9 @@ class DenseProduct(Trilinear, name="dense_product"):
         rows = pattern.in_layout(compressed=True)
         return poison(cusparse.product(rows, u, v, transposed=self.wanted == BY_COLUMN), ok)
 
-    def product(self, pattern: Pattern, u: Any, v: Any, shape: Shape, *, parallel: bool) -> Any:
+    def product(
+        self, pattern: Pattern, u: jax.Array, v: jax.Array, shape: Shape, *, parallel: bool
+    ) -> jax.Array:
         if v.ndim == 1 or self.column_major:
             return self._via_matrices(pattern, u, v, True)
         rows, columns = pattern.coords()
@@ -117,7 +130,9 @@ class DenseProduct(Trilinear, name="dense_product"):
             terms = take(u, rows) * take(v, columns)
             return masked(stored, terms.sum(-1, dtype=u.dtype))
 
-        def add(out: jax.Array, rows: Any, columns: Any, values: jax.Array) -> jax.Array:
+        def add(
+            out: jax.Array, rows: jax.Array, columns: jax.Array, values: jax.Array
+        ) -> jax.Array:
             terms = values[:, None] * take(v, columns)
             is_sorted = rows_are_sorted and not is_cut
             return scatter(out, rows, terms, "add", indices_are_sorted=is_sorted)
@@ -139,7 +154,7 @@ def _suits_bfloat16_kernel(v: jax.Array) -> bool:
     return v.dtype == jnp.bfloat16 and width >= 8 and width % 2 == 0
 
 
-def lone_dense_axis(kernel: Trilinear, axes: Any) -> int | None:
+def lone_dense_axis(kernel: Trilinear, axes: ProductAxes) -> int | None:
     """The batch axis of the dense operand of sparse @ dense, if no other operand has one."""
     pattern_axes, values_axis, dense_axis, ok_axis = axes
     if kernel.wanted == VALUES or is_batched([pattern_axes, values_axis, ok_axis]):

@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,10 @@ from jsparse._kernels.products.trilinear import Trilinear
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take, worst
-from jsparse._kernels.runtime.table import Kernel, Shape, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Kernel, Shape, Tangent, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
+
+Leaf = TypeVar("Leaf", Type, jax.Array)
 
 
 def best_terms(
@@ -41,12 +43,16 @@ def best_terms(
     shape = (a.shape[0], x.shape[1])
     size = chunk_size(a.capacity, x.shape[1], parallel=parallel)
 
-    def keep_best(out: jax.Array, rows: Any, columns: Any, weights: Any, _: Any) -> jax.Array:
+    def keep_best(
+        out: jax.Array, rows: jax.Array, columns: jax.Array, weights: jax.Array, _: jax.Array
+    ) -> jax.Array:
         return scatter(out, rows, combine(weights[:, None], take(x, columns)), how)
 
     best = fold_chunks(keep_best, jnp.full(shape, worst(x.dtype, how)), arrays, size)
 
-    def keep_first(out: jax.Array, rows: Any, columns: Any, weights: Any, slots: Any) -> jax.Array:
+    def keep_first(
+        out: jax.Array, rows: jax.Array, columns: jax.Array, weights: jax.Array, slots: jax.Array
+    ) -> jax.Array:
         terms = combine(weights[:, None], take(x, columns))
         wins = terms == take(best, rows)
         if skip_infinity:
@@ -74,27 +80,33 @@ class Extremes(Kernel, name="extremes"):
         best = DenseProduct(BY_ROW).results(a, values, x, ok)
         return self._as_results(best, Type(best.shape, a.dtype))
 
-    def _as_results(self, best: Any, winners: Any) -> list[Any]:
+    def _as_results(self, best: Leaf, winners: Leaf) -> list[Leaf]:
         return [best, winners] if self.winners else [best]
 
-    def reference(self, a: Pattern, values: Any, x: Any, ok: Any, *, parallel: bool = False) -> Any:
+    def reference(
+        self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array, *, parallel: bool = False
+    ) -> Arrays:
         _, winners = best_terms(a, values, x, combine=operator.mul, how=self.how, parallel=parallel)
         best = WinningTerms(BY_ROW)((a, winners), values, x, ok)
         return self._as_results(best, winners)
 
     @Form("accelerator")
-    def on_accelerator(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
+    def on_accelerator(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Arrays:
         return self.reference(a, values, x, ok, parallel=True)
 
     @Form("cpu")
-    def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Any:
+    def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array, ok: jax.Array) -> Arrays | None:
         if x.dtype not in cpu.REAL or a.capacity >= 2**31:
             return None
         results = self.types(a, values, x, ok)
         options = [self.how == "min"]
         return cpu.call("extremes", results, *a.leaves, values, x, options=options, ok=ok)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[Pattern, jax.Array, jax.Array, jax.Array],
+        tangents: tuple[object, Tangent, Tangent, None],
+    ) -> tuple[Arrays, jax.Array]:
         a, values, x, ok = operands
         _, dvalues, dx, _ = tangents
         best, winners = Extremes(self.how, winners=True)(*operands)
@@ -103,7 +115,7 @@ class Extremes(Kernel, name="extremes"):
 
 
 @dataclasses.dataclass(frozen=True)
-class WinningTerms(Trilinear, name="winning_terms"):
+class WinningTerms(Trilinear[tuple[Pattern, jax.Array]], name="winning_terms"):
     """As `DenseProduct`, with just the terms that won. The structure is `(pattern, winners)`."""
 
     def shapes(self, structure: tuple[Pattern, Type], v: Type) -> list[Shape]:
@@ -112,7 +124,15 @@ class WinningTerms(Trilinear, name="winning_terms"):
         expect("winners", winners, [a.shape[0], None], a.dtype)
         return [(a.capacity,), winners.shape, (a.shape[1], winners.shape[1])]
 
-    def product(self, structure: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
+    def product(
+        self,
+        structure: tuple[Pattern, jax.Array],
+        u: jax.Array,
+        v: jax.Array,
+        shape: Shape,
+        *,
+        parallel: bool,
+    ) -> jax.Array:
         a, winners = structure
         # Where in the dense operand each winning term has its factor.
         dense_rows = take(a.leaves[1], winners, -1)
@@ -124,7 +144,14 @@ class WinningTerms(Trilinear, name="winning_terms"):
             return scatter(jnp.zeros(shape, u.dtype), winners, u * take(v, cells), "add")
         return scatter(jnp.zeros(shape, u.dtype), cells, take(u, winners) * v, "add")
 
-    def call_cpu(self, structure: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+    def call_cpu(
+        self,
+        structure: tuple[Pattern, jax.Array],
+        u: jax.Array,
+        v: jax.Array,
+        ok: jax.Array,
+        result: Type,
+    ) -> Arrays | None:
         if self.wanted == BY_ROW or u.dtype not in cpu.REAL:
             return None
         a, winners = structure

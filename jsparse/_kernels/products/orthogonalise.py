@@ -1,14 +1,13 @@
 """Gram-Schmidt against the part of a basis that is in use, which a static shape cannot tell."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
-from jsparse._kernels.runtime.table import Kernel, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Kernel, Type, expect
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +26,9 @@ class Orthogonalise(Kernel, name="orthogonalise"):
             expect("a vector", vector, basis.shape[1:], basis.dtype)
         return w, Type(basis.shape[:1], basis.dtype)
 
-    def reference(self, basis: jax.Array, first: Any, end: Any, w: jax.Array, z: jax.Array) -> Any:
+    def reference(
+        self, basis: jax.Array, first: jax.Array, end: jax.Array, w: jax.Array, z: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         rows = jnp.arange(len(basis), dtype=jnp.int32)
         shares = jnp.matmul(basis, z.conj(), precision="highest").conj()
         shares = jnp.where((rows >= first) & (rows < end), shares, 0)
@@ -36,6 +37,6 @@ class Orthogonalise(Kernel, name="orthogonalise"):
     @Form("cpu")
     def on_cpu(
         self, basis: jax.Array, first: jax.Array, end: jax.Array, w: jax.Array, z: jax.Array
-    ) -> Any:
+    ) -> Arrays:
         operands = (basis, first, end, w, z)
         return cpu.call("orthogonalise", self.types(*operands), *operands)

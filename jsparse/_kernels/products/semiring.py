@@ -5,7 +5,7 @@ They have no derivatives: ops read the winning terms again for those.
 
 import dataclasses
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jsparse._kernels.products.extremes import best_terms
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
-from jsparse._kernels.runtime.table import Kernel, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Kernel, Type, expect
 from jsparse._kernels.structure.pattern import Pattern
 from jsparse._kernels.structure.search import Locate
 
@@ -29,17 +29,21 @@ class MinPlus(Kernel, name="min_plus"):
         expect("x", x, [a.shape[1], None], values.dtype)
         return [Type((a.shape[0], x.shape[1]), dtype) for dtype in (x.dtype, a.dtype)]
 
-    def reference(self, a: Pattern, values: Any, x: Any, *, parallel: bool = False) -> Any:
+    def reference(
+        self, a: Pattern, values: jax.Array, x: jax.Array, *, parallel: bool = False
+    ) -> tuple[jax.Array, jax.Array]:
         return best_terms(
             a, values, x, combine=operator.add, how="min", skip_infinity=True, parallel=parallel
         )
 
     @Form("accelerator")
-    def on_accelerator(self, a: Pattern, values: jax.Array, x: jax.Array) -> Any:
+    def on_accelerator(
+        self, a: Pattern, values: jax.Array, x: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         return self.reference(a, values, x, parallel=True)
 
     @Form("cpu")
-    def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array) -> Any:
+    def on_cpu(self, a: Pattern, values: jax.Array, x: jax.Array) -> Arrays:
         return cpu.call("min_plus", self.types(a, values, x), *a.leaves, values, x)
 
 
@@ -49,7 +53,7 @@ class LeastTerms(Kernel, name="least_terms"):
 
     multiply: bool  # Whether a term is the product of its two values, or their sum.
 
-    def results(self, patterns: Any, u: Type, v: Type) -> list[Type]:
+    def results(self, patterns: Sequence[Pattern], u: Type, v: Type) -> list[Type]:
         a, b, c = patterns
         for x in patterns:
             x.check_compressed(a)
@@ -59,7 +63,9 @@ class LeastTerms(Kernel, name="least_terms"):
         expect("values", v, [b.capacity], u.dtype)
         return [Type((c.capacity,), a.dtype)] * 2
 
-    def reference(self, patterns: Any, u: jax.Array, v: jax.Array) -> Any:
+    def reference(
+        self, patterns: Sequence[Pattern], u: jax.Array, v: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         """In round `t`, every slot of `c` tries entry `t` of its row of `a`."""
         a, b, c = patterns
         indptr, inner = a.leaves
@@ -67,7 +73,7 @@ class LeastTerms(Kernel, name="least_terms"):
         starts, ends = take(indptr[:-1], rows), take(indptr[1:], rows)
         combine = jnp.multiply if self.multiply else jnp.add
 
-        def attempt(t: jax.Array, state: Any) -> Any:
+        def attempt(t: jax.Array, state: list[jax.Array]) -> list[jax.Array]:
             best, best_p, _ = state
             p = starts + t
             q = Locate()(b, [take(inner, p), columns])
@@ -84,7 +90,7 @@ class LeastTerms(Kernel, name="least_terms"):
         return p, q
 
     @Form("cpu")
-    def on_cpu(self, patterns: Any, u: jax.Array, v: jax.Array) -> Any:
+    def on_cpu(self, patterns: Sequence[Pattern], u: jax.Array, v: jax.Array) -> Arrays:
         a, b, c = patterns
         arrays = (*a.leaves, *b.leaves, *c.leaves, u, v)
         options = [c.shape[1], self.multiply]

@@ -1,22 +1,23 @@
 """Products of compressed matrices. The reference forms visit the multiplications in chunks."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jsparse._kernels.products.trilinear import Trilinear
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
-from jsparse._kernels.runtime.table import Shape, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Shape, Type, expect
 from jsparse._kernels.structure.assemble import Assemble
 from jsparse._kernels.structure.index import expand
 from jsparse._kernels.structure.pattern import Leaves, Pattern, pattern_type
 from jsparse._kernels.structure.search import Search
-from jsparse._kernels.structure.structural import NewPattern, Structural, Values
+from jsparse._kernels.structure.structural import NewPattern, Structural, Values, ValueTypes
 
 # Terms in a chunk. On an accelerator it grows with the operands, up to the larger number.
 CHUNK = 1 << 16
@@ -27,9 +28,12 @@ _NATIVE = (*cpu.INEXACT, *cpu.INTEGER)
 LEFT, RIGHT, PRODUCT = range(3)
 
 Pair = tuple[Pattern, Pattern]
+State = TypeVar("State")
 
 
-def _fold_terms(a: Pattern, b: Pattern, size: int, step: Callable[..., Any], state: Any) -> Any:
+def _fold_terms(
+    a: Pattern, b: Pattern, size: int, step: Callable[..., State], state: State
+) -> State:
     """Fold `step(state, p, q, row, column)` over the terms of `a @ b`, `size` at a time, by rows.
 
     `p` and `q` are slots of `a` and `b`. A chunk's unused places have `row` out of range.
@@ -49,7 +53,7 @@ def _fold_terms(a: Pattern, b: Pattern, size: int, step: Callable[..., Any], sta
     def saturating_add(x: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.minimum(x + y, size + 1)
 
-    def advance(carry: Any) -> Any:
+    def advance(carry: tuple[jax.Array, jax.Array, State]) -> tuple[jax.Array, jax.Array, State]:
         # The chunk starts at entry `first` of `a`, of whose terms `skip` are done.
         first, skip, state = carry
         skipped = jnp.where(places == 0, skip, 0)
@@ -90,7 +94,7 @@ def _check_factors(a: Pattern, b: Pattern) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class SparseProduct(Structural, name="sparse_product"):
+class SparseProduct(Structural[Pair], name="sparse_product"):
     """The structure is the patterns of two compressed matrices. The product's own is its map."""
 
     takes_several = True
@@ -103,11 +107,11 @@ class SparseProduct(Structural, name="sparse_product"):
     def maps_type(self, pair: Pair, pattern: Pattern) -> Leaves:
         return pattern.leaves
 
-    def values_type(self, pair: Pair, values: Values) -> Type:
+    def values_type(self, pair: Pair, values: ValueTypes) -> Type:
         expect("values", values[0], [None])
         return super().values_type(pair, values)
 
-    def move(self, pair: Pair, maps: Leaves, values: Values, ok: Any) -> jax.Array:
+    def move(self, pair: Pair, maps: Leaves, values: Values, ok: ArrayLike) -> jax.Array:
         a, b = pair
         x, y = values
         product = Pattern(maps, (a.shape[0], b.shape[1]))
@@ -128,7 +132,13 @@ class SparseProduct(Structural, name="sparse_product"):
         def saturating_add(total: jax.Array, more: jax.Array) -> jax.Array:
             return jnp.minimum(total, jnp.iinfo(dtype).max - more) + more
 
-        def step(state: Any, p: Any, q: Any, rows: jax.Array, columns: jax.Array) -> Any:
+        def step(
+            state: tuple[jax.Array, jax.Array, jax.Array, jax.Array],
+            p: jax.Array,
+            q: jax.Array,
+            rows: jax.Array,
+            columns: jax.Array,
+        ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
             # The last row so far may go on in the next chunk, so it is merged and written again.
             out, written, _, last_row = state
             coords = jnp.concatenate([last_row, jnp.stack([rows, columns], 1)])
@@ -148,7 +158,7 @@ class SparseProduct(Structural, name="sparse_product"):
         return NewPattern(leaves, leaves, count)
 
     @Form("cpu")
-    def on_cpu(self, pair: Pair, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(self, pair: Pair, values: Values | None, ok: jax.Array) -> NewPattern | None:
         a, b = pair
         # For the pattern alone any values will do, and the indices are at hand.
         x, y = values or (a.leaves[1], b.leaves[1])
@@ -161,10 +171,10 @@ class SparseProduct(Structural, name="sparse_product"):
 
 
 @dataclasses.dataclass(frozen=True)
-class MaskedProduct(Trilinear, name="masked_product"):
+class MaskedProduct(Trilinear[Sequence[Pattern]], name="masked_product"):
     """The sum of `a[i,k] * b[k,j] * c[i,j]`. The structure is the compressed patterns of all three."""
 
-    def shapes(self, patterns: tuple[Pattern, ...], v: Type) -> list[Shape]:
+    def shapes(self, patterns: Sequence[Pattern], v: Type) -> list[Shape]:
         a, b, c = patterns
         _check_factors(a, b)
         c.check_compressed(a)
@@ -172,7 +182,9 @@ class MaskedProduct(Trilinear, name="masked_product"):
             raise ValueError(f"the product of shapes {a.shape} and {b.shape} is not {c.shape}.")
         return [(x.capacity,) for x in patterns]
 
-    def call_cpu(self, patterns: Any, u: jax.Array, v: jax.Array, ok: Any, result: Type) -> Any:
+    def call_cpu(
+        self, patterns: Sequence[Pattern], u: jax.Array, v: jax.Array, ok: jax.Array, result: Type
+    ) -> Arrays | None:
         if u.dtype not in _NATIVE:
             return None
         a, b, c = patterns
@@ -180,10 +192,18 @@ class MaskedProduct(Trilinear, name="masked_product"):
         options = [c.shape[1], self.wanted]
         return cpu.call("masked_product", [result], *arrays, options=options, ok=ok)
 
-    def product(self, patterns: Any, u: Any, v: Any, shape: Shape, *, parallel: bool) -> jax.Array:
+    def product(
+        self,
+        patterns: Sequence[Pattern],
+        u: jax.Array,
+        v: jax.Array,
+        shape: Shape,
+        *,
+        parallel: bool,
+    ) -> jax.Array:
         a, b, c = patterns
 
-        def step(out: jax.Array, p: jax.Array, q: jax.Array, *position: jax.Array) -> Any:
+        def step(out: jax.Array, p: jax.Array, q: jax.Array, *position: jax.Array) -> jax.Array:
             slot, found = Search()(c, position)
             slots = [p, q, slot]
             target = jnp.where(found, slots.pop(self.wanted), -1)

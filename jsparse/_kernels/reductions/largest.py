@@ -1,7 +1,6 @@
 """Choosing the largest magnitudes."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import accumulator, scatter, take
-from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Type, expect
 from jsparse._kernels.structure.index import expand
 
 
@@ -43,5 +42,5 @@ class Largest(Kernel, name="largest"):
         return scatter(jnp.zeros(len(keys), bool), order, chosen)
 
     @Form("cpu")
-    def on_cpu(self, indptr: jax.Array, keys: jax.Array, k: jax.Array) -> Any:
+    def on_cpu(self, indptr: jax.Array, keys: jax.Array, k: jax.Array) -> Arrays:
         return cpu.call("largest", [self.types(indptr, keys, k)], indptr, keys, k)

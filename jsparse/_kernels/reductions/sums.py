@@ -1,7 +1,7 @@
 """Sums by group whose rounding error does not grow with the number of terms."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jsparse._kernels.runtime.floats import unit_scale
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import scatter, segment_sum, take
-from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Shaped, Type, expect
 from jsparse._kernels.structure.index import expand
 from jsparse._kernels.structure.move import Gather
 
@@ -70,7 +70,7 @@ class Sums(Kernel, name="sums"):
         expect("ok", ok, [], bool)
         return Type((self.count, *values.shape[1:]), values.dtype)
 
-    def _group_of_each(self, groups: jax.Array, values: Any) -> jax.Array:
+    def _group_of_each(self, groups: jax.Array, values: Shaped) -> jax.Array:
         return expand(groups, values.shape[0]) if self.runs else groups
 
     def reference(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> jax.Array:
@@ -91,7 +91,9 @@ class Sums(Kernel, name="sums"):
         return poison(add_up(coarse) + add_up(values - coarse), ok)
 
     @Form("accelerator")
-    def on_accelerator(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
+    def on_accelerator(
+        self, groups: jax.Array, values: jax.Array, ok: jax.Array
+    ) -> jax.Array | None:
         """A TPU has no float64, and on most GPUs it is slow."""
         if values.dtype != jnp.float32:
             return None
@@ -99,18 +101,24 @@ class Sums(Kernel, name="sums"):
         return poison(_sums_in_fixed_point(values, ids, self.count), ok)
 
     @Form("cpu")
-    def on_cpu(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
+    def on_cpu(self, groups: jax.Array, values: jax.Array, ok: jax.Array) -> Arrays | None:
         if not (values.size and self.count):
             return None
         kernel = "sum_runs" if self.runs else "sum_groups"
         return cpu.call(kernel, [self.types(groups, values, ok)], groups, values, ok=ok)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[jax.Array, jax.Array, jax.Array],
+        tangents: tuple[None, jax.Array, None],
+    ) -> tuple[jax.Array, jax.Array]:
         groups, _, ok = operands
         _, change, _ = tangents
         return self(*operands), self(groups, change, ok)
 
-    def transpose(self, cotangent: jax.Array, groups: jax.Array, values: Type, ok: Any) -> Any:
+    def transpose(
+        self, cotangent: jax.Array, groups: jax.Array, values: Type, ok: jax.Array
+    ) -> jax.Array:
         return Gather(distinct=False)(self._group_of_each(groups, values), (cotangent,), ok)
 
 
@@ -128,7 +136,9 @@ class Spread(Kernel, name="spread"):
     def reference(self, groups: jax.Array, totals: jax.Array) -> jax.Array:
         return take(totals, groups)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self, operands: tuple[jax.Array, jax.Array], tangents: tuple[None, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
         groups, _ = operands
         _, change = tangents
         return self(*operands), self(groups, change)

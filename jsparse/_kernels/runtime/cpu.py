@@ -6,11 +6,12 @@ import functools
 import pathlib
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jsparse import _kernels
 from jsparse._kernels.runtime.choice import requested
@@ -37,9 +38,9 @@ class Library(NamedTuple):
 def call(
     kernel: str,
     results: Sequence[jax.ShapeDtypeStruct],
-    *arrays: Any,
+    *arrays: ArrayLike,
     options: Sequence[int] = (),
-    ok: Any = True,
+    ok: ArrayLike = True,
     in_place: bool = False,
 ) -> Sequence[jax.Array]:
     """Run the C++ registered as `kernel`. Float results are NaN unless `ok`.

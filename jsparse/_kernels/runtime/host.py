@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
 
 def to_numpy(x: object) -> np.ndarray:
@@ -18,7 +19,7 @@ def to_numpy(x: object) -> np.ndarray:
 
 
 def call_on_host(
-    f: Callable[..., Any], types: Sequence[Any], *arrays: jax.Array
+    f: Callable[..., Any], types: Sequence[tuple[tuple[int, ...], np.dtype]], *arrays: jax.Array
 ) -> list[jax.Array]:
     """`jax.pure_callback` on 32-bit words, since its thread does not see a `jax.enable_x64` block.
 
@@ -26,7 +27,7 @@ def call_on_host(
     """
     dtypes = [x.dtype for x in arrays]
 
-    def on_words(*words: Any) -> list[np.ndarray]:
+    def on_words(*words: jax.Array) -> list[np.ndarray]:
         operands = [_view(x, dtype) for x, dtype in zip(words, dtypes, strict=True)]
         return [_view(x, np.uint32) for x in f(*operands)]
 
@@ -39,5 +40,5 @@ def call_on_host(
     return [x.view(dtype) for x, (_, dtype) in zip(results, types, strict=True)]
 
 
-def _view(x: Any, dtype: Any) -> np.ndarray:
+def _view(x: ArrayLike, dtype: DTypeLike) -> np.ndarray:
     return np.ascontiguousarray(to_numpy(x)).view(dtype)

@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import jax
 from jax.core import ShapedArray, Tracer
-from jax.extend.core import Primitive
+from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike, DTypeLike
 
 __all__ = ["Primitive", "Tracer", "ad", "batching"]
 
@@ -17,8 +18,11 @@ __all__ = ["Primitive", "Tracer", "ad", "batching"]
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _NO_MESH = AbstractMesh((), ())
 
+# The axes of a mesh that split one axis of an array, as a `PartitionSpec` names them.
+MeshAxes = str | tuple[str, ...] | None
 
-def is_concrete(tree: Any) -> bool:
+
+def is_concrete(tree: object) -> bool:
     return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
@@ -56,7 +60,7 @@ def run_now() -> contextlib.AbstractContextManager[None]:
     return _outside_shard_map() if inside else jax.core.eval_context()
 
 
-def is_sharded(x: Any) -> bool:
+def is_sharded(x: ArrayLike) -> bool:
     """Whether the type of `x` says that an explicit mesh splits it."""
     return any(jax.typeof(x).sharding.spec)
 
@@ -68,7 +72,7 @@ def without_explicit_sharding(f: Callable[..., Any]) -> Callable[..., Any]:
     is left as it is, so that its results can follow them.
     """
 
-    def call(*args: Any) -> Any:
+    def call(*args: object) -> Any:
         axes = jax.sharding.get_abstract_mesh().explicit_axes
         if not axes or any(is_sharded(x) for x in jax.tree.leaves(args)):
             return f(*args)
@@ -77,33 +81,36 @@ def without_explicit_sharding(f: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _varying(x: Any) -> frozenset[Any]:
+def _varying(x: ArrayLike) -> frozenset[Hashable]:
     return jax.typeof(x).manual_axis_type.varying
 
 
-def vary_like(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
+def vary_like(arrays: Sequence[Any], models: Sequence[ArrayLike]) -> list[Any]:
     """Mark `arrays` as varying over each `shard_map` axis that one of `models` varies over.
 
     The cast transposes to a sum over devices, without which gradients are silently wrong.
     """
     axes = frozenset().union(*map(_varying, models))
 
-    def vary(x: Any) -> Any:
+    def vary(x: jax.Array) -> jax.Array:
         missing = tuple(sorted(axes - _varying(x), key=str))
         return jax.lax.pcast(x, missing, to="varying") if missing else x
 
     return [vary(x) for x in arrays]
 
 
-def vary_together(*args: Any) -> Any:
+def vary_together(*args: object) -> Any:
     """`args`, all varying over the same `shard_map` axes, which `custom_linear_solve` needs."""
     leaves, tree = jax.tree.flatten(args)
     return jax.tree.unflatten(tree, vary_like(leaves, leaves))
 
 
 def result_type(
-    operands: Sequence[Any], shape: Sequence[int], dtype: Any, spec: Sequence[Any] = ()
-) -> Any:
+    operands: Sequence[ShapedArray],
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    spec: Sequence[MeshAxes] = (),
+) -> ShapedArray:
     """The type of a result that varies as `operands` do, with leading axes sharded by `spec`."""
     model = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
     padded = PartitionSpec(*spec, *[None] * (len(shape) - len(spec)))
@@ -111,14 +118,14 @@ def result_type(
     return model.update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)
 
 
-def bind(eqn: Any, operands: Sequence[Any], **changes: Any) -> Sequence[Any]:
+def bind(eqn: JaxprEqn, operands: Sequence[Any], **changes: object) -> Sequence[Any]:
     """The results of one equation of a jaxpr, on other operands and with some parameters changed."""
     params = eqn.primitive.get_bind_params(eqn.params | changes)
     results = eqn.primitive.bind(*operands, **params)
     return results if eqn.primitive.multiple_results else [results]
 
 
-def scan_sizes(eqn: Any) -> tuple[int, int]:
+def scan_sizes(eqn: JaxprEqn) -> tuple[int, int]:
     """How many operands of a `scan` all steps share, and how many they carry."""
     if "ft_in" in eqn.params:  # Later releases keep the operands' groups as a tree.
         shared, carried, _ = map(len, eqn.params["ft_in"].unpack())
@@ -126,7 +133,7 @@ def scan_sizes(eqn: Any) -> tuple[int, int]:
     return eqn.params["num_consts"], eqn.params["num_carry"]
 
 
-def zero_tangent(x: Any) -> Any:
+def zero_tangent(x: jax.Array) -> ad.Zero:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 
 
@@ -155,17 +162,20 @@ def define(
     )
 
     @primitive.def_impl
-    def _(*args: Any, **params: Any) -> Any:
+    def _(*args: jax.Array, **params: Hashable) -> jax.Array | Sequence[jax.Array]:
         with jax.disable_jit(False):
             return compiled(tuple(params.items()), *args)
 
-    def lower(platform: str, ctx: Any, *args: Any, **params: Any) -> Any:
+    def lower(
+        platform: str, ctx: mlir.LoweringRuleContext, *args: object, **params: Hashable
+    ) -> Any:
         module = ctx.module_context
         partitioned = getattr(module.axis_context, "num_devices", 1) > 1
         target = Target(platform, module.lowering_parameters.for_export, partitioned)
         f = functools.partial(implementation, target=target, **params)
         # Kernels are written for one device, so they are traced without the mesh.
-        plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in ctx.avals_in]
+        types = cast(Sequence[ShapedArray], ctx.avals_in)
+        plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in types]
         with jax.sharding.use_abstract_mesh(_NO_MESH):
             return mlir.lower_fun(f, multiple_results)(ctx.replace(avals_in=plain), *args)
 

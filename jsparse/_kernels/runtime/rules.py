@@ -6,30 +6,44 @@ many batch axes lead every operand, at size 1 where the members share it.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.tree_util import PyTreeDef
 
 from jsparse._kernels.runtime import jax_compat
 from jsparse._kernels.runtime.jax_compat import ad
 
 Type = jax.ShapeDtypeStruct
+Results = TypeVar("Results")
 
 
-def is_inexact(x: Any) -> bool:
+class Row(Hashable, Protocol):
+    """What the rules use of a `Kernel`, which `table.py` builds on them."""
+
+    primitive: ClassVar[jax_compat.Primitive]
+    results: Callable[..., Any]
+    jvp: Callable[..., tuple[object, object]]
+    transpose: Callable[..., object]
+    batch_form: Callable[..., tuple[Callable[..., object], Sequence[int | None]] | None]
+    column_axis: Callable[..., int | None]
+
+
+def is_inexact(x: jax.Array) -> bool:
     return jnp.issubdtype(x.dtype, jnp.inexact)
 
 
-def member_types(arrays: Sequence[Any], rank: int) -> tuple[Type, ...]:
+def member_types(arrays: Sequence[jax.Array | ShapedArray], rank: int) -> tuple[Type, ...]:
     """The types of `arrays` without their batch axes."""
     shaped = (x if hasattr(x, "shape") else jax.typeof(x) for x in arrays)
     return tuple(Type(x.shape[rank:], x.dtype) for x in shaped)
 
 
 @functools.lru_cache(maxsize=4096)
-def result_types(kernel: Any, tree: Any, types: tuple[Type, ...]) -> Any:
+def result_types(kernel: Row, tree: PyTreeDef, types: tuple[Type, ...]) -> Any:
     """The kernel's shape rule, with its name in the errors."""
     try:
         return kernel.results(*tree.unflatten(types))
@@ -37,7 +51,7 @@ def result_types(kernel: Any, tree: Any, types: tuple[Type, ...]) -> Any:
         raise type(error)(f"{kernel.primitive.name}: {error}") from None
 
 
-def map_members(f: Callable[..., Any], rank: int, *arrays: Any) -> Any:
+def map_members(f: Callable[..., Results], rank: int, *arrays: jax.Array) -> Results:
     """`f` mapped over the batch axes of `arrays`. An array that the members share is not copied."""
     if rank == 0:
         return f(*arrays)
@@ -48,7 +62,9 @@ def map_members(f: Callable[..., Any], rank: int, *arrays: Any) -> Any:
     return jax.vmap(over_later_axes, in_axes)(*squeezed)
 
 
-def abstract_eval(*operands: Any, kernel: Any, tree: Any, rank: int) -> list[Any]:
+def abstract_eval(
+    *operands: ShapedArray, kernel: Row, tree: PyTreeDef, rank: int
+) -> list[ShapedArray]:
     batch_shape = jnp.broadcast_shapes(*(x.shape[:rank] for x in operands))
     types = member_types(operands, rank)
     results = jax.tree.leaves(result_types(kernel, tree, types))
@@ -63,7 +79,7 @@ def abstract_eval(*operands: Any, kernel: Any, tree: Any, rank: int) -> list[Any
     return [jax_compat.result_type(operands, batch_shape + x.shape, x.dtype, spec) for x in results]
 
 
-def _mesh_axes(operands: Sequence[Any], axis: int) -> Any:
+def _mesh_axes(operands: Sequence[ShapedArray], axis: int) -> jax_compat.MeshAxes:
     """How the first operand that is sharded along `axis` is split there, or None."""
     for x in operands:
         if x.sharding.spec[axis]:
@@ -72,12 +88,17 @@ def _mesh_axes(operands: Sequence[Any], axis: int) -> Any:
 
 
 def jvp(
-    primals: Sequence[Any], tangents: Sequence[Any], *, kernel: Any, tree: Any, rank: int
-) -> tuple[list[Any], list[Any]]:
+    primals: Sequence[jax.Array],
+    tangents: Sequence[jax.Array | ad.Zero],
+    *,
+    kernel: Row,
+    tree: PyTreeDef,
+    rank: int,
+) -> tuple[list[jax.Array], list[jax.Array | ad.Zero]]:
     count = len(primals)
-    nonzero = {i: t for i, t in enumerate(tangents) if type(t) is not ad.Zero}
+    nonzero = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
 
-    def member(*arrays: Any) -> list[Any]:
+    def member(*arrays: jax.Array) -> list[list[jax.Array]]:
         operands = tree.unflatten(arrays[:count])
         given = dict(zip(nonzero, arrays[count:], strict=True))
         operand_tangents = tree.unflatten([given.get(i) for i in range(count)])
@@ -93,30 +114,34 @@ def jvp(
 
 
 def transpose(
-    cotangents: Sequence[Any], *operands: Any, kernel: Any, tree: Any, rank: int
-) -> list[Any]:
+    cotangents: Sequence[jax.Array | ad.Zero],
+    *operands: Any,
+    kernel: Row,
+    tree: PyTreeDef,
+    rank: int,
+) -> list[jax.Array | None]:
     if all(type(x) is ad.Zero for x in cotangents):
         return [None] * len(operands)
     count = len(cotangents)
     linear = {i: x.aval for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
     known = [x for i, x in enumerate(operands) if i not in linear]
     types = member_types([linear.get(i, x) for i, x in enumerate(operands)], rank)
-    result_tree: Any = jax.tree.structure(result_types(kernel, tree, types))
+    result_tree = jax.tree.structure(result_types(kernel, tree, types))
 
-    def member(*arrays: Any) -> list[Any]:
-        result_cotangents = result_tree.unflatten(arrays[:count])
+    def member(*arrays: jax.Array) -> list[jax.Array]:
+        result_cotangents = jax.tree.unflatten(result_tree, arrays[:count])
         remaining = iter(arrays[count:])
         leaves = [x if i in linear else next(remaining) for i, x in enumerate(types)]
         return jax.tree.leaves(kernel.transpose(result_cotangents, *tree.unflatten(leaves)))
 
     of_members = map_members(member, rank, *map(ad.instantiate_zeros, cotangents), *known)
-    operand_cotangents: list[Any] = [None] * len(operands)
+    operand_cotangents: list[jax.Array | None] = [None] * len(operands)
     for i, cotangent in zip(linear, of_members, strict=True):
         operand_cotangents[i] = _unbroadcast(cotangent, linear[i], rank)
     return operand_cotangents
 
 
-def _unbroadcast(cotangent: jax.Array, operand: Any, rank: int) -> jax.Array:
+def _unbroadcast(cotangent: jax.Array, operand: ShapedArray, rank: int) -> jax.Array:
     """`cotangent` summed over the members that share `operand`, and sharded as that is."""
     shared_axes = [i for i in range(rank) if operand.shape[i] != cotangent.shape[i]]
     if shared_axes:
@@ -127,8 +152,13 @@ def _unbroadcast(cotangent: jax.Array, operand: Any, rank: int) -> jax.Array:
 
 
 def batch(
-    arrays: Sequence[Any], axes: Sequence[int | None], *, kernel: Any, tree: Any, rank: int
-) -> tuple[list[Any], list[int | None]]:
+    arrays: Sequence[jax.Array],
+    axes: Sequence[int | None],
+    *,
+    kernel: Row,
+    tree: PyTreeDef,
+    rank: int,
+) -> tuple[list[jax.Array], list[int | None]]:
     """The kernel's `batch_form` if it has one that applies, or else one more batch axis."""
     batched = _try_batch_form(arrays, axes, kernel, tree, rank)
     if batched is not None:
@@ -142,8 +172,8 @@ def batch(
 
 
 def _try_batch_form(
-    arrays: Sequence[Any], axes: Sequence[int | None], kernel: Any, tree: Any, rank: int
-) -> tuple[list[Any], list[int | None]] | None:
+    arrays: Sequence[jax.Array], axes: Sequence[int | None], kernel: Row, tree: PyTreeDef, rank: int
+) -> tuple[list[jax.Array], list[int | None]] | None:
     # The new axis goes behind the earlier batch axes, where a member sees it as one of its own.
     pairs = list(zip(arrays, axes, strict=True))
     moved = [
@@ -160,7 +190,7 @@ def _try_batch_form(
     if sharded and None not in out_axes:
         return None
 
-    def member(*leaves: Any) -> list[Any]:
+    def member(*leaves: jax.Array) -> list[jax.Array]:
         return jax.tree.leaves(f(*tree.unflatten(leaves)))
 
     results = jax_compat.vary_like(map_members(member, rank, *moved), arrays)

@@ -1,24 +1,23 @@
 """Gathers and scatters along the leading axes, which skip indices that are out of range."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
 from jsparse._kernels.runtime.jax_compat import vary_like
 
 Index = jax.Array | tuple[jax.Array, ...]
 
 
-def accumulator(dtype: Any) -> np.dtype:
+def accumulator(dtype: DTypeLike) -> np.dtype:
     """The dtype in which to add up values of `dtype`."""
     dtype = np.dtype(dtype)
     is_narrow_float = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
     return np.dtype("float32") if is_narrow_float else dtype
 
 
-def worst(dtype: Any, how: str) -> Any:
+def worst(dtype: DTypeLike, how: str) -> np.ndarray | bool:
     """The value that loses to all others in a `"max"` or `"min"`."""
     if dtype == np.bool_:
         return how == "min"
@@ -36,12 +35,12 @@ def rowwise(flags: jax.Array, like: jax.Array) -> jax.Array:
     return jnp.expand_dims(flags, range(flags.ndim, like.ndim))
 
 
-def masked(mask: jax.Array, values: jax.Array, fill: Any = 0) -> jax.Array:
+def masked(mask: jax.Array, values: jax.Array, fill: ArrayLike = 0) -> jax.Array:
     """`values`, with `fill` where `mask` is false along the leading axes."""
     return jnp.where(rowwise(mask, values), values, jnp.asarray(fill, values.dtype))
 
 
-def take(values: jax.Array, index: Index, fill: Any = 0) -> jax.Array:
+def take(values: jax.Array, index: Index, fill: complex = 0) -> jax.Array:
     """`values[index]`, with `fill` where an index is negative or too large."""
     index = index if isinstance(index, tuple) else (index,)
     if values.size == 0:
@@ -53,7 +52,9 @@ def take(values: jax.Array, index: Index, fill: Any = 0) -> jax.Array:
     )
 
 
-def _gathered_sharding(values: jax.Array, index: tuple[jax.Array, ...]) -> Any:
+def _gathered_sharding(
+    values: jax.Array, index: tuple[jax.Array, ...]
+) -> jax.sharding.NamedSharding | None:
     """What an explicit mesh wants to be told: `values[index]` is laid out as the index and the rows are."""
     of_index = jax.typeof(index[0]).sharding
     of_values = jax.typeof(values).sharding
@@ -64,7 +65,7 @@ def _gathered_sharding(values: jax.Array, index: tuple[jax.Array, ...]) -> Any:
 
 
 def scatter(
-    target: jax.Array, index: Index, values: Any, how: str = "set", **hints: bool
+    target: jax.Array, index: Index, values: ArrayLike, how: str = "set", **hints: bool
 ) -> jax.Array:
     """`target.at[index].<how>(values)`, dropping the indices that are negative or too large."""
     if target.size == 0:
@@ -91,7 +92,7 @@ def take_last(values: jax.Array, slots: jax.Array, size: int) -> jax.Array:
     return take(values, last)
 
 
-def masked_for_derivatives(mask: jax.Array, values: jax.Array, fill: Any = 0) -> jax.Array:
+def masked_for_derivatives(mask: jax.Array, values: jax.Array, fill: ArrayLike = 0) -> jax.Array:
     """`values` at no cost, but `masked` where a derivative is taken, which junk would spoil."""
     if not jnp.issubdtype(values.dtype, jnp.inexact):
         return values
@@ -101,7 +102,9 @@ def masked_for_derivatives(mask: jax.Array, values: jax.Array, fill: Any = 0) ->
         return values
 
     @same.defjvp
-    def _(primals: Any, tangents: Any) -> Any:
+    def _(
+        primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
         mask, values = primals
         return masked(mask, values, fill), masked(mask, tangents[1])
 

@@ -8,20 +8,30 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.tree_util import PyTreeDef
+from jax.typing import DTypeLike
 
 from jsparse._kernels.runtime import jax_compat, rules
 from jsparse._kernels.runtime.forms import Form, declared_forms, ranked_forms
 from jsparse._kernels.runtime.jax_compat import ad, batching
+from jsparse._kernels.runtime.jaxprs import type_of
 
 Shape = tuple[int, ...]
 Type = jax.ShapeDtypeStruct
-# A function of batched operands, and the batch axis of each array that it returns, or None.
-BatchForm = tuple[Callable[..., Any], Sequence[int | None]]
+Shaped = Type | jax.Array
+Arrays = Sequence[jax.Array]
+Tangent = jax.Array | None  # None stands for zero.
+Axis = int | None  # The batch axis of an array, or None if the members share it.
+# A function of batched operands, and the batch axis of each array that it returns.
+BatchForm = tuple[Callable[..., object], Sequence[Axis]]
+
+Results = TypeVar("Results")
 
 INDEX = tuple(map(np.dtype, ["int32", "int64"]))
 TABLE: dict[str, type["Kernel"]] = {}
@@ -49,7 +59,7 @@ class Kernel(abc.ABC):
         ad.primitive_transposes[cls.primitive] = rules.transpose
         batching.primitive_batchers[cls.primitive] = rules.batch
 
-    def __call__(self, *operands: Any) -> Any:
+    def __call__(self, *operands: object) -> Any:
         leaves, tree = jax.tree.flatten(operands)
         arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in leaves]
         result_types = rules.result_types(self, tree, rules.member_types(arrays, rank=0))
@@ -58,25 +68,25 @@ class Kernel(abc.ABC):
         return jax.tree.unflatten(jax.tree.structure(result_types), results)
 
     @abc.abstractmethod
-    def results(self, *operands: Any, **_: Any) -> Any:
+    def results(self, *operands: Any, **_: Any) -> object:
         """The shape rule: the results' types from the operands', each of which it must check."""
 
     @abc.abstractmethod
-    def reference(self, *operands: Any, **_: Any) -> Any:
+    def reference(self, *operands: Any, **_: Any) -> object:
         """The form that defines the kernel, in plain JAX and other kernels."""
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(self, operands: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[object, object]:
         """The results, and the tangents of the inexact ones. A tangent that is zero comes as None."""
         results = self(*operands)
         if any(rules.is_inexact(x) for x in jax.tree.leaves(results)):
             raise NotImplementedError(f"{self.primitive.name} has no derivative.")
         return results, ()
 
-    def transpose(self, cotangents: Any, *operands: Any, **_: Any) -> Any:
+    def transpose(self, cotangents: Any, *operands: Any, **_: Any) -> object:
         """The cotangents of the operands that come as a `Type`, in which the kernel is linear."""
         raise NotImplementedError(f"{self.primitive.name} is not linear.")
 
-    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+    def batch_form(self, operands: tuple[Any, ...], axes: tuple[Any, ...]) -> BatchForm | None:
         """A better way than member by member, given the types and batch axes of the operands."""
         return None
 
@@ -87,7 +97,7 @@ class Kernel(abc.ABC):
         """
         return None
 
-    def types(self, *operands: Any) -> Any:
+    def types(self, *operands: object) -> Any:
         """The types of the results for these arrays."""
         leaves, tree = jax.tree.flatten(operands)
         return rules.result_types(self, tree, rules.member_types(leaves, rank=0))
@@ -96,30 +106,32 @@ class Kernel(abc.ABC):
 class Fusion(Kernel):
     """A kernel that does the work of several at once. Its reference form binds those."""
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(self, operands: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[object, object]:
         return differentiate(self.reference, operands, tangents)
 
 
-def differentiate(f: Callable[..., Any], operands: Any, tangents: Any) -> tuple[Any, Any]:
+def differentiate(
+    f: Callable[..., Results], operands: Sequence[object], tangents: Sequence[object]
+) -> tuple[Results, Arrays]:
     """`jax.jvp`, with tangents as a kernel's rule takes and gives them."""
-    tree: Any = jax.tree.structure(operands)
+    tree: PyTreeDef = jax.tree.structure(operands)
     leaves = jax.tree.leaves(operands)
     nonzero = {i: t for i, t in enumerate(tree.flatten_up_to(tangents)) if t is not None}
     perturbed = {i: leaves[i] for i in nonzero}
 
-    def of_perturbed(perturbed: dict[int, Any]) -> Any:
+    def of_perturbed(perturbed: dict[int, jax.Array]) -> Results:
         return f(*tree.unflatten([perturbed.get(i, x) for i, x in enumerate(leaves)]))
 
     results, derivatives = jax.jvp(of_perturbed, (perturbed,), (nonzero,))
     return results, [x for x in jax.tree.leaves(derivatives) if rules.is_inexact(x)]
 
 
-def is_batched(axes: Any) -> bool:
+def is_batched(axes: object) -> bool:
     """Whether there is a batch axis in this part of the `axes` that `batch_form` is given."""
     return bool(jax.tree.leaves(axes))
 
 
-def more_columns(kernel: Kernel, axes: Any) -> BatchForm | None:
+def more_columns(kernel: Kernel, axes: tuple[Any, ...]) -> BatchForm | None:
     """The batch form of a solve, for which a batch of its last operand alone is more columns."""
     *other_axes, axis = axes
     if is_batched(other_axes):
@@ -133,7 +145,7 @@ def more_columns(kernel: Kernel, axes: Any) -> BatchForm | None:
     return folded, [1]
 
 
-def expect(name: str, x: Any, shape: Sequence[int | None], *dtypes: Any) -> None:
+def expect(name: str, x: Shaped, shape: Sequence[int | None], *dtypes: DTypeLike) -> None:
     """Raise unless `x` has one of `dtypes`, if any are given, and `shape`, in which None is any size."""
     if x.ndim != len(shape) or any(n not in (None, m) for m, n in zip(x.shape, shape, strict=True)):
         wanted = ", ".join("any" if n is None else str(n) for n in shape)
@@ -143,10 +155,12 @@ def expect(name: str, x: Any, shape: Sequence[int | None], *dtypes: Any) -> None
         raise TypeError(f"{name} has dtype {x.dtype}, but must have {wanted}.")
 
 
-def _lower(*arrays: Any, target: jax_compat.Target, kernel: Kernel, tree: Any, rank: int) -> Any:
+def _lower(
+    *arrays: jax.Array, target: jax_compat.Target, kernel: Kernel, tree: PyTreeDef, rank: int
+) -> Arrays:
     """The results from the first form that covers the operands."""
 
-    def member(*arrays: Any) -> list[Any]:
+    def member(*arrays: jax.Array) -> Arrays:
         operands = tree.unflatten(arrays)
         shards = kernel.shards or kernel.column_axis(*operands) is not None
         names = ranked_forms(kernel.forms, target, batched=rank > 0, shards=shards)
@@ -156,16 +170,16 @@ def _lower(*arrays: Any, target: jax_compat.Target, kernel: Kernel, tree: Any, r
     return rules.map_members(member, rank, *arrays)
 
 
-def reference_of(eqn: Any) -> Any:
+def reference_of(eqn: JaxprEqn) -> ClosedJaxpr | None:
     """The program of the reference form, for an equation that binds a kernel. None for any other."""
     kernel = eqn.params.get("kernel")
     if not isinstance(kernel, Kernel):
         return None
 
-    def member(*arrays: Any) -> list[Any]:
+    def member(*arrays: jax.Array) -> Arrays:
         operands = eqn.params["tree"].unflatten(arrays)
         return jax.tree.leaves(kernel.reference(*operands))
 
     whole_batch = functools.partial(rules.map_members, member, eqn.params["rank"])
-    types = [Type(x.aval.shape, x.aval.dtype) for x in eqn.invars]
+    types = [Type(x.shape, x.dtype) for x in map(type_of, eqn.invars)]
     return jax.make_jaxpr(whole_batch)(*types)

@@ -6,7 +6,7 @@ derivative would then follow those steps after all, and could be silently wrong.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +74,11 @@ def _values(*arrays: T, count: int, **_: object) -> list[T]:
 
 
 def _jvp(
-    primals: Sequence[jax.Array], tangents: Sequence[Any], *, rule: FlatRule, count: int
+    primals: Sequence[jax.Array],
+    tangents: Sequence[jax.Array | ad.Zero],
+    *,
+    rule: FlatRule,
+    count: int,
 ) -> tuple[list[jax.Array], list[jax.Array]]:
     values = _with_tangent_p.bind(*primals, rule=rule, count=count)
     changes = [ad.instantiate_zeros(x) for x in tangents[count:]]

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
-from jsparse._kernels.runtime.table import INDEX, Shape, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, Shape, Type, expect
 from jsparse._kernels.structure.move import Gather, Scatter
 from jsparse._kernels.structure.pattern import Pattern, from_coords, key_bits, pattern_type
 from jsparse._kernels.structure.sorting import Argsort
@@ -19,7 +19,7 @@ from jsparse._kernels.structure.structural import NewPattern, Structural, Values
 
 
 @dataclasses.dataclass(frozen=True)
-class Assemble(Structural, name="assemble"):
+class Assemble(Structural[Arrays], name="assemble"):
     """The structure is an index array per axis. An entry whose first is out of range is dropped.
 
     With `repeats`, the values at one position are summed, and the map gives each entry's slot.
@@ -44,7 +44,7 @@ class Assemble(Structural, name="assemble"):
     def maps_type(self, coords: Sequence[Type], pattern: Pattern) -> Type:
         return coords[0] if self.repeats else Type((self.capacity,), pattern.dtype)
 
-    def move(self, structure: Any, maps: jax.Array, values: Values, ok: Any) -> jax.Array:
+    def move(self, structure: Arrays, maps: jax.Array, values: Values, ok: ArrayLike) -> jax.Array:
         if self.repeats:
             add_up = Scatter((self.capacity,), distinct=False, exact=True)
             return add_up(maps, *values, ok)[0]
@@ -80,7 +80,7 @@ class Assemble(Structural, name="assemble"):
 
     @Form("cpu")
     def on_cpu(
-        self, coords: Sequence[jax.Array], values: Values | None, ok: Any
+        self, coords: Sequence[jax.Array], values: Values | None, ok: jax.Array
     ) -> NewPattern | None:
         if key_bits(self.shape) >= 128:
             return None

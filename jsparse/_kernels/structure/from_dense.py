@@ -1,23 +1,24 @@
 """The non-zeros of a dense matrix."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import guard, poison
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import INDEX, Type, expect
-from jsparse._kernels.structure.pattern import Leaves, Pattern, from_coords, pattern_type
-from jsparse._kernels.structure.structural import NewPattern, Structural, Values
+from jsparse._kernels.structure.pattern import Pattern, from_coords, pattern_type
+from jsparse._kernels.structure.structural import NewPattern, Structural, Values, ValueTypes
 
 
 @dataclasses.dataclass(frozen=True)
-class FromDense(Structural, name="from_dense"):
+class FromDense(Structural[jax.Array], name="from_dense"):
     """The structure is a matrix, and the values are it again, or blocks that are non-zero where it is.
 
     The result is compressed. Its maps are each slot's row and column.
@@ -25,22 +26,24 @@ class FromDense(Structural, name="from_dense"):
 
     index_dtype: np.dtype = INDEX[0]
 
-    def sized(self, x: Any, capacity: int, index_dtype: np.dtype) -> tuple[Self, Any]:
+    def sized(self, x: jax.Array, capacity: int, index_dtype: np.dtype) -> tuple[Self, jax.Array]:
         return type(self)(index_dtype, capacity=capacity), x
 
     def pattern_type(self, x: Type) -> Pattern:
         expect("the matrix", x, [None, None])
         return pattern_type(x.shape, self.capacity, self.index_dtype, compressed=True)
 
-    def maps_type(self, x: Type, pattern: Pattern) -> Any:
+    def maps_type(self, x: Type, pattern: Pattern) -> tuple[Type, ...]:
         return (pattern.leaves[1],) * 2
 
-    def values_type(self, x: Type, values: Values) -> Type:
+    def values_type(self, x: Type, values: ValueTypes) -> Type:
         (blocks,) = values
         expect("values", blocks, x.shape + blocks.shape[2:])
         return Type((self.capacity, *blocks.shape[2:]), blocks.dtype)
 
-    def move(self, structure: Any, maps: Leaves, values: Values, ok: Any) -> jax.Array:
+    def move(
+        self, structure: jax.Array, maps: tuple[jax.Array, jax.Array], values: Values, ok: ArrayLike
+    ) -> jax.Array:
         return poison(take(guard(values[0], ok), maps), ok)
 
     def plan_reference(self, x: jax.Array) -> NewPattern:
@@ -59,7 +62,7 @@ class FromDense(Structural, name="from_dense"):
         return NewPattern(pattern.leaves, coords, lengths.sum(dtype=dtype))
 
     @Form("cpu")
-    def on_cpu(self, x: jax.Array, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(self, x: jax.Array, values: Values | None, ok: jax.Array) -> NewPattern | None:
         if values:
             (x,) = values
             if x.ndim > 2 or x.dtype not in cpu.NUMBERS:

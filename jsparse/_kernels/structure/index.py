@@ -1,7 +1,6 @@
 """Kernels between row numbers and `indptr`."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import segment_sum
-from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Type, expect
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Expand(Kernel, name="expand"):
         return rows if columns is None else jnp.stack([rows, columns], 1)
 
     @Form("cpu")
-    def on_cpu(self, indptr: jax.Array, columns: jax.Array | None) -> Any:
+    def on_cpu(self, indptr: jax.Array, columns: jax.Array | None) -> Arrays:
         arrays = [indptr] if columns is None else [indptr, columns]
         return cpu.call("expand", [self.types(indptr, columns)], *arrays)
 
@@ -56,7 +55,7 @@ class Compress(Kernel, name="compress"):
         return [jnp.cumulative_sum(lengths, dtype=rows.dtype, include_initial=True), *columns]
 
     @Form("cpu")
-    def on_cpu(self, entries: jax.Array) -> Any:
+    def on_cpu(self, entries: jax.Array) -> Arrays:
         return cpu.call("compress", self.types(entries), entries)
 
 

@@ -1,11 +1,11 @@
 """An elementwise function of two arrays, over the union or the intersection of their patterns."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, segment_sum, take
@@ -13,7 +13,13 @@ from jsparse._kernels.runtime.table import Type
 from jsparse._kernels.structure.move import Gather
 from jsparse._kernels.structure.pattern import Pattern, from_coords, key_bits, pattern_type
 from jsparse._kernels.structure.search import Search
-from jsparse._kernels.structure.structural import NewPattern, Structural, Values, compact
+from jsparse._kernels.structure.structural import (
+    NewPattern,
+    Structural,
+    Values,
+    ValueTypes,
+    compact,
+)
 
 # The order of `Op` in merge.cc.
 _ARITHMETIC = ("add", "subtract", "multiply")
@@ -27,7 +33,7 @@ Pair = tuple[Pattern, Pattern]
 
 
 @dataclasses.dataclass(frozen=True)
-class Merge(Structural, name="merge"):
+class Merge(Structural[Pair], name="merge"):
     """The structure is two patterns of one shape and layout. There is a map into each."""
 
     function: str  # One of `jax.numpy`'s that gives 0 for two zeros.
@@ -41,10 +47,10 @@ class Merge(Structural, name="merge"):
             raise ValueError(f"the shapes {a.shape} and {b.shape} differ.")
         return pattern_type(a.shape, self.capacity, a.dtype, compressed=a.is_compressed)
 
-    def maps_type(self, pair: Pair, pattern: Pattern) -> Any:
+    def maps_type(self, pair: Pair, pattern: Pattern) -> tuple[Type, ...]:
         return (Type((self.capacity,), pattern.dtype),) * 2
 
-    def values_type(self, pair: Pair, values: Values) -> Type:
+    def values_type(self, pair: Pair, values: ValueTypes) -> Type:
         # Blocks may broadcast, as in a product with one number for each.
         for x, pattern in zip(values, pair, strict=True):
             super().values_type(pattern, (x,))
@@ -55,7 +61,9 @@ class Merge(Structural, name="merge"):
         dtype = bool if self.function in _COMPARISONS else x.dtype
         return Type((self.capacity, *blocks), dtype)
 
-    def move(self, structure: Any, maps: Any, values: Values, ok: Any) -> jax.Array:
+    def move(
+        self, structure: Pair, maps: tuple[jax.Array, jax.Array], values: Values, ok: ArrayLike
+    ) -> jax.Array:
         x, y = (Gather()(source, (part,), ok) for source, part in zip(maps, values, strict=True))
         return getattr(jnp, self.function)(x, y)
 
@@ -93,7 +101,7 @@ class Merge(Structural, name="merge"):
         return scatter(empty, jnp.where(a.mask(), slots, -1), numbers)
 
     @Form("cpu")
-    def on_cpu(self, pair: Pair, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(self, pair: Pair, values: Values | None, ok: jax.Array) -> NewPattern | None:
         a, b = pair
         if max(a.capacity, b.capacity) >= 2**31:
             return None
@@ -101,12 +109,13 @@ class Merge(Structural, name="merge"):
             return None
         if values:
             op = self.function
-            x, y = values
-            if a.dtype != np.int32 or x.ndim != 1 or op not in _IN_ONE_PASS.get(x.dtype, ()):
+            first = values[0]
+            in_one_pass = op in _IN_ONE_PASS.get(first.dtype, ())
+            if a.dtype != np.int32 or first.ndim != 1 or not in_one_pass:
                 return None
         else:
             op = "intersect" if self.function in _INTERSECTIONS else "unite"
-            x = y = np.zeros(0, a.dtype)
+        x, y = values or [np.zeros(0, a.dtype)] * 2
         arrays = (*a.for_cpu(), x, *b.for_cpu(), y)
         options = [len(a.shape), *a.shape, _OPS.index(op)]
         return self.run("merge", self.types(pair, values, ok), *arrays, options=options, ok=ok)

@@ -5,7 +5,7 @@ Several arrays of values count as one, end to end. Float results and gradients a
 
 import dataclasses
 import itertools
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,10 @@ from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import masked, rowwise, scatter, segment_sum, take, take_last
-from jsparse._kernels.runtime.table import INDEX, Kernel, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Shaped, Tangent, Type, expect
 
 
-def _can_move(x: Any) -> bool:
+def _can_move(x: Shaped) -> bool:
     """Whether the C++ can copy the values of `x`, and there are some."""
     return x.dtype in cpu.MOVABLE and bool(x.size)
 
@@ -35,24 +35,30 @@ class Gather(Kernel, name="gather"):
             expect("values", values, [None, *arrays[0].shape[1:]], arrays[0].dtype)
         return Type(source.shape + arrays[0].shape[1:], arrays[0].dtype)
 
-    def reference(self, source: jax.Array, arrays: Any, ok: jax.Array) -> jax.Array:
+    def reference(self, source: jax.Array, arrays: Arrays, ok: jax.Array) -> jax.Array:
         return poison(take(jnp.concatenate(arrays), source), ok)
 
     @Form("cpu")
-    def on_cpu(self, source: jax.Array, arrays: Any, ok: jax.Array) -> Any:
+    def on_cpu(self, source: jax.Array, arrays: Arrays, ok: jax.Array) -> Arrays | None:
         result = self.types(source, arrays, ok)
         if not _can_move(result):
             return None
         return cpu.call("gather", [result], source, *arrays, ok=ok)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[jax.Array, Arrays, jax.Array],
+        tangents: tuple[None, Sequence[Tangent], None],
+    ) -> tuple[jax.Array, jax.Array]:
         source, arrays, ok = operands
         _, changes, _ = tangents
         pairs = zip(arrays, changes, strict=True)
         changes = tuple(jnp.zeros_like(x) if change is None else change for x, change in pairs)
         return self(*operands), self(source, changes, ok)
 
-    def transpose(self, cotangent: jax.Array, source: jax.Array, arrays: Any, ok: jax.Array) -> Any:
+    def transpose(
+        self, cotangent: jax.Array, source: jax.Array, arrays: Sequence[Shaped], ok: jax.Array
+    ) -> Arrays:
         sizes = tuple(x.shape[0] for x in arrays)
         parts = Scatter(sizes, distinct=self.distinct)(source, cotangent, ok)
         return [part for part, x in zip(parts, arrays, strict=True) if isinstance(x, Type)]
@@ -73,7 +79,7 @@ class Scatter(Kernel, name="scatter"):
         expect("ok", ok, [], bool)
         return tuple(Type((size, *values.shape[1:]), values.dtype) for size in self.sizes)
 
-    def reference(self, slots: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
+    def reference(self, slots: jax.Array, values: jax.Array, ok: jax.Array) -> Arrays:
         *cuts, size = itertools.accumulate(self.sizes)
         if self.distinct:
             out = scatter(jnp.zeros((size, *values.shape[1:]), values.dtype), slots, values)
@@ -85,20 +91,26 @@ class Scatter(Kernel, name="scatter"):
         return jnp.split(poison(out, ok), cuts)
 
     @Form("cpu")
-    def on_cpu(self, slots: jax.Array, values: jax.Array, ok: jax.Array) -> Any:
+    def on_cpu(self, slots: jax.Array, values: jax.Array, ok: jax.Array) -> Arrays | None:
         can_add = values.dtype in cpu.INEXACT and len(self.sizes) == 1
         if not _can_move(values) or not (self.distinct or can_add):
             return None
         kernel = "scatter" if self.distinct else "scatter_add"
         return cpu.call(kernel, self.types(slots, values, ok), slots, values, ok=ok)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[jax.Array, jax.Array, jax.Array],
+        tangents: tuple[None, jax.Array, None],
+    ) -> tuple[Arrays, Arrays]:
         slots, _, ok = operands
         _, change, _ = tangents
         linear = dataclasses.replace(self, exact=False)
         return self(*operands), linear(slots, change, ok)
 
-    def transpose(self, cotangents: Any, slots: jax.Array, values: Type, ok: jax.Array) -> Any:
+    def transpose(
+        self, cotangents: Arrays, slots: jax.Array, values: Type, ok: jax.Array
+    ) -> jax.Array:
         return Gather(distinct=self.distinct)(slots, cotangents, ok)
 
 
@@ -120,15 +132,21 @@ class Tidy(Kernel, name="tidy"):
 
     # This touches the padding alone, and leaves XLA a loop with no scalar in it to vectorise.
     @Form("cpu")
-    def on_cpu(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> Any:
+    def on_cpu(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> Arrays | None:
         if values.dtype not in cpu.INEXACT:
             return None
         return cpu.call("tidy", [self.types(values, nnz, ok)], values, nnz, ok=ok, in_place=True)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self,
+        operands: tuple[jax.Array, jax.Array, jax.Array],
+        tangents: tuple[jax.Array, None, None],
+    ) -> tuple[jax.Array, jax.Array]:
         _, nnz, ok = operands
         change, _, _ = tangents
         return self(*operands), self(change, nnz, ok)
 
-    def transpose(self, cotangent: jax.Array, values: Type, nnz: jax.Array, ok: jax.Array) -> Any:
+    def transpose(
+        self, cotangent: jax.Array, values: Type, nnz: jax.Array, ok: jax.Array
+    ) -> jax.Array:
         return self(cotangent, nnz, True)

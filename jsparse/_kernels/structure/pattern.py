@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jsparse._kernels.runtime.table import INDEX, Shape, Type, expect
 from jsparse._kernels.structure.index import Compress, Expand, compress, expand
@@ -79,7 +80,7 @@ class Pattern:
         return self.leaves if self.is_compressed else (np.zeros(0, self.dtype), *self.leaves)
 
 
-def pattern_type(shape: Shape, capacity: int, dtype: Any, *, compressed: bool) -> Pattern:
+def pattern_type(shape: Shape, capacity: int, dtype: DTypeLike, *, compressed: bool) -> Pattern:
     if compressed:
         return Pattern((Type((shape[0] + 1,), dtype), Type((capacity,), dtype)), shape)
     return Pattern((Type((capacity, len(shape)), dtype),), shape)

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +9,21 @@ import jax.numpy as jnp
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
-from jsparse._kernels.runtime.table import Fusion, Kernel, Type, expect
+from jsparse._kernels.runtime.table import Arrays, Fusion, Kernel, Type, expect
 from jsparse._kernels.structure.move import Gather
 from jsparse._kernels.structure.pattern import Pattern
 
 
-def _bisect(low: Any, high: Any, longest: int, before: Callable[..., Any], unroll: bool) -> Any:
+def _bisect(
+    low: jax.Array,
+    high: jax.Array,
+    longest: int,
+    before: Callable[[jax.Array], jax.Array],
+    unroll: bool,
+) -> jax.Array:
     """For each range, none longer than `longest`, the first slot where `before` is false."""
 
-    def step(_: Any, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def step(_: jax.Array, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         low, high = bounds
         middle = low + ((high - low) >> 1)
         right = (low < high) & before(middle)
@@ -35,7 +40,9 @@ def _precedes(left: Iterable[jax.Array], right: Iterable[jax.Array]) -> jax.Arra
     return less
 
 
-def _search_compressed(pattern: Pattern, queries: Any, *, unroll: bool) -> Any:
+def _search_compressed(
+    pattern: Pattern, queries: Arrays, *, unroll: bool
+) -> tuple[jax.Array, jax.Array]:
     indptr, indices = pattern.leaves
     rows, columns = queries
 
@@ -48,7 +55,7 @@ def _search_compressed(pattern: Pattern, queries: Any, *, unroll: bool) -> Any:
     return slot, (slot < end) & (take(indices, slot) == columns)
 
 
-def _search_coo(pattern: Pattern, queries: Any, *, unroll: bool) -> Any:
+def _search_coo(pattern: Pattern, queries: Arrays, *, unroll: bool) -> tuple[jax.Array, jax.Array]:
     (indices,) = pattern.leaves
     capacity = pattern.capacity
 
@@ -72,13 +79,17 @@ class Search(Kernel, name="search"):
             expect("an index array", index, [queries[0].size], pattern.dtype)
         return queries[0], Type(queries[0].shape, bool)
 
-    def reference(self, pattern: Pattern, queries: Any, *, unroll: bool = False) -> Any:
+    def reference(
+        self, pattern: Pattern, queries: Arrays, *, unroll: bool = False
+    ) -> tuple[jax.Array, jax.Array]:
         if pattern.is_compressed:
             return _search_compressed(pattern, queries, unroll=unroll)
         return _search_coo(pattern, queries, unroll=unroll)
 
     @Form("accelerator")
-    def on_accelerator(self, pattern: Pattern, queries: Sequence[jax.Array]) -> Any:
+    def on_accelerator(
+        self, pattern: Pattern, queries: Sequence[jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
         return self.reference(pattern, queries, unroll=True)
 
 
@@ -94,7 +105,7 @@ class Locate(Kernel, name="locate"):
         return jnp.where(found, slot, pattern.capacity)
 
     @Form("cpu")
-    def on_cpu(self, pattern: Pattern, queries: Sequence[jax.Array]) -> Any:
+    def on_cpu(self, pattern: Pattern, queries: Sequence[jax.Array]) -> Arrays:
         kernel = "locate_compressed" if pattern.is_compressed else "locate_coordinates"
         return cpu.call(kernel, [self.types(pattern, queries)], *pattern.leaves, *queries)
 
@@ -121,7 +132,7 @@ class Diagonal(Fusion, name="diagonal"):
         return Gather()(slots, (values,), ok)
 
     @Form("cpu")
-    def on_cpu(self, pattern: Pattern, values: jax.Array, ok: jax.Array) -> Any:
+    def on_cpu(self, pattern: Pattern, values: jax.Array, ok: jax.Array) -> Arrays | None:
         if values.ndim > 1 or values.dtype not in cpu.NUMBERS:
             return None
         result = self.types(pattern, values, ok)

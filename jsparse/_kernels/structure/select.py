@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,10 @@ from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.runtime.table import Shape, Type, expect
 from jsparse._kernels.structure.pattern import Pattern, from_coords, pattern_type
-from jsparse._kernels.structure.structural import NewPattern, Structural, Values, compact
+from jsparse._kernels.structure.structural import NewPattern, Structural, Structure, Values, compact
 
 
-class Selection(Structural):
+class Selection(Structural[Structure]):
     """A kernel whose result has some of the entries of one pattern."""
 
     def type_like(self, a: Pattern, shape: Shape) -> Pattern:
@@ -24,7 +23,9 @@ class Selection(Structural):
         a.check()
         return pattern_type(shape, self.capacity, a.dtype, compressed=a.is_compressed)
 
-    def kept(self, a: Pattern, keep: Any, coords: Sequence[jax.Array], shape: Shape) -> NewPattern:
+    def kept(
+        self, a: Pattern, keep: jax.Array, coords: Sequence[jax.Array], shape: Shape
+    ) -> NewPattern:
         """The plan for the entries of `a` that `keep` allows, at `coords` in `shape`."""
         source, count = compact(a.mask() & keep, self.capacity, a.dtype)
         coords = [take(c, source, size) for c, size in zip(coords, shape, strict=True)]
@@ -33,7 +34,7 @@ class Selection(Structural):
 
 
 @dataclasses.dataclass(frozen=True)
-class Window(Selection, name="window"):
+class Window(Selection[Pattern], name="window"):
     """The entries of a pattern in a rising range along each axis, numbered from 0."""
 
     ranges: tuple[range, ...]
@@ -60,7 +61,7 @@ class Window(Selection, name="window"):
         return self.kept(a, keep, coords, self.shape)
 
     @Form("cpu")
-    def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(self, a: Pattern, values: Values | None, ok: jax.Array) -> NewPattern | None:
         options = []
         for size, chosen in zip(a.shape, self.ranges, strict=True):
             options += [size, chosen.start, chosen.step]
@@ -68,7 +69,7 @@ class Window(Selection, name="window"):
 
 
 @dataclasses.dataclass(frozen=True)
-class Band(Selection, name="band"):
+class Band(Selection[Pattern], name="band"):
     """The entries of a pattern from diagonal `low` to diagonal `high` of its last two axes."""
 
     low: int
@@ -86,13 +87,13 @@ class Band(Selection, name="band"):
         return self.kept(a, (offsets >= self.low) & (offsets <= self.high), coords, a.shape)
 
     @Form("cpu")
-    def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(self, a: Pattern, values: Values | None, ok: jax.Array) -> NewPattern | None:
         options = [a.shape[0], self.low, self.high]
         return self.run_with_payload("band", (a, values, ok), [a], options=options)
 
 
 @dataclasses.dataclass(frozen=True)
-class Retain(Selection, name="retain"):
+class Retain(Selection[tuple[Pattern, jax.Array]], name="retain"):
     """The structure is a pattern and a number for each slot, which stays unless that is zero."""
 
     def pattern_type(self, structure: tuple[Pattern, Type]) -> Pattern:
@@ -105,7 +106,9 @@ class Retain(Selection, name="retain"):
         return self.kept(a, tests.astype(bool), a.coords(), a.shape)
 
     @Form("cpu")
-    def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(
+        self, structure: tuple[Pattern, jax.Array], values: Values | None, ok: jax.Array
+    ) -> NewPattern | None:
         a, tests = structure
         # XLA does not vectorise this comparison at every length.
         tests = tests if tests.dtype in cpu.REAL else tests.astype(bool)

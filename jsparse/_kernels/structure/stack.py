@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ _INTERLEAVED_BLOCK_LIMIT = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Stack(Structural, name="stack"):
+class Stack(Structural[Sequence[Pattern]], name="stack"):
     """The structure is patterns of one layout. Each goes at its corner, after the last along some axis."""
 
     shape: Shape
@@ -70,7 +69,7 @@ class Stack(Structural, name="stack"):
 
     @Form("cpu")
     def on_cpu(
-        self, blocks: Sequence[Pattern], values: Values | None, ok: Any
+        self, blocks: Sequence[Pattern], values: Values | None, ok: jax.Array
     ) -> NewPattern | None:
         axis = self._axis(blocks)
         interleaved = axis > 0 and not blocks[0].is_compressed

@@ -9,16 +9,19 @@ import abc
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.segments import scatter
 from jsparse._kernels.runtime.table import (
+    Arrays,
+    Axis,
     BatchForm,
     Kernel,
     Type,
@@ -29,7 +32,9 @@ from jsparse._kernels.runtime.table import (
 from jsparse._kernels.structure.move import Gather
 from jsparse._kernels.structure.pattern import Leaves, Pattern
 
-Values = tuple[Any, ...]
+Values = tuple[jax.Array, ...]
+ValueTypes = tuple[Type, ...]
+Structure = TypeVar("Structure")
 
 
 class NewPattern(NamedTuple):
@@ -41,25 +46,30 @@ class NewPattern(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Structural(Kernel):
-    """The defaults suit a kernel whose every slot takes the value of one slot of its operands."""
+class Structural(Kernel, Generic[Structure]):
+    """The defaults suit a kernel whose every slot takes the value of one slot of its operands.
+
+    The shape rules get a `Structure` that has a `Type` in place of each array.
+    """
 
     capacity: int = dataclasses.field(default=0, kw_only=True)
     takes_several: ClassVar[bool] = False  # Whether the structure is a sequence of patterns.
     distinct: ClassVar[bool] = True  # Whether no entry is taken twice.
 
-    def sized(self, structure: Any, capacity: int, index_dtype: np.dtype) -> tuple[Self, Any]:
+    def sized(
+        self, structure: Structure, capacity: int, index_dtype: np.dtype
+    ) -> tuple[Self, Structure]:
         """This kernel at `capacity`, and `structure` with indices all of `index_dtype` or wider."""
         has_int64 = any(leaf.dtype == np.int64 for leaf in jax.tree.leaves(structure))
         dtype = np.int64 if has_int64 else index_dtype
 
-        def widen(leaf: Any) -> Any:
+        def widen(leaf: jax.Array) -> jax.Array:
             return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.integer) else leaf
 
         widened = jax.tree.map(widen, structure)
         return dataclasses.replace(self, capacity=capacity), widened
 
-    def plan(self, structure: Any) -> NewPattern:
+    def plan(self, structure: Structure) -> NewPattern:
         """The new pattern, with the maps that `move` takes."""
         return self(structure, None, True)
 
@@ -68,7 +78,7 @@ class Structural(Kernel):
         """The shape rule for the structure."""
 
     @abc.abstractmethod
-    def plan_reference(self, structure: Any) -> NewPattern:
+    def plan_reference(self, structure: Structure) -> NewPattern:
         """The reference form of `plan`."""
 
     def slots(self, structure: Any) -> list[int]:
@@ -76,54 +86,63 @@ class Structural(Kernel):
         parts = jax.tree.leaves(structure, is_leaf=lambda x: isinstance(x, Pattern))
         return [x.capacity for x in parts if isinstance(x, Pattern)]
 
-    def maps_type(self, structure: Any, pattern: Pattern) -> Any:
+    def maps_type(self, structure: Any, pattern: Pattern) -> Type | tuple[Type, ...]:
         """The shape rule for the maps, given the new pattern's type."""
         return Type((self.capacity,), pattern.dtype)
 
-    def values_type(self, structure: Any, values: Values) -> Type:
+    def values_type(self, structure: Any, values: ValueTypes) -> Type:
         """The shape rule for the values."""
         dense_shape, dtype = values[0].shape[1:], values[0].dtype
         for x, slots in zip(values, self.slots(structure), strict=True):
             expect("values", x, [slots, *dense_shape], dtype)
         return Type((self.capacity, *dense_shape), dtype)
 
-    def move(self, structure: Any, maps: Any, values: Values, ok: Any) -> jax.Array:
+    def move(self, structure: Structure, maps: Any, values: Values, ok: ArrayLike) -> jax.Array:
         """The new values, with zeros for padding. They and their gradients are NaN unless `ok`."""
         return Gather(distinct=self.distinct)(maps, values, ok)
 
-    def results(self, structure: Any, values: Values | None, ok: Type) -> NewPattern:
+    def results(self, structure: Any, values: ValueTypes | None, ok: Type) -> NewPattern:
         pattern = self.pattern_type(structure)
         expect("ok", ok, [], bool)
         if max(self.capacity, *pattern.shape) > np.iinfo(pattern.dtype).max:
             raise TypeError(
                 f"{pattern.dtype} cannot index {self.capacity} slots in {pattern.shape}."
             )
-        if values:
-            payload = self.values_type(structure, values)
-        else:
-            payload = self.maps_type(structure, pattern)
+        payload = (
+            self.values_type(structure, values) if values else self.maps_type(structure, pattern)
+        )
         return NewPattern(pattern.leaves, payload, Type((), pattern.dtype))
 
-    def reference(self, structure: Any, values: Values | None, ok: jax.Array) -> NewPattern:
+    def reference(self, structure: Structure, values: Values | None, ok: jax.Array) -> NewPattern:
         if values:
             return self._plan_then_move(structure, values, ok)
         return self.plan_reference(structure)
 
     def _plan_then_move(
-        self, structure: Any, values: Values, ok: jax.Array, move: Any = None
+        self,
+        structure: Structure,
+        values: Values,
+        ok: jax.Array,
+        move: Callable[..., jax.Array] | None = None,
     ) -> NewPattern:
         move = move or self.move
         leaves, maps, count = self.plan(structure)
         fits = (count >= 0) & (count <= self.capacity)
         return NewPattern(leaves, move(structure, maps, values, ok & fits), count)
 
-    def jvp(self, operands: Any, tangents: Any) -> tuple[Any, Any]:
+    def jvp(
+        self, operands: tuple[Structure, Values | None, jax.Array], tangents: tuple[object, ...]
+    ) -> tuple[NewPattern, Arrays]:
         _, values, _ = operands
         if values is None:
             return self(*operands), ()
         return differentiate(self._plan_then_move, operands, tangents)
 
-    def batch_form(self, operands: Any, axes: Any) -> BatchForm | None:
+    def batch_form(
+        self,
+        operands: tuple[object, ValueTypes | None, Type],
+        axes: tuple[object, tuple[Axis, ...] | None, Axis],
+    ) -> BatchForm | None:
         """Members that share the structure share one plan."""
         structure, values, _ = operands
         structure_axes, values_axes, ok_axis = axes
@@ -134,7 +153,12 @@ class Structural(Kernel):
         return functools.partial(self._plan_then_move, move=move), [*leaves_axes, 0, None]
 
     def run(
-        self, kernel: str, types: NewPattern, *arrays: Any, options: Sequence[int], ok: Any
+        self,
+        kernel: str,
+        types: NewPattern,
+        *arrays: ArrayLike,
+        options: Sequence[int],
+        ok: jax.Array,
     ) -> NewPattern:
         """Call C++ whose results are `(indptr, indices, *payload, count)`. COO's `indptr` is empty."""
         compressed = len(types.leaves) == 2
@@ -150,9 +174,9 @@ class Structural(Kernel):
     def run_with_payload(
         self,
         kernel: str,
-        operands: tuple[Any, Values | None, Any],
+        operands: tuple[Structure, Values | None, jax.Array],
         patterns: Sequence[Pattern],
-        *arrays: Any,
+        *arrays: ArrayLike,
         options: Sequence[int],
     ) -> NewPattern | None:
         """Call C++ that carries the values of `patterns` as plain words, or else their slot numbers.
@@ -164,8 +188,10 @@ class Structural(Kernel):
         if values and not is_word(values[0]):
             return None
         first_slots = itertools.accumulate((x.capacity for x in patterns[:-1]), initial=0)
-        payloads = values or [np.array(first, patterns[0].dtype) for first in first_slots]
-        inputs: list[Any] = []
+        payloads: Sequence[ArrayLike] = values or [
+            np.array(first, patterns[0].dtype) for first in first_slots
+        ]
+        inputs: list[ArrayLike] = []
         for pattern, payload in zip(patterns, payloads, strict=True):
             inputs += [*pattern.for_cpu(), payload]
         shape = self.pattern_type(structure).shape
@@ -173,12 +199,12 @@ class Structural(Kernel):
         return self.run(kernel, self.types(*operands), *inputs, *arrays, options=options, ok=ok)
 
 
-def is_word(values: Any) -> bool:
+def is_word(values: jax.Array) -> bool:
     """Whether each entry's value is 4 or 8 bytes, which C++ moves while it makes a pattern."""
     return values.ndim == 1 and values.dtype in cpu.MOVABLE and values.dtype.itemsize in (4, 8)
 
 
-def compact(keep: jax.Array, capacity: int, dtype: Any) -> tuple[jax.Array, jax.Array]:
+def compact(keep: jax.Array, capacity: int, dtype: DTypeLike) -> tuple[jax.Array, jax.Array]:
     """The first `capacity` places where `keep` is true, then -1; and how many there are in all."""
     slots = jnp.where(keep, jnp.cumsum(keep, dtype=dtype) - 1, -1)
     places = scatter(jnp.full(capacity, -1, dtype), slots, jnp.arange(len(keep), dtype=dtype))

@@ -1,7 +1,6 @@
 """Kernels that take chosen rows or columns, in the order given."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from jsparse._kernels.structure.transpose import Transpose, as_coo
 
 
 @dataclasses.dataclass(frozen=True)
-class TakeRows(Structural, name="take_rows"):
+class TakeRows(Structural[tuple[Pattern, jax.Array]], name="take_rows"):
     """The structure is a pattern and indices along its first axis. One out of range takes nothing."""
 
     distinct = False
@@ -45,7 +44,9 @@ class TakeRows(Structural, name="take_rows"):
         return NewPattern(result.leaves, source, count)
 
     @Form("cpu")
-    def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(
+        self, structure: tuple[Pattern, jax.Array], values: Values | None, ok: jax.Array
+    ) -> NewPattern | None:
         a, chosen = structure
         operands = (structure, values, ok)
         return self.run_with_payload("take_rows", operands, [a], chosen, options=a.shape[:1])
@@ -61,7 +62,7 @@ def _row_bounds(a: Pattern, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @dataclasses.dataclass(frozen=True)
-class TakeColumns(Structural, name="take_columns"):
+class TakeColumns(Structural[tuple[Pattern, jax.Array]], name="take_columns"):
     """As `TakeRows`, for the columns of a matrix. It needs memory for each row and column."""
 
     distinct = False
@@ -85,7 +86,9 @@ class TakeColumns(Structural, name="take_columns"):
         return NewPattern(back.leaves, source, taken.count)
 
     @Form("cpu")
-    def on_cpu(self, structure: Any, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(
+        self, structure: tuple[Pattern, jax.Array], values: Values | None, ok: jax.Array
+    ) -> NewPattern | None:
         a, chosen = structure
         if not a.is_compressed:
             new = self((a.in_layout(compressed=True), chosen), values, ok)

@@ -1,8 +1,8 @@
 """The transpose of a matrix."""
 
 import dataclasses
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime.forms import Form
@@ -18,7 +18,7 @@ def as_coo(new: NewPattern, shape: Shape) -> NewPattern:
 
 
 @dataclasses.dataclass(frozen=True)
-class Transpose(Structural, name="transpose"):
+class Transpose(Structural[Pattern], name="transpose"):
     """A matrix's transpose, at the same capacity. On CPU it needs memory for each row and column."""
 
     compressed: bool
@@ -36,7 +36,7 @@ class Transpose(Structural, name="transpose"):
         return by_columns.plan([jnp.where(a.mask(), columns, -1), rows])
 
     @Form("cpu")
-    def on_cpu(self, a: Pattern, values: Values | None, ok: Any) -> NewPattern | None:
+    def on_cpu(self, a: Pattern, values: Values | None, ok: jax.Array) -> NewPattern | None:
         if values and not is_word(values[0]):
             return None
         if not self.compressed:
