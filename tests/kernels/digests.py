@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from jsparse._kernels.runtime import cpu
-from tests.kernels.cases import CASES, LARGE, compiled
+from tests.kernels.cases import CASES, compiled
+from tests.kernels.rows import LARGE
 
 
 def digest(name):

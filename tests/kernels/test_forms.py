@@ -15,8 +15,9 @@ import pytest
 
 from jsparse._kernels.runtime import choice, table
 from tests.helpers import assert_same
-from tests.kernels.cases import CASES, SMALL, compiled
+from tests.kernels.cases import CASES, compiled
 from tests.kernels.operands import OK
+from tests.kernels.rows import SMALL
 
 each_case = pytest.mark.parametrize("name", CASES)
 TIMES_DENSE = [name for name in CASES if re.match("dense_product/[12]", name)]

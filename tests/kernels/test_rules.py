@@ -11,7 +11,8 @@ from jsparse._kernels.runtime.poison import guard
 from jsparse._kernels.runtime.table import Kernel
 from tests.derivatives import check_two_derivatives
 from tests.helpers import assert_same, stacked
-from tests.kernels.cases import CASES, TINY, compiled
+from tests.kernels.cases import CASES, compiled
+from tests.kernels.rows import TINY
 
 
 def float_places(leaves):

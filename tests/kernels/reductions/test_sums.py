@@ -8,14 +8,7 @@ import pytest
 import jsparse as js
 from jsparse._kernels.reductions import sums
 from jsparse._kernels.runtime import choice
-from tests.helpers import (
-    FORMATS,
-    KERNELS,
-    assert_allclose,
-    assert_same,
-    in_turn,
-    make,
-)
+from tests.helpers import FORMATS, KERNELS, assert_allclose, assert_same, in_turn, make
 
 
 @in_turn(

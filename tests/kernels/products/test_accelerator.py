@@ -1,27 +1,21 @@
-"""The forms for GPU and TPU, run on whatever device there is, and lowered for those."""
+"""The products' forms for GPU and TPU, run on whatever device there is, and lowered for those."""
 
 import pickle
 import re
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import scipy.sparse.linalg
 
 import jsparse as js
-from jsparse._kernels.factor import levels
-from jsparse._kernels.factor.triangular import Substitute
 from jsparse._kernels.products import cusparse
 from jsparse._kernels.products.dense_product import DenseProduct
 from jsparse._kernels.runtime import choice
-from jsparse._kernels.structure.sorting import Argsort
 from tests.helpers import (
     assert_equal,
     assert_same,
     each_format,
-    in_turn,
     make,
     python,
     random_dense,
@@ -31,37 +25,6 @@ from tests.helpers import (
 
 def exported(f, *args, platforms=("cuda", "tpu")):
     return jax.export.export(jax.jit(f), platforms=platforms)(*args).mlir_module()
-
-
-@pytest.mark.parametrize(
-    "largest", [(5,), (3, 2**29, 2), (2**31 - 1,) * 2, (0, 9, 0, 2**20, 2**20), (3, 2**30)]
-)
-@pytest.mark.parametrize("dtype", ["int32", "int64"])
-def test_radix_passes_sort_stably(largest, dtype, x64):
-    rng = np.random.default_rng(0)
-    keys = [rng.choice([0, n // 3, n // 2, n], 500).astype(dtype) for n in largest]
-    with choice.override("accelerator"):
-        assert_equal(Argsort(largest)(keys), np.lexsort(keys[::-1]))
-
-
-@in_turn(1, depth=[3, 40, 1], width=[20_000, 10, 50])
-def test_substitution_takes_a_step_for_each_level(depth, width, monkeypatch):
-    n, steps = depth * width, []
-    block = sp.random_array((width, width), density=3 / width, rng=0) / 4 + sp.eye_array(width) / 2
-    a = (sp.kron(sp.eye_array(depth, k=1), block) + 2 * sp.eye_array(n)).tocsr()
-    A, b = js.asarray(a), random_dense((n, 2), density=1)
-
-    def counting_loop(goes_on, step, state):
-        step = jax.jit(step)
-        while goes_on(state):
-            steps.append(1)
-            state = step(state)
-        return state
-
-    monkeypatch.setattr(jax.lax, "while_loop", counting_loop)
-    x = Substitute(False, False, True).on_accelerator(A._kernel_pattern, A.values, jnp.asarray(b))
-    assert_same(x, scipy.sparse.linalg.spsolve_triangular(a.T.tocsr(), b))
-    assert depth <= len(steps) <= depth + (levels.EXTRA_STEPS if a.nnz > 1024 * depth else 0)
 
 
 def test_cusparse_is_opt_in(monkeypatch):

@@ -123,7 +123,11 @@ def test_other_instruction_sets(widest, name):
     if widest == "avx2" and "avx2" not in pathlib.Path("/proc/cpuinfo").read_text().split():
         pytest.skip("this CPU lacks AVX2")
     chosen = "row_length or bfloat16 or largest_neighbour or csr-float32 or every_size"
-    files = ["tests/kernels/test_against_scipy.py", "tests/linalg/test_factorizations.py"]
+    files = [
+        "tests/kernels/structure/test_against_scipy.py",
+        "tests/kernels/products/test_against_scipy.py",
+        "tests/linalg/test_factorizations.py",
+    ]
     code = f"""
 import pytest, jsparse
 assert pytest.main(["-q", *{files!r}, "-k", {chosen!r}]) == 0

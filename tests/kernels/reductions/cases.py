@@ -1,0 +1,31 @@
+"""The table's rows for the kernels that sum or rank by group."""
+
+import numpy as np
+
+from jsparse._kernels.reductions.largest import Largest
+from jsparse._kernels.reductions.sums import Spread, Sums
+from tests.kernels.operands import OK
+from tests.kernels.rows import Rows
+
+ROWS = Rows()
+
+
+def largest(o):
+    indptr = o.matrix()[0].leaves[0]
+    return Largest(), indptr, o.integers(20, o.slots, dtype=np.uint32), np.int32(3)
+
+
+def sums(o, runs):
+    a, values = o.matrix()
+    groups = a.leaves[0] if runs else a.leaves[1]
+    return Sums(o.m if runs else o.n, runs), groups, values, OK
+
+
+def spread(o):
+    return Spread(), o.integers(o.n, o.slots, start=-1), o.numbers(o.m, 3)
+
+
+ROWS.add("largest", "largest", largest)
+ROWS.add("sums/runs", "sum_runs", sums, float, runs=True)
+ROWS.add("sums/groups", "sum_groups", sums, float, runs=False)
+ROWS.add("spread", None, spread, float)
