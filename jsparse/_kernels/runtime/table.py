@@ -45,7 +45,7 @@ class Kernel(abc.ABC):
     """
 
     primitive: ClassVar[jax_compat.Primitive]
-    forms: ClassVar[dict[str, Form]]
+    forms: ClassVar[list[tuple[str, Form]]]
     shards: ClassVar[bool] = False  # Whether XLA can run the reference form on a sharded operand.
 
     def __init_subclass__(cls, name: str | None = None) -> None:

@@ -45,6 +45,7 @@ def kernel():
             def on_tpu(self, x):
                 return jax.lax.sqrt(x) if x.ndim == 1 else None
 
+            @Form("rocm", opt_in="cusparse")
             @Form("cuda", opt_in="cusparse", exported=False, batched=False)
             def on_request(self, x):
                 return jax.lax.tanh(x)
@@ -71,6 +72,7 @@ def lowered(f, platform, shape=(3,)):
         ("auto", "tpu", "sqrt"),
         ("auto", "rocm", "negate"),
         ("cusparse", "cuda", "tanh"),
+        ("cusparse", "rocm", "tanh"),
         ("cusparse", "tpu", "sqrt"),
     ],
 )
@@ -95,6 +97,8 @@ def test_an_export_has_a_form_for_each_platform_and_calls_no_library(kernel):
     assert marks(text) == {"abs", "ceil", "sqrt"}
 
 
-def test_a_misspelt_platform_is_refused():
+def test_a_form_that_could_never_run_is_refused():
     with pytest.raises(ValueError, match="No platform is 'gpu'"):
         Form("gpu")
+    with pytest.raises(ValueError, match="cannot be 'pallas'"):
+        Form("tpu", opt_in="pallas")

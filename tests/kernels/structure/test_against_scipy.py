@@ -1,4 +1,4 @@
-"""The kernels that make a pattern at sizes that use threads and vectors, against SciPy."""
+"""The kernels that make a pattern, at sizes that use threads and vectors, against SciPy."""
 
 import operator
 
