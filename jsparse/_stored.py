@@ -8,6 +8,8 @@ class may move, but to rename or drop one takes a row in `_old_names`.
 import inspect
 import sys
 import types
+import typing
+from collections.abc import Callable
 
 from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.nn.neighbors import Geometry
@@ -53,12 +55,20 @@ def __getattr__(name: str) -> type:
     return SparseOperator
 
 
+def _rename(x: Callable[..., object], module: str, name: str) -> None:
+    variants = typing.get_overloads(x)
+    for each in (x, *variants):
+        each.__module__ = module
+        each.__qualname__ = name
+    for variant in variants:
+        typing.overload(variant)  # `get_overloads` finds them by these names.
+
+
 def _name_methods(cls: type) -> None:
     for name, method in vars(cls).items():
         # This leaves out Python's own, and those that have a public name already, such as `sum`.
         if inspect.isfunction(method) and str(method.__module__).startswith("jsparse."):
-            method.__module__ = cls.__module__
-            method.__qualname__ = f"{cls.__name__}.{name}"
+            _rename(method, cls.__module__, f"{cls.__name__}.{name}")
 
 
 def _name_exports(module: types.ModuleType) -> None:
@@ -67,7 +77,7 @@ def _name_exports(module: types.ModuleType) -> None:
         if inspect.ismodule(export):
             _name_exports(export)
         else:
-            export.__module__ = module.__name__
+            _rename(export, module.__name__, export.__name__)
     for cls in filter(inspect.isclass, exports):
         _name_methods(cls)
 
