@@ -53,7 +53,7 @@ class RuntimeNames(griffe.Extension):
     def on_class_members(self, *, cls, **_):
         if cls.path != "jsparse._core.array.SparseArray":
             return
-        for name in js._methods._METHODS:
+        for name in vars(js._methods.Methods):
             if name.startswith("_"):
                 continue
             runtime = getattr(js.SparseArray, name)

@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
 from jsparse._core.arguments import as_dense
-from jsparse._core.array import SparseArray
+from jsparse._core.array import S, SparseArray
 from jsparse._core.batching import constant_folded
 from jsparse._core.convert import to_format
 from jsparse._core.foreign import from_scipy
@@ -34,7 +35,7 @@ def asformat(x: SparseArray, format: str | None) -> SparseArray:
     return to_format(x, format)
 
 
-def copy(x: SparseArray) -> SparseArray:
+def copy(x: S) -> S:
     """The same array in buffers of its own, so that donating one leaves the other."""
     return jax.tree.map(constant_folded(jnp.copy), x)
 
@@ -51,18 +52,18 @@ def dot(a: Any, b: Any) -> Any:
     return matmul(a, b) if ranks[1] <= 2 else tensordot(a, b, ([-1], [-2]))
 
 
-def power(x: SparseArray, n: Any, dtype: Any = None) -> Any:
+def power(x: SparseArray, n: ArrayLike, dtype: DTypeLike | None = None) -> Any:
     """`x ** n`, elementwise, after a cast to `dtype` if one is given."""
     return binary.power(x if dtype is None else astype(x, dtype), n)
 
 
-def matvec(x: SparseArray, v: Any) -> np.ndarray:
+def matvec(x: SparseArray, v: ArrayLike) -> np.ndarray:
     """`x @ v` as a NumPy array, for `scipy.sparse.linalg`. In JAX code, write `x @ v`."""
     # A copy, since SciPy's solvers write to it.
     return to_numpy(matmul(x.check(), v)).copy()
 
 
-def rmatvec(x: SparseArray, v: Any) -> np.ndarray:
+def rmatvec(x: SparseArray, v: ArrayLike) -> np.ndarray:
     """`x.conj().T @ v` as a NumPy array, for `scipy.sparse.linalg`."""
     # From the left, since transposing a COO sorts it.
     return to_numpy(matmul(np.conj(to_numpy(v)).T, x.check())).copy().conj().T

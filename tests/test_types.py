@@ -1,6 +1,6 @@
 """A typed program. `.ci/packaging` has mypy check each `assert_type`, and `check` tests it here."""
 
-from typing import assert_type
+from typing import TYPE_CHECKING, assert_type
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,20 @@ def test_formats() -> None:
     check(assert_type(A.tobsr(2), js.BSR), js.BSR)
     check(assert_type(A.with_values(2 * A.values), js.CSR), js.CSR)
     check(assert_type(js.reshape(A, -1), js.SparseArray), js.COO)
+
+
+def test_methods() -> None:
+    A = js.asarray(DENSE, format="csr")
+    check(assert_type(A.real.conj().copy().astype(float).trim(), js.CSR), js.CSR)
+    check(assert_type(abs(+A), js.CSR), js.CSR)
+    check(assert_type(A.T, js.SparseArray), js.CSC)
+    check(assert_type(A.at[1, 0].set(3), js.SparseArray), js.CSR)
+    check(assert_type(A.diagonal(), jax.Array), jax.Array)
+    check(assert_type(A.row, jax.Array), jax.Array)
+    check(assert_type(A.matvec(VECTOR), np.ndarray), np.ndarray)
+    if TYPE_CHECKING:  # Strict mypy reports an `ignore` that is not needed.
+        A.todence()  # type: ignore[attr-defined]
+        A[0, 0] = 1  # type: ignore[index]
 
 
 def test_elementwise() -> None:

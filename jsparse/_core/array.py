@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, NoReturn, Self, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,16 @@ import numpy as np
 from jsparse._core import status as statuses
 from jsparse._core.arguments import INT32, INT64, Shape, as_dense, index_dtype
 from jsparse._core.batching import Batchable, batched_jit, constant_folded
-from jsparse._core.declared import Declared
 from jsparse._core.leaves import check_leaves
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import Tracer, run_now
 from jsparse._kernels.runtime.segments import masked, masked_for_derivatives
 from jsparse._kernels.structure.pattern import Leaves, Pattern
+
+if TYPE_CHECKING:
+    from jsparse._methods import Methods
+else:
+    Methods = object  # Its members need the ops, so `_methods` adds them once those exist.
 
 FORMATS: dict[str, type[SparseArray]] = {}  # By name. Each adds itself.
 _PICKLE_VERSION = 1
@@ -29,7 +33,7 @@ T = TypeVar("T")
 S = TypeVar("S", bound="SparseArray")
 
 
-class SparseArray(Declared, Batchable):
+class SparseArray(Batchable, Methods):
     """An immutable sparse array: a `COO`, `CSR`, `CSC` or `BSR`.
 
     Its shape reads batch axes, sparse axes, dense axes. Stored entries fill the first `nnz` of

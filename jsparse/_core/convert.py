@@ -1,6 +1,7 @@
 """Changes of format and of capacity."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import jax
@@ -86,7 +87,7 @@ def _draft_tiled(x: SparseArray, *, blocksize: Shape) -> Draft:
     )
 
 
-def tobsr(x: SparseArray, blocksize: Any, *, capacity: int | None = None) -> SparseArray:
+def tobsr(x: SparseArray, blocksize: int | Sequence[int], *, capacity: int | None = None) -> BSR:
     """The same matrix as a `BSR`, which stores each block that has an entry.
 
     Args:
@@ -115,7 +116,8 @@ def tobsr(x: SparseArray, blocksize: Any, *, capacity: int | None = None) -> Spa
     # Counting first spares a concrete pattern the bound's worth of blocks.
     cells = math.prod(x._shape) // math.prod(sizes)
     bound = None if is_concrete(x._pattern()) else min(x.capacity, cells)
-    return restructure("tobsr", _draft_tiled, [x], capacity=capacity, bound=bound, blocksize=sizes)
+    tiled = restructure("tobsr", _draft_tiled, [x], capacity=capacity, bound=bound, blocksize=sizes)
+    return cast(BSR, tiled)
 
 
 def in_format(x: SparseArray, format: str) -> SparseArray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import as_dense
@@ -101,7 +102,7 @@ def _cast(x: SparseArray, *, dtype: Any) -> jax.Array:
     return x.values.astype(dtype)
 
 
-def astype(x: S, dtype: Any) -> S:
+def astype(x: S, dtype: DTypeLike) -> S:
     """This array with its values cast. Entries that become zero stay stored.
 
     Args:
