@@ -23,6 +23,7 @@ nav:
   - sharding.md
   - files.md
   - performance.md
+  - benchmarks.md
   - reference.md
   - architecture.md
 markdown_extensions: [tables, fenced_code]

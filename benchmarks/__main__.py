@@ -1,4 +1,4 @@
-"""Runs the benchmarks and writes their results into docs/performance.md."""
+"""Runs the benchmarks and writes their results into the manual."""
 
 import argparse
 import importlib
@@ -38,7 +38,10 @@ def measure(section, args):
         versions, seconds = compare.run(
             args.matrices, args.millions, args.ops, args.inputs, args.libraries
         )
-        return report.comparison(versions, seconds, draw=args.write) if seconds else ""
+        if args.write:
+            report.write("summary", report.summary(seconds))
+            report.plot(report.speed_ups(seconds))
+        return report.comparison(versions, seconds) if seconds else ""
     # Only the comparison has libraries, and only it and the transforms have ops and inputs.
     if not args.parts and (
         args.libraries or ((args.ops or args.inputs) and section != "transforms")
@@ -61,7 +64,7 @@ def measure(section, args):
     ]
     missing = " PyTorch is missing." if section == "learning" and not module.torch else ""
     return f"Measured on {report.machine()}.{missing}\n\n" + report.table(
-        ["what", "measured", "target", ""], rows
+        ["Case", "Measure", "Result"], rows
     )
 
 
@@ -111,8 +114,8 @@ def main():
         parser.error("--write takes whole sections. Drop --parts, --ops, --inputs and --libraries.")
     args.write |= not (partial or args.sections or args.millions)
     args.sections, args.millions = args.sections or SECTIONS, sorted(args.millions or [1, 10])
-    if args.write and (missing := report.missing_markers(args.sections)):
-        parser.error(f"docs/performance.md needs these lines: {' '.join(missing)}")
+    if args.write and (missing := report.missing_markers(["summary", *args.sections])):
+        parser.error(f"these lines are missing: {', '.join(missing)}")
     if args.parts:
         names = [part.__name__ for section in args.sections for part in parts_of(section)]
         if not set(args.parts) <= set(names):

@@ -24,34 +24,40 @@ LIBRARIES = {
     PORTABLE: "with_jsparse",
 }
 STANDARD = ("random 1M", "stencil 1M")
-# Each op's target: its speed-up over the fastest peer, as a geometric mean.
-TARGETS = {
-    "A @ x": 1,
-    "A @ X, 16": 2,
-    "A @ X, 64": 2,
-    "A.T @ x": 1,
-    "A.T @ X, 64": 1,
-    "COO A @ x": 1,
-    "COO A @ X, 64": 1,
-    "COO A.T @ x": 1,
-    "COO A.T @ X, 64": 1,
-    "sampled, 64": 2,
-    "value and gradient": 2,
-    "build": 2,
-    "add": 1.5,
-    "add, same pattern": 1.5,
-    "CSR to CSC": 1.5,
-    "concatenate, axis 0": 1.5,
-    "concatenate, axis 1": 1.5,
-    "split, axis 0": 1.5,
-    "split, axis 1": 1.5,
-    "dense to sparse": 1.5,
-    "sparse @ sparse": 1.3,
+# The ops that run on every input, and what the manual calls them.
+MAIN_OPS = {
+    "A @ x": "A @ x",
+    "A @ X, 16": "A @ X, 16 columns",
+    "A @ X, 64": "A @ X, 64 columns",
+    "A.T @ x": "A.T @ x",
+    "A.T @ X, 64": "A.T @ X, 64 columns",
+    "COO A @ x": "COO A @ x",
+    "COO A @ X, 64": "COO A @ X, 64 columns",
+    "COO A.T @ x": "COO A.T @ x",
+    "COO A.T @ X, 64": "COO A.T @ X, 64 columns",
+    "sampled, 64": "sampled_matmul, 64 columns",
+    "value and gradient": "value and gradient of A @ X, 64 columns",
+    "build": "build from triplets",
+    "add": "add",
+    "add, same pattern": "add, same pattern",
+    "CSR to CSC": "CSR to CSC",
+    "concatenate, axis 0": "concatenate, axis 0",
+    "concatenate, axis 1": "concatenate, axis 1",
+    "split, axis 0": "split, axis 0",
+    "split, axis 1": "split, axis 1",
+    "dense to sparse": "dense to sparse",
+    "sparse @ sparse": "sparse @ sparse",
 }
 # These have little to warm up, so a first call that takes this many seconds is the only one.
 SLOW = {"SciPy": 1, "PyTorch": 1, JAX_SPARSE: 0.3, PORTABLE: 0.3}
 # A peer that takes this many times the fastest one's time sits out the larger matrices of that kind.
 FAR_BEHIND = 4
+
+
+def label(op):
+    """What the manual calls an op."""
+    op = MAIN_OPS.get(op, op)
+    return op.replace(", gradient", ", with its gradient").replace(", vmap", ", vmap of 8")
 
 
 def _module(library):
@@ -99,7 +105,7 @@ def _wanted(library, op, name, offered):
         return op in offered[JAX_SPARSE] and (
             standard or (library == JAX_SPARSE and op.startswith("A @ X"))
         )
-    return standard or op in TARGETS
+    return standard or op in MAIN_OPS
 
 
 def _outrun(library, name, by_input):

@@ -11,9 +11,15 @@ from scipy.sparse.linalg import splu, spsolve
 import jsparse as js
 from benchmarks.inputs import poisson
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_most, check, ratio, speed_up
+from benchmarks.timing import (
+    check,
+    race,
+    ratio,
+    row,
+)
 
-GRIDS = {"300 x 300 grid": (300, 2, 6), "30^3 grid": (30, 3, 15)}
+GRIDS = {"300 x 300 grid": (300, 2), "30^3 grid": (30, 3)}
+SUPERLU = "SciPy's `splu`"
 cholesky_solve = functools.partial(js.linalg.solve, method="cholesky")
 
 
@@ -59,14 +65,14 @@ def read(matrices, *names):
 @jax.enable_x64(True)
 def refactoring():
     rows = []
-    for name, (side, ndim, target) in GRIDS.items():
+    for name, (side, ndim) in GRIDS.items():
         a, b = poisson(side, ndim), np.ones(side**ndim)
         A = js.asarray(a)
         plan = js.linalg.analyze(A)
         ours = Call(lambda A, b, plan: cholesky_solve(A, b, plan=plan), A, b, plan)
-        what = f"refactor and solve, {name}, speed-up over `splu`"
-        rows.append(speed_up(what, _superlu(a, b), ours, target))
-        rows += [speed_up(f"the same, over {k}", f(a, b), ours, 1) for k, f in _peers().items()]
+        case = f"Cholesky with a plan, factor and solve, {name}"
+        peers = {SUPERLU: _superlu} | _peers()
+        rows += [race(case, peer, prepare(a, b), ours) for peer, prepare in peers.items()]
 
         def factorized(A, plan):
             return js.linalg.factorize(A, method="cholesky", plan=plan)
@@ -74,20 +80,20 @@ def refactoring():
         factor = Call(lambda *args: factorized(*args).factors, A, plan)
         both = Call(js.value_and_grad(lambda *args: factorized(*args).slogdet()[1]), A, plan)
         check(both()[1].values @ A.values, len(A), 1e-9)
-        what = "value and gradient of `slogdet`, time over the factorisation's"
-        rows.append(at_most(what, ratio(both, factor), 4))
+        case = f"Cholesky's `slogdet` with its gradient, {name}"
+        rows.append(row(case, "time, over the factorisation's", ratio(both, factor)))
     return rows
 
 
 @jax.enable_x64(True)
 def solving_once(matrices):
-    systems = {name: poisson(side, ndim) for name, (side, ndim, _) in GRIDS.items()}
+    systems = {name: poisson(side, ndim) for name, (side, ndim) in GRIDS.items()}
     rows = []
     for name, a in (systems | read(matrices, "bcsstk16")).items():
         A, b = js.asarray(a), np.ones(a.shape[0])
-        what = f"analyse, factor and solve, {name}, speed-up over `splu`"
+        case = f"Cholesky with no plan, analyse, factor and solve, {name}"
         ours = functools.partial(lambda A, b: cholesky_solve(A, b).block_until_ready(), A, b)
-        rows.append(speed_up(what, _superlu(a, b), ours, 2.5))
+        rows.append(race(case, SUPERLU, _superlu(a, b), ours))
     return rows
 
 
@@ -98,9 +104,8 @@ def planned_lu(matrices):
         A, b = js.asarray(a), np.ones(a.shape[0])
         plan = js.linalg.analyze(A, kind="lu")
         ours = Call(lambda A, b, plan: js.linalg.solve(A, b, plan=plan), A, b, plan)
-        rows.append(
-            speed_up(f"LU with a plan, {name}, speed-up over `splu`", _superlu(a, b), ours, 2)
-        )
+        case = f"LU with a plan, factor and solve, {name}"
+        rows.append(race(case, SUPERLU, _superlu(a, b), ours))
     return rows
 
 
@@ -110,8 +115,8 @@ def small_systems():
     A, each = js.asarray(a), [(a * scale).tocsc() for scale in scales]
     batched = jax.vmap(lambda values, b: cholesky_solve(A.with_values(values), b))
     ours = Call(batched, scales[:, None] * a.data, b)
-    what = "1,000 systems of 256 unknowns under `vmap`, speed-up over a loop of `spsolve`"
-    return [speed_up(what, lambda: list(map(spsolve, each, b)), ours, 5)]
+    case = "Cholesky under `vmap`, 1,000 systems of 256 unknowns"
+    return [race(case, "a loop of SciPy's `spsolve`", lambda: list(map(spsolve, each, b)), ours)]
 
 
 PARTS = [refactoring, solving_once, planned_lu, small_systems]

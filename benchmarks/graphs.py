@@ -9,7 +9,12 @@ from scipy.sparse import csgraph
 
 import jsparse as js
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_least, at_most, check, ratio
+from benchmarks.timing import (
+    check,
+    ratio,
+    row,
+    speed_up,
+)
 from examples import graphsage
 
 NAMES = ("usroads", "email-Enron", "wiki-Vote")
@@ -38,39 +43,31 @@ def finite(x):
 
 
 def cases(A, a):
-    """A name, our call, SciPy's, what of their results must agree, and the target."""
+    """A name, our call, SciPy's, and what of their results must agree."""
     hub, some = int(np.diff(a.indptr).argmax()), np.flatnonzero(np.diff(a.indptr))
     sources, narrow = some[:: len(some) // 64][:64].astype(np.int32), a.astype(np.float32)
     for kind in ("weak", "strong"):
         ours = Call(functools.partial(js.graph.connected_components, connection=kind), A)
         theirs = functools.partial(csgraph.connected_components, a, connection=kind)
-        yield f"{kind} components", ours, theirs, (ours()[0], theirs()[0]), 1
+        yield f"{kind} components", ours, theirs, (ours()[0], theirs()[0])
     ours, theirs = Call(js.graph.breadth_first, A, hub), lambda: csgraph.breadth_first_order(a, hub)
-    yield "breadth-first search", ours, theirs, ((ours()[0] >= 0).sum(), len(theirs()[0])), 1
-    for name, start, target in [("one source", hub, 1), ("64 sources", sources, 2)]:
+    yield "breadth-first search", ours, theirs, ((ours()[0] >= 0).sum(), len(theirs()[0]))
+    for name, start in [("one source", hub), ("64 sources", sources)]:
         ours = Call(js.graph.shortest_path, A, start)
         theirs = functools.partial(csgraph.dijkstra, a, indices=start)
-        yield (
-            f"shortest paths from {name}",
-            ours,
-            theirs,
-            (finite(ours()), finite(theirs())),
-            target,
-        )
+        yield f"shortest paths from {name}", ours, theirs, (finite(ours()), finite(theirs()))
     ours, theirs = Call(js.graph.minimum_spanning_tree, A), lambda: csgraph.minimum_spanning_tree(a)
-    yield "spanning tree", ours, theirs, (ours().sum(), theirs().sum()), 1
+    yield "spanning tree", ours, theirs, (ours().sum(), theirs().sum())
     ours, theirs = Call(js.graph.pagerank, A), lambda: scipy_pagerank(narrow)
-    yield "PageRank", ours, theirs, (ours(), theirs()), 2
+    yield "PageRank", ours, theirs, (ours(), theirs())
 
 
 def algorithms(matrices=None):
     for path in [path for name in NAMES if matrices for path in matrices.glob(f"{name}.mtx*")]:
         name, (A, a) = path.name.partition(".")[0], weighted(path)
-        for what, ours, theirs, results, target in cases(A, a):
+        for what, ours, theirs, results in cases(A, a):
             check(*results)
-            yield at_least(
-                f"{name}: {what}, speed-up over SciPy", ratio(theirs, ours, turns=5), target
-            )
+            yield speed_up(f"{what}, {name}", "SciPy", ratio(theirs, ours, turns=5))
         key, seeds = jax.random.key(0), np.resize(np.flatnonzero(np.diff(a.indptr))[::5], 1024)
         sample = Call(graphsage.sample, key, A, seeds.astype(np.int32))
         weights = graphsage.initial_weights(key, (128, 256, 16))
@@ -78,8 +75,8 @@ def algorithms(matrices=None):
         learn = Call(
             graphsage.learn, weights, graphsage.optimiser.init(weights), features, labels, sample()
         )
-        what = f"{name}: two-hop sample of 1,024 seeds, over the GraphSAGE step (128 features, 256 hidden)"
-        yield at_most(what, ratio(sample, learn, turns=5), 0.25)
+        measure = "time, over a GraphSAGE step with 128 features and 256 hidden"
+        yield row(f"two-hop sample of 1,024 seeds, {name}", measure, ratio(sample, learn, turns=5))
 
 
 PARTS = [algorithms]

@@ -12,7 +12,11 @@ import jsparse as js
 from benchmarks.factorizations import read
 from benchmarks.inputs import poisson
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_most, check, speed_up
+from benchmarks.timing import (
+    check,
+    race,
+    row,
+)
 
 TOL = 1e-10
 
@@ -30,14 +34,15 @@ def eigenvalues(matrices):
 
         # ARPACK may miss copies of a repeated eigenvalue, so only the first is compared.
         first = 0 if options else -1
-        what = f"{what}, speed-up over SciPy's `eigsh`"
-        return speed_up(what, lambda: peer()[first], lambda: np.asarray(ours())[first], 1.5)
+        return race(
+            what, "SciPy's `eigsh`", lambda: peer()[first], lambda: np.asarray(ours())[first]
+        )
 
     graphs, stiff = read(matrices, "email-Enron"), read(matrices, "bcsstk16")
     stiff["300 x 300 grid"] = poisson(300, 2)
-    rows = [compare(f"10 largest eigenpairs, {name}", a) for name, a in graphs.items()]
+    rows = [compare(f"`eigsh`, 10 largest eigenpairs, {name}", a) for name, a in graphs.items()]
     return rows + [
-        compare(f"10 smallest with `sigma=0`, {k}", a, sigma=0) for k, a in stiff.items()
+        compare(f"`eigsh`, 10 smallest with `sigma=0`, {k}", a, sigma=0) for k, a in stiff.items()
     ]
 
 
@@ -52,8 +57,8 @@ def principal_components():
     a.data *= (1 + a.indices) ** -0.25
     peer = PCA(50, svd_solver="arpack", tol=np.finfo(float).eps ** 0.25, random_state=0)
     ours = Call(lambda A: js.linalg.pca(A, 50).explained_variance, js.asarray(a))
-    what = "50 principal components of 20,000 x 5,000, 8M entries, speed-up over scikit-learn"
-    return [speed_up(what, lambda: peer.fit(a).explained_variance_, ours, 2, 1e-10)]
+    case = "`pca`, 50 components of 20,000 x 5,000 with 8M entries"
+    return [race(case, "scikit-learn", lambda: peer.fit(a).explained_variance_, ours, 1e-10)]
 
 
 @jax.enable_x64(True)
@@ -62,9 +67,7 @@ def least_squares(matrices):
         b = np.random.default_rng(0).standard_normal(a.shape[0])
         ours = Call(functools.partial(js.linalg.lstsq, rtol=TOL), js.asarray(a), b)
         peer = functools.partial(theirs.lsmr, a, b, atol=TOL, btol=TOL, maxiter=10**5)
-        return speed_up(
-            f"`lstsq`, {name}, speed-up over SciPy's `lsmr`", lambda: peer()[0], ours, 1.5, 1e-5
-        )
+        return race(f"`lstsq`, {name}", "SciPy's `lsmr`", lambda: peer()[0], ours, 1e-5)
 
     return [compare(*pair) for pair in read(matrices, "illc1850").items()]
 
@@ -73,8 +76,8 @@ def least_squares(matrices):
 def exponential():
     a, b = -10 * poisson(500, 2), np.random.default_rng(0).standard_normal(500**2)
     ours = Call(js.linalg.expm_multiply, js.asarray(a), b)
-    what = "`expm_multiply`, heat on a 500 x 500 grid to time 10, speed-up over SciPy"
-    return [speed_up(what, lambda: theirs.expm_multiply(a, b), ours, 1.5, 1e-12)]
+    case = "`expm_multiply`, heat on a 500 x 500 grid to time 10"
+    return [race(case, "SciPy", lambda: theirs.expm_multiply(a, b), ours, 1e-12)]
 
 
 def _cg(a, b, kind):
@@ -92,7 +95,7 @@ def preconditioners():
     rng = np.random.default_rng(0)
     a, b = poisson(300, 2), rng.standard_normal(300**2)
     share = _cg(a, b, "ichol")[1] / _cg(a, b, "jacobi")[1]
-    rows = [at_most("CG on a 300 x 300 grid, iterations with `ichol` over `jacobi`", share, 0.5)]
+    rows = [row("CG with `ichol`, 300 x 300 grid", "iterations, over those with `jacobi`", share)]
     if not importlib.util.find_spec("pyamg"):
         return rows
     import pyamg
@@ -100,10 +103,11 @@ def preconditioners():
     a, b = poisson(1000, 2), rng.standard_normal(1000**2)
     (ours, iterations), peer = _cg(a, b, "amg"), pyamg.smoothed_aggregation_solver(a)
     peer = functools.partial(peer.solve, b, tol=1e-8, accel="cg")
+    case = "CG with `amg` to 1e-8, 1000 x 1000 grid, set-up apart"
     return [
         *rows,
-        at_most("CG with `amg` on a 1000 x 1000 grid to 1e-8, iterations", iterations, 20, ""),
-        speed_up("its speed-up over PyAMG's own, set-up apart", peer, lambda: ours()[0], 1.5),
+        row(case, "iterations", iterations, ""),
+        race(case, "PyAMG", peer, lambda: ours()[0]),
     ]
 
 

@@ -13,7 +13,13 @@ from jax.experimental import sparse as jax_sparse
 import jsparse as js
 from benchmarks import inputs
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_least, at_most, check, ratio, seconds
+from benchmarks.timing import (
+    check,
+    ratio,
+    row,
+    seconds,
+    speed_up,
+)
 from examples import gcn
 
 torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
@@ -65,20 +71,12 @@ def torch_adam_step(rows):
 
 def optimisers():
     small, middle = adam_step(10**5, True), adam_step(10**6, True)
-    yield at_most(
-        "lazy Adam step, 4,096 ids: 10 million rows over 100,000",
-        ratio(adam_step(10**7, True), small),
-        1.5,
-    )
-    yield at_least(
-        "the same at a million rows, speed-up over dense Optax",
-        ratio(adam_step(10**6, False), middle),
-        50,
-    )
+    growth = ratio(adam_step(10**7, True), small)
+    yield row("`lazy_adam` step, 4,096 ids, 10M rows", "time, over that at 0.1M rows", growth)
+    case = "`lazy_adam` step, 4,096 ids, 1M rows"
+    yield speed_up(case, "Optax's dense Adam", ratio(adam_step(10**6, False), middle))
     if torch:
-        yield at_least(
-            "the same, over PyTorch's `SparseAdam`", ratio(torch_adam_step(10**6), middle), 1.5
-        )
+        yield speed_up(case, "PyTorch's `SparseAdam`", ratio(torch_adam_step(10**6), middle))
 
 
 def embeddings():
@@ -91,7 +89,7 @@ def embeddings():
         Call(lambda t, i: jnp.take(t, i, 0), table, ids[:, :8]),
     )
     check(ours(), theirs())
-    yield at_most("`embedding`, time over `jnp.take`", ratio(ours, theirs), 1.1)
+    yield speed_up("`embedding`, 32,768 ids", "`jnp.take`", ratio(theirs, ours))
     if not torch:
         return
     weight, bags = torch.tensor(table, requires_grad=True), torch.tensor(ids)
@@ -108,11 +106,7 @@ def embeddings():
         ),
     ]:
         check(ours(), theirs())
-        yield at_least(
-            f"`embedding_bag` {name}, 4,096 bags of 32, speed-up over PyTorch",
-            ratio(theirs, ours),
-            1.5,
-        )
+        yield speed_up(f"`embedding_bag` {name}, 4,096 bags of 32", "PyTorch", ratio(theirs, ours))
 
 
 def gcn_step(name, a, x, labels):
@@ -161,9 +155,7 @@ def gcn_step(name, a, x, labels):
         check(peer()[0], ours()[0])
     times = {peer: seconds(call) for peer, call in peers.items()}
     best = min(times, key=times.get)
-    return at_least(
-        f"GCN step, {name}, speed-up over the fastest peer ({best})", ratio(peers[best], ours), 2
-    )
+    return speed_up(f"GCN step, {name}", f"the fastest peer ({best})", ratio(peers[best], ours))
 
 
 def graph_networks(cora=None):
@@ -193,9 +185,8 @@ def aggregation(millions=1):
 
     names = ["forward", "forward and backward"]
     for name, largest, total in zip(names, calls("max"), calls("sum"), strict=True):
-        yield at_most(
-            f"`aggregate` {name}, {millions:g}M edges, `max` over `sum`", ratio(largest, total), 2
-        )
+        case = f"`aggregate` with `max`, {name}, {millions:g}M edges"
+        yield row(case, "time, over `sum`", ratio(largest, total))
 
 
 def attention():
@@ -211,14 +202,9 @@ def attention():
         mask.todense(),
     )
     check(ours(), dense())
-    yield at_least(
-        "`attention`, 8,192 tokens, 2 heads, 1% stored, speed-up over dense",
-        ratio(dense, ours),
-        5,
-    )
-    yield at_most(
-        "its temporary memory, over dense attention's", ours.bytes()[1] / dense.bytes()[1], 0.1
-    )
+    case = "`attention`, 8,192 tokens, 2 heads, 1% stored"
+    yield speed_up(case, "dense attention", ratio(dense, ours))
+    yield row(case, "temporary memory, over dense attention's", ours.bytes()[1] / dense.bytes()[1])
 
 
 PARTS = [optimisers, embeddings, graph_networks, aggregation, attention]

@@ -11,7 +11,13 @@ import jsparse as js
 from benchmarks.inputs import LIDAR, surfaces
 from benchmarks.learning import torch
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_least, at_most, check, ratio, row, seconds
+from benchmarks.timing import (
+    check,
+    ratio,
+    row,
+    seconds,
+    speed_up,
+)
 
 rng = np.random.default_rng(0)
 
@@ -55,7 +61,8 @@ def convolution():
 
     forward = Call(layer, x, weight, table)
     both = Call(js.grad(lambda *args: (layer(*args) ** 2).sum(), (0, 1)), x, weight, table)
-    yield at_most("its table, in convolutions", ratio(build, forward), 2)
+    case = "3 x 3 x 3 `submanifold_conv`, 100,000 voxels, 32 channels"
+    yield row(case, "time of `neighbors`, over a forward pass", ratio(build, forward))
     if not torch:
         return
     given = [torch.tensor(np.asarray(a), requires_grad=True) for a in (x.values, weight)]
@@ -68,12 +75,7 @@ def convolution():
             check(gradients[name](), both()[1])
     for what, peers, ours in [("forward", forwards, forward), ("with gradients", gradients, both)]:
         best = min(peers, key=lambda name: seconds(peers[name]))
-        yield at_least(
-            f"3 x 3 x 3 `submanifold_conv`, 100,000 voxels, 32 channels, {what}, speed-up over the "
-            f"fastest peer ({best})",
-            ratio(peers[best], ours),
-            2,
-        )
+        yield speed_up(f"{case}, {what}", f"the fastest peer ({best})", ratio(peers[best], ours))
 
 
 def block_product():
@@ -81,12 +83,12 @@ def block_product():
     dense, x = stored * rng.random(stored.shape, np.float32), rng.random((4096, 256), np.float32)
     ours, full = Call(js.matmul, js.asarray(dense).tobsr(32), x), Call(jnp.matmul, dense, x)
     check(ours(), full())
-    what = "`BSR @ X`, 4,096 square, blocks of 32, 10% full, 256 columns, speed-up over dense"
-    yield at_least(what, ratio(full, ours), 5)
+    case = "`BSR @ X`, 4,096 square, blocks of 32, 10% full, 256 columns"
+    yield speed_up(case, "the dense product", ratio(full, ours))
     if torch:
         a, b = torch.tensor(dense).to_sparse_bsr((32, 32)), torch.tensor(x)
         check(a @ b, ours())
-        yield at_least("the same, over PyTorch's BSR", ratio(lambda: a @ b, ours), 1)
+        yield speed_up(case, "PyTorch's BSR", ratio(lambda: a @ b, ours))
 
 
 def hand_blocked(q, k, v, window=128):
@@ -109,12 +111,8 @@ def block_attention():
 
     ours, theirs = both(js.nn.attention, mask), both(hand_blocked)
     check(ours()[1], theirs()[1])
-    yield at_least(
-        "`attention`, 4,096 tokens, 4 heads of 64, window of 128, blocks of 32, value and gradient, "
-        "speed-up over hand-blocked JAX",
-        ratio(theirs, ours),
-        1.5,
-    )
+    case = "`attention` with gradients, 4,096 tokens, 4 heads of 64, window of 128, blocks of 32"
+    yield speed_up(case, "dense blocks in plain JAX", ratio(theirs, ours))
 
 
 def pruning():
@@ -127,7 +125,7 @@ def pruning():
 
     for name, given in [("by scores", scores), ("at random", None)]:
         what = f"`prune_and_regrow` {name}, 2,048 square, 10% full, with Adam's state"
-        yield row(what, 1000 * seconds(Call(step, W, state, given)), " ms")
+        yield row(what, "time", 1000 * seconds(Call(step, W, state, given)), " ms")
 
 
 PARTS = [convolution, block_product, block_attention, pruning]

@@ -14,10 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 
 import jsparse as js
+from benchmarks.compare import label
 from benchmarks.inputs import operands, repeats
 from benchmarks.libraries import with_jax_sparse, with_jsparse
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_most, check, in_new_process, ratio, row, seconds
+from benchmarks.timing import (
+    check,
+    in_new_process,
+    ratio,
+    row,
+    seconds,
+    speed_up,
+)
 
 
 def checked(call, expected):
@@ -33,14 +41,15 @@ def products(millions=1):
         base = checked(Call(js.matmul, A, x), y)
         with jax.enable_x64(True):
             wide = checked(Call(js.matmul, A.astype(float), x.astype(float)), y)
-            yield at_most(f"`{name}`, float64 over float32", ratio(wide, base), 2.2)
+            yield row(f"`{name}` in float64", "time, over float32", ratio(wide, base))
         padded = checked(Call(js.matmul, A.with_capacity(4 * A.capacity), x), y)
-        yield at_most(f"`{name}`, capacity 4 nnz over an exact fit", ratio(padded, base), 1.3)
+        yield row(
+            f"`{name}` at a capacity of 4 nnz", "time, over an exact fit", ratio(padded, base)
+        )
     for axis, xs, ys in [(0, X.T.copy(), y.T), (1, X, y)]:
         mapped = checked(Call(jax.vmap(js.matmul, (None, axis), axis), A, xs), ys)
-        yield at_most(
-            f"`vmap` over 64 vectors along axis {axis}, over `A @ X`", ratio(mapped, base), 1.3
-        )
+        case = f"`vmap` of `A @ x` over 64 vectors along axis {axis}"
+        yield row(case, "time, over `A @ X`", ratio(mapped, base))
 
 
 def half_precision(millions=1):
@@ -49,7 +58,7 @@ def half_precision(millions=1):
     half = Call(js.matmul, A.astype(jnp.bfloat16), X.astype(jnp.bfloat16))
     check(half().astype(np.float32), o.a @ X, 1e-2)
     single = checked(Call(js.matmul, A, X), o.a @ X)
-    yield at_most("`A @ X`, bfloat16 over float32", ratio(half, single), 1)
+    yield row("`A @ X` in bfloat16", "time, over float32", ratio(half, single))
 
 
 def eager_calls():
@@ -66,9 +75,8 @@ def eager_calls():
     }.items():
         compiled = jax.jit(f)
         eager, jitted = ((lambda g=g: jax.block_until_ready(g(A, B, x))) for g in (f, compiled))
-        yield at_most(
-            f"eager `{name}` on 100 entries, over a jitted call", ratio(eager, jitted, pause=0), 5
-        )
+        cost = ratio(eager, jitted, pause=0)
+        yield row(f"eager `{name}` on 100 entries", "time, over a jitted call", cost)
 
 
 def compiling():
@@ -92,11 +100,9 @@ def compiling():
             if not closed or len(ours.args) > 1
         }
         worst = max(ratios, key=ratios.get)
-        yield at_most(
-            f"time to compile{', closed over,' * closed} over JAX sparse's: the worst of {len(ratios)} ops ({worst})",
-            ratios[worst],
-            5,
-        )
+        how = "closed over" if closed else "as arguments"
+        case = f"compiling with the matrices {how}, the worst of {len(ratios)} ops ({label(worst)})"
+        yield speed_up(case, "JAX sparse", 1 / ratios[worst])
 
 
 def scaling():
@@ -114,23 +120,18 @@ def scaling():
     by_size = {millions: costs(operands(millions)) for millions in (0.1, 1, 10)}
     for (fewer, small), (more, large) in itertools.pairwise(by_size.items()):
         times, memory = ({op: large[op][i] / small[op][i] for op in small} for i in (0, 1))
-        step = f"{more:g}M entries over {fewer:g}M"
-        yield at_most(
-            f"{step}, time: the median of {len(times)} ops", np.median(list(times.values())), 15
-        )
-        slow = sorted((op for op in times if times[op] > 15), key=times.get, reverse=True)
-        named = f" ({len(slow)} over the target, led by {'; '.join(slow[:3])})" if slow else ""
-        yield at_most(f"the same, the worst{named}", max(times.values()), 15)
+        step = f"at {more:g}M entries, over {fewer:g}M"
+        median = np.median(list(times.values()))
+        yield row(f"the median of {len(times)} ops", f"time {step}", median)
+        worst = "; then ".join(map(label, sorted(times, key=times.get, reverse=True)[:3]))
+        yield row(f"the worst of {len(times)} ops ({worst})", f"time {step}", max(times.values()))
         dense = [Call(jnp.negative, np.ones(int(m * 1e6), np.float32)) for m in (more, fewer)]
-        yield row("the same for negating a dense vector", ratio(*dense), "x")
-        yield at_most(f"{step}, memory that XLA plans: the worst", max(memory.values()), 11)
+        yield row("negating a dense vector, for comparison", f"time {step}", ratio(*dense))
+        yield row(f"the worst of {len(times)} ops", f"planned memory {step}", max(memory.values()))
     long = [js.random(jax.random.key(0), (n, n), 10**6) for n in (10**8, 10**9)]
     times = [seconds(Call(lambda x: [x + x.T, x[::2], x.sum(0, sparse=True)], x)) for x in long]
-    yield row(
-        "COO axes 10 times as long, time for add, transpose, slice and sum",
-        times[1] / times[0],
-        "x",
-    )
+    case = "COO add, transpose, slice and sum"
+    yield row(case, "time with axes of 10^9, over 10^8", times[1] / times[0])
 
 
 def _status(field):
@@ -139,8 +140,12 @@ def _status(field):
     )
 
 
+def _millions_for(op):
+    return 1 if op == "sparse @ sparse" else 10
+
+
 def _peak_over_size(op):
-    call = with_jsparse.OPS[op](operands(1 if op == "sparse @ sparse" else 10))
+    call = with_jsparse.OPS[op](operands(_millions_for(op)))
     size, run = call.bytes()[0], call.compiled.lower(*call.args).compile()
     jax.block_until_ready(call.args)
     pathlib.Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
@@ -165,23 +170,24 @@ def memory():
         return
     for op in ("value and gradient", "build", "add", "CSR to CSC", "sparse @ sparse"):
         peak = in_new_process(_peak_over_size, op)
-        yield at_most(f"peak resident memory over inputs and outputs: {op}", peak, 3)
+        yield row(
+            f"{label(op)}, {_millions_for(op)}M entries",
+            "peak memory, over inputs and outputs",
+            peak,
+        )
     peak = in_new_process(_peak_at_hundred_million)
-    yield at_most("peak memory to build, add and multiply at 100 million entries", peak, 24, " GB")
+    yield row("build, add and multiply, 100M entries", "peak memory", peak, " GB")
 
 
 def bandwidth():
     stream = np.ones(10**8, np.float32)
     best = stream.nbytes / min(seconds(Call(jnp.sum, stream)), seconds(lambda: stream @ stream))
-    yield row("bandwidth of a streaming sum over 400 MB", best / 1e9, " GB/s")
+    yield row("a dense sum of 400 MB, for comparison", "bandwidth", best / 1e9, " GB/s")
     for name in ("stencil", "random"):
         o = operands(10, name)
         call = Call(js.matmul, js.asarray(o.a), o.dense(o.n))
-        yield row(
-            f"`A @ x` as a share of that, {name} 10M",
-            100 * call.bytes()[0] / seconds(call) / best,
-            "%",
-        )
+        share = 100 * call.bytes()[0] / seconds(call) / best
+        yield row(f"`A @ x` on `{name} 10M`", "bandwidth, as a share of a dense sum's", share, "%")
 
 
 def reading():
@@ -192,7 +198,7 @@ def reading():
                 functools.partial(js.io.read, path),
                 functools.partial(np.loadtxt, path, skiprows=skip),
             )
-            yield at_most(f"reading `{suffix}`, over `numpy.loadtxt`", cost, 1.5)
+            yield speed_up(f"reading a `{suffix}` file", "`numpy.loadtxt`", 1 / cost)
 
 
 def importing():
@@ -201,13 +207,14 @@ def importing():
         "print((now() - b) / (b - a))"
     )
     shares = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(7)]
-    yield at_most("`import jsparse`, over `import jax`", np.median(shares), 0.25)
+    yield row("`import jsparse`", "time, over `import jax`", np.median(shares))
 
 
 def displaying():
     A = _hundred_million()
-    yield row("a notebook's card at 100 million entries, time", 1e3 * seconds(A._repr_html_), " ms")
-    yield row("its size", len(A._repr_html_()) / 1e3, " kB")
+    case = "showing 100M entries in a notebook"
+    yield row(case, "time", 1e3 * seconds(A._repr_html_), " ms")
+    yield row(case, "size of the HTML", len(A._repr_html_()) / 1e3, " kB")
 
 
 PARTS = [

@@ -1,4 +1,4 @@
-"""Writes results into docs/performance.md, between its markers, and draws the plot."""
+"""Writes results into the manual, between its markers, and draws the plot."""
 
 import os
 import pathlib
@@ -6,18 +6,25 @@ import platform
 import re
 import statistics
 
-from benchmarks.compare import JAX_SPARSE, OURS, PORTABLE, STANDARD, TARGETS
+from benchmarks.compare import JAX_SPARSE, MAIN_OPS, OURS, PORTABLE, STANDARD, label
+from benchmarks.timing import figure, is_slower, rounded
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
-PAGE = DOCS / "performance.md"
-# The least speed-up on any one input.
-FLOORS = dict.fromkeys(TARGETS, 0.8) | dict.fromkeys(
-    ["A @ x", "A.T @ x", "CSR to CSC", "split, axis 0", "split, axis 1"], 1
-)
+# Columns of speed-ups at a million entries: the peer, and which of our kernels.
+PAIRS = {
+    "Speed-up over SciPy": ("SciPy", OURS),
+    "Over PyTorch": ("PyTorch", OURS),
+    "Over JAX sparse": (JAX_SPARSE, OURS),
+    "With no C++, over JAX sparse": (JAX_SPARSE, PORTABLE),
+}
 
 
 def table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def page_of(section):
+    return DOCS / ("performance.md" if section == "summary" else "benchmarks.md")
 
 
 def markers(section):
@@ -25,14 +32,19 @@ def markers(section):
 
 
 def missing_markers(sections):
-    text = PAGE.read_text(encoding="utf-8")
-    return [marker for section in sections for marker in markers(section) if marker not in text]
+    return [
+        f"{marker} in docs/{page_of(section).name}"
+        for section in sections
+        for marker in markers(section)
+        if marker not in page_of(section).read_text(encoding="utf-8")
+    ]
 
 
 def write(section, text):
+    page = page_of(section)
     start, end = markers(section)
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(start)
-    PAGE.write_text(f"{before}{start}\n\n{text}\n\n{end}{rest.partition(end)[2]}", encoding="utf-8")
+    before, _, rest = page.read_text(encoding="utf-8").partition(start)
+    page.write_text(f"{before}{start}\n\n{text}\n\n{end}{rest.partition(end)[2]}", encoding="utf-8")
 
 
 def machine():
@@ -44,117 +56,85 @@ def machine():
     return f"{name}, {os.cpu_count()} cores; JAX device: {jax.devices()[0].device_kind}"
 
 
-def speed_up(times):
-    """Ours over the fastest peer, and that peer."""
-    peer = min((name for name in times if name not in (OURS, PORTABLE)), key=times.get)
-    return times[peer] / times[OURS], peer
+def fastest_peer(times):
+    return min((name for name in times if name not in (OURS, PORTABLE)), key=times.get)
 
 
-def figure(ratio, least):
-    text = f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
-    return text if ratio >= least else f"**{text}**"
-
-
-def comparison(versions, seconds, draw):
-    ratios = {
-        op: {name: speed_up(times) for name, times in by_input.items()}
-        for op, by_input in seconds.items()
+def speed_ups(seconds):
+    """Ours over the fastest peer, by main op and input."""
+    return {
+        op: {name: times[fastest_peer(times)] / times[OURS] for name, times in seconds[op].items()}
+        for op in MAIN_OPS
+        if op in seconds
     }
-    names = list(dict.fromkeys(name for by_input in seconds.values() for name in by_input))
-    standard = [name for name in names if name in STANDARD]
-    summary, detail = [], []
-    targets = {op: target for op, target in TARGETS.items() if op in seconds}
-    for op, target in targets.items():
-        values = [ratio for ratio, _ in ratios[op].values()]
-        over_scipy = statistics.geometric_mean(
-            times["SciPy"] / times[OURS] for times in seconds[op].values()
-        )
-        rival = statistics.mode(peer for _, peer in ratios[op].values())
-        summary.append(
+
+
+def summary(seconds):
+    rows = []
+    for op, by_input in speed_ups(seconds).items():
+        runs, speeds = seconds[op].values(), by_input.values()
+        over_scipy = [times["SciPy"] / times[OURS] for times in runs]
+        rows.append(
             [
-                op,
-                figure(statistics.geometric_mean(values), target),
-                f"{target:g}",
-                figure(min(values), FLOORS[op]),
-                f"{FLOORS[op]:g}",
-                rival,
-                figure(over_scipy, 1),
+                label(op),
+                figure(statistics.geometric_mean(over_scipy)),
+                figure(statistics.geometric_mean(speeds)),
+                statistics.mode(map(fastest_peer, runs)),
+                f"{sum(map(is_slower, speeds))} of {len(speeds)}",
             ]
         )
-        detail.append(
-            [
-                op,
-                *(
-                    figure(ratios[op][name][0], FLOORS[op]) if name in ratios[op] else ""
-                    for name in names
-                ),
-            ]
-        )
+    header = ["Op", "Speed-up over SciPy", "Over the fastest peer", "Most often fastest peer"]
+    return table([*header, "Matrices where a peer wins"], rows)
 
-    def against(op, theirs, ours):
-        return [
-            figure(seconds[op][name][theirs] / seconds[op][name][ours], 1)
-            if {theirs, ours} <= seconds[op].get(name, {}).keys()
-            else ""
-            for name in standard
-        ]
 
-    million = [
-        [
-            op,
-            *(
-                f"{seconds[op][name][OURS] * 1e3:.3g}" if name in seconds[op] else ""
-                for name in standard
-            ),
-            *against(op, "SciPy", OURS),
-            *against(op, "PyTorch", OURS),
-            *against(op, JAX_SPARSE, OURS),
-            *against(op, JAX_SPARSE, PORTABLE),
-        ]
-        for op in seconds
+def by_matrix(speeds):
+    names = list(dict.fromkeys(name for by_input in speeds.values() for name in by_input))
+    rows = [
+        [label(op), *(figure(by_input[name]) if name in by_input else "" for name in names)]
+        for op, by_input in speeds.items()
     ]
-    columns = ["ms", "over SciPy", "over PyTorch", "over JAX sparse", "portable over JAX sparse"]
-    parts = [
-        f"Measured on {machine()}. "
-        + "; ".join(f"{name} {version}" for name, version in versions.items() if name != PORTABLE)
-        + ".",
+    return table(["Op", *names], rows)
+
+
+def by_library(runs):
+    """A table for one matrix, from seconds by op and library."""
+
+    def cell(times, theirs, ours):
+        return figure(times[theirs] / times[ours]) if {theirs, ours} <= times.keys() else ""
+
+    rows = [
+        [label(op), f"{rounded(times[OURS] * 1e3)} ms", *(cell(times, *p) for p in PAIRS.values())]
+        for op, times in runs.items()
     ]
-    if summary:
-        header = ["op", "geometric mean", "target", "worst input", "its target"]
-        parts += [
-            table([*header, "usually the fastest peer", "mean over SciPy"], summary),
-            "### By input",
-            table(["op", *names], detail),
-        ]
-    if standard:
-        header = [f"{column}, {name.split()[0]}" for column in columns for name in standard]
-        parts += ["### At a million entries", table(["op", *header], million)]
-    if draw:
-        plot({op: [ratio for ratio, _ in ratios[op].values()] for op in targets})
+    return table(["Op", "Time", *PAIRS], rows)
+
+
+def comparison(versions, seconds):
+    libraries = [f"{name} {version}" for name, version in versions.items() if name != PORTABLE]
+    parts = [f"Measured on {machine()}. {'; '.join(libraries)}."]
+    if speeds := speed_ups(seconds):
+        parts += ["### Speed-up over the fastest peer, by matrix", by_matrix(speeds)]
+    for name in STANDARD:
+        if runs := {op: by_input[name] for op, by_input in seconds.items() if name in by_input}:
+            parts += [f"### Every op on `{name}`", by_library(runs)]
     return "\n\n".join(parts)
 
 
-def plot(ratios):
+def plot(speeds):
     from matplotlib.figure import Figure
 
-    axes = (fig := Figure((8, 6.5), layout="constrained")).subplots()
-    for y, (op, values) in enumerate(ratios.items()):
-        axes.scatter(
-            values,
-            [y] * len(values),
-            16,
-            ["tab:blue" if v >= 1 else "tab:red" for v in values],
-            alpha=0.6,
-            label="one input",
-        )
+    axes = (fig := Figure((9, 6.5), layout="constrained")).subplots()
+    for y, by_input in enumerate(speeds.values()):
+        values = list(by_input.values())
+        colours = ["tab:red" if is_slower(value) else "tab:blue" for value in values]
+        axes.scatter(values, [y] * len(values), 16, colours, alpha=0.6, label="one matrix")
         axes.scatter(statistics.geometric_mean(values), y, 40, "black", "D", label="geometric mean")
-        axes.scatter(TARGETS[op], y, 160, "tab:green", "|", label="target")
     axes.axvline(1, color="grey", linewidth=1)
     axes.set(
-        xscale="log", xlabel="speed-up over the fastest peer (red: slower)", ylim=(len(ratios), -1)
+        xscale="log", xlabel="speed-up over the fastest peer (red: slower)", ylim=(len(speeds), -1)
     )
-    axes.set_yticks(range(len(ratios)), list(ratios))
+    axes.set_yticks(range(len(speeds)), list(map(label, speeds)))
     axes.set_xticks(ticks := [0.5, 1, 2, 4, 8, 16], [f"{tick:g}x" for tick in ticks])
     axes.minorticks_off()
-    axes.legend(*(part[:3] for part in axes.get_legend_handles_labels()), loc="upper right")
+    axes.legend(*(part[:2] for part in axes.get_legend_handles_labels()), loc="upper right")
     fig.savefig(DOCS / "performance.png", dpi=110)

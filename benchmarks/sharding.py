@@ -15,6 +15,9 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
+from benchmarks.timing import (
+    rounded,
+)
 
 COLLECTIVE = re.compile(
     r"= (.*?) (all-gather|all-reduce|all-to-all|reduce-scatter|collective-permute)(?:-start)?\("
@@ -73,17 +76,17 @@ def report_products(name, A, devices):
     S, x = js.sharding.shard_rows(A, mesh, "rows"), operand(mesh, len(A))
     forward = received_bytes(compiled(lambda S, x: S @ x, S, x), devices)
     backward = received_bytes(compiled(lambda S, x: S.T @ x, S, x), devices)
+    received = max(forward, backward)
     gathering = 4 * len(A) * (devices - 1) / devices
     wide = compiled(lambda S, X: S @ X, S, operand(mesh, len(A), 64)).memory_analysis()
     counts = np.asarray(S.blocks.nnz)
     print_row(
         name,
         devices,
-        f"{forward:,.0f}",
-        f"{backward:,.0f}",
-        f"{forward / gathering:.2%}",
-        f"{counts.max() / counts.mean():.2f}",
-        f"{wide.temp_size_in_bytes / 1e6:.2f}",
+        f"{rounded(received / 1e3)} kB",
+        f"{rounded(100 * received / gathering)}%",
+        f"{rounded(counts.max() / counts.mean())}x",
+        f"{rounded(wide.temp_size_in_bytes / 1e6)} MB",
     )
 
 
@@ -94,7 +97,7 @@ def report_embedding(rows, devices):
     step = compiled(
         lambda *args: embedding_step(*args, optimiser), table, state, np.zeros(1024, np.int32)
     )
-    print_row(f"{rows:,}", devices, f"{received_bytes(step, devices):,.0f}")
+    print_row(f"{rows:,}", devices, f"{rounded(received_bytes(step, devices) / 1e6)} MB")
 
 
 def padded(A, devices):
@@ -108,10 +111,10 @@ def main():
     folder = parser.parse_args().matrices
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 64)
-    print_row("Matrix", "Devices", "S @ x", "S.T @ x", "Of an all-gather", "Balance", "Scratch, MB")
+    print_row("Matrix", "Devices", "Received", "Of an all-gather", "Balance", "Scratch")
     A = grid(1024)
     for devices in (8, 64):
-        report_products("grid", A, devices)
+        report_products("5-point grid, 1024 x 1024", A, devices)
     for name in ("usroads", "email-Enron"):
         A = js.io.read(folder / f"{name}.mtx.gz", dtype=np.float32)
         report_products(name, padded(A, 8), 8)
@@ -120,7 +123,7 @@ def main():
             report_products(f"{name}, partitioned", padded(A[p][:, p], devices), devices)
         p = js.sharding.partition(A, 8)
         report_products(f"{name}, partitioned, not padded", A[p][:, p], 8)
-    print_row("Rows in the table", "Devices", "Bytes in a step")
+    print_row("Rows in the table", "Devices", "Received in a step")
     for devices in (8, 64):
         for rows in (2**16, 2**24):
             report_embedding(rows, devices)

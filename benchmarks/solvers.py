@@ -11,7 +11,12 @@ from jax.experimental import sparse as jax_sparse
 import jsparse as js
 from benchmarks.inputs import poisson
 from benchmarks.libraries.jitting import Call
-from benchmarks.timing import at_least, at_most, check, ratio
+from benchmarks.timing import (
+    check,
+    ratio,
+    row,
+    speed_up,
+)
 from jsparse._kernels.graph.colouring import colour_columns
 
 
@@ -28,14 +33,11 @@ def _conjugate_gradients():
         b,
     )
     check(ours(), expected, 1e-8), check(theirs(), expected, 1e-8)
-    name = f"CG, a million unknowns, {len(steps)} iterations, speed-up over"
+    case = f"CG, 1M unknowns, {len(steps)} iterations"
+    over_scipy = ratio(lambda: scipy.sparse.linalg.cg(a, b, rtol=0, **options), ours, pause=0.25)
     return [
-        at_least(
-            f"{name} SciPy",
-            ratio(lambda: scipy.sparse.linalg.cg(a, b, rtol=0, **options), ours, pause=0.25),
-            1.5,
-        ),
-        at_least("the same, over `jax.scipy` on BCOO", ratio(theirs, ours), 2),
+        speed_up(case, "SciPy", over_scipy),
+        speed_up(case, "`jax.scipy` on BCOO", ratio(theirs, ours)),
     ]
 
 
@@ -54,18 +56,14 @@ def _direct():
         scipy.sparse.linalg.splu(a.tocsc()),
     )
     check(ours(), theirs.solve(b), 1e-9)
+    case = "`solve` by LU with no plan, 100,000 unknowns"
+    factorized = "`solve` with the factors of `factorize`, 100,000 unknowns"
     return [
-        at_most(
-            "LU, 100,000 unknowns, time over SciPy's `spsolve`",
-            ratio(alone, lambda: scipy.sparse.linalg.spsolve(a, b)),
-            1.2,
+        speed_up(
+            case, "SciPy's `spsolve`", ratio(lambda: scipy.sparse.linalg.spsolve(a, b), alone)
         ),
-        at_most("its value and gradient, over the value alone", ratio(with_gradient, alone), 1.5),
-        at_least(
-            "`factorize(A).solve(b)`, speed-up over SuperLU's `solve`",
-            ratio(lambda: theirs.solve(b), ours),
-            1,
-        ),
+        row(case, "time with the gradient, over without", ratio(with_gradient, alone)),
+        speed_up(factorized, "SuperLU's `solve`", ratio(lambda: theirs.solve(b), ours)),
     ]
 
 
@@ -77,22 +75,18 @@ def solving():
 def jacobians():
     A = js.asarray(poisson(317, 2))
     colours = colour_columns(*((x.indptr, x.indices) for x in (A, A.tocsc()))).max() + 1
-    yield at_most("colours for a 5-point stencil, 100,000 unknowns", colours, 8, "")
-    yield at_most(
-        "time to colour it, over building it in SciPy",
-        ratio(lambda: js.jacobian(jnp.sin, A), lambda: poisson(317, 2)),
-        10,
-    )
+    case = "`jacobian` of a 5-point stencil, 100,000 unknowns"
+    yield row(case, "colours, each of which takes one tangent", int(colours), "")
+    cost = ratio(lambda: js.jacobian(jnp.sin, A), lambda: poisson(317, 2))
+    yield row(case, "time to colour, over building the matrix in SciPy", cost)
     call = Call(js.jacobian(lambda x: A @ jnp.sin(x), A), np.zeros(len(A), np.float32))
     check(call().values, A.values)
-    yield at_most(
-        "the Jacobian's temporary memory, over its arguments and result",
-        call.bytes()[1] / call.bytes()[0],
-        3,
-    )
+    yield row(case, "temporary memory, over inputs and outputs", call.bytes()[1] / call.bytes()[0])
     B = js.asarray(poisson(1002, 2))
     larger = Call(js.jacobian(lambda x: B @ jnp.sin(x), B), np.zeros(len(B), np.float32))
-    yield at_most("that memory at 10 times the entries", larger.bytes()[1] / call.bytes()[1], 11)
+    case = "`jacobian` of a 5-point stencil, 1M unknowns"
+    growth = larger.bytes()[1] / call.bytes()[1]
+    yield row(case, "temporary memory, over that at 100,000", growth)
 
 
 def sharding():
@@ -101,11 +95,8 @@ def sharding():
     for name, x in [("x", np.ones(10**5, np.float32)), ("X", np.ones((10**5, 16), np.float32))]:
         sharded, plain = (Call(lambda A, x: A @ x, matrix, x) for matrix in (S, A))
         check(sharded(), plain())
-        yield at_most(
-            f"`S @ {name}` on one device, time over the plain product",
-            ratio(sharded, plain),
-            1.2,
-        )
+        case = f"`ShardedCSR @ {name}` on one device, 1M entries"
+        yield row(case, "time, over the plain product", ratio(sharded, plain))
 
 
 PARTS = [solving, jacobians, sharding]

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import gc
+import math
 import multiprocessing
 import statistics
 import sys
@@ -48,24 +49,41 @@ def ratio(first, second, pause=0.05, budget=0.05, turns=9):
     return statistics.median(ratios)
 
 
-def at_most(what, measured, limit, unit="x"):
-    return row(what, measured, unit, f"at most {limit:g}{unit}", measured <= limit)
+def rounded(value):
+    """A count as it is, and anything else to the two significant figures that the noise allows."""
+    if isinstance(value, int) or value == 0:
+        return f"{value:,.0f}"
+    value = float(f"{value:.2g}")
+    decimals = max(0, 1 - math.floor(math.log10(value)))
+    return f"{value:,.{decimals}f}"
 
 
-def at_least(what, measured, limit):
-    return row(what, measured, "x", f"at least {limit:g}x", measured >= limit)
+def is_slower(speed):
+    """Whether a speed-up is below 1 as it is printed."""
+    return float(f"{speed:.2g}") < 1
 
 
-def speed_up(what, peer, ours, target, tolerance=1e-7):
+def figure(speed):
+    """A speed-up, in bold if it is a loss."""
+    text = f"{rounded(speed)}x"
+    return f"**{text}**" if is_slower(speed) else text
+
+
+def row(case, measure, value, unit="x"):
+    """A row of a table, which must make sense with no other row beside it."""
+    print(f"{case}, {measure}: {value:.3g}{unit}", file=sys.stderr, flush=True)
+    return [case, measure, f"{rounded(value)}{unit}"]
+
+
+def speed_up(case, peer_name, speed):
+    *words, _ = row(case, f"speed-up over {peer_name}", speed)
+    return [*words, figure(speed)]
+
+
+def race(case, peer_name, peer, ours, tolerance=1e-7):
     """A row for two solvers whose results must agree."""
     check(ours(), peer(), tolerance)
-    return at_least(what, ratio(peer, ours, pause=0.3, budget=0.1), target)
-
-
-def row(what, measured, unit, target="", met=True):
-    """A row of a table of targets."""
-    print(f"{what}: {measured:.3g}{unit}", file=sys.stderr, flush=True)
-    return [what, f"{float(f'{measured:.3g}'):g}{unit}", target, "" if met else "**missed**"]
+    return speed_up(case, peer_name, ratio(peer, ours, pause=0.3, budget=0.1))
 
 
 def check(actual, expected, tolerance=1e-3):

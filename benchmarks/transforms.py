@@ -10,7 +10,11 @@ import jax
 
 from benchmarks import inputs, report
 from benchmarks.libraries import by_member, with_jsparse, with_scipy
-from benchmarks.timing import ratio, same
+from benchmarks.timing import (
+    ratio,
+    rounded,
+    same,
+)
 
 
 def coo(op, o):
@@ -43,16 +47,12 @@ def vmap(op, o):
     return with_jsparse.revalued(op, o), with_jsparse.revalued(op, o, batched=False), verify
 
 
-# Each part's heading, and the limit on its ratio.
+# Each part's heading.
 PARTS = {
-    coo: ("COO over CSR", 2),
-    gradient: ("value and gradient over value", 3),
-    vmap: ("`vmap` of 8 over one", 8),
+    coo: "Time in COO, over CSR",
+    gradient: "Time with the gradient, over without",
+    vmap: "Time for a `vmap` of 8, over one",
 }
-
-
-# How far past that limit one op's mean may go.
-SLACK = 1.5
 
 
 def measure(parts, ops, o):
@@ -63,29 +63,19 @@ def measure(parts, ops, o):
     return {key: ratio(*case[:2], pause=0, budget=0.01, turns=5) for key, case in cases.items()}
 
 
-def cells(ratios, limit):
-    """The geometric mean and the worst of ratios that are keyed by where they come from."""
+def cells(ratios):
+    """The geometric mean and the worst of ratios that are keyed by input."""
     mean, worst = statistics.geometric_mean(ratios.values()), max(ratios, key=ratios.get)
-    return [
-        f"{mean:.2f}" if mean <= limit else f"**{mean:.2f}**",
-        f"{ratios[worst]:.2f} ({worst})",
-    ]
+    return [f"{rounded(mean)}x", f"{rounded(ratios[worst])}x ({worst})"]
 
 
 def table(parts, ops, by_input):
-    rows, means = [[op] for op in ops], ["all ops"]
-    limits = [["limit for one op"], ["limit for all ops"]]
+    rows = [[op] for op in ops]
     for part in parts:
-        limit, by_op = PARTS[part][1], {}
-        for op, row in zip(ops, rows, strict=True):
-            ratios = {name: measured[op, part] for name, measured in by_input.items()}
-            by_op[op] = statistics.geometric_mean(ratios.values())
-            row += cells(ratios, SLACK * limit)
-        means += cells(by_op, limit)
-        limits[0] += [f"{SLACK * limit:g}", ""]
-        limits[1] += [f"{limit:g}", f"{SLACK * limit:g}"]
-    header = ["op", *(cell for part in parts for cell in (PARTS[part][0], "worst"))]
-    return report.table(header, [*rows, means, *limits])
+        for op, cells_so_far in zip(ops, rows, strict=True):
+            cells_so_far += cells({name: measured[op, part] for name, measured in by_input.items()})
+    header = ["Op", *(cell for part in parts for cell in (PARTS[part], "At worst"))]
+    return report.table(header, rows)
 
 
 def run(parts, folder, millions, only_ops="", only_inputs=""):
@@ -93,7 +83,7 @@ def run(parts, folder, millions, only_ops="", only_inputs=""):
     ops, by_input = [op for op in with_jsparse.FUNCTIONS if re.search(only_ops, op)], {}
     if not ops:
         return ""
-    # The limits are for the files. Generated matrices stand in for them, or run when asked for.
+    # Generated matrices stand in for the files, or run when asked for.
     if not only_inputs:
         millions = [] if folder else [min(millions)]
     for name, matrix in inputs.matrices(folder, millions, only_inputs, fewest=1):

@@ -14,7 +14,14 @@ from benchmarks.inputs import narrow, operands
 from benchmarks.libraries.jitting import Call
 from benchmarks.libraries.with_jsparse import exactly, to_host
 from benchmarks.libraries.with_scipy import in_order
-from benchmarks.timing import at_least, at_most, check, in_new_process, ratio, same
+from benchmarks.timing import (
+    check,
+    in_new_process,
+    ratio,
+    row,
+    same,
+    speed_up,
+)
 
 
 def eagerly(f, *args):
@@ -50,9 +57,9 @@ def far_diagonals(n=10**7):
         return ours, theirs
 
     ours, theirs = squares(n)
-    name = f"`A @ A` for `eye(n) + eye(n, k=n // 2)`, n = {n:,}"
-    yield at_most(f"{name}, time over SciPy's", ratio(ours, theirs), 1)
-    yield at_most("the same, over a tenth of that n", ratio(ours, squares(n // 10)[0]), 15)
+    case = f"`A @ A` for `eye(n) + eye(n, k=n // 2)`, n = {n:,}"
+    yield speed_up(case, "SciPy", ratio(theirs, ours))
+    yield row(case, "time, over that at a tenth of n", ratio(ours, squares(n // 10)[0]))
 
 
 def eager_product(millions=1):
@@ -60,9 +67,8 @@ def eager_product(millions=1):
     A = js.asarray(a)
     eager, jitted = eagerly(js.matmul, A, A), exactly(js.matmul, A, A)
     same(to_host([eager(), jitted()]), [a @ a] * 2)
-    yield at_most(
-        "eager `A @ A`, over a jitted call at the exact capacity", ratio(eager, jitted), 1.15
-    )
+    case = f"eager `A @ A`, {millions:g}M entries"
+    yield row(case, "time, over a jitted call at the exact capacity", ratio(eager, jitted))
 
 
 def neighbour_sampling(millions=1):
@@ -75,13 +81,9 @@ def neighbour_sampling(millions=1):
     with compilations() as compiled:
         cost = ratio(eagerly(lambda: G[next(ours)]), lambda: g[next(theirs)])
     calls = len(batches[5:]) - len(list(ours))
-    yield at_most(
-        "eager `G[ids]`, 1,024 new ids each time: programs compiled per call after the first 5",
-        len(compiled) / calls,
-        0,
-        "",
-    )
-    yield at_most("the same, time over SciPy's", cost, 3)
+    case = "eager `G[ids]`, 1,024 new row ids in each call"
+    yield row(case, "programs compiled per call after the first 5", len(compiled) / calls, "")
+    yield speed_up(case, "SciPy", 1 / cost)
 
 
 def repeated_calls(millions=0.1, calls=5):
@@ -97,17 +99,13 @@ def repeated_calls(millions=0.1, calls=5):
         with compilations() as compiled:
             for _ in range(calls):
                 call()
-        yield at_most(
-            f"eager `{name}`: programs compiled per call after the first",
-            len(compiled) / calls,
-            0,
-            "",
-        )
+        each = len(compiled) / calls
+        yield row(f"eager `{name}`", "programs compiled per call after the first", each, "")
 
 
 def over_scipy(name, ours, theirs):
     same(to_host(ours()), theirs())
-    return at_least(f"{name}, speed-up over SciPy", ratio(theirs, ours), 1)
+    return speed_up(name, "SciPy", ratio(theirs, ours))
 
 
 def column_selection(millions=8):
@@ -157,7 +155,9 @@ def _first_call(name, n=10_000):
 def first_calls():
     for name, size in [("diags", "257 diagonals"), ("random", "100,000 entries")]:
         took = in_new_process(_first_call, name)
-        yield at_most(f"first call of `{name}` in a process, {size}, n = 10,000", took, 1, " s")
+        yield row(
+            f"`{name}`, {size}, 10,000 rows", "time of the first call in a process", took, " s"
+        )
 
 
 PARTS = [

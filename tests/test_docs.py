@@ -20,7 +20,7 @@ EXAMPLES = {
 }
 # The README has a test of its own, the reference is generated, and the last is for developers.
 USERS_PAGES = sorted(PAGES.keys() - {"README.md", "reference.md", "architecture.md"})
-OPEN_WITH_A_COMMAND = {"gpu.md", "install.md", "performance.md"}
+OPEN_WITH_A_COMMAND = {"benchmarks.md", "gpu.md", "install.md", "performance.md"}
 
 
 @in_turn(1, page=[page for page, examples in EXAMPLES.items() if examples])
