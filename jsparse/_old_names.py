@@ -147,9 +147,11 @@ def _look_up(module: str, paths: dict[str, str], name: str) -> object:
 
 def _exists(module: str) -> bool:
     try:
-        return importlib.util.find_spec(module) is not None
+        spec = importlib.util.find_spec(module)
     except ModuleNotFoundError:  # Its package is gone too.
         return False
+    # A checkout keeps a deleted package's folder for its bytecode, and that has no location.
+    return spec is not None and spec.has_location
 
 
 def install() -> None:

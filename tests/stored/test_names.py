@@ -91,11 +91,14 @@ def test_old_names_lead_to_the_objects_in_their_rows(module):
     assert not hasattr(sys.modules[module], "never_defined")
 
 
-def test_a_module_whose_package_is_gone(monkeypatch):
-    monkeypatch.setattr(_old_names, "ROWS", [("_gone._too", "old_tanh", "jsparse.tanh")])
+@pytest.mark.parametrize("module", ["_gone._too", "_empty_folder"])
+def test_a_package_that_is_gone(module, monkeypatch, tmp_path):
+    (tmp_path / "_empty_folder").mkdir()
+    monkeypatch.setattr(js, "__path__", [*js.__path__, str(tmp_path)])
+    monkeypatch.setattr(_old_names, "ROWS", [(module, "old_tanh", "jsparse.tanh")])
     _old_names.install()
-    assert pickle.loads(b"cjsparse._gone._too\nold_tanh\n.") is js.tanh
-    del sys.modules["jsparse._gone._too"]
+    assert pickle.loads(f"cjsparse.{module}\nold_tanh\n.".encode()) is js.tanh
+    del sys.modules[f"jsparse.{module}"]
 
 
 @pytest.mark.slow
