@@ -42,8 +42,7 @@ target_include_directories(kernels PRIVATE .)
 target_include_directories(kernels SYSTEM PRIVATE "${JAXLIB}/include")
 target_compile_features(kernels PRIVATE cxx_std_20)
 # Integer values wrap, as they do in XLA.
-target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi
-  "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
+target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi)
 option(SANITIZE "Check memory accesses and undefined behaviour" OFF)
 if(SANITIZE)
   target_compile_options(kernels PRIVATE -O1 -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -18,7 +18,8 @@ Graph symmetrised(int32_t n, const int32_t* indptr, const int32_t* indices) {
   for (int32_t i = n; i-- > 0;)
     for (int32_t p = indptr[i]; p < indptr[i + 1]; ++p) {
       int32_t q = --starts[indices[p]];
-      rows[q] = i, slots[q] = p;
+      rows[q] = i;
+      slots[q] = p;
     }
   Graph graph{{0}};
   for (Indices* array : {&graph.neighbours, &graph.slots, &graph.mirrors}) array->reserve(int64_t(nnz) + n);
@@ -65,17 +66,23 @@ EliminationTree postordered(const Indices& order, const Indices& parents) {
   Indices sizes(n + 1, 1), largest(n + 1, -1), position(n + 1, n), free_end(n + 1, n);
   for (int32_t j = 0; j < n; ++j) {
     sizes[parents[j]] += sizes[j];
-    if (int32_t& best = largest[parents[j]]; best < 0 || sizes[j] > sizes[best]) best = j;
+    int32_t& best = largest[parents[j]];
+    if (best < 0 || sizes[j] > sizes[best]) best = j;
   }
   EliminationTree tree{Indices(n), Indices(n), Indices(n)};
   for (int32_t j = n; j-- > 0;) {
     int32_t parent = parents[j];
-    if (largest[parent] == j)
+    if (largest[parent] == j) {
       position[j] = position[parent] - sizes[parent] + sizes[j];
-    else
-      position[j] = free_end[parent] - 1, free_end[parent] -= sizes[j];
-    int32_t at = free_end[j] = position[j];
-    tree.order[at] = order[j], tree.parents[at] = position[parent], tree.sizes[at] = sizes[j];
+    } else {
+      position[j] = free_end[parent] - 1;
+      free_end[parent] -= sizes[j];
+    }
+    int32_t at = position[j];
+    free_end[j] = at;
+    tree.order[at] = order[j];
+    tree.parents[at] = position[parent];
+    tree.sizes[at] = sizes[j];
   }
   return tree;
 }
@@ -88,17 +95,24 @@ Indices count_columns(const Graph& graph, const EliminationTree& tree) {
   Indices position = inverse(tree.order), counts(n + 1), last_seen(n, -1), last_leaf(n, -1), sets(n + 1);
   std::iota(sets.begin(), sets.end(), 0);
   auto common_ancestor = [&](int32_t j) {
-    while (sets[j] != j) j = sets[j] = sets[sets[j]];
+    while (sets[j] != j) {
+      sets[j] = sets[sets[j]];
+      j = sets[j];
+    }
     return j;
   };
   for (int32_t j = 0; j < n; ++j) {
     for (int32_t neighbour : graph.of(tree.order[j])) {
       int32_t row = position[neighbour];
-      if (row < j || std::exchange(last_seen[row], j) > j - tree.sizes[j]) continue;
+      if (row < j) continue;
+      int32_t seen = std::exchange(last_seen[row], j);
+      if (seen > j - tree.sizes[j]) continue;
       ++counts[j];
-      if (int32_t before = std::exchange(last_leaf[row], j); before >= 0) --counts[common_ancestor(before)];
+      int32_t before = std::exchange(last_leaf[row], j);
+      if (before >= 0) --counts[common_ancestor(before)];
     }
-    --counts[sets[j] = tree.parents[j]];
+    sets[j] = tree.parents[j];
+    --counts[tree.parents[j]];
   }
   for (int32_t j = 0; j < n; ++j) counts[tree.parents[j]] += counts[j];
   counts.pop_back();
@@ -123,7 +137,11 @@ Indices amalgamate(const EliminationTree& tree, const Indices& counts) {
       double added = widths[child] * (height - below), all = zeros[j] + zeros[child] + added;
       // Both in nanoseconds, roughly.
       double cost = all * (3 + 0.03 * (height + widths[child])), saving = 300 + 0.5 * below * below;
-      if (added == 0 || cost <= saving) last[child] = j, widths[j] += widths[child], zeros[j] = all;
+      if (added == 0 || cost <= saving) {
+        last[child] = j;
+        widths[j] += widths[child];
+        zeros[j] = all;
+      }
     }
   }
   for (int32_t j = n; j-- > 0;) last[j] = last[last[j]];
@@ -163,7 +181,9 @@ void find_rows(const Graph& graph, Supernodes& s) {
   for (int32_t node = 0; node < count; ++node) {
     int32_t first = s.columns[node], end = s.columns[node + 1], start = s.rows.size();
     auto add_row = [&](int32_t row) {
-      if (std::exchange(seen_by[row], node) != node) s.rows.push_back(row);
+      if (seen_by[row] == node) return;
+      seen_by[row] = node;
+      s.rows.push_back(row);
     };
     for (int32_t j = first; j < end; ++j) add_row(j);
     for (int32_t j = first; j < end; ++j)
@@ -171,8 +191,10 @@ void find_rows(const Graph& graph, Supernodes& s) {
         int32_t row = position[graph.neighbours[p]];
         if (row < j) continue;
         add_row(row);
-        s.entry_rows.push_back(row), s.entry_columns.push_back(j);
-        s.slots.push_back(graph.mirrors[p]), s.mirrors.push_back(graph.slots[p]);
+        s.entry_rows.push_back(row);
+        s.entry_columns.push_back(j);
+        s.slots.push_back(graph.mirrors[p]);
+        s.mirrors.push_back(graph.slots[p]);
       }
     // In a postorder, the children are the latest supernodes that still wait for a parent.
     size_t others = waiting.size();
@@ -191,8 +213,10 @@ void find_rows(const Graph& graph, Supernodes& s) {
     int64_t height = s.rows.size() - start;
     for (size_t e = s.entry_starts.back(); e < s.slots.size(); ++e)
       s.in_panel.push_back((s.entry_columns[e] - first) * height + local[s.entry_rows[e]]);
-    s.row_starts.push_back(s.rows.size()), s.entry_starts.push_back(s.slots.size());
-    waiting.resize(others), waiting.push_back(node);
+    s.row_starts.push_back(s.rows.size());
+    s.entry_starts.push_back(s.slots.size());
+    waiting.resize(others);
+    waiting.push_back(node);
   }
 }
 
@@ -200,9 +224,9 @@ void find_rows(const Graph& graph, Supernodes& s) {
 }  // namespace jsparse
 
 // Hands each result to `keep`. With no `permutation` it finds one, and with a factor of more than
-// `most` entries it stops after the counts. Returns false if memory ran out.
+// `max_entries` entries it stops after the counts. Returns false if memory ran out.
 extern "C" [[gnu::visibility("default")]] bool jsparse_analyze(
-    int32_t n, const int32_t* indptr, const int32_t* indices, const int32_t* permutation, int64_t most,
+    int32_t n, const int32_t* indptr, const int32_t* indices, const int32_t* permutation, int64_t max_entries,
     void (*keep)(const char*, const int32_t*, int64_t)) try {
   using namespace jsparse;
   auto give = [&](const char* name, const Indices& array) { keep(name, array.data(), array.size()); };
@@ -210,15 +234,23 @@ extern "C" [[gnu::visibility("default")]] bool jsparse_analyze(
   Indices order = permutation ? Indices(permutation, permutation + n) : minimum_degree(graph);
   EliminationTree tree = postordered(order, find_parents(graph, order));
   Indices counts = count_columns(graph, tree);
-  give("permutation", order), give("counts", counts);
-  if (std::accumulate(counts.begin(), counts.end(), int64_t(0)) > most) return true;
+  give("permutation", order);
+  give("counts", counts);
+  if (std::accumulate(counts.begin(), counts.end(), int64_t(0)) > max_entries) return true;
   Supernodes s = number_supernodes(tree, amalgamate(tree, counts));
   find_rows(graph, s);
-  give("order", s.order), give("columns", s.columns), give("parents", s.parents);
-  give("row_starts", s.row_starts), give("rows", s.rows), give("in_parent", s.in_parent);
-  give("entry_starts", s.entry_starts), give("entry_rows", s.entry_rows),
-      give("entry_columns", s.entry_columns);
-  give("in_panel", s.in_panel), give("slots", s.slots), give("mirrors", s.mirrors);
+  give("order", s.order);
+  give("columns", s.columns);
+  give("parents", s.parents);
+  give("row_starts", s.row_starts);
+  give("rows", s.rows);
+  give("in_parent", s.in_parent);
+  give("entry_starts", s.entry_starts);
+  give("entry_rows", s.entry_rows);
+  give("entry_columns", s.entry_columns);
+  give("in_panel", s.in_panel);
+  give("slots", s.slots);
+  give("mirrors", s.mirrors);
   return true;
 } catch (const std::bad_alloc&) {
   return false;

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "factor/analysis.h"
-#include "runtime/call.h"
+#include "runtime/arrays.h"
 #include "runtime/memory.h"
 
 namespace jsparse {
@@ -30,7 +30,10 @@ class DegreeQueue {
 
   void remove(int32_t i, int32_t degree) {
     auto [previous, next] = links_[i];
-    (previous == kNone ? heads_[degree] : links_[previous].next) = next;
+    if (previous == kNone)
+      heads_[degree] = next;
+    else
+      links_[previous].next = next;
     if (next != kNone) links_[next].previous = previous;
   }
 
@@ -117,9 +120,9 @@ class QuotientGraph {
     if (graph.starts[0] < 0 || !std::ranges::is_sorted(graph.starts) ||
         size_t(graph.starts[n_]) > graph.neighbours.size())
       throw Damaged{};
-    int32_t most = 10 * std::sqrt(double(n_));
+    int32_t max_neighbours = 10 * std::sqrt(double(n_));
     for (int32_t i = 0; i < n_; ++i) {
-      bool is_dense = graph.starts[i + 1] - graph.starts[i] > most;
+      bool is_dense = graph.starts[i + 1] - graph.starts[i] > max_neighbours;
       variables_[i] = {graph.starts[i], 0, 0, 1, 0, is_dense ? kGone : kNone};
       if (is_dense) dense_.push_back(i);
     }
@@ -144,8 +147,10 @@ class QuotientGraph {
     variables_[i].latest = kGone;
     remaining_ -= variables_[i].weight;
     int32_t j = i;
-    do order_.push_back(j);
-    while ((j = rings_[j]) != i);
+    do {
+      order_.push_back(j);
+      j = rings_[j];
+    } while (j != i);
   }
 
   // Each member that is kept stands for a different edge of the matrix, so this leaves room for n more.
@@ -154,7 +159,8 @@ class QuotientGraph {
     for (Element& e : std::span(elements_.get(), newest_)) {
       if (!e.outside) continue;
       std::memmove(members_.get() + used_, members_.get() + e.start, e.size * sizeof(int32_t));
-      e.start = used_, used_ += e.size;
+      e.start = used_;
+      used_ += e.size;
     }
   }
 
@@ -173,7 +179,8 @@ class QuotientGraph {
     // This order breaks later ties. The oldest first would fill a 9-point grid a fifth more.
     std::span<int32_t> absorbed = elements_of(variables_[pivot]);
     for (auto e = absorbed.rbegin(); e != absorbed.rend(); ++e) {
-      if (!std::exchange(elements_[*e].outside, 0)) continue;
+      if (!elements_[*e].outside) continue;
+      elements_[*e].outside = 0;
       for (int32_t i : members_of(elements_[*e])) join(i);
     }
     for (int32_t i : neighbours_of(variables_[pivot])) join(i);
@@ -201,14 +208,23 @@ class QuotientGraph {
     candidates_.clear();
     for (int32_t i : members_of(elements_[newest])) {
       Variable& v = variables_[i];
-      int32_t *list = adjacent_.get() + v.start, kept = 0;
+      int32_t* list = adjacent_.get() + v.start;
+      int32_t kept = 0;
       int64_t outside = 0;
       uint32_t hash = 0;
       for (int32_t j : neighbours_of(v))
-        if (variables_[j].latest < newest) outside += variables_[j].weight, hash += j, list[kept++] = j;
+        if (variables_[j].latest < newest) {
+          outside += variables_[j].weight;
+          hash += j;
+          list[kept++] = j;
+        }
       int32_t neighbours = kept;
       for (int32_t e : elements_of(v))
-        if (int32_t weight = elements_[e].outside) outside += weight, hash += e, list[kept++] = e;
+        if (elements_[e].outside) {
+          outside += elements_[e].outside;
+          hash += e;
+          list[kept++] = e;
+        }
       // In a symmetric graph it has lost the pivot or one of its elements, which leaves room for the newest.
       if (kept == v.neighbours + v.elements) throw Damaged{};
       if (!kept) {  // Mass elimination: it would add no fill.
@@ -216,7 +232,8 @@ class QuotientGraph {
         continue;
       }
       list[kept++] = newest;
-      v.neighbours = neighbours, v.elements = kept - neighbours;
+      v.neighbours = neighbours;
+      v.elements = kept - neighbours;
       v.degree = std::min<int64_t>(v.degree, outside);
       candidates_.push_back({i, hash, kNone});
     }
@@ -266,8 +283,14 @@ class QuotientGraph {
     Element& e = elements_[newest_];
     int32_t size = 0, weight = 0;
     for (int32_t i : members_of(e))
-      if (variables_[i].latest != kGone) members_[e.start + size++] = i, weight += variables_[i].weight;
-    e.size = size, e.weight = e.outside = weight, used_ += size;
+      if (variables_[i].latest != kGone) {
+        members_[e.start + size++] = i;
+        weight += variables_[i].weight;
+      }
+    e.size = size;
+    e.weight = weight;
+    e.outside = weight;
+    used_ += size;
     for (int32_t i : members_of(e)) {
       Variable& v = variables_[i];
       v.degree = std::min(v.degree, remaining_ - weight) + weight - v.weight;

@@ -1,6 +1,4 @@
 // A front is the dense square matrix on the rows of a supernode.
-//
-// Cholesky has one side, the lower triangle. LU has two: the lower triangle, and the transposed upper.
 #pragma once
 
 #include "factor/supernodes.h"
@@ -9,13 +7,22 @@
 
 namespace jsparse {
 
+// Cholesky has one triangle, L. LU has two on one pattern, L and U.T.
+enum class Kind { kCholesky, kLu };
+
+constexpr int triangles_of(Kind kind) { return kind == Kind::kCholesky ? 1 : 2; }
+
+// The triangle that holds the transpose of this one's entries.
+constexpr int opposite(Kind kind, int triangle) { return kind == Kind::kCholesky ? 0 : 1 - triangle; }
+
 // Large fronts are shared among threads in tiles of this size.
 constexpr int64_t kTile = 256;
 
 // Calls f(part) for parts of `range` that have `size` items, but for the last.
 template <class F>
 void in_parts(const Pool& pool, Range range, int64_t size, F f) {
-  if (range.size() <= size) return range.size() > 0 ? f(range) : void();
+  if (range.size() <= 0) return;
+  if (range.size() <= size) return f(range);
   auto part = [&](int64_t i, int) {
     f(Range{range.begin + i * size, std::min(range.end, range.begin + (i + 1) * size)});
   };
@@ -37,13 +44,13 @@ class Front {
   static constexpr int64_t kLanes = 64 / sizeof(T);
 
   Front() = default;
-  Front(int64_t height, int64_t width, int sides = 1)
-      : stride_(round_up(height, kLanes)), width_(width), memory_(stride_ * width * sides + kLanes) {}
+  Front(int64_t height, int64_t width, int triangles = 1)
+      : stride_(round_up(height, kLanes)), width_(width), memory_(stride_ * width * triangles + kLanes) {}
 
   explicit operator bool() const { return memory_.get(); }
-  Matrix<T> operator[](int side) const {
+  ColumnMajor<T> operator[](int triangle) const {
     T* aligned = reinterpret_cast<T*>(round_up(intptr_t(memory_.get()), 64));
-    return {aligned + side * stride_ * width_, stride_};
+    return {aligned + triangle * stride_ * width_, stride_};
   }
 
  private:
@@ -51,24 +58,31 @@ class Front {
   Scratch<T> memory_;
 };
 
-// The values of a factor, or of a matrix on its pattern, of shape (sides, size).
+// The values of a factor, or of a matrix on its pattern, with a row for each triangle.
 template <class T>
 struct Panels {
   T* data;
-  int sides;
+  Kind kind;
   int64_t size;
 
-  explicit Panels(const Array& array) : data(array.as<T>()), sides(array.dims[0]), size(array.dims[1]) {}
-  Matrix<T> of(const Supernode& s, int side = 0) const { return {data + side * size + s.panel, s.height}; }
+  static Panels bind(Matrix<T> values) {
+    if (values.rows != 1 && values.rows != 2) throw std::invalid_argument("a factor has one triangle or two");
+    return {values.data, values.rows == 1 ? Kind::kCholesky : Kind::kLu, values.columns};
+  }
+
+  int triangles() const { return triangles_of(kind); }
+  ColumnMajor<T> of(const Supernode& s, int triangle = 0) const {
+    return {data + triangle * size + s.panel, s.height};
+  }
 
   // Takes a supernode's columns from `front`, with zeros above the diagonal.
   void store(const Pool& pool, const Supernode& s, const Front<T>& front) const {
-    for (int side = 0; side < sides; ++side) {
-      Matrix<T> from = front[side], to = of(s, side);
+    for (int triangle = 0; triangle < triangles(); ++triangle) {
+      ColumnMajor<T> from = front[triangle], to = of(s, triangle);
       by_columns(pool, {0, s.width}, s.height, [&](int64_t j) {
         std::fill_n(&to(0, j), j, T{});
         std::copy_n(&from(j, j), s.height - j, &to(j, j));
-        if (sides == 1) to(j, j) = std::real(to(j, j));
+        if (kind == Kind::kCholesky) to(j, j) = std::real(to(j, j));
       });
     }
   }
@@ -77,12 +91,14 @@ struct Panels {
 // target += sign left op(right), on and below the diagonal. Some entries above it change too.
 template <class T>
 struct LowerProduct {
-  Matrix<T> target, left, right;
+  ColumnMajor<T> target;
+  ColumnMajor<const T> left, right;
   char op;
   int sign = -1;
 
   void block(Range rows, Range columns, Range inner) const {
-    Matrix<T> b = op == 'N' ? right.from(inner.begin, columns.begin) : right.from(columns.begin, inner.begin);
+    ColumnMajor<const T> b =
+        op == 'N' ? right.from(inner.begin, columns.begin) : right.from(columns.begin, inner.begin);
     gemm(rows.size(), columns.size(), inner.size(), sign, left.from(rows.begin, inner.begin), 'N', b, op,
          target.from(rows.begin, columns.begin));
   }
@@ -109,12 +125,5 @@ struct LowerProduct {
     pool.run(parts * parts, tile, true);
   }
 };
-
-// Calls f.operator()<T>(tree) for a kernel whose result is panels. Its option is the matrix's size.
-template <class F>
-void with_tree(Call& call, F f) {
-  Tree tree(call, call.options[0], call.out[0].dims[1]);
-  with_type<float, double, c64, c128>(call.out[0], [&]<class T>() { f.template operator()<T>(tree); });
-}
 
 }  // namespace jsparse

@@ -1,22 +1,21 @@
-// The multifrontal method, which goes from the leaves of the tree to its roots.
-// The arguments follow the tree's, and are described in multifrontal.py.
+// The multifrontal method, which goes from the leaves of the tree to its roots. See multifrontal.py.
 #include "factor/fronts.h"
+#include "runtime/binder.h"
 #include "runtime/simd.h"
 
 namespace jsparse {
 namespace {
 
-enum class Kind { kCholesky, kLu, kTangent };
-
 // Eliminates the first columns of a front, which leaves the Schur complement in the rest.
 template <class T>
 class Elimination {
  public:
-  // `other` is the upper side for LU, and the factor for a tangent.
-  Elimination(Kind kind, Matrix<T> own, Matrix<T> other) : kind_(kind), own_(own), other_(other) {
-    char op = kind == Kind::kLu || !kIsComplex<T> ? 'T' : 'C';
-    updates_[0] = {own, own, other, op};
-    updates_[1] = {kind == Kind::kLu ? other : own, other, own, op};
+  Elimination(Kind kind, const Front<T>& front)
+      : Elimination(kind, false, front[0], front[opposite(kind, 0)]) {}
+
+  // The derivative of a Cholesky elimination, whose result was `factor`.
+  static Elimination tangent(ColumnMajor<T> change, ColumnMajor<T> factor) {
+    return {Kind::kCholesky, true, change, factor};
   }
 
   void run(const Pool& pool, int64_t width, int64_t height) const {
@@ -37,7 +36,16 @@ class Elimination {
     T shift, scale;
   };
 
-  std::span<const LowerProduct<T>> updates() const { return {updates_, kind_ == Kind::kCholesky ? 1u : 2u}; }
+  Elimination(Kind kind, bool is_tangent, ColumnMajor<T> own, ColumnMajor<T> other)
+      : kind_(kind), is_tangent_(is_tangent), own_(own), other_(other) {
+    char op = kind == Kind::kLu || !kIsComplex<T> ? 'T' : 'C';
+    updates_[0] = {own, own, other, op};
+    updates_[1] = {kind == Kind::kLu ? other : own, other, own, op};
+  }
+
+  std::span<const LowerProduct<T>> updates() const {
+    return {updates_, kind_ == Kind::kLu || is_tangent_ ? 2u : 1u};
+  }
 
   void panel(Range columns, Range rows) const {
     if (columns.size() <= kNarrow) return narrow_panel(columns, rows);
@@ -50,14 +58,17 @@ class Elimination {
 
   void finish_diagonal(int64_t j) const {
     T& diagonal = own_(j, j);
-    if (kind_ == Kind::kCholesky) diagonal = std::sqrt(std::real(diagonal));
-    if (kind_ == Kind::kLu) diagonal = 1;
-    if (kind_ == Kind::kTangent) diagonal = std::real(diagonal) / (2 * std::real(other_(j, j)));
+    if (is_tangent_)
+      diagonal = std::real(diagonal) / (2 * std::real(other_(j, j)));
+    else if (kind_ == Kind::kCholesky)
+      diagonal = std::sqrt(std::real(diagonal));
+    else
+      diagonal = 1;
   }
 
   Scaling scaling(int64_t j) const {
     T scale = kind_ == Kind::kLu ? T(1) / other_(j, j) : T(1 / std::real(other_(j, j)));
-    return {kind_ == Kind::kTangent ? own_(j, j) : T{}, scale};
+    return {is_tangent_ ? own_(j, j) : T{}, scale};
   }
 
   // Vectors that cross the diagonal write junk above it, which nothing below depends on.
@@ -89,8 +100,9 @@ class Elimination {
         bool has_diagonal = rows.begin <= j;
         if (has_diagonal) finish_diagonal(j);
         auto [shift, scale] = scaling(j);
-        T diagonal = own_(j, j), *column = &own_(0, j), *beside = &other_(0, j);
-        if (kind_ == Kind::kTangent)
+        T diagonal = own_(j, j);
+        T *column = &own_(0, j), *beside = &other_(0, j);
+        if (is_tangent_)
           for (int64_t i = top; i < rows.end; i += kLanes)
             store(column + i, load<V>(column + i) - scaled(load<V>(beside + i), shift));
         for (int64_t i = top; i < rows.end; i += kLanes)
@@ -101,7 +113,9 @@ class Elimination {
   }
 
   Kind kind_;
-  Matrix<T> own_, other_;
+  bool is_tangent_;
+  ColumnMajor<T> own_;
+  ColumnMajor<T> other_;  // U.T for LU, and otherwise the factor.
   LowerProduct<T> updates_[2];
 };
 
@@ -111,9 +125,9 @@ void assemble_upward(const Tree& tree, Panels<T> out, F step) {
   std::vector<Front<T>> fronts(tree.count);
   auto open = [&](const Supernode& s, const Pool& pool) {
     if (fronts[s.number]) return;
-    fronts[s.number] = Front<T>(s.height, s.height, out.sides);
-    for (int side = 0; side < out.sides; ++side) {
-      Matrix<T> front = fronts[s.number][side];
+    fronts[s.number] = Front<T>(s.height, s.height, out.triangles());
+    for (int triangle = 0; triangle < out.triangles(); ++triangle) {
+      ColumnMajor<T> front = fronts[s.number][triangle];
       if (s.height <= 64)
         std::fill_n(front.data, front.stride * s.height, T{});
       else
@@ -125,8 +139,8 @@ void assemble_upward(const Tree& tree, Panels<T> out, F step) {
     Supernode parent = tree[child.parent];
     check_indices(child.in_parent, {child.width, child.height}, parent.height);
     open(parent, pool);
-    for (int side = 0; side < out.sides; ++side) {
-      Matrix<T> from = fronts[child.number][side], to = fronts[parent.number][side];
+    for (int triangle = 0; triangle < out.triangles(); ++triangle) {
+      ColumnMajor<T> from = fronts[child.number][triangle], to = fronts[parent.number][triangle];
       by_columns(pool, {child.width, child.height}, child.height, [&](int64_t j) {
         T *target = &to(0, child.in_parent[j]), *source = &from(0, j);
 #pragma GCC unroll 4
@@ -147,50 +161,53 @@ void assemble_upward(const Tree& tree, Panels<T> out, F step) {
   });
 }
 
-Register factor("factor", [](Call& call) {
-  with_tree(call, [&]<class T>(const Tree& tree) {
-    Panels<T> entries(call.in[Tree::kArrays]), out(call.out[0]);
-    assemble_upward(tree, out, [&](const Supernode& s, const Front<T>& front, const Pool& pool) {
-      for (int side = 0; side < out.sides; ++side) {
-        Matrix<T> own = front[side];
-        for (int64_t e = s.entries.begin; e < s.entries.end; ++e) {
-          uint32_t place = tree.places[e] - s.panel, height = s.height;
-          if (place >= s.height * s.width) throw Damaged();
-          own(place % height, place / height) += entries.data[side * entries.size + e];
-        }
+template <class T>
+void factor(const Pool& threads, TreeArrays arrays, Panels<const T> entries, int64_t n, Panels<T> out) {
+  Tree tree(threads, arrays, n, out.size);
+  assemble_upward(tree, out, [&](const Supernode& s, const Front<T>& front, const Pool& pool) {
+    for (int triangle = 0; triangle < out.triangles(); ++triangle) {
+      ColumnMajor<T> own = front[triangle];
+      for (int64_t e = s.entries.begin; e < s.entries.end; ++e) {
+        uint32_t place = tree.places[e] - s.panel, height = s.height;
+        if (place >= s.height * s.width) throw Damaged();
+        own(place % height, place / height) += entries.data[triangle * entries.size + e];
       }
-      Kind kind = out.sides == 1 ? Kind::kCholesky : Kind::kLu;
-      Elimination<T>(kind, front[0], front[out.sides - 1]).run(pool, s.width, s.height);
-    });
+    }
+    Elimination<T>(out.kind, front).run(pool, s.width, s.height);
   });
-});
+}
+Register factor_kernel("factor", JSPARSE_TEMPLATE(factor), kInexact);
 
-Register factor_tangent("factor_tangent", [](Call& call) {
-  with_tree(call, [&]<class T>(const Tree& tree) {
-    Panels<T> change(call.in[Tree::kArrays]), factor(call.in[Tree::kArrays + 1]), out(call.out[0]);
-    assemble_upward(tree, out, [&](const Supernode& s, const Front<T>& front, const Pool& pool) {
-      Front<T> padded(s.height, s.width);
-      Matrix<T> own = front[0], lower = padded[0], given = change.of(s);
-      by_columns(pool, {0, s.width}, s.height, [&](int64_t j) {
-        std::fill(std::copy_n(&factor.of(s)(0, j), s.height, &lower(0, j)), &lower(0, j + 1), T{});
-        for (int64_t i = j; i < s.height; ++i) own(i, j) += given(i, j);
-        own(j, j) += given(j, j);
-      });
-      Elimination<T>(Kind::kTangent, own, lower).run(pool, s.width, s.height);
+template <class T>
+void factor_tangent(const Pool& threads, TreeArrays arrays, Panels<const T> change, Panels<const T> factor,
+                    int64_t n, Panels<T> out) {
+  Tree tree(threads, arrays, n, out.size);
+  assemble_upward(tree, out, [&](const Supernode& s, const Front<T>& front, const Pool& pool) {
+    Front<T> padded(s.height, s.width);
+    ColumnMajor<T> own = front[0], lower = padded[0];
+    ColumnMajor<const T> given = change.of(s);
+    by_columns(pool, {0, s.width}, s.height, [&](int64_t j) {
+      std::copy_n(&factor.of(s)(0, j), s.height, &lower(0, j));
+      std::fill(&lower(s.height, j), &lower(0, j + 1), T{});
+      for (int64_t i = j; i < s.height; ++i) own(i, j) += given(i, j);
+      own(j, j) += given(j, j);
     });
+    Elimination<T>::tangent(own, lower).run(pool, s.width, s.height);
   });
-});
+}
+Register factor_tangent_kernel("factor_tangent", JSPARSE_TEMPLATE(factor_tangent), kInexact);
 
-Register symmetric_product("symmetric_product", [](Call& call) {
-  with_tree(call, [&]<class T>(const Tree& tree) {
-    Panels<T> x(call.in[Tree::kArrays]), y(call.in[Tree::kArrays + 1]), out(call.out[0]);
-    assemble_upward(tree, out, [&](const Supernode& s, const Front<T>& front, const Pool& pool) {
-      LowerProduct<T>{front[0], x.of(s), y.of(s), 'C', 1}.tiled(pool, {0, s.height}, {0, s.width});
-      LowerProduct<T>{front[0], y.of(s), x.of(s), 'C', 1}.tiled(pool, {0, s.height}, {0, s.width});
-      for (int64_t j = 0; j < s.width; ++j) front[0](j, j) /= 2;
-    });
+template <class T>
+void symmetric_product(const Pool& threads, TreeArrays arrays, Panels<const T> x, Panels<const T> y,
+                       int64_t n, Panels<T> out) {
+  Tree tree(threads, arrays, n, out.size);
+  assemble_upward(tree, out, [&](const Supernode& s, const Front<T>& front, const Pool& pool) {
+    LowerProduct<T>{front[0], x.of(s), y.of(s), 'C', 1}.tiled(pool, {0, s.height}, {0, s.width});
+    LowerProduct<T>{front[0], y.of(s), x.of(s), 'C', 1}.tiled(pool, {0, s.height}, {0, s.width});
+    for (int64_t j = 0; j < s.width; ++j) front[0](j, j) /= 2;
   });
-});
+}
+Register symmetric_product_kernel("symmetric_product", JSPARSE_TEMPLATE(symmetric_product), kInexact);
 
 }  // namespace
 }  // namespace jsparse

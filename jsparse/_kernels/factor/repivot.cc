@@ -1,11 +1,11 @@
 // LU with partial pivoting in double precision, for a matrix that a plan's pivots do not suit.
 // Its factors have no static size, so they last for one call. See repivot.py.
 //
-// Arguments: (needed, indptr, indices, values, order of rows, order of columns, right-hand sides).
 // It goes row by row, so it factors the transpose M of the matrix, column by column.
 #include <cmath>
 #include <queue>
 
+#include "runtime/binder.h"
 #include "runtime/csr.h"
 
 namespace jsparse {
@@ -20,7 +20,10 @@ struct Columns {
   std::vector<int32_t> rows;
   std::vector<T> values;
 
-  void add(int32_t row, T value) { rows.push_back(row), values.push_back(value); }
+  void add(int32_t row, T value) {
+    rows.push_back(row);
+    values.push_back(value);
+  }
   void end_column() { starts.push_back(rows.size()); }
   template <class F>
   void each(int64_t j, F f) const {
@@ -83,7 +86,10 @@ class Lu {
       moved[order_[k]] = pivot_rows_[k];
     }
     for (int32_t i = 0; i < n_; ++i)
-      for (; moved[i] != i; sign = -sign) std::swap(moved[i], moved[moved[i]]);
+      while (moved[i] != i) {
+        std::swap(moved[i], moved[moved[i]]);
+        sign = -sign;
+      }
     return {sign, logarithm};
   }
 
@@ -117,9 +123,13 @@ class Lu {
     std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> earlier;
     std::vector<int32_t> candidates;
     auto add = [&](int32_t i, T value) {
-      if (std::exchange(seen_at[i], k) != k) {
+      if (seen_at[i] != k) {
+        seen_at[i] = k;
         x[i] = 0;
-        step_of_[i] < 0 ? candidates.push_back(i) : earlier.push(step_of_[i]);
+        if (step_of_[i] < 0)
+          candidates.push_back(i);
+        else
+          earlier.push(step_of_[i]);
       }
       x[i] += value;
     };
@@ -134,11 +144,15 @@ class Lu {
     auto merit = [&](int32_t i) { return std::abs(x[i]) / (i == preferred ? kThreshold : 1); };
     auto best = std::max_element(candidates.begin(), candidates.end(),
                                  [&](int32_t a, int32_t b) { return merit(a) < merit(b); });
-    if ((singular = best == candidates.end() || x[*best] == T(0))) return;
-    step_of_[*best] = k, pivot_rows_.push_back(*best), pivots_.push_back(x[*best]);
+    singular = best == candidates.end() || x[*best] == T(0);
+    if (singular) return;
+    step_of_[*best] = k;
+    pivot_rows_.push_back(*best);
+    pivots_.push_back(x[*best]);
     for (int32_t i : candidates)
       if (i != *best) lower_.add(i, x[i] / x[*best]);
-    lower_.end_column(), upper_.end_column();
+    lower_.end_column();
+    upper_.end_column();
   }
 
   Dense substitute(Dense b, bool with_m) const {
@@ -150,7 +164,8 @@ class Lu {
         lower_.each(k, [&](int32_t i, T value) { b[i] -= times(value, y[k]); });
       }
       for (int64_t k = n_; k-- > 0;) {
-        x[order_[k]] = y[k] /= pivots_[k];
+        y[k] /= pivots_[k];
+        x[order_[k]] = y[k];
         upper_.each(k, [&](int32_t j, T value) { y[j] -= times(value, y[k]); });
       }
       return x;
@@ -177,16 +192,22 @@ class Lu {
 };
 
 // The values of `Wanted` in repivot.py.
-enum Wanted { kSolution, kTransposedSolution, kSummary, kGradient };
+enum Wanted : int64_t { kSolution, kTransposedSolution, kSummary, kGradient };
 
 template <class I, class T>
-void repivot(Call& call) {
+void repivot(const Pool& pool, Scalar<const bool> needed, Span<const I> indptr, Span<const I> indices,
+             Span<const T> values, Span<const int32_t> row_order, Span<const int32_t> column_order,
+             Matrix<const T> b, Wanted wanted, Array<T, 1, 2> result, bool& failed) {
   using Wide = std::conditional_t<kIsComplex<T>, c128, double>;
-  int64_t n = call.in[4].size, sides = call.in[6].dims[1], wanted = call.options[0];
-  Csr<I> a(call.in[1], call.in[2], n);
-  a.check_all(call.pool);
-  const T *values = call.in[3].as<T>(), *b = call.in[6].as<T>();
-  const int32_t* order = call.in[4].as<int32_t>();
+  T* out = result.data;
+  std::fill_n(out, result.size, T{});
+  if (!*needed) return;
+  // Bound only now, so that a matrix that is not needed is not checked.
+  Csr<I> a = Csr<I>::bind(indptr, indices);
+  int64_t n = row_order.size;
+  a.columns = n;
+  a.check_all(pool);
+  const int32_t* order = row_order.data;
   std::vector<bool> is_listed(n);
   for (int64_t k = 0; k < n; ++k) {
     if (!within(order[k], n) || is_listed[order[k]]) throw Damaged();
@@ -194,31 +215,28 @@ void repivot(Call& call) {
   }
   for (int64_t p = 0; p < a.nnz; ++p)
     if (!std::isfinite(std::abs(Wide(values[p])))) throw Damaged();
-  Lu<Wide> lu({{a.indptr, a.indptr + n + 1}, {a.indices, a.indices + a.nnz}, {values, values + a.nnz}}, order,
-              call.in[5].as<int32_t>());
-  T* out = call.out[0].as<T>();
+  Lu<Wide> lu(
+      {{a.indptr, a.indptr + n + 1}, {a.indices, a.indices + a.nnz}, {values.data, values.data + a.nnz}},
+      order, column_order.data);
   if (wanted == kSummary) {
     auto [sign, logarithm] = lu.singular ? std::pair<Wide, double>(0, -INFINITY) : lu.slogdet();
-    out[0] = T(sign), out[1] = T(logarithm), out[2] = T(lu.singular ? INFINITY : lu.condition());
+    out[0] = T(sign);
+    out[1] = T(logarithm);
+    out[2] = T(lu.singular ? INFINITY : lu.condition());
   } else if (lu.singular) {
-    call.failed = true;
+    failed = true;
   } else if (wanted == kGradient) {
     std::ranges::transform(lu.gradient(), out, [](Wide z) { return T(z); });
   } else {
-    call.pool.run(sides, [&](int64_t k, int) {
+    pool.run(b.columns, [&](int64_t k, int) {
       std::vector<Wide> x(n);
-      for (int64_t i = 0; i < n; ++i) x[i] = b[i * sides + k];
+      for (int64_t i = 0; i < n; ++i) x[i] = b.row(i)[k];
       x = lu.solve(x, wanted == kTransposedSolution);
-      for (int64_t i = 0; i < n; ++i) out[i * sides + k] = T(x[i]);
+      for (int64_t i = 0; i < n; ++i) out[i * b.columns + k] = T(x[i]);
     });
   }
 }
-
-Register repivoting("repivot", [](Call& call) {
-  std::fill_n(call.out[0].data, call.out[0].bytes(), 0);
-  if (*call.in[0].data)
-    with_inexact(call.in[1], call.in[3], [&]<class I, class T>() { repivot<I, T>(call); });
-});
+Register repivot_kernel("repivot", JSPARSE_TEMPLATE(repivot), kIndices, kInexact);
 
 }  // namespace
 }  // namespace jsparse

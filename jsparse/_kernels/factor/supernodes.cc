@@ -18,8 +18,12 @@ class Crew {
 
   void post(std::function<void()> task, bool urgent = false) {
     std::lock_guard lock(mutex_);
-    ++unfinished_, ++waiting_;
-    urgent ? tasks_.push_front(std::move(task)) : tasks_.push_back(std::move(task));
+    ++unfinished_;
+    ++waiting_;
+    if (urgent)
+      tasks_.push_front(std::move(task));
+    else
+      tasks_.push_back(std::move(task));
   }
 
   // A pool whose loops get help from the threads that have nothing else to do.
@@ -41,7 +45,8 @@ class Crew {
           threw_ = true;
           throw;
         }
-        --unfinished_, spins = 0;
+        --unfinished_;
+        spins = 0;
       }
     });
   }
@@ -51,7 +56,8 @@ class Crew {
     std::lock_guard lock(mutex_);
     if (tasks_.empty()) return nullptr;
     std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front(), --waiting_;
+    tasks_.pop_front();
+    --waiting_;
     return task;
   }
 
@@ -70,25 +76,27 @@ void check_indices(const int32_t* indices, Range range, int64_t size) {
   if (bad) throw Damaged();
 }
 
-Tree::Tree(const Call& call, int64_t n, int64_t size, int64_t columns)
-    : count(call.in[4].size),
-      places(call.in[7].as<int32_t>()),
+Tree::Tree(const Pool& pool, const TreeArrays& arrays, int64_t n, int64_t size, int64_t right_hand_sides)
+    : count(arrays.parents.size),
+      places(arrays.places.data),
       first_child(count, -1),
       next_sibling(count, -1),
-      pool_(call.pool),
-      columns_(call.in[0].as<int32_t>()),
-      row_starts_(call.in[1].as<int32_t>()),
-      panel_starts_(call.in[2].as<int32_t>()),
-      entry_starts_(call.in[3].as<int32_t>()),
-      parents_(call.in[4].as<int32_t>()),
-      rows_(call.in[5].as<int32_t>()),
-      in_parent_(call.in[6].as<int32_t>()) {
-  const int64_t ends[] = {n, call.in[5].size, size, call.in[7].size};
-  for (int i = 0; i < 4; ++i) {
-    const int32_t* starts = call.in[i].as<int32_t>();
-    if (starts[0] != 0 || starts[count] != ends[i] || !std::is_sorted(starts, starts + count + 1))
+      pool_(pool),
+      columns_(arrays.columns.data),
+      row_starts_(arrays.row_starts.data),
+      panel_starts_(arrays.panel_starts.data),
+      entry_starts_(arrays.entry_starts.data),
+      parents_(arrays.parents.data),
+      rows_(arrays.rows.data),
+      in_parent_(arrays.in_parent.data) {
+  auto check_starts = [&](const int32_t* starts, int64_t total) {
+    if (starts[0] != 0 || starts[count] != total || !std::is_sorted(starts, starts + count + 1))
       throw Damaged();
-  }
+  };
+  check_starts(columns_, n);
+  check_starts(row_starts_, arrays.rows.size);
+  check_starts(panel_starts_, size);
+  check_starts(entry_starts_, arrays.places.size);
   for (int64_t number = count; number-- > 0;) {
     Supernode s = (*this)[number];
     bool fits = s.width > 0 && s.width <= s.height && s.height <= n - s.first &&
@@ -97,7 +105,7 @@ Tree::Tree(const Call& call, int64_t n, int64_t size, int64_t columns)
     if (!fits || !is_linked) throw Damaged();
     if (s.parent >= 0) next_sibling[number] = std::exchange(first_child[s.parent], number);
   }
-  make_groups(columns);
+  make_groups(right_hand_sides);
 }
 
 Supernode Tree::operator[](int64_t s) const {
@@ -113,14 +121,18 @@ Supernode Tree::operator[](int64_t s) const {
 }
 
 // The groups do not depend on the number of threads, so neither does the order of any sum.
-void Tree::make_groups(int64_t columns) {
+void Tree::make_groups(int64_t right_hand_sides) {
   std::vector<double> work(count);
   double total = 0;
   for (int64_t number = 0; number < count; ++number) {
     Supernode s = (*this)[number];
     // A substitution waits for memory, which makes a multiplication dearer.
-    work[number] += kOverhead + double(s.height) * s.width * (columns ? 16 + columns : s.height);
-    (s.parent < 0 ? total : work[s.parent]) += work[number];
+    work[number] +=
+        kOverhead + double(s.height) * s.width * (right_hand_sides ? 16 + right_hand_sides : s.height);
+    if (s.parent < 0)
+      total += work[number];
+    else
+      work[s.parent] += work[number];
   }
   double grain = std::max(kLeastTask, total / 1024), bundled = grain;
   int32_t bundle = -1;
@@ -134,8 +146,12 @@ void Tree::make_groups(int64_t columns) {
       group_[s] = work[s] < grain ? group_[parents_[s]] : new_group(group_[parents_[s]]);
       continue;
     }
-    if (bundled >= grain) bundle = new_group(-1), bundled = 0;
-    group_[s] = bundle, bundled += work[s];
+    if (bundled >= grain) {
+      bundle = new_group(-1);
+      bundled = 0;
+    }
+    group_[s] = bundle;
+    bundled += work[s];
   }
   member_starts_.assign(group_parents_.size() + 1, 0);
   for (int32_t group : group_) ++member_starts_[group];
@@ -161,10 +177,13 @@ void Tree::upward(const Visit& visit) const {
     if (parent >= 0) ++unfinished_children[parent];
   // The thread that finishes a group's last child goes on to that group.
   auto climb = [&](int64_t group) {
-    do {
+    while (true) {
       for (int32_t s : members(group)) visit((*this)[s], helpers);
       group = group_parents_[group];
-    } while (group >= 0 && --unfinished_children[group] == 0);
+      if (group < 0) return;
+      int32_t unfinished = --unfinished_children[group];
+      if (unfinished > 0) return;
+    }
   };
   for (int64_t group = groups; group-- > 0;)
     if (!unfinished_children[group]) crew.post([&climb, group] { climb(group); });

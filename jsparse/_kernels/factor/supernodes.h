@@ -1,7 +1,7 @@
 // The elimination tree of a factorisation, and parallel walks over it. See supernodes.py.
 #pragma once
 
-#include "runtime/call.h"
+#include "runtime/arrays.h"
 
 namespace jsparse {
 
@@ -14,13 +14,25 @@ struct Supernode {
   const int32_t *rows, *in_parent;
 };
 
+// The fields of `Supernodes` in supernodes.py that the C++ reads.
+struct TreeArrays {
+  using Indices = Span<const int32_t>;
+  Indices columns, row_starts, panel_starts, entry_starts, parents, rows, in_parent, places;
+
+  static TreeArrays bind(Indices columns, Indices row_starts, Indices panel_starts, Indices entry_starts,
+                         Indices parents, Indices rows, Indices in_parent, Indices places) {
+    return {columns, row_starts, panel_starts, entry_starts, parents, rows, in_parent, places};
+  }
+};
+
 class Tree {
  public:
-  static constexpr int kArrays = 8;  // The call's first arguments.
   using Visit = std::function<void(const Supernode&, const Pool&)>;
 
-  // A supernode's work is taken as height * width * `columns`, or its height again if that is 0.
-  Tree(const Call& call, int64_t n, int64_t size, int64_t columns = 0);
+  // The matrix is n by n, and each triangle's panels hold `size` values. The work of a supernode is estimated
+  // for a
+  // substitution with that many `right_hand_sides`, or for a factorisation if there are none.
+  Tree(const Pool& pool, const TreeArrays& arrays, int64_t n, int64_t size, int64_t right_hand_sides = 0);
 
   Supernode operator[](int64_t s) const;
   // Children before parents, and parents before children. `visit` gets a pool for its own loops.
@@ -36,7 +48,7 @@ class Tree {
   std::vector<int32_t> first_child, next_sibling;  // -1 where there is none.
 
  private:
-  void make_groups(int64_t columns);
+  void make_groups(int64_t right_hand_sides);
   std::span<const int32_t> members(int64_t group) const;
 
   const Pool& pool_;

@@ -1,8 +1,6 @@
 // Substitution with a supernodal factor.
-//
-// Arguments: the tree's, the panels, and the right-hand sides. Options: the side of the panels, and
-// whether to solve with its transpose.
 #include "factor/fronts.h"
+#include "runtime/binder.h"
 #include "runtime/simd.h"
 
 namespace jsparse {
@@ -18,10 +16,11 @@ int64_t head_of(int64_t width, int64_t height) {
 
 // Takes kCount columns of `lower`, from column j, out of x.
 template <int kCount, class T>
-JSPARSE_INLINE void forward_columns(Matrix<T> lower, int64_t j, int64_t height, T* __restrict x) {
+JSPARSE_INLINE void forward_columns(ColumnMajor<const T> lower, int64_t j, int64_t height, T* __restrict x) {
   T solved[kCount];
   for (int k = 0; k < kCount; ++k) {
-    solved[k] = x[j + k] = times(x[j + k], T(1) / lower(j + k, j + k));
+    solved[k] = times(x[j + k], T(1) / lower(j + k, j + k));
+    x[j + k] = solved[k];
     for (int i = k + 1; i < kCount; ++i) x[j + i] -= times(lower(j + i, j + k), solved[k]);
   }
   for (int64_t i = j + kCount; i < height; ++i) {
@@ -33,7 +32,7 @@ JSPARSE_INLINE void forward_columns(Matrix<T> lower, int64_t j, int64_t height, 
 
 // Solves for the kCount unknowns from j on, given the later ones.
 template <int kCount, int kBytes, class T>
-JSPARSE_INLINE void backward_columns(Matrix<T> lower, int64_t j, int64_t height, T* x) {
+JSPARSE_INLINE void backward_columns(ColumnMajor<const T> lower, int64_t j, int64_t height, T* x) {
   T sums[kCount] = {};
   int64_t i = j + kCount;
   if constexpr (!kIsComplex<T>) {
@@ -55,52 +54,52 @@ JSPARSE_INLINE void backward_columns(Matrix<T> lower, int64_t j, int64_t height,
 
 // Solves for the first `width` of the `height` rows of x, and takes them out of the others.
 template <class T>
-void forward(Matrix<T> lower, int64_t width, int64_t height, Matrix<T> x, int64_t sides) {
-  if (sides > kFew && height > kNarrow) {
+void forward(ColumnMajor<const T> lower, int64_t width, int64_t height, ColumnMajor<T> x, int64_t columns) {
+  if (columns > kFew && height > kNarrow) {
     int64_t head = head_of(width, height);
-    forward(lower, head, head, x, sides);
-    gemm<T>(height - head, sides, head, -1, lower.from(head, 0), 'N', x, 'N', x.from(head, 0));
-    if (head < width) forward(lower.from(head, head), width - head, height - head, x.from(head, 0), sides);
+    forward(lower, head, head, x, columns);
+    gemm<T>(height - head, columns, head, -1, lower.from(head, 0), 'N', x, 'N', x.from(head, 0));
+    if (head < width) forward(lower.from(head, head), width - head, height - head, x.from(head, 0), columns);
     return;
   }
   vectorised([=]<int>() {
     int64_t j = 0;
     for (; j + 4 <= width; j += 4)
-      for (int64_t k = 0; k < sides; ++k) forward_columns<4>(lower, j, height, &x(0, k));
+      for (int64_t k = 0; k < columns; ++k) forward_columns<4>(lower, j, height, &x(0, k));
     for (; j < width; ++j)
-      for (int64_t k = 0; k < sides; ++k) forward_columns<1>(lower, j, height, &x(0, k));
+      for (int64_t k = 0; k < columns; ++k) forward_columns<1>(lower, j, height, &x(0, k));
   });
 }
 
 // Solves with the transpose for the first `width` of the `height` rows of x, given the others.
 template <class T>
-void backward(Matrix<T> lower, int64_t width, int64_t height, Matrix<T> x, int64_t sides) {
-  if (sides > kFew && height > kNarrow) {
+void backward(ColumnMajor<const T> lower, int64_t width, int64_t height, ColumnMajor<T> x, int64_t columns) {
+  if (columns > kFew && height > kNarrow) {
     int64_t head = head_of(width, height);
-    if (head < width) backward(lower.from(head, head), width - head, height - head, x.from(head, 0), sides);
-    gemm<T>(head, sides, height - head, -1, lower.from(head, 0), 'T', x.from(head, 0), 'N', x);
-    return backward(lower, head, head, x, sides);
+    if (head < width) backward(lower.from(head, head), width - head, height - head, x.from(head, 0), columns);
+    gemm<T>(head, columns, height - head, -1, lower.from(head, 0), 'T', x.from(head, 0), 'N', x);
+    return backward(lower, head, head, x, columns);
   }
   vectorised([=]<int kBytes>() {
     int64_t j = width;
     for (; j % 4; --j)
-      for (int64_t k = 0; k < sides; ++k) backward_columns<1, kBytes>(lower, j - 1, height, &x(0, k));
+      for (int64_t k = 0; k < columns; ++k) backward_columns<1, kBytes>(lower, j - 1, height, &x(0, k));
     for (; j > 0; j -= 4)
-      for (int64_t k = 0; k < sides; ++k) backward_columns<4, kBytes>(lower, j - 4, height, &x(0, k));
+      for (int64_t k = 0; k < columns; ++k) backward_columns<4, kBytes>(lower, j - 4, height, &x(0, k));
   });
 }
 
 template <class T>
 struct Sweep {
-  static constexpr int64_t kSidesInTask = 64;
+  static constexpr int64_t kColumnsInTask = 64;
   const Tree& tree;
-  Panels<T> factor;
-  int side;
+  Panels<const T> factor;
+  int triangle;
   const T* b;
   T* x;
-  int64_t n, count;
+  int64_t n, count;  // The rows and columns of b and x.
 
-  void store(const Supernode& s, Matrix<T> block) const {
+  void store(const Supernode& s, ColumnMajor<T> block) const {
     for (int64_t k = 0; k < count; ++k)
       for (int64_t i = 0; i < s.width; ++i) x[(s.first + i) * count + k] = block(i, k);
   }
@@ -110,7 +109,8 @@ struct Sweep {
     std::vector<Front<T>> blocks(tree.count);
     auto open = [&](const Supernode& s) {
       if (blocks[s.number]) return blocks[s.number][0];
-      Matrix<T> block = (blocks[s.number] = Front<T>(s.height, count))[0];
+      blocks[s.number] = Front<T>(s.height, count);
+      ColumnMajor<T> block = blocks[s.number][0];
       std::fill_n(block.data, block.stride * count, T{});
       for (int64_t k = 0; k < count; ++k)
         for (int64_t i = 0; i < s.width; ++i) block(i, k) = b[(s.first + i) * count + k];
@@ -118,17 +118,17 @@ struct Sweep {
     };
     auto add_to_parent = [&](const Supernode& child) {
       check_indices(child.in_parent, {child.width, child.height}, tree[child.parent].height);
-      Matrix<T> from = blocks[child.number][0], to = open(tree[child.parent]);
+      ColumnMajor<T> from = blocks[child.number][0], to = open(tree[child.parent]);
       for (int64_t k = 0; k < count; ++k)
         for (int64_t i = child.width; i < child.height; ++i) to(child.in_parent[i], k) += from(i, k);
       blocks[child.number] = {};
     };
     tree.upward([&](const Supernode& s, const Pool& pool) {
-      Matrix<T> block = open(s);
+      ColumnMajor<T> block = open(s);
       for (int64_t child = tree.first_child[s.number]; child >= 0; child = tree.next_sibling[child])
         if (blocks[child]) add_to_parent(tree[child]);
-      in_parts(pool, {0, count}, kSidesInTask, [&](Range sides) {
-        forward(factor.of(s, side), s.width, s.height, block.from(0, sides.begin), sides.size());
+      in_parts(pool, {0, count}, kColumnsInTask, [&](Range part) {
+        forward(factor.of(s, triangle), s.width, s.height, block.from(0, part.begin), part.size());
       });
       store(s, block);
       if (tree.stays_on_thread(s)) add_to_parent(s);
@@ -140,29 +140,32 @@ struct Sweep {
     tree.downward([&](const Supernode& s, const Pool& pool) {
       check_indices(s.rows, {s.width, s.height}, n);
       Front<T> memory(s.height, count);
-      Matrix<T> block = memory[0];
+      ColumnMajor<T> block = memory[0];
       for (int64_t k = 0; k < count; ++k) {
         for (int64_t i = 0; i < s.width; ++i) block(i, k) = b[(s.first + i) * count + k];
         for (int64_t i = s.width; i < s.height; ++i) block(i, k) = x[s.rows[i] * count + k];
       }
-      in_parts(pool, {0, count}, kSidesInTask, [&](Range sides) {
-        backward(factor.of(s, side), s.width, s.height, block.from(0, sides.begin), sides.size());
+      in_parts(pool, {0, count}, kColumnsInTask, [&](Range part) {
+        backward(factor.of(s, triangle), s.width, s.height, block.from(0, part.begin), part.size());
       });
       store(s, block);
     });
   }
 };
 
-Register sweep("sweep", [](Call& call) {
-  const Array &panels = call.in[Tree::kArrays], &b = call.in[Tree::kArrays + 1];
-  if (!b.size) return;
-  Tree tree(call, b.dims[0], panels.dims[1], b.dims[1]);
-  with_type<float, double, c64, c128>(b, [&]<class T>() {
-    Sweep<T> sweep{tree,      Panels<T>(panels), int(call.options[0]), b.as<T>(), call.out[0].as<T>(),
-                   b.dims[0], b.dims[1]};
-    call.options[1] ? sweep.downward() : sweep.upward();
-  });
-});
+// Solves with one triangle of the factor, or with its transpose.
+template <class T>
+void sweep(const Pool& pool, TreeArrays arrays, Panels<const T> factor, Matrix<const T> b, int triangle,
+           bool transposed, Matrix<T> x) {
+  if (!b.size()) return;
+  Tree tree(pool, arrays, b.rows, factor.size, b.columns);
+  Sweep<T> substitution{tree, factor, triangle, b.data, x.data, b.rows, b.columns};
+  if (transposed)
+    substitution.downward();
+  else
+    substitution.upward();
+}
+Register sweep_kernel("sweep", JSPARSE_TEMPLATE(sweep), kInexact);
 
 }  // namespace
 }  // namespace jsparse

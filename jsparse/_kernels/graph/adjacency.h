@@ -1,4 +1,4 @@
-// A graph's edges, from a call's first arguments: (indptr, indices).
+// A graph's edges, whose indices have all been checked.
 #pragma once
 
 #include "runtime/csr.h"
@@ -8,9 +8,10 @@ namespace jsparse {
 // The matrix may be followed by its transpose, side by side, so that column n + j is node j too.
 template <class I>
 struct Adjacency : Csr<I> {
-  explicit Adjacency(const Call& call) : Csr<I>(call.in[0], call.in[1], 2 * (call.in[0].size - 1)) {
-    this->columns = std::min<int64_t>(this->columns, std::numeric_limits<I>::max());
-    this->check_all(call.pool);
+  static Adjacency bind(const Pool& pool, Csr<I> a) {
+    a.columns = std::min<int64_t>(2 * a.rows, std::numeric_limits<I>::max());
+    a.check_all(pool);
+    return {a};
   }
   I target(int64_t p) const {
     I j = this->indices[p], n = I(this->rows);

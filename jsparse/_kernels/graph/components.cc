@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "graph/adjacency.h"
+#include "runtime/binder.h"
 #include "runtime/memory.h"
 
 namespace jsparse {
@@ -14,11 +15,17 @@ struct Forest {
 
   Forest(I* parent, int64_t n) : parent(parent) { std::iota(parent, parent + n, I(0)); }
   I root(I i) {
-    while (parent[i] != i) i = parent[i] = parent[parent[i]];
+    while (parent[i] != i) {
+      parent[i] = parent[parent[i]];
+      i = parent[i];
+    }
     return i;
   }
   // Of two roots, the one that stays.
-  I join(I a, I b) { return parent[std::max(a, b)] = std::min(a, b); }
+  I join(I a, I b) {
+    parent[std::max(a, b)] = std::min(a, b);
+    return std::min(a, b);
+  }
 };
 
 // From nodes that each point to an earlier one of their component, or else to themselves.
@@ -28,93 +35,95 @@ void number_components(I* labels, int64_t n) {
   for (int64_t i = 0; i < n; ++i) labels[i] = labels[i] == i ? count++ : labels[labels[i]];
 }
 
-Register weak("weak_components", [](Call& call) {
-  with_index(call.in[0], [&]<class I>() {
-    Adjacency<I> a(call);
-    Forest<I> forest(call.out[0].as<I>(), a.rows);
-    for (int64_t i = 0; i < a.rows; ++i) {
-      I root = forest.root(I(i));
-      for (auto [p, end] = a.row(i); p < end; ++p)
-        if (I j = forest.parent[a.target(p)]; j != root) root = forest.join(root, forest.root(j));
-    }
-    number_components(forest.parent, a.rows);
-  });
-});
+template <class I>
+void weak_components(Adjacency<I> a, Span<I> labels) {
+  Forest<I> forest(labels.data, a.rows);
+  for (int64_t i = 0; i < a.rows; ++i) {
+    I root = forest.root(I(i));
+    for (auto [p, end] = a.row(i); p < end; ++p)
+      if (I j = forest.parent[a.target(p)]; j != root) root = forest.join(root, forest.root(j));
+  }
+  number_components(forest.parent, a.rows);
+}
+Register weak_components_kernel("weak_components", JSPARSE_TEMPLATE(weak_components), kIndices);
 
 // Tarjan's algorithm, with its own stack.
-Register strong("strong_components", [](Call& call) {
-  with_index(call.in[0], [&]<class I>() {
-    Adjacency<I> a(call);
-    constexpr I kUnseen = -1, kDone = std::numeric_limits<I>::max();
-    struct Visit {
-      I node, slot, low;
-    };
-    std::vector<Visit> path;
-    std::vector<I> open, place(a.rows, kUnseen);  // A node's place among the open ones.
-    I* labels = call.out[0].as<I>();
-    auto enter = [&](I i) {
-      path.push_back({i, a.indptr[i], place[i] = I(open.size())});
-      open.push_back(i);
-    };
-    for (int64_t start = 0; start < a.rows; ++start) {
-      if (place[start] == kUnseen) enter(I(start));
-      while (!path.empty()) {
-        auto [i, p, low] = path.back();
-        for (; p < a.indptr[i + 1] && place[a.target(p)] != kUnseen; ++p)
-          low = std::min(low, place[a.target(p)]);
-        if (p < a.indptr[i + 1]) {
-          path.back() = {i, I(p + 1), low};
-          enter(a.target(p));
-          continue;
-        }
-        path.pop_back();
-        if (low < place[i]) {
-          path.back().low = std::min(path.back().low, low);
-          continue;
-        }
-        I smallest = *std::min_element(open.begin() + low, open.end());
-        for (; std::ssize(open) > low; open.pop_back())
-          labels[open.back()] = smallest, place[open.back()] = kDone;
+template <class I>
+void strong_components(Adjacency<I> a, Span<I> labels) {
+  constexpr I kUnseen = -1, kDone = std::numeric_limits<I>::max();
+  struct Visit {
+    I node, slot, low;
+  };
+  std::vector<Visit> path;
+  std::vector<I> open, place(a.rows, kUnseen);  // A node's place among the open ones.
+  auto enter = [&](I i) {
+    place[i] = I(open.size());
+    path.push_back({i, a.indptr[i], place[i]});
+    open.push_back(i);
+  };
+  for (int64_t start = 0; start < a.rows; ++start) {
+    if (place[start] == kUnseen) enter(I(start));
+    while (!path.empty()) {
+      auto [i, p, low] = path.back();
+      for (; p < a.indptr[i + 1] && place[a.target(p)] != kUnseen; ++p)
+        low = std::min(low, place[a.target(p)]);
+      if (p < a.indptr[i + 1]) {
+        path.back() = {i, I(p + 1), low};
+        enter(a.target(p));
+        continue;
+      }
+      path.pop_back();
+      if (low < place[i]) {
+        path.back().low = std::min(path.back().low, low);
+        continue;
+      }
+      I smallest = *std::min_element(open.begin() + low, open.end());
+      for (; std::ssize(open) > low; open.pop_back()) {
+        labels[open.back()] = smallest;
+        place[open.back()] = kDone;
       }
     }
-    number_components(labels, a.rows);
-  });
-});
+  }
+  number_components(labels.data, a.rows);
+}
+Register strong_components_kernel("strong_components", JSPARSE_TEMPLATE(strong_components), kIndices);
 
-// Kruskal's algorithm. The third argument is an unsigned key for each slot. The result flags the edges taken.
-Register spanning("spanning_forest", [](Call& call) {
-  with_payload(call.in[0], call.in[2], [&]<class I, class Bits>() {
-    using U = std::make_unsigned_t<Bits>;
-    struct Edge {
-      U key;
-      I slot, from;
-    };
-    Adjacency<I> a(call);
-    Scratch<Edge> first(a.nnz), second(a.nnz);
-    Edge *edges = first.get(), *spare = second.get();
-    const U* keys = call.in[2].as<U>();
-    U varying = 0;
-    for_each_entry(a, {0, a.rows},
-                   [&](int64_t p, I i, I) { edges[p] = {keys[p], I(p), i}, varying |= keys[p] ^ *keys; });
-    // A stable radix sort, by the digits that differ.
-    constexpr int kBits = 11, kMask = (1 << kBits) - 1;
-    for (int shift = 0; shift < 8 * int(sizeof(U)); shift += kBits) {
-      if (!(varying >> shift & kMask)) continue;
-      std::vector<int64_t> starts(kMask + 2);
-      for (int64_t p = 0; p < a.nnz; ++p) ++starts[(edges[p].key >> shift & kMask) + 1];
-      std::partial_sum(starts.begin(), starts.end(), starts.begin());
-      for (int64_t p = 0; p < a.nnz; ++p) spare[starts[edges[p].key >> shift & kMask]++] = edges[p];
-      std::swap(edges, spare);
-    }
-    Scratch<I> parents(a.rows);
-    Forest<I> forest(parents.get(), a.rows);
-    uint8_t* taken = call.out[0].as<uint8_t>();
-    std::fill_n(taken, call.out[0].size, 0);
-    for (int64_t p = 0; p < a.nnz; ++p)
-      if (I i = forest.root(edges[p].from), j = forest.root(a.target(edges[p].slot)); i != j)
-        forest.join(i, j), taken[edges[p].slot] = 1;
+// Kruskal's algorithm. The keys are unsigned, and sort as the weights do.
+template <class I, class U>
+void spanning_forest(Adjacency<I> a, Span<const U> keys, Span<uint8_t> taken) {
+  struct Edge {
+    U key;
+    I slot, from;
+  };
+  Scratch<Edge> first(a.nnz), second(a.nnz);
+  Edge *edges = first.get(), *spare = second.get();
+  U varying = 0;
+  for_each_entry(a, {0, a.rows}, [&](int64_t p, I i, I) {
+    edges[p] = {keys[p], I(p), i};
+    varying |= keys[p] ^ keys[0];
   });
-});
+  // A stable radix sort, by the digits that differ.
+  constexpr int kBits = 11, kMask = (1 << kBits) - 1;
+  for (int shift = 0; shift < 8 * int(sizeof(U)); shift += kBits) {
+    if (!(varying >> shift & kMask)) continue;
+    std::vector<int64_t> starts(kMask + 2);
+    for (int64_t p = 0; p < a.nnz; ++p) ++starts[(edges[p].key >> shift & kMask) + 1];
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    for (int64_t p = 0; p < a.nnz; ++p) spare[starts[edges[p].key >> shift & kMask]++] = edges[p];
+    std::swap(edges, spare);
+  }
+  Scratch<I> parents(a.rows);
+  Forest<I> forest(parents.get(), a.rows);
+  std::fill_n(taken.data, taken.size, 0);
+  for (int64_t p = 0; p < a.nnz; ++p) {
+    I i = forest.root(edges[p].from);
+    I j = forest.root(a.target(edges[p].slot));
+    if (i == j) continue;
+    forest.join(i, j);
+    taken[edges[p].slot] = 1;
+  }
+}
+Register spanning_forest_kernel("spanning_forest", JSPARSE_TEMPLATE(spanning_forest), kIndices, kWords);
 
 }  // namespace
 }  // namespace jsparse

@@ -133,7 +133,9 @@ class NegativePaths {
     for (; !postorder.empty(); postorder.pop_back()) {
       I i = postorder.back();
       listed[i] = false;
-      if (std::exchange(pending[i], false)) relax(i);
+      if (!pending[i]) continue;
+      pending[i] = false;
+      relax(i);
     }
   }
 
@@ -148,7 +150,8 @@ class NegativePaths {
       lengths[j] = offer;
       parents[j] = i;
       edges[j] = I(p);
-      if (!std::exchange(pending[j], true)) improved.push_back(j);
+      if (!pending[j]) improved.push_back(j);
+      pending[j] = true;
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include "graph/adjacency.h"
 #include "graph/negative_paths.h"
+#include "runtime/binder.h"
 #include "runtime/memory.h"
 
 namespace jsparse {
@@ -17,7 +18,8 @@ void search_with_masks(const Adjacency<I>& a, I* queue, I* levels, I* predecesso
     I i = *queue, next = levels[i] + 1;
     for (auto [p, end] = a.row(i); p < end; ++p) {
       I j = a.target(p), level = levels[j];
-      *tail = j, tail += level < 0;
+      *tail = j;
+      tail += level < 0;
       levels[j] = I(std::min(U(level), U(next)));
       predecessors[j] = I(std::min(U(predecessors[j]), U(i | -I(U(level) < U(next)))));
     }
@@ -32,38 +34,49 @@ void search_in_order(const Adjacency<I>& a, I* queue, I* levels, I* predecessors
   std::vector<uint8_t> flags(2 * n);
   uint8_t* seen = flags.data();  // By column, so that the loop need not find the node.
   const I* columns = a.indices;
-  seen[*queue] = seen[*queue + n] = 1;
+  seen[*queue] = 1;
+  seen[*queue + n] = 1;
   I* tail = queue + 1;
   for (I next = 1; queue < tail; ++next) {
     for (I* last = tail; queue < last; ++queue) {
 #pragma GCC unroll 4
       for (int64_t p = a.indptr[*queue], end = a.indptr[*queue + 1]; p < end; ++p)
         if (!seen[columns[p]]) [[unlikely]] {
-          I j = *tail++ = a.target(p);
-          seen[j] = seen[j + n] = 1, levels[j] = next, predecessors[j] = *queue;
+          I j = a.target(p);
+          *tail++ = j;
+          seen[j] = 1;
+          seen[j + n] = 1;
+          levels[j] = next;
+          predecessors[j] = *queue;
         }
     }
     if (tail - queue < n / 64 + 2) {
       std::sort(queue, tail);
     } else {
       I* to = queue;
-      for (I j = 0; to < tail; ++j) *to = j, to += levels[j] == next;
+      for (I j = 0; to < tail; ++j) {
+        *to = j;
+        to += levels[j] == next;
+      }
     }
   }
 }
 
-// Arguments: (indptr, indices, source). Results: levels, and the smallest predecessors.
-Register breadth_first("breadth_first", [](Call& call) {
-  with_index(call.in[0], [&]<class I>() {
-    Adjacency<I> a(call);
-    I *levels = call.out[0].as<I>(), *predecessors = call.out[1].as<I>(), source = *call.in[2].as<I>();
-    if (!within(source, a.rows)) throw Damaged();
-    std::fill_n(levels, a.rows, I(-1)), std::fill_n(predecessors, a.rows, I(-1));
-    Scratch<I> queue(a.rows + 1);
-    queue[0] = source, levels[source] = 0;
-    (a.nnz < 6 * a.rows ? search_with_masks<I> : search_in_order<I>)(a, queue.get(), levels, predecessors);
-  });
-});
+// A node's predecessor is its smallest neighbour in the level before.
+template <class I>
+void breadth_first(Adjacency<I> a, Scalar<const I> source, Span<I> levels, Span<I> predecessors) {
+  if (!within(*source, a.rows)) throw Damaged();
+  std::fill_n(levels.data, a.rows, I(-1));
+  std::fill_n(predecessors.data, a.rows, I(-1));
+  Scratch<I> queue(a.rows + 1);
+  queue[0] = *source;
+  levels[*source] = 0;
+  if (a.nnz < 6 * a.rows)
+    search_with_masks(a, queue.get(), levels.data, predecessors.data);
+  else
+    search_in_order(a, queue.get(), levels.data, predecessors.data);
+}
+Register breadth_first_kernel("breadth_first", JSPARSE_TEMPLATE(breadth_first), kIndices);
 
 // A min-heap with four children to a parent. A node may be in it more than once.
 template <class I, class T>
@@ -75,7 +88,7 @@ struct Heap {
   Scratch<Item> items;
   int64_t size = 0;
 
-  explicit Heap(int64_t most) : items(most + 4) {}
+  explicit Heap(int64_t capacity) : items(capacity + 4) {}
   void sift_up(int64_t at, Item item) {
     for (; at > 0 && item.distance < items[(at - 1) / 4].distance; at = (at - 1) / 4)
       items[at] = items[(at - 1) / 4];
@@ -83,7 +96,8 @@ struct Heap {
   }
   void push(Item item) { sift_up(size++, item); }
   Item pop() {
-    Item top = items[0], last = items[--size];
+    --size;
+    Item top = items[0], last = items[size];
     for (int k = 0; k < 4; ++k) items[size + k].distance = std::numeric_limits<T>::infinity();
     int64_t at = 0;
     for (int64_t child = 1; child < size; child = 4 * at + 1) {
@@ -91,7 +105,8 @@ struct Heap {
       int64_t right = child + 2 + (items[child + 3].distance < items[child + 2].distance);
       int64_t least = left + (right - left) * (items[right].distance < items[left].distance);
       if (!(items[least].distance < last.distance)) break;
-      items[at] = items[least], at = least;
+      items[at] = items[least];
+      at = least;
     }
     items[at] = last;
     return top;
@@ -110,15 +125,24 @@ struct Paths {
   void relax(I i, F reached) {
     T here = distances[i];
     for (auto [p, end] = a.row(i); p < end; ++p)
-      if (I j = a.target(p); here + weights[p] < distances[j])
-        distances[j] = here + weights[p], edges[j] = I(p), reached(j);
+      if (I j = a.target(p); here + weights[p] < distances[j]) {
+        distances[j] = here + weights[p];
+        edges[j] = I(p);
+        reached(j);
+      }
   }
 
   void dijkstra(I source) {
     Heap<I, T> heap(a.nnz + 1);
-    for (heap.push({0, source}); heap.size;)
-      if (auto [distance, i] = heap.pop(); distance == distances[i])
-        relax(i, [&](I j) { heap.push({distances[j], j}), __builtin_prefetch(a.indices + a.indptr[j]); });
+    heap.push({0, source});
+    while (heap.size) {
+      auto [distance, i] = heap.pop();
+      if (distance != distances[i]) continue;
+      relax(i, [&](I j) {
+        heap.push({distances[j], j});
+        __builtin_prefetch(a.indices + a.indptr[j]);
+      });
+    }
   }
 
   // If all edges are equally long, nodes are found in the order of their distances.
@@ -128,51 +152,61 @@ struct Paths {
   }
 };
 
-// Arguments: (indptr, indices, weights, source). Results: distances, and the slots that reach the nodes.
-Register shortest("shortest_paths", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
-    Paths<I, T> paths{Adjacency<I>(call), call.in[2].as<T>(), call.out[0].as<T>(), call.out[1].as<I>()};
-    I source = *call.in[3].as<I>();
-    int negative = 0, unequal = 0, undefined = 0;
-    vectorised([&, w = paths.weights, size = paths.a.nnz]<int>() {
-      int below = 0, other = 0, nan = 0;
-      for (int64_t p = 0; p < size; ++p) below |= w[p] < 0, other |= w[p] != w[0], nan |= w[p] != w[p];
-      negative = below, unequal = other, undefined = nan;
-    });
-    if (undefined || !within(source, paths.a.rows)) throw Damaged();
-    std::fill_n(paths.distances, paths.a.rows, std::numeric_limits<T>::infinity());
-    std::fill_n(paths.edges, paths.a.rows, I(-1));
-    paths.distances[source] = 0;
-    if (negative)
-      NegativePaths<I, T>(paths.a, paths.weights, paths.edges).search(source, paths.distances);
-    else if (unequal)
-      paths.dijkstra(source);
-    else
-      paths.by_levels(source);
+// `edges` gets the slot by which each node is reached.
+template <class I, class T>
+void shortest_paths(Adjacency<I> a, Span<const T> weights, Scalar<const I> start, Span<T> distances,
+                    Span<I> edges) {
+  Paths<I, T> paths{a, weights.data, distances.data, edges.data};
+  I source = *start;
+  int negative = 0, unequal = 0, undefined = 0;
+  vectorised([&, w = paths.weights, size = paths.a.nnz]<int>() {
+    int below = 0, other = 0, nan = 0;
+    for (int64_t p = 0; p < size; ++p) {
+      below |= w[p] < 0;
+      other |= w[p] != w[0];
+      nan |= w[p] != w[p];
+    }
+    negative = below;
+    unequal = other;
+    undefined = nan;
   });
-});
+  if (undefined || !within(source, paths.a.rows)) throw Damaged();
+  std::fill_n(paths.distances, paths.a.rows, std::numeric_limits<T>::infinity());
+  std::fill_n(paths.edges, paths.a.rows, I(-1));
+  paths.distances[source] = 0;
+  if (negative)
+    NegativePaths<I, T>(paths.a, paths.weights, paths.edges).search(source, paths.distances);
+  else if (unequal)
+    paths.dijkstra(source);
+  else
+    paths.by_levels(source);
+}
+Register shortest_paths_kernel("shortest_paths", JSPARSE_TEMPLATE(shortest_paths), kIndices, kReals);
 
 // Of a symmetric pattern. Starts and each node's new neighbours go by degree, then by number.
-Register cuthill_mckee("cuthill_mckee", [](Call& call) {
-  with_index(call.in[0], [&]<class I>() {
-    Adjacency<I> a(call);
-    auto precedes = [&](I i, I j) { return std::pair(a.row(i).size(), i) < std::pair(a.row(j).size(), j); };
-    std::vector<I> starts(a.rows);
-    std::iota(starts.begin(), starts.end(), I(0));
-    std::stable_sort(starts.begin(), starts.end(), precedes);
-    std::vector<uint8_t> seen(a.rows);
-    I *queue = call.out[0].as<I>(), *tail = queue;
-    for (I start : starts) {
-      if (!std::exchange(seen[start], 1)) *tail++ = start;
-      for (; queue < tail; ++queue) {
-        I* children = tail;
-        for (auto [p, end] = a.row(*queue); p < end; ++p)
-          if (!std::exchange(seen[a.target(p)], 1)) *tail++ = a.target(p);
-        std::sort(children, tail, precedes);
-      }
+template <class I>
+void cuthill_mckee(Adjacency<I> a, Span<I> order) {
+  auto precedes = [&](I i, I j) { return std::pair(a.row(i).size(), i) < std::pair(a.row(j).size(), j); };
+  std::vector<I> starts(a.rows);
+  std::iota(starts.begin(), starts.end(), I(0));
+  std::stable_sort(starts.begin(), starts.end(), precedes);
+  std::vector<uint8_t> seen(a.rows);
+  I *queue = order.data, *tail = order.data;
+  auto enqueue = [&](I i) {
+    if (seen[i]) return;
+    seen[i] = 1;
+    *tail++ = i;
+  };
+  for (I start : starts) {
+    enqueue(start);
+    for (; queue < tail; ++queue) {
+      I* children = tail;
+      for (auto [p, end] = a.row(*queue); p < end; ++p) enqueue(a.target(p));
+      std::sort(children, tail, precedes);
     }
-  });
-});
+  }
+}
+Register cuthill_mckee_kernel("cuthill_mckee", JSPARSE_TEMPLATE(cuthill_mckee), kIndices);
 
 }  // namespace
 }  // namespace jsparse

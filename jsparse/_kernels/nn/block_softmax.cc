@@ -1,6 +1,7 @@
 // Softmax along the rows of a float32 matrix of blocks, and its derivative.
 #include <cmath>
 
+#include "runtime/binder.h"
 #include "runtime/csr.h"
 
 namespace jsparse {
@@ -60,39 +61,38 @@ struct Row {
 };
 
 // Calls f.operator()<kLanes>(row) for every row, with the most lanes that divide a block's width.
-// Arguments: (indptr, ...). The result has the blocks' shape, and its padding is zeroed.
-template <class F>
-void for_matrix_rows(Call& call, F f) {
-  const Array& out = call.out[0];
-  int64_t height = out.dims[1], width = out.dims[2], cells = height * width;
-  with_index(call.in[0], [&]<class I>() {
-    Csr<I> a(call.in[0], view<I>(nullptr, out.dims[0]), 0);
-    std::fill(out.as<float>() + a.nnz * cells, out.as<float>() + out.size, 0.f);
-    int64_t tasks = tasks_for(a.work() * cells, 4 * kGrain);
-    call.pool.run(tasks, [&](int64_t task, int) {
-      Range r = a.bounded(balanced(a.rows, task, tasks, [&](int64_t i) { return a.indptr[i] + i; }));
-      vectorised([&]<int kBytes>() {
-        for (int64_t i = r.begin; i < r.end; ++i)
-          for (int64_t within = 0; within < cells; within += width) {
-            Row row{a.indptr[i] * cells + within, a.indptr[i + 1] * cells, cells, width};
-            if (width % (kBytes / 4) == 0)
-              f.template operator()<kBytes / 4>(row);
-            else if (width % 4 == 0)
-              f.template operator()<4>(row);
-            else
-              f.template operator()<1>(row);
-          }
-      });
+// It zeroes the padding of `out`.
+template <class I, class F>
+void for_matrix_rows(const Pool& pool, Span<const I> indptr, Matrices<float> out, F f) {
+  int64_t width = out.columns, cells = out.rows * width;
+  Csr<I> a = Csr<I>::runs(indptr, out.count);
+  std::fill(out[a.nnz], out[out.count], 0.f);
+  int64_t tasks = tasks_for(a.work() * cells, 4 * kGrain);
+  pool.run(tasks, [&](int64_t task, int) {
+    Range r = a.bounded(balanced(a.rows, task, tasks, [&](int64_t i) { return a.indptr[i] + i; }));
+    vectorised([&]<int kBytes>() {
+      for (int64_t i = r.begin; i < r.end; ++i)
+        for (int64_t within = 0; within < cells; within += width) {
+          Row row{a.indptr[i] * cells + within, a.indptr[i + 1] * cells, cells, width};
+          if (width % (kBytes / 4) == 0)
+            f.template operator()<kBytes / 4>(row);
+          else if (width % 4 == 0)
+            f.template operator()<4>(row);
+          else
+            f.template operator()<1>(row);
+        }
     });
   });
 }
 
-// Arguments: (indptr, scores, allowed), where `allowed` is empty if all are.
-Register softmax("block_softmax", [](Call& call) {
-  const float* scores = call.in[1].as<float>();
-  const uint8_t* allowed = call.in[2].size ? call.in[2].as<uint8_t>() : nullptr;
-  float* out = call.out[0].as<float>();
-  for_matrix_rows(call, [=]<int kLanes>(Row row) JSPARSE_INLINE {
+// An empty `mask` allows every cell.
+template <class I>
+void block_softmax(const Pool& pool, Span<const I> indptr, Matrices<const float> blocks,
+                   Array<const uint8_t, 1, 3> mask, Matrices<float> result) {
+  const float* scores = blocks.data;
+  const uint8_t* allowed = mask.size ? mask.data : nullptr;
+  float* out = result.data;
+  for_matrix_rows(pool, indptr, result, [=]<int kLanes>(Row row) JSPARSE_INLINE {
     using V = Floats<kLanes>;
     auto if_allowed = [=](int64_t p, V yes, V no) {
       if (!allowed) return yes;
@@ -101,10 +101,10 @@ Register softmax("block_softmax", [](Call& call) {
       return load<Vector<int32_t, kLanes>>(flags) != 0 ? yes : no;
     };
     auto larger = [](auto a, auto b) { return a > b ? a : b; };
-    V most = V{} - INFINITY;
+    V highest = V{} - INFINITY;
     row.each<kLanes>(
-        [&](int64_t p) { most = larger(most, if_allowed(p, load<V>(scores + p), V{} - INFINITY)); });
-    float shift = fold<kLanes>(most, larger);
+        [&](int64_t p) { highest = larger(highest, if_allowed(p, load<V>(scores + p), V{} - INFINITY)); });
+    float shift = fold<kLanes>(highest, larger);
     float total = row.sum<kLanes>([&](int64_t p) {
       V weight = if_allowed(p, exponential<kLanes>(load<V>(scores + p) - shift), V{});
       store(out + p, weight);
@@ -113,13 +113,16 @@ Register softmax("block_softmax", [](Call& call) {
     float scale = 1 / total;
     row.each<kLanes>([&](int64_t p) { store(out + p, if_allowed(p, load<V>(out + p) * scale, V{})); });
   });
-});
+}
+Register block_softmax_kernel("block_softmax", JSPARSE_TEMPLATE(block_softmax), kIndices);
 
-// Arguments: (indptr, weights, tangent). Where a weight is 0, the tangent plays no part.
-Register tangent("block_softmax_tangent", [](Call& call) {
-  const float *weights = call.in[1].as<float>(), *tangent = call.in[2].as<float>();
-  float* out = call.out[0].as<float>();
-  for_matrix_rows(call, [=]<int kLanes>(Row row) JSPARSE_INLINE {
+// Where a weight is 0, the tangent plays no part.
+template <class I>
+void softmax_tangent(const Pool& pool, Span<const I> indptr, Matrices<const float> softmax,
+                     Matrices<const float> change, Matrices<float> result) {
+  const float *weights = softmax.data, *tangent = change.data;
+  float* out = result.data;
+  for_matrix_rows(pool, indptr, result, [=]<int kLanes>(Row row) JSPARSE_INLINE {
     using V = Floats<kLanes>;
     auto weighted = [=](int64_t p, float less) {
       V weight = load<V>(weights + p);
@@ -128,7 +131,8 @@ Register tangent("block_softmax_tangent", [](Call& call) {
     float mean = row.sum<kLanes>([&](int64_t p) { return weighted(p, 0); });
     row.each<kLanes>([&](int64_t p) { store(out + p, weighted(p, mean)); });
   });
-});
+}
+Register softmax_tangent_kernel("block_softmax_tangent", JSPARSE_TEMPLATE(softmax_tangent), kIndices);
 
 }  // namespace
 }  // namespace jsparse

@@ -1,8 +1,8 @@
-// A sparse convolution and its derivatives. Arguments: (table, first factor, second factor).
+// A sparse convolution and its derivatives.
 //
 // table[k, o] is the input row that output row o reads at offset k. One out of range stands for none.
 #include "products/tiles.h"
-#include "runtime/call.h"
+#include "runtime/binder.h"
 #include "runtime/memory.h"
 
 namespace jsparse {
@@ -18,9 +18,15 @@ struct Pairs {
   template <class I>
   Pairs(const I* sources, Range run, int64_t input_rows) {
     int64_t n = 0;
-    for (int64_t o = run.begin; o < run.end; ++o)
-      outputs[n] = o, inputs[n] = sources[o], n += within(sources[o], input_rows);
-    if ((size = n)) std::fill_n(outputs + n, 8, outputs[n - 1]), std::fill_n(inputs + n, 8, inputs[n - 1]);
+    for (int64_t o = run.begin; o < run.end; ++o) {
+      outputs[n] = o;
+      inputs[n] = sources[o];
+      n += within(sources[o], input_rows);
+    }
+    size = n;
+    if (n == 0) return;
+    std::fill_n(outputs + n, 8, outputs[n - 1]);
+    std::fill_n(inputs + n, 8, inputs[n - 1]);
   }
 };
 
@@ -67,66 +73,59 @@ void add_outer_products(const Pairs& pairs, const T* x, const T* y, int64_t dept
 Range run_of(int64_t i, int64_t rows) { return {i * kRun, std::min(rows, (i + 1) * kRun)}; }
 
 template <class I, class T>
-void convolve(const Pool& pool, const I* table, int64_t offsets, const T* weight, const Array& x,
-              const Array& y) {
-  int64_t rows = y.dims[0], depth = x.dims[1], width = y.dims[1];
-  pool.run((rows + kRun - 1) / kRun, [&](int64_t task, int) {
-    Range run = run_of(task, rows);
-    std::fill(y.as<T>() + run.begin * width, y.as<T>() + run.end * width, T{});
-    for (int64_t k = 0; k < offsets; ++k)
-      add_products(Pairs(table + k * rows, run, x.dims[0]), x.as<T>(), weight + k * depth * width, depth,
-                   width, y.as<T>());
+void convolve(const Pool& pool, Matrix<const I> table, Matrices<const T> weights, Matrix<const T> x,
+              Matrix<T> y) {
+  pool.run((y.rows + kRun - 1) / kRun, [&](int64_t task, int) {
+    Range run = run_of(task, y.rows);
+    std::fill(y.row(run.begin), y.row(run.end), T{});
+    for (int64_t k = 0; k < table.rows; ++k)
+      add_products(Pairs(table.row(k), run, x.rows), x.data, weights[k], x.columns, y.columns, y.data);
   });
 }
-
-Register forward("convolution", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[1], [&]<class I, class T>() {
-    convolve(call.pool, call.in[0].as<I>(), call.in[0].dims[0], call.in[1].as<T>(), call.in[2], call.out[0]);
-  });
-});
+Register convolution_kernel("convolution", JSPARSE_TEMPLATE(convolve), kIndices, kReals);
 
 // An offset pairs each input with one output at most. So this is a convolution, by the inverse table.
-Register transposed("convolution_transposed", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[1], [&]<class I, class T>() {
-    const Array& weight = call.in[1];
-    int64_t offsets = weight.dims[0], depth = weight.dims[1], width = weight.dims[2];
-    int64_t outputs = call.in[2].dims[0], inputs = call.out[0].dims[0];
-    Scratch<I> inverse(offsets * inputs);
-    Scratch<T> flipped(weight.size);
-    call.pool.run(offsets, [&](int64_t k, int) {
-      const I* sources = call.in[0].as<I>() + k * outputs;
-      I *targets = inverse.get() + k * inputs, spare;
-      std::fill_n(targets, inputs, I(-1));
-      for (int64_t o = 0; o < outputs; ++o) {
-        I* places[] = {&spare, targets + std::clamp<int64_t>(sources[o], 0, inputs)};  // To spare a branch.
-        *places[within(sources[o], inputs)] = I(o);
-      }
-      for (int64_t i = 0; i < depth; ++i)
-        for (int64_t j = 0; j < width; ++j)
-          flipped[(k * width + j) * depth + i] = weight.as<T>()[(k * depth + i) * width + j];
-    });
-    convolve(call.pool, inverse.get(), offsets, flipped.get(), call.in[2], call.out[0]);
+template <class I, class T>
+void convolve_transposed(const Pool& pool, Matrix<const I> table, Matrices<const T> weights,
+                         Matrix<const T> y, Matrix<T> x) {
+  int64_t offsets = weights.count, depth = weights.rows, width = weights.columns;
+  int64_t outputs = y.rows, inputs = x.rows;
+  Scratch<I> inverse(offsets * inputs);
+  Scratch<T> flipped(weights.size());
+  pool.run(offsets, [&](int64_t k, int) {
+    const I* sources = table.row(k);
+    I* targets = inverse.get() + k * inputs;
+    I spare;
+    std::fill_n(targets, inputs, I(-1));
+    for (int64_t o = 0; o < outputs; ++o) {
+      I* places[] = {&spare, targets + std::clamp<int64_t>(sources[o], 0, inputs)};  // To spare a branch.
+      *places[within(sources[o], inputs)] = I(o);
+    }
+    for (int64_t i = 0; i < depth; ++i)
+      for (int64_t j = 0; j < width; ++j) flipped[(k * width + j) * depth + i] = weights[k][i * width + j];
   });
-});
+  convolve<I, T>(pool, {inverse.get(), offsets, inputs}, {flipped.get(), offsets, width, depth}, y, x);
+}
+Register transposed_kernel("convolution_transposed", JSPARSE_TEMPLATE(convolve_transposed), kIndices, kReals);
 
-Register weights("convolution_weights", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[1], [&]<class I, class T>() {
-    const Array &y = call.in[1], &x = call.in[2], &out = call.out[0];
-    int64_t rows = y.dims[0], depth = x.dims[1], width = y.dims[1], runs = (rows + kRun - 1) / kRun;
-    // The number of partial sums follows from the sizes alone, so the threads do not change the result.
-    int64_t parts = std::clamp<int64_t>(runs / 4, 1, 16);
-    std::vector<T> sums(parts * out.size);
-    call.pool.run(parts, [&](int64_t part, int) {
-      for (auto [run, end] = piece(runs, part, parts); run < end; ++run)
-        for (int64_t k = 0; k < out.dims[0]; ++k)
-          add_outer_products(Pairs(call.in[0].as<I>() + k * rows, run_of(run, rows), x.dims[0]), x.as<T>(),
-                             y.as<T>(), depth, width, &sums[part * out.size + k * depth * width]);
-    });
-    for (int64_t part = 1; part < parts; ++part)
-      for (int64_t i = 0; i < out.size; ++i) sums[i] += sums[part * out.size + i];
-    std::copy_n(sums.data(), out.size, out.as<T>());
+template <class I, class T>
+void weights_gradient(const Pool& pool, Matrix<const I> table, Matrix<const T> y, Matrix<const T> x,
+                      Matrices<T> weights) {
+  int64_t depth = x.columns, width = y.columns, size = weights.size(), runs = (y.rows + kRun - 1) / kRun;
+  // The number of partial sums follows from the sizes alone, so the threads do not change the result.
+  int64_t parts = std::clamp<int64_t>(runs / 4, 1, 16);
+  std::vector<T> sums(parts * size);
+  pool.run(parts, [&](int64_t part, int) {
+    for (auto [run, end] = piece(runs, part, parts); run < end; ++run)
+      for (int64_t k = 0; k < weights.count; ++k)
+        add_outer_products(Pairs(table.row(k), run_of(run, y.rows), x.rows), x.data, y.data, depth, width,
+                           &sums[part * size + k * depth * width]);
   });
-});
+  for (int64_t part = 1; part < parts; ++part)
+    for (int64_t i = 0; i < size; ++i) sums[i] += sums[part * size + i];
+  std::copy_n(sums.data(), size, weights.data);
+}
+Register weights_kernel("convolution_weights", JSPARSE_TEMPLATE(weights_gradient), kIndices, kReals);
 
 }  // namespace
 }  // namespace jsparse

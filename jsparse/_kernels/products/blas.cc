@@ -14,7 +14,7 @@ struct Operand {
   const T* data;
   int64_t down, across;
 
-  static Operand of(Matrix<T> matrix, char op) {
+  static Operand of(ColumnMajor<const T> matrix, char op) {
     if (op == 'N') return {matrix.data, 1, matrix.stride};
     return {matrix.data, matrix.stride, 1};
   }
@@ -37,7 +37,7 @@ struct BlockProduct {
   int sign;
   Operand<T> a, b;
   bool conjugates_b;
-  Matrix<T> c;
+  ColumnMajor<T> c;
   T* packed;  // Room for each part of `a`, in strips of rows.
 
   static Real* reals(T* x) { return reinterpret_cast<Real*>(x); }
@@ -93,7 +93,7 @@ struct BlockProduct {
       auto of_a = [&](int64_t p) { return reals(strip(i) + (part * k + p) * kHeight); };
       tile.multiply_add(k, of_b, of_a);
     }
-    Matrix<T> corner = c.from(top_of(i, kHeight), j);
+    ColumnMajor<T> corner = c.from(top_of(i, kHeight), j);
     tile.template write<true>(n - j, [&](int column) { return reals(&corner(0, column)); });
   }
 
@@ -107,8 +107,8 @@ struct BlockProduct {
 }  // namespace
 
 template <class T>
-void gemm(int64_t m, int64_t n, int64_t k, int sign, Matrix<T> a, char op_a, Matrix<T> b, char op_b,
-          Matrix<T> c) {
+void gemm(int64_t m, int64_t n, int64_t k, int sign, ColumnMajor<const T> a, char op_a,
+          ColumnMajor<const T> b, char op_b, ColumnMajor<T> c) {
   if (m <= 0 || n <= 0 || k <= 0) return;
   constexpr int64_t kParts = kIsComplex<T> ? 2 : 1, kLine = 64 / sizeof(T);
   // A packed block has up to 256 KiB, and its last strip may reach two cache lines further down.
@@ -136,10 +136,12 @@ void gemm(int64_t m, int64_t n, int64_t k, int sign, Matrix<T> a, char op_a, Mat
       });
 }
 
-template void gemm(int64_t, int64_t, int64_t, int, Matrix<float>, char, Matrix<float>, char, Matrix<float>);
-template void gemm(int64_t, int64_t, int64_t, int, Matrix<double>, char, Matrix<double>, char,
-                   Matrix<double>);
-template void gemm(int64_t, int64_t, int64_t, int, Matrix<c64>, char, Matrix<c64>, char, Matrix<c64>);
-template void gemm(int64_t, int64_t, int64_t, int, Matrix<c128>, char, Matrix<c128>, char, Matrix<c128>);
+template <class T>
+using Gemm = void(int64_t, int64_t, int64_t, int, ColumnMajor<const T>, char, ColumnMajor<const T>, char,
+                  ColumnMajor<T>);
+template Gemm<float> gemm;
+template Gemm<double> gemm;
+template Gemm<c64> gemm;
+template Gemm<c128> gemm;
 
 }  // namespace jsparse

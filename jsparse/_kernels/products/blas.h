@@ -4,18 +4,23 @@
 // buffers for a fixed number of callers, and it ends the process when memory runs out.
 #pragma once
 
-#include "runtime/call.h"
+#include "runtime/arrays.h"
 
 namespace jsparse {
 
-// A view of a column-major matrix.
+// A view of a block of a matrix.
 template <class T>
-struct Matrix {
+struct ColumnMajor {
   T* data;
   int64_t stride;
 
   T& operator()(int64_t i, int64_t j) const { return data[i + j * stride]; }
-  Matrix from(int64_t i, int64_t j) const { return {&(*this)(i, j), stride}; }
+  ColumnMajor from(int64_t i, int64_t j) const { return {&(*this)(i, j), stride}; }
+  operator ColumnMajor<const T>() const
+    requires(!std::is_const_v<T>)
+  {
+    return {data, stride};
+  }
 };
 
 template <class T>
@@ -29,7 +34,7 @@ inline int64_t round_up(int64_t n, int64_t step) { return (n + step - 1) / step 
 // c += sign op(a) op(b), with c of m by n. Each op is 'N' for none or 'T' to transpose. For b it may also be
 // 'C', to transpose and conjugate.
 template <class T>
-void gemm(int64_t m, int64_t n, int64_t k, int sign, Matrix<T> a, char op_a, Matrix<T> b, char op_b,
-          Matrix<T> c);
+void gemm(int64_t m, int64_t n, int64_t k, int sign, ColumnMajor<const T> a, char op_a,
+          ColumnMajor<const T> b, char op_b, ColumnMajor<T> c);
 
 }  // namespace jsparse

@@ -1,8 +1,10 @@
-// Products with a matrix of dense blocks. Arguments: (indptr, indices, first factor, second factor).
-// A fifth argument flags the cells that count. The others are zeros that hide NaN and infinity too.
+// Products with a matrix of dense blocks.
+// Where `allowed` is given, it flags the cells that count. The others are zeros that hide NaN and infinity
+// too.
 #include <cmath>
 
 #include "products/tiles.h"
+#include "runtime/binder.h"
 #include "runtime/csr.h"
 #include "runtime/memory.h"
 
@@ -94,81 +96,81 @@ struct SumOfProducts {
     int64_t tasks = std::min(tasks_for(a.work() * cost), std::max<int64_t>(a.rows, 1));
     pool.run(tasks, [&](int64_t task, int) {
       std::vector<Term> terms;
-      for (auto [i, end] = a.part(task, tasks); i < end; ++i) terms.clear(), f(i, terms);
+      for (auto [i, end] = a.part(task, tasks); i < end; ++i) {
+        terms.clear();
+        f(i, terms);
+      }
     });
   }
 };
 
-const uint8_t* allowed_cells(const Call& call) {
-  return call.in.size() > 4 ? call.in[4].as<uint8_t>() : nullptr;
+using Allowed = Optional<Matrices<const uint8_t>>;
+
+template <class I, class T>
+void block_product(const Pool& pool, Csr<I> a, Matrices<const T> blocks, Matrix<const T> x, Allowed allowed,
+                   Matrix<T> y) {
+  int64_t r = blocks.rows, c = blocks.columns, k = x.columns;
+  a.columns = x.rows / c;
+  SumOfProducts<T> sum{r, c, k, c, 1, blocks.data, allowed.data};
+  sum.for_rows(pool, a, [&](int64_t i, auto& terms) {
+    for (auto [p, end] = a.row(i); p < end; ++p) terms.push_back({blocks[p], x.row(a.indices[p] * c)});
+    sum(terms, y.row(i * r));
+  });
 }
+Register block_product_kernel("block_product", JSPARSE_TEMPLATE(block_product), kIndices, kReals);
 
-Register product("block_product", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
-    const Array &values = call.in[2], &x = call.in[3];
-    int64_t r = values.dims[1], c = values.dims[2], k = x.dims[1];
-    Csr<I> a(call.in[0], call.in[1], x.dims[0] / c);
-    SumOfProducts<T> sum{r, c, k, c, 1, values.as<T>(), allowed_cells(call)};
-    sum.for_rows(call.pool, a, [&](int64_t i, auto& terms) {
-      for (auto [p, end] = a.row(i); p < end; ++p)
-        terms.push_back({values.as<T>() + p * r * c, x.as<T>() + a.indices[p] * c * k});
-      sum(terms, call.out[0].as<T>() + i * r * k);
-    });
+template <class I, class T>
+void block_transposed_product(const Pool& pool, Csr<I> a, Matrices<const T> blocks, Matrix<const T> x,
+                              Allowed allowed, Matrix<T> y) {
+  int64_t r = blocks.rows, c = blocks.columns, k = x.columns;
+  a.columns = y.rows / c;
+  a.checked({0, a.rows});
+  // The blocks by columns, so that one task makes each row of the result.
+  std::vector<I> starts(a.columns + 2), rows(a.nnz), slots(a.nnz);
+  for (int64_t p = 0; p < a.nnz; ++p) ++starts[a.indices[p] + 2];
+  for (int64_t j = 0; j < a.columns; ++j) starts[j + 2] += starts[j + 1];
+  for_each_entry(a, {0, a.rows}, [&](int64_t p, I i, I j) {
+    I to = starts[j + 1]++;
+    rows[to] = i;
+    slots[to] = I(p);
   });
-});
+  Csr<I> flipped(starts.data(), rows.data(), a.columns, a.rows);
+  SumOfProducts<T> sum{c, r, k, 1, c, blocks.data, allowed.data};
+  sum.for_rows(pool, flipped, [&](int64_t j, auto& terms) {
+    for (auto [p, end] = flipped.row(j); p < end; ++p)
+      terms.push_back({blocks[slots[p]], x.row(rows[p] * r)});
+    sum(terms, y.row(j * c));
+  });
+}
+Register block_transposed_product_kernel("block_transposed_product",
+                                         JSPARSE_TEMPLATE(block_transposed_product), kIndices, kReals);
 
-Register transposed("block_transposed_product", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
-    const Array &values = call.in[2], &x = call.in[3];
-    int64_t r = values.dims[1], c = values.dims[2], k = x.dims[1];
-    Csr<I> a(call.in[0], call.in[1], call.out[0].dims[0] / c);
-    a.checked({0, a.rows});
-    // The blocks by columns, so that one task makes each row of the result.
-    std::vector<I> starts(a.columns + 2), rows(a.nnz), slots(a.nnz);
-    for (int64_t p = 0; p < a.nnz; ++p) ++starts[a.indices[p] + 2];
-    for (int64_t j = 0; j < a.columns; ++j) starts[j + 2] += starts[j + 1];
-    for_each_entry(a, {0, a.rows}, [&](int64_t p, I i, I j) {
-      I to = starts[j + 1]++;
-      rows[to] = i, slots[to] = I(p);
-    });
-    Csr<I> flipped(starts.data(), rows.data(), a.columns, a.rows);
-    SumOfProducts<T> sum{c, r, k, 1, c, values.as<T>(), allowed_cells(call)};
-    sum.for_rows(call.pool, flipped, [&](int64_t j, auto& terms) {
-      for (auto [p, end] = flipped.row(j); p < end; ++p)
-        terms.push_back({values.as<T>() + slots[p] * r * c, x.as<T>() + rows[p] * r * k});
-      sum(terms, call.out[0].as<T>() + j * c * k);
-    });
+template <class I, class T>
+void block_sampled(const Pool& pool, Csr<I> a, Matrix<const T> left, Matrix<const T> right, Allowed,
+                   Matrices<T> out) {
+  int64_t r = out.rows, c = out.columns, k = left.columns;
+  a.columns = right.rows / c;
+  // Each block of the right factor, transposed.
+  Scratch<T> flipped(right.size());
+  auto flip = [&](Range blocks) {
+    for (int64_t j = blocks.begin; j < blocks.end; ++j) {
+      const T* from = right.row(j * c);
+      T* to = flipped.get() + j * c * k;
+      for (int64_t step = 0; step < k; ++step)
+        for (int64_t column = 0; column < c; ++column) *to++ = from[column * k + step];
+    }
+  };
+  pool.ranges(a.columns, flip, 1 + 4 * kGrain / (c * k));
+  SumOfProducts<T> sum{r, k, c, k, 1};
+  sum.for_rows(pool, a, [&](int64_t i, auto& terms) {
+    for (auto [p, end] = a.row(i); p < end; ++p) {
+      terms = {{left.row(i * r), flipped.get() + a.indices[p] * c * k}};
+      sum(terms, out[p]);
+    }
   });
-});
-
-Register sampled("block_sampled", [](Call& call) {
-  with_types<float, double>(call.in[0], call.in[2], [&]<class I, class T>() {
-    const Array &left = call.in[2], &right = call.in[3], &out = call.out[0];
-    int64_t r = out.dims[1], c = out.dims[2], k = left.dims[1];
-    Csr<I> a(call.in[0], call.in[1], right.dims[0] / c);
-    // Each block of the right factor, transposed.
-    Scratch<T> flipped(right.size);
-    call.pool.ranges(
-        a.columns,
-        [&](Range blocks) {
-          for (int64_t j = blocks.begin; j < blocks.end; ++j) {
-            const T* from = right.as<T>() + j * c * k;
-            T* to = flipped.get() + j * c * k;
-            for (int64_t step = 0; step < k; ++step)
-              for (int64_t column = 0; column < c; ++column) *to++ = from[column * k + step];
-          }
-        },
-        1 + 4 * kGrain / (c * k));
-    SumOfProducts<T> sum{r, k, c, k, 1};
-    sum.for_rows(call.pool, a, [&](int64_t i, auto& terms) {
-      for (auto [p, end] = a.row(i); p < end; ++p) {
-        terms = {{left.as<T>() + i * r * k, flipped.get() + a.indices[p] * c * k}};
-        sum(terms, out.as<T>() + p * r * c);
-      }
-    });
-    std::fill(out.as<T>() + a.nnz * r * c, out.as<T>() + out.size, T{});
-  });
-});
+  std::fill(out[a.nnz], out[out.count], T{});
+}
+Register block_sampled_kernel("block_sampled", JSPARSE_TEMPLATE(block_sampled), kIndices, kReals);
 
 }  // namespace
 }  // namespace jsparse

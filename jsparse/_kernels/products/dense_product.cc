@@ -1,8 +1,11 @@
-// Sparse @ dense, row by row. Arguments: (indptr, indices, values, dense).
+// Sparse @ dense, row by row.
+#include "products/dense_product.h"
+
 #include <array>
 #include <bit>
 
 #include "products/rows.h"
+#include "runtime/binder.h"
 
 namespace jsparse {
 namespace {
@@ -50,7 +53,10 @@ void sum_rows(const I* indptr, const T* terms, T* y, Range rows) {
     const T* from = terms + (indptr[i] - first);
     int64_t size = indptr[i + 1] - indptr[i];
     V sum{};
-    for (; size > kLanes; size -= kLanes, from += kLanes) sum += load<V>(from);
+    for (; size > kLanes; size -= kLanes) {
+      sum += load<V>(from);
+      from += kLanes;
+    }
     return sum + V(load<Vector<Lane, kLanes>>(from) & load<Vector<Lane, kLanes>>(&kMasks[kLanes - size]));
   };
   for (int64_t i = rows.begin; i < rows.end; i += 4)
@@ -72,7 +78,8 @@ void times_vector(Csr<I> a, const T* values, const T* x, T* y, Range rows) {
       int64_t j = 0;
       for (; j + 16 <= e.size(); j += 16) {
         // The next task's indices, so that its check need not wait for memory.
-        prefetch<2>(a.indices, e.begin + j + task_size, 1, 16), prefetch(values, e.begin + j + 512, 1, 16);
+        prefetch<2>(a.indices, e.begin + j + task_size, 1, 16);
+        prefetch(values, e.begin + j + 512, 1, 16);
 #pragma GCC unroll 4
         for (int64_t at = j; at < j + 16; at += 4)
           store(terms + at, four_terms(a.indices + e.begin + at, values + e.begin + at, x));
@@ -126,7 +133,10 @@ void times_tile(Csr<I> a, const T* values, const R* x, R* y, int64_t stride, Ran
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       if constexpr (kIsComplex<T>)
-        for (int j = 0; j < kLanes; j += 2) real[v][j] -= imag[v][j + 1], real[v][j + 1] += imag[v][j];
+        for (int j = 0; j < kLanes; j += 2) {
+          real[v][j] -= imag[v][j + 1];
+          real[v][j + 1] += imag[v][j];
+        }
       store(y + i * stride + v * kLanes, real[v]);
     }
   }
@@ -195,23 +205,32 @@ void multiply_long_row(const Csr<I>& a, const T* values, const T* x, T* y, int64
   for (int64_t j = 0; j < k; ++j) y[i * k + j] = T(totals[j]);
 }
 
-Register product("product", [](Call& call) {
-  with_inexact(call.in[1], call.in[2], [&]<class I, class T>() {
-    constexpr bool kIsSingle = sizeof(std::real(T{})) == 4;
-    const Array& x = call.in[3];
-    int64_t k = x.dims[1];
-    for_rows<I>(call, call.out[0].dims[0], x.dims[0], 1 + k / 16, [&](const Rows<I>& part) {
-      const T* values = call.in[2].as<T>() + part.first_slot;
-      T* y = call.out[0].as<T>() + part.first_row * k;
-      for (Range rest = part.rows; rest.begin < rest.end;) {
-        int64_t stop = kIsSingle ? next_long_row(part.a, rest) : rest.end;
-        multiply(part.a, values, x.as<T>(), y, k, {rest.begin, stop});
-        if (stop < rest.end) multiply_long_row(part.a, values, x.as<T>(), y, k, stop);
-        rest.begin = stop + 1;
-      }
-    });
-  });
-});
-
 }  // namespace
+
+template <class I, class T>
+void product(const Pool& pool, Leaves<I> a, Span<const T> values, Matrix<const T> x, PairOrder, Matrix<T> y) {
+  constexpr bool kIsSingle = sizeof(std::real(T{})) == 4;
+  int64_t k = x.columns;
+  for_rows<I>(pool, a, y.rows, x.rows, 1 + k / 16, [&](const Rows<I>& part) {
+    const T* from = values.data + part.first_slot;
+    T* to = y.row(part.first_row);
+    for (Range rest = part.rows; rest.begin < rest.end;) {
+      int64_t stop = kIsSingle ? next_long_row(part.a, rest) : rest.end;
+      multiply(part.a, from, x.data, to, k, {rest.begin, stop});
+      if (stop < rest.end) multiply_long_row(part.a, from, x.data, to, k, stop);
+      rest.begin = stop + 1;
+    }
+  });
+}
+Register product_kernel("product", JSPARSE_TEMPLATE(product), kIndices, kInexact);
+
+template DenseProduct<int32_t, float> product;
+template DenseProduct<int32_t, double> product;
+template DenseProduct<int32_t, c64> product;
+template DenseProduct<int32_t, c128> product;
+template DenseProduct<int64_t, float> product;
+template DenseProduct<int64_t, double> product;
+template DenseProduct<int64_t, c64> product;
+template DenseProduct<int64_t, c128> product;
+
 }  // namespace jsparse

@@ -1,8 +1,9 @@
 // Sparse @ dense where the dense operand and the result are transposed, so each vector is a row.
-// A panel of vectors at a time is turned round in cache. Arguments and options are the inner kernel's.
+// A panel of vectors at a time is turned round in cache.
 #include <bit>
 
-#include "runtime/call.h"
+#include "products/dense_product.h"
+#include "runtime/binder.h"
 #include "runtime/memory.h"
 #include "runtime/simd.h"
 
@@ -56,31 +57,43 @@ void turn(const Pool& pool, const T* from, T* to, int64_t m, int64_t n) {
   pool.ranges((std::max(m, n) + kTile - 1) / kTile, strips, 1 + 4 * kGrain / (kTile * std::min(m, n)));
 }
 
-void by_panels(Call& call, Kernel kernel) {
-  const Array x = call.in.back(), y = call.out[0];
-  with_type<float, double, c64, c128>(x, [&]<class T>() {
-    int64_t k = x.dims[0], n = x.dims[1], m = y.dims[1];
-    int64_t fitting = std::bit_floor(uint64_t(kCacheBytes / sizeof(T) / std::max(m, n)));
-    int64_t widest = std::min(k, std::clamp<int64_t>(fitting, 64 / sizeof(T), 128));
-    Scratch<T> scratch(widest * (m + n) + 2 * kTile);
-    // Rows that straddle cache lines would cost twice the traffic.
-    auto aligned = [](T* start) { return start + (-uintptr_t(start) % 64) / sizeof(T); };
-    T *in = aligned(scratch.get()), *out = aligned(in + widest * n);
-    for (int64_t start = 0; start < k; start += widest) {
-      int64_t width = std::min(widest, k - start), in_dims[] = {n, width}, out_dims[] = {m, width};
-      Call panel = call;
-      panel.in.back() = view(in, n * width, in_dims);
-      panel.out[0] = view(out, m * width, out_dims);
-      turn(call.pool, x.as<T>() + start * n, in, width, n);
-      kernel(panel);
-      turn(call.pool, out, y.as<T>() + start * m, m, width);
-    }
-  });
+// Calls multiply(panel of x, panel of y), with each vector as a column.
+template <class T>
+void by_panels(const Pool& pool, Matrix<const T> x, Matrix<T> y,
+               const std::function<void(Matrix<const T>, Matrix<T>)>& multiply) {
+  int64_t k = x.rows, n = x.columns, m = y.columns;
+  int64_t fitting = std::bit_floor(uint64_t(kCacheBytes / sizeof(T) / std::max(m, n)));
+  int64_t widest = std::min(k, std::clamp<int64_t>(fitting, 64 / sizeof(T), 128));
+  Scratch<T> scratch(widest * (m + n) + 2 * kTile);
+  // Rows that straddle cache lines would cost twice the traffic.
+  auto aligned = [](T* start) { return start + (-uintptr_t(start) % 64) / sizeof(T); };
+  T* in = aligned(scratch.get());
+  T* out = aligned(in + widest * n);
+  for (int64_t start = 0; start < k; start += widest) {
+    int64_t width = std::min(widest, k - start);
+    turn(pool, x.row(start), in, width, n);
+    multiply({in, n, width}, {out, m, width});
+    turn(pool, out, y.row(start), m, width);
+  }
 }
 
-Register plain("product_column_major", [](Call& call) { by_panels(call, find_kernel("product")); });
-Register transposed("transposed_product_column_major",
-                    [](Call& call) { by_panels(call, find_kernel("transposed_product")); });
+template <class I, class T>
+void product_by_panels(const Pool& pool, Leaves<I> a, Span<const T> values, Matrix<const T> x,
+                       PairOrder order, Matrix<T> y) {
+  by_panels<T>(pool, x, y,
+               [&](Matrix<const T> in, Matrix<T> out) { product(pool, a, values, in, order, out); });
+}
+Register product_kernel("product_column_major", JSPARSE_TEMPLATE(product_by_panels), kIndices, kInexact);
+
+template <class I, class T>
+void transposed_by_panels(const Pool& pool, Leaves<I> a, Span<const T> values, Matrix<const T> x,
+                          PairOrder order, Matrix<T> y) {
+  by_panels<T>(pool, x, y, [&](Matrix<const T> in, Matrix<T> out) {
+    transposed_product(pool, a, values, in, order, out);
+  });
+}
+Register transposed_kernel("transposed_product_column_major", JSPARSE_TEMPLATE(transposed_by_panels),
+                           kIndices, kInexact);
 
 }  // namespace
 }  // namespace jsparse

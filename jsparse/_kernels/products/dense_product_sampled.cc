@@ -1,5 +1,6 @@
-// The sampled product: out[slot] = left[row] . right[column]. Arguments: a pattern, left, right.
+// The sampled product: out[slot] = left[row] . right[column].
 #include "products/edges.h"
+#include "runtime/binder.h"
 
 namespace jsparse {
 namespace {
@@ -11,9 +12,11 @@ JSPARSE_INLINE void dots(const Edges edges, int64_t part, int64_t parts, const T
                          int64_t width, bool far) {
   using V = Vector<T, kLanes>;
   const int64_t k = kVectors ? kVectors * kLanes : width, last = edges.slots() - 1;
-  V partial[kLanes] = {}, tail;  // `tail` marks the lanes that only a last, overlapping vector covers.
+  V partial[kLanes] = {};
+  V tail;  // `tail` marks the lanes that only a last, overlapping vector covers.
   for (int j = 0; j < kLanes; ++j) tail[j] = j >= kLanes - k % kLanes;
-  int64_t slots[kLanes], count = 0;
+  int64_t slots[kLanes];
+  int64_t count = 0;
   auto finish = [&]() JSPARSE_INLINE {
     V sums = sum_lanes<kLanes>(partial);
     if (count == kLanes && slots[kLanes - 1] == slots[0] + kLanes - 1) [[likely]]
@@ -29,11 +32,16 @@ JSPARSE_INLINE void dots(const Edges edges, int64_t part, int64_t parts, const T
     V sum = term(0), other{};  // Two sums, so that the additions overlap.
     int64_t c = kLanes;
 #pragma GCC unroll 4
-    for (; c + 2 * kLanes <= k; c += 2 * kLanes) other += term(c), sum += term(c + kLanes);
+    for (; c + 2 * kLanes <= k; c += 2 * kLanes) {
+      other += term(c);
+      sum += term(c + kLanes);
+    }
     sum += c + kLanes <= k ? other + term(c) : other;
     if (k % kLanes) sum += tail != 0 ? load<V>(left + k - kLanes) * load<V>(right + k - kLanes) : V{};
-    partial[count] = sum, slots[count] = p;
-    if (++count == kLanes) finish();
+    partial[count] = sum;
+    slots[count] = p;
+    ++count;
+    if (count == kLanes) finish();
   });
   finish();
 }
@@ -57,22 +65,21 @@ void sample(const Edges& edges, int64_t part, int64_t parts, const T* x, const T
   });
 }
 
-Register sampled("sampled", [](Call& call) {
-  const Array &left = call.in[2], &right = call.in[3];
-  with_inexact(call.in[1], left, [&]<class I, class T>() {
-    T* out = call.out[0].as<T>();
-    int64_t k = left.dims[1];
-    with_edges<I>(call, left.dims[0], right.dims[0], [&](const auto& edges) {
-      // Unsorted pairs may have padding anywhere.
-      bool packed = call.in[1].dims.size() == 1 || call.options[1];
-      std::fill(out + (packed ? edges.slots() : 0), out + call.out[0].size, T{});
-      int64_t tasks = tasks_for(edges.slots() * (1 + k / 16), 2 * kGrain);
-      call.pool.run(tasks, [&](int64_t task, int) {
-        sample(edges, task, tasks, left.as<T>(), right.as<T>(), out, k, right.bytes() > kCacheBytes);
-      });
-    });
+template <class I, class T>
+void sampled(const Pool& pool, Leaves<I> a, Matrix<const T> left, Matrix<const T> right, PairOrder order,
+             Span<T> out) {
+  int64_t k = left.columns;
+  bool far = right.size() * int64_t(sizeof(T)) > kCacheBytes;
+  with_edges(a, order, left.rows, right.rows, [&](const auto& edges) {
+    // Unsorted pairs may have padding anywhere.
+    bool packed = a.compressed || order.sorted;
+    std::fill(out.data + (packed ? edges.slots() : 0), out.end(), T{});
+    int64_t tasks = tasks_for(edges.slots() * (1 + k / 16), 2 * kGrain);
+    pool.run(tasks,
+             [&](int64_t task, int) { sample(edges, task, tasks, left.data, right.data, out.data, k, far); });
   });
-});
+}
+Register sampled_kernel("sampled", JSPARSE_TEMPLATE(sampled), kIndices, kInexact);
 
 }  // namespace
 }  // namespace jsparse

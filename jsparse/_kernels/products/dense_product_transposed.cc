@@ -1,5 +1,7 @@
-// Transposed sparse @ dense: out[column] += value * dense[row]. Arguments: a pattern, values, dense.
+// Transposed sparse @ dense: out[column] += value * dense[row].
+#include "products/dense_product.h"
 #include "products/scatter_edges.h"
+#include "runtime/binder.h"
 
 namespace jsparse {
 namespace {
@@ -65,26 +67,33 @@ void multiply(const Pool& pool, const Edges& edges, const T* values, const T* x,
       add_edges(block, count, values, x, result(part), k);
     });
   }
-  if (parts > 1)
-    pool.ranges(
-        size,
-        [&](Range r) {
-          vectorised([&]<int kBytes>() {
-            for (int64_t part = 1; part < parts; ++part)
-              add_scaled<kBytes>(y + r.begin, T(1), result(part) + r.begin, r.size());
-          });
-        },
-        16 * kGrain / parts + 64);
+  auto add_parts = [&](Range r) {
+    vectorised([&]<int kBytes>() {
+      for (int64_t part = 1; part < parts; ++part)
+        add_scaled<kBytes>(y + r.begin, T(1), result(part) + r.begin, r.size());
+    });
+  };
+  if (parts > 1) pool.ranges(size, add_parts, 16 * kGrain / parts + 64);
 }
 
-Register transposed("transposed_product", [](Call& call) {
-  const Array &values = call.in[2], &x = call.in[3], &y = call.out[0];
-  with_inexact(call.in[1], values, [&]<class I, class T>() {
-    with_edges<I>(call, x.dims[0], y.dims[0], [&](const auto& edges) {
-      multiply(call.pool, edges, values.as<T>(), x.as<T>(), y.as<T>(), y.dims[0], y.dims[1]);
-    });
-  });
-});
-
 }  // namespace
+
+template <class I, class T>
+void transposed_product(const Pool& pool, Leaves<I> a, Span<const T> values, Matrix<const T> x,
+                        PairOrder order, Matrix<T> y) {
+  with_edges(a, order, x.rows, y.rows, [&](const auto& edges) {
+    multiply(pool, edges, values.data, x.data, y.data, y.rows, y.columns);
+  });
+}
+Register transposed_kernel("transposed_product", JSPARSE_TEMPLATE(transposed_product), kIndices, kInexact);
+
+template DenseProduct<int32_t, float> transposed_product;
+template DenseProduct<int32_t, double> transposed_product;
+template DenseProduct<int32_t, c64> transposed_product;
+template DenseProduct<int32_t, c128> transposed_product;
+template DenseProduct<int64_t, float> transposed_product;
+template DenseProduct<int64_t, double> transposed_product;
+template DenseProduct<int64_t, c64> transposed_product;
+template DenseProduct<int64_t, c128> transposed_product;
+
 }  // namespace jsparse

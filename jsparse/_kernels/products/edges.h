@@ -5,12 +5,10 @@
 
 namespace jsparse {
 
-// Arguments: (indptr, indices).
 template <class I>
 struct CompressedEdges {
   Csr<I> a;
 
-  CompressedEdges(const Call& call, int64_t, int64_t columns) : a(call.in[0], call.in[1], columns) {}
   int64_t slots() const { return a.nnz; }
   I column(int64_t p) const { return a.indices[p]; }
 
@@ -23,21 +21,24 @@ struct CompressedEdges {
   }
 };
 
-// Arguments: (an empty indptr, pairs). Options: which of the two is the row, and whether they are sorted.
+// How the pairs of a COO pattern are read.
+struct PairOrder {
+  bool swapped;  // Whether the row comes second.
+  bool sorted;
+
+  static PairOrder bind(bool swapped, bool sorted) { return {swapped, sorted}; }
+};
+
 // Pairs out of range are padding.
 template <class I>
 struct PairedEdges {
   const I* pairs;
   int64_t size, rows, columns, row_at;
 
-  PairedEdges(const Call& call, int64_t rows, int64_t columns)
-      : pairs(call.in[1].as<I>()),
-        size(call.in[1].dims[0]),
-        rows(rows),
-        columns(columns),
-        row_at(call.options[0]) {
+  PairedEdges(Matrix<const I> indices, PairOrder order, int64_t rows, int64_t columns)
+      : pairs(indices.data), size(indices.rows), rows(rows), columns(columns), row_at(order.swapped) {
     // Sorted pairs have their padding last, where it need not be read.
-    if (call.options[1]) {
+    if (order.sorted) {
       int64_t limit = row_at ? columns : rows, low = 0;
       while (low < size) {
         int64_t middle = (low + size) / 2;
@@ -94,13 +95,13 @@ void visit_blocks(const Edges& edges, int64_t i, int64_t parts, int64_t j, int64
   if (size) flush();
 }
 
-// Calls f(edges) for a call whose first arguments are a pattern.
+// Calls f(edges) with the view that suits the pattern.
 template <class I, class F>
-void with_edges(const Call& call, int64_t rows, int64_t columns, F f) {
-  if (call.in[1].dims.size() == 1)
-    f(CompressedEdges<I>(call, rows, columns));
+void with_edges(const Leaves<I>& a, PairOrder order, int64_t rows, int64_t columns, F f) {
+  if (a.compressed)
+    f(CompressedEdges<I>{a.as_csr(columns)});
   else
-    f(PairedEdges<I>(call, rows, columns));
+    f(PairedEdges<I>(a.indices, order, rows, columns));
 }
 
 }  // namespace jsparse

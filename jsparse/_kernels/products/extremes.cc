@@ -2,6 +2,7 @@
 // entries; and the derivatives, which need only the slot of each winner. The pattern is compressed.
 #include "products/rows.h"
 #include "products/scatter_edges.h"
+#include "runtime/binder.h"
 
 namespace jsparse {
 namespace {
@@ -58,88 +59,86 @@ void largest(const Csr<I>& a, const T* values, T sign, const T* x, T* y, I* winn
     largest<kBytes, std::max(1, kWidth / 4), kWinners>(a, values, sign, x, y, winners, start, k, rows);
 }
 
-// Arguments: (indptr, indices, values, x). Options: whether to find the smallest. Results: the extremes,
-// and perhaps the winners. An empty row has 0 and -1.
-Register extremes("extremes", [](Call& call) {
-  with_types<float, double>(call.in[1], call.in[2], [&]<class I, class T>() {
-    const Array &x = call.in[3], &y = call.out[0];
-    const T* values = call.in[2].as<T>();
-    int64_t k = x.dims[1];
-    T sign = call.options[0] ? -1 : 1;
-    I* winners = call.out.size() > 1 ? call.out[1].as<I>() : nullptr;
-    for_rows<I>(call, y.dims[0], x.dims[0], 1 + k / 16, [&](const Rows<I>& part) {
-      vectorised([&]<int kBytes>() {
-        constexpr int kWidest = 4 * kBytes / sizeof(T);
-        if (winners)
-          largest<kBytes, kWidest, true>(part.a, values, sign, x.as<T>(), y.as<T>(), winners, 0, k,
-                                         part.rows);
-        else
-          largest<kBytes, kWidest, false>(part.a, values, sign, x.as<T>(), y.as<T>(), winners, 0, k,
-                                          part.rows);
-      });
+// An empty row gets 0, and -1 as its winner.
+template <class I, class T>
+void extremes(const Pool& pool, Csr<I> a, Span<const T> values, Matrix<const T> x, bool smallest, Matrix<T> y,
+              Optional<Matrix<I>> winners) {
+  a.columns = x.rows;
+  int64_t k = x.columns;
+  T sign = smallest ? -1 : 1;
+  for_rows<I>(pool, a, 1 + k / 16, [&](const Rows<I>& part) {
+    vectorised([&]<int kBytes>() {
+      constexpr int kWidest = 4 * kBytes / sizeof(T);
+      if (winners.data)
+        largest<kBytes, kWidest, true>(part.a, values.data, sign, x.data, y.data, winners.data, 0, k,
+                                       part.rows);
+      else
+        largest<kBytes, kWidest, false>(part.a, values.data, sign, x.data, y.data, winners.data, 0, k,
+                                        part.rows);
     });
   });
-});
+}
+Register extremes_kernel("extremes", JSPARSE_TEMPLATE(extremes), kIndices, kReals);
 
-// out[slot] = the sum of g[row, c] * x[column, c] over the c that it won.
-// Arguments: (indptr, indices, winners, g, x).
-Register by_values("won_sampled", [](Call& call) {
-  with_types<float, double>(call.in[1], call.in[3], [&]<class I, class T>() {
-    const I* winners = call.in[2].as<I>();
-    const T *g = call.in[3].as<T>(), *x = call.in[4].as<T>();
-    T* out = call.out[0].as<T>();
-    int64_t k = call.in[3].dims[1];
-    std::fill_n(out, call.out[0].size, T{});
-    for_rows<I>(call, call.in[3].dims[0], call.in[4].dims[0], 1 + k / 16, [&](const Rows<I>& part) {
-      vectorised([=, a = part.a, rows = part.rows]<int>() {
-        constexpr int kLanes = 8;
-        for_each_entry(a, rows, [=, last = a.indptr[rows.end] - 1](int64_t p, int64_t i, int64_t j) {
-          prefetch(x, a.indices[std::min<int64_t>(p + 16, last)], k, k);
-          using V = Vector<T, kLanes>;
-          using Lanes = Vector<std::conditional_t<sizeof(T) == 4, int32_t, int64_t>, kLanes>;
-          V sums{};
-          int64_t c = 0;
-          for (; c + kLanes <= k; c += kLanes) {
-            auto won = __builtin_convertvector(load<Vector<I, kLanes>>(winners + i * k + c) == I(p), Lanes);
-            sums += V(won & Lanes(load<V>(g + i * k + c) * load<V>(x + j * k + c)));
-          }
-          Vector<T, 4> four = fold_to_four<T, kLanes>(sums);
-          T sum = (four[0] + four[2]) + (four[1] + four[3]);
-          for (; c < k; ++c) sum += winners[i * k + c] == p ? g[i * k + c] * x[j * k + c] : 0;
-          out[p] = sum;
-        });
-      });
-    });
-  });
-});
-
-// out[column, c] += value * g[row, c], for the c that an entry won. Arguments: (indptr, indices, winners,
-// values, g).
-Register by_columns("won_transposed", [](Call& call) {
-  with_types<float, double>(call.in[1], call.in[3], [&]<class I, class T>() {
-    const I* winners = call.in[2].as<I>();
-    const T *values = call.in[3].as<T>(), *g = call.in[4].as<T>();
-    T* out = call.out[0].as<T>();
-    int64_t n = call.out[0].dims[0], k = call.out[0].dims[1];
-    CompressedEdges<I> edges(call, call.in[4].dims[0], n);
-    int64_t owners = std::min<int64_t>(call.pool.threads, tasks_for(edges.slots() * (1 + k / 16)));
-    auto clear = [=](int64_t, Range r) { std::fill_n(out + r.begin * k, r.size() * k, T{}); };
-    scatter_edges(call.pool, edges, n, 1, owners, clear, [=](int64_t, const Edge* block, int64_t count) {
-      vectorised([=]<int>() {
-        using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-        for (const Edge* e = block; e < block + count; ++e) {
-          prefetch(out, e[kAhead].column, k, k);
-          T* __restrict to = out + e->column * k;
-          T value = values[e->slot];
-          I slot = I(e->slot);
-          for (int64_t c = 0, at = e->row * k; c < k; ++c)
-            to[c] +=
-                std::bit_cast<T>(std::bit_cast<Bits>(value * g[at + c]) & -Bits(winners[at + c] == slot));
+// out[slot] = the sum of left[row, c] * right[column, c] over the c that it won.
+template <class I, class T>
+void won_sampled(const Pool& pool, Csr<I> pattern, Matrix<const I> winning_slots, Matrix<const T> left,
+                 Matrix<const T> right, Span<T> result) {
+  pattern.columns = right.rows;
+  const I* winners = winning_slots.data;
+  const T *g = left.data, *x = right.data;
+  T* out = result.data;
+  int64_t k = left.columns;
+  std::fill_n(out, result.size, T{});
+  for_rows<I>(pool, pattern, 1 + k / 16, [&](const Rows<I>& part) {
+    vectorised([=, a = part.a, rows = part.rows]<int>() {
+      constexpr int kLanes = 8;
+      for_each_entry(a, rows, [=, last = a.indptr[rows.end] - 1](int64_t p, int64_t i, int64_t j) {
+        prefetch(x, a.indices[std::min<int64_t>(p + 16, last)], k, k);
+        using V = Vector<T, kLanes>;
+        using Lanes = Vector<std::conditional_t<sizeof(T) == 4, int32_t, int64_t>, kLanes>;
+        V sums{};
+        int64_t c = 0;
+        for (; c + kLanes <= k; c += kLanes) {
+          auto won = __builtin_convertvector(load<Vector<I, kLanes>>(winners + i * k + c) == I(p), Lanes);
+          sums += V(won & Lanes(load<V>(g + i * k + c) * load<V>(x + j * k + c)));
         }
+        Vector<T, 4> four = fold_to_four<T, kLanes>(sums);
+        T sum = (four[0] + four[2]) + (four[1] + four[3]);
+        for (; c < k; ++c) sum += winners[i * k + c] == p ? g[i * k + c] * x[j * k + c] : 0;
+        out[p] = sum;
       });
     });
   });
-});
+}
+Register won_sampled_kernel("won_sampled", JSPARSE_TEMPLATE(won_sampled), kIndices, kReals);
+
+// out[column, c] += value * g[row, c], for the c that an entry won.
+template <class I, class T>
+void won_transposed(const Pool& pool, Csr<I> a, Matrix<const I> winners, Span<const T> values,
+                    Matrix<const T> g, Matrix<T> result) {
+  T* out = result.data;
+  int64_t n = result.rows, k = result.columns;
+  a.columns = n;
+  CompressedEdges<I> edges{a};
+  int64_t owners = std::min<int64_t>(pool.threads, tasks_for(edges.slots() * (1 + k / 16)));
+  auto clear = [=](int64_t, Range r) { std::fill_n(out + r.begin * k, r.size() * k, T{}); };
+  scatter_edges(pool, edges, n, 1, owners, clear, [=](int64_t, const Edge* block, int64_t count) {
+    vectorised([=]<int>() {
+      using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+      for (const Edge* e = block; e < block + count; ++e) {
+        prefetch(out, e[kAhead].column, k, k);
+        T* __restrict to = out + e->column * k;
+        T value = values[e->slot];
+        I slot = I(e->slot);
+        for (int64_t c = 0, at = e->row * k; c < k; ++c)
+          to[c] += std::bit_cast<T>(std::bit_cast<Bits>(value * g.data[at + c]) &
+                                    -Bits(winners.data[at + c] == slot));
+      }
+    });
+  });
+}
+Register won_transposed_kernel("won_transposed", JSPARSE_TEMPLATE(won_transposed), kIndices, kReals);
 
 }  // namespace
 }  // namespace jsparse

@@ -1,5 +1,6 @@
-// One pass of classical Gram-Schmidt. Arguments: (basis, first row, end row, w, z). See orthogonalise.py.
+// One pass of classical Gram-Schmidt. See orthogonalise.py.
 #include "products/blas.h"
+#include "runtime/binder.h"
 #include "runtime/simd.h"
 
 namespace jsparse {
@@ -40,37 +41,36 @@ JSPARSE_INLINE void subtract(const T* rows, int64_t stride, const T* shares, Ran
     for (int k = 0; k < kCount; ++k) out[i] -= times(shares[k], rows[k * stride + i]);
 }
 
-Register orthogonalise("orthogonalise", [](Call& call) {
-  with_type<float, double, c64, c128>(call.in[0], [&]<class T>() {
-    int64_t size = call.in[0].dims[0], n = call.in[0].dims[1], parts = tasks_for(n, kPart);
-    auto bound = [&](int i) { return std::clamp<int64_t>(*call.in[i].as<int32_t>(), 0, size); };
-    Range rows{bound(1), bound(2)};
-    const T *basis = call.in[0].as<T>(), *w = call.in[3].as<T>(), *z = call.in[4].as<T>();
-    T *out = call.out[0].as<T>(), *shares = call.out[1].as<T>();
-    Pool pool = rows.size() * n > 16 * kGrain ? call.pool : Pool{};
-    std::vector<T> partial(parts * size);
-    pool.run(parts, [&](int64_t task, int) {
-      vectorised([&]<int kBytes>() {
-        in_fours(rows, [&]<int kCount>(int64_t row) {
-          inner_products<kCount, kBytes>(basis + row * n, n, z, piece(n, task, parts),
-                                         &partial[task * size + row]);
-        });
-      });
-    });
-    std::fill_n(shares, size, T{});
-    for (int64_t task = 0; task < parts; ++task)
-      for (int64_t row = rows.begin; row < rows.end; ++row) shares[row] += partial[task * size + row];
-    pool.run(parts, [&](int64_t task, int) {
-      Range part = piece(n, task, parts);
-      std::copy(w + part.begin, w + part.end, out + part.begin);
-      vectorised([&]<int>() {
-        in_fours(rows, [&]<int kCount>(int64_t row) {
-          subtract<kCount>(basis + row * n, n, shares + row, part, out);
-        });
+template <class T>
+void orthogonalise(const Pool& all_threads, Matrix<const T> basis, Scalar<const int32_t> first_row,
+                   Scalar<const int32_t> end_row, Span<const T> w, Span<const T> z, Span<T> out,
+                   Span<T> shares) {
+  int64_t size = basis.rows, n = basis.columns, parts = tasks_for(n, kPart);
+  Range rows{std::clamp<int64_t>(*first_row, 0, size), std::clamp<int64_t>(*end_row, 0, size)};
+  Pool pool = rows.size() * n > 16 * kGrain ? all_threads : Pool{};
+  std::vector<T> partial(parts * size);
+  pool.run(parts, [&](int64_t task, int) {
+    vectorised([&]<int kBytes>() {
+      in_fours(rows, [&]<int kCount>(int64_t row) {
+        inner_products<kCount, kBytes>(basis.row(row), n, z.data, piece(n, task, parts),
+                                       &partial[task * size + row]);
       });
     });
   });
-});
+  std::fill_n(shares.data, size, T{});
+  for (int64_t task = 0; task < parts; ++task)
+    for (int64_t row = rows.begin; row < rows.end; ++row) shares[row] += partial[task * size + row];
+  pool.run(parts, [&](int64_t task, int) {
+    Range part = piece(n, task, parts);
+    std::copy(w.data + part.begin, w.data + part.end, out.data + part.begin);
+    vectorised([&]<int>() {
+      in_fours(rows, [&]<int kCount>(int64_t row) {
+        subtract<kCount>(basis.row(row), n, shares.data + row, part, out.data);
+      });
+    });
+  });
+}
+Register orthogonalise_kernel("orthogonalise", JSPARSE_TEMPLATE(orthogonalise), kInexact);
 
 }  // namespace
 }  // namespace jsparse

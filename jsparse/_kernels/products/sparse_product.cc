@@ -2,6 +2,7 @@
 #include <bit>
 #include <utility>
 
+#include "runtime/binder.h"
 #include "runtime/csr.h"
 #include "structure/writer.h"
 
@@ -58,7 +59,11 @@ struct alignas(64) Terms {
         for (size_t j = i; j > 0 && before(terms[j], terms[j - 1]); --j) std::swap(terms[j], terms[j - 1]);
     int64_t n = 0;
     for (auto [column, value] : terms) {
-      if (n == 0 || indices[n - 1] != column) indices[n] = column, values[n++] = T{};
+      if (n == 0 || indices[n - 1] != column) {
+        indices[n] = column;
+        values[n] = T{};
+        ++n;
+      }
       values[n - 1] += value;
     }
     terms.clear();
@@ -72,8 +77,10 @@ bool is_thin(const Csr<I>& a, const Csr<I>& b, int64_t i, int64_t terms) {
   int64_t widest = 8 * 4096 * terms, low = b.columns, high = 0;
   if (b.columns <= widest) return false;
   for (auto [p, end] = a.row(i); p < end; ++p)
-    if (Range e = b.row(a.indices[p]); e.size())
-      low = std::min<int64_t>(low, b.indices[e.begin]), high = std::max<int64_t>(high, b.indices[e.end - 1]);
+    if (Range e = b.row(a.indices[p]); e.size()) {
+      low = std::min<int64_t>(low, b.indices[e.begin]);
+      high = std::max<int64_t>(high, b.indices[e.end - 1]);
+    }
   return high - low > widest || terms <= 4;
 }
 
@@ -93,100 +100,103 @@ Scratch<int64_t> work_before(const Pool& pool, const Csr<I>& a, const Csr<I>& b)
   return work;
 }
 
-template <class F>
-void with_numbers(const Array& index, const Array& values, F f) {
-  with_types<int32_t, int64_t, float, double, c64, c128>(index, values, f);
-}
+constexpr Types<float, double, c64, c128, int32_t, int64_t> kNumbers;
 
-// Arguments: (indptr, indices, values) twice. Options: the result's column count.
-Register multiply("sparse_product", [](Call& call) {
-  with_numbers(call.in[0], call.in[2], [&]<class I, class T>() {
-    Csr<I> b(call.in[3], call.in[4], call.options[0]), a(call.in[0], call.in[1], b.rows);
-    const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
-    Scratch<int64_t> work = work_before(call.pool, a, b);
-    int64_t tasks = std::min(a.rows + 1, tasks_for(work[a.rows], 4 * kGrain));
-    auto rows_of = [&](int64_t task) {
-      return balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; });
-    };
-    std::vector<Accumulator<I, T>> accumulators(call.pool.threads);
-    std::vector<Terms<I, T>> lists(call.pool.threads);
-    const int64_t shape[] = {a.rows, b.columns};
-    write_rows(Result<I, T>{call, shape}, tasks, rows_of, [&](Range rows, Staged<I, T>& staged, int worker) {
-      staged.reserve(std::min(work[rows.end] - work[rows.begin], rows.size() * b.columns));
-      int64_t n = 0;
-      for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
-        I low = I(b.columns), high = 0;
-        auto add_terms = [&](auto& row) {
-          for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
-            T scale = x[p];
-            for (auto [q, end] = b.row(a.indices[p]); q < end; ++q) {
-              I column = b.indices[q];
-              low = std::min(low, column), high = std::max(high, column);
-              row.add(column, times(scale, y[q]));
-            }
-          }
-        };
-        I* indices = staged.indices.get() + n;
-        T* values = staged.values.get() + n;
-        if (is_thin(a, b, i, work[i + 1] - work[i] - 1)) {
-          add_terms(lists[worker]);
-          n += lists[worker].drain(indices, values);
-        } else {
-          accumulators[worker].prepare(b.columns);
-          add_terms(accumulators[worker]);
-          n += accumulators[worker].drain({low, int64_t(high) + 1}, indices, values);
-        }
-      }
-    });
-  });
-});
-
-// For the sum of a[i,k] b[k,j] c[i,j], the derivative by the values of one, given the other two.
-// Arguments: (indptr, indices) of a, b and c, then two value arrays. Options: c's column count,
-// and which of the three is wanted.
-Register masked("masked_product", [](Call& call) {
-  with_numbers(call.in[0], call.in[6], [&]<class I, class T>() {
-    int64_t n = call.options[0], wanted = call.options[1];
-    Csr<I> b(call.in[2], call.in[3], n), a(call.in[0], call.in[1], b.rows), c(call.in[4], call.in[5], n);
-    const T *u = call.in[6].as<T>(), *v = call.in[7].as<T>();
-    T* out = call.out[0].as<T>();
-    std::fill_n(out, call.out[0].size, T{});
-    c.check_all(call.pool);
-    Scratch<int64_t> work = work_before(call.pool, a, b);
-    std::vector<std::vector<I>> slots(call.pool.threads);
-
-    // Calls f(p, q, s) with the slots in a, b and c of every term with i in `rows` and k in `inner`.
-    auto terms = [&](Range rows, Range inner, int worker, auto f) {
-      slots[worker].resize(n, -1);
-      I* slot = slots[worker].data();
-      for (int64_t i = rows.begin; i < rows.end; ++i) {
-        Range mask = c.row(i);
-        if (mask.size() == 0) continue;
-        for (int64_t s = mask.begin; s < mask.end; ++s) slot[c.indices[s]] = I(s);
+// The product of a and b, which have the values x and y.
+template <class I, class T>
+void sparse_product(const Pool& pool, Csr<I> a, Span<const T> x, Csr<I> b, Span<const T> y, int64_t columns,
+                    NewPattern<I, T> result) {
+  a.columns = b.rows;
+  b.columns = columns;
+  Scratch<int64_t> work = work_before(pool, a, b);
+  int64_t tasks = std::min(a.rows + 1, tasks_for(work[a.rows], 4 * kGrain));
+  auto rows_of = [&](int64_t task) {
+    return balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; });
+  };
+  std::vector<Accumulator<I, T>> accumulators(pool.threads);
+  std::vector<Terms<I, T>> lists(pool.threads);
+  auto multiply = [&](Range rows, Staged<I, T>& staged, int worker) {
+    staged.reserve(std::min(work[rows.end] - work[rows.begin], rows.size() * b.columns));
+    int64_t n = 0;
+    for (int64_t i = rows.begin; i < rows.end; ++i) {
+      I low = I(b.columns), high = 0;
+      auto add_terms = [&](auto& row) {
         for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
-          if (!within(a.indices[p] - inner.begin, inner.size())) continue;
-          for (auto [q, end] = b.row(a.indices[p]); q < end; ++q)
-            if (I s = slot[b.indices[q]]; s >= 0) f(p, q, s);
+          T scale = x[p];
+          for (auto [q, end] = b.row(a.indices[p]); q < end; ++q) {
+            I column = b.indices[q];
+            low = std::min(low, column);
+            high = std::max(high, column);
+            row.add(column, times(scale, y[q]));
+          }
         }
-        for (int64_t s = mask.begin; s < mask.end; ++s) slot[c.indices[s]] = -1;
+      };
+      I* indices = staged.indices.get() + n;
+      T* values = staged.values.get() + n;
+      if (is_thin(a, b, i, work[i + 1] - work[i] - 1)) {
+        add_terms(lists[worker]);
+        n += lists[worker].drain(indices, values);
+      } else {
+        accumulators[worker].prepare(b.columns);
+        add_terms(accumulators[worker]);
+        n += accumulators[worker].drain({low, int64_t(high) + 1}, indices, values);
       }
-    };
+      staged.ends[i - rows.begin] = n;
+    }
+  };
+  const int64_t shape[] = {a.rows, b.columns};
+  write_rows(Result<I, T>(pool, result, shape), tasks, rows_of, multiply);
+}
+Register sparse_product_kernel("sparse_product", JSPARSE_TEMPLATE(sparse_product), kIndices, kNumbers);
 
-    // Tasks own rows of the result, which for b are values of k.
-    int64_t tasks =
-        std::min(wanted == 1 ? call.pool.threads : a.rows + 1, tasks_for(work[a.rows], 4 * kGrain));
-    call.pool.run(tasks, [&](int64_t task, int worker) {
-      Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; }), all{0, b.rows};
-      if (wanted == 0)
-        terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[p] += times(u[q], v[s]); });
-      else if (wanted == 2)
-        terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[s] += times(u[p], v[q]); });
-      else
-        terms({0, a.rows}, b.part(task, tasks), worker,
-              [=](int64_t p, int64_t q, I s) { out[q] += times(u[p], v[s]); });
-    });
+enum class Wanted : int64_t { kA, kB, kC };
+
+// For the sum of a[i,k] b[k,j] c[i,j], the derivative by the values of one, given those of the other two as u
+// and v.
+template <class I, class T>
+void masked_product(const Pool& pool, Csr<I> a, Csr<I> b, Csr<I> c, Span<const T> u, Span<const T> v,
+                    int64_t columns, Wanted wanted, Span<T> out) {
+  a.columns = b.rows;
+  b.columns = columns;
+  c.columns = columns;
+  std::fill_n(out.data, out.size, T{});
+  c.check_all(pool);
+  Scratch<int64_t> work = work_before(pool, a, b);
+  std::vector<std::vector<I>> slots(pool.threads);
+
+  // Calls f(p, q, s) with the slots in a, b and c of every term with i in `rows` and k in `inner`.
+  auto terms = [&](Range rows, Range inner, int worker, auto f) {
+    slots[worker].resize(columns, -1);
+    I* slot = slots[worker].data();
+    for (int64_t i = rows.begin; i < rows.end; ++i) {
+      Range mask = c.row(i);
+      if (mask.size() == 0) continue;
+      for (int64_t s = mask.begin; s < mask.end; ++s) slot[c.indices[s]] = I(s);
+      for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
+        if (!within(a.indices[p] - inner.begin, inner.size())) continue;
+        for (auto [q, end] = b.row(a.indices[p]); q < end; ++q)
+          if (I s = slot[b.indices[q]]; s >= 0) f(p, q, s);
+      }
+      for (int64_t s = mask.begin; s < mask.end; ++s) slot[c.indices[s]] = -1;
+    }
+  };
+
+  // Tasks own rows of the result, which for b are values of k.
+  int64_t tasks =
+      std::min(wanted == Wanted::kB ? pool.threads : a.rows + 1, tasks_for(work[a.rows], 4 * kGrain));
+  pool.run(tasks, [&](int64_t task, int worker) {
+    Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return work[i]; });
+    Range all{0, b.rows};
+    if (wanted == Wanted::kA)
+      terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[p] += times(u[q], v[s]); });
+    else if (wanted == Wanted::kC)
+      terms(rows, all, worker, [=](int64_t p, int64_t q, I s) { out[s] += times(u[p], v[q]); });
+    else
+      terms({0, a.rows}, b.part(task, tasks), worker,
+            [=](int64_t p, int64_t q, I s) { out[q] += times(u[p], v[s]); });
   });
-});
+}
+Register masked_product_kernel("masked_product", JSPARSE_TEMPLATE(masked_product), kIndices, kNumbers);
 
 }  // namespace
 }  // namespace jsparse

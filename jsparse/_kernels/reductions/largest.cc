@@ -1,4 +1,5 @@
-// Flags the k largest unsigned keys of each run, the earlier ones in a tie. Arguments: (indptr, keys, k).
+// Flags the k largest unsigned keys of each run, the earlier ones in a tie.
+#include "runtime/binder.h"
 #include "runtime/csr.h"
 
 namespace jsparse {
@@ -25,33 +26,35 @@ std::pair<U, int64_t> threshold(std::span<const U> keys, int64_t k, std::vector<
   return {least, std::count(close.begin(), close.begin() + k, least)};
 }
 
-Register largest("largest", [](Call& call) {
-  with_payload(call.in[0], call.in[1], [&]<class I, class Bits>() {
-    using U = std::make_unsigned_t<Bits>;
-    Csr<I> runs(call.in[0], call.in[1], 0);
-    int64_t k = *call.in[2].as<I>(), tasks = tasks_for(runs.work());
-    uint8_t* flags = call.out[0].as<uint8_t>();
-    std::fill(flags + runs.nnz, flags + call.out[0].size, 0);
-    call.pool.run(tasks, [&](int64_t task, int) {
-      std::vector<U> close;
-      Range r = runs.bounded(balanced(runs.rows, task, tasks, [&](int64_t i) { return runs.indptr[i] + i; }));
-      for (int64_t i = r.begin; i < r.end; ++i) {
-        std::span<const U> keys(call.in[1].as<U>() + runs.indptr[i], runs.row(i).size());
-        uint8_t* to = flags + runs.indptr[i];
-        if (k <= 0 || k >= std::ssize(keys)) {
-          std::fill_n(to, keys.size(), k > 0);
-          continue;
-        }
-        auto [least, ties] = threshold(keys, k, close);
-        vectorised([keys, to, least = least]<int>() {
-          for (size_t p = 0; p < keys.size(); ++p) to[p] = keys[p] > least;
-        });
-        for (auto at = keys.begin(); ties--; ++at)
-          to[(at = std::find(at, keys.end(), least)) - keys.begin()] = 1;
+template <class I, class U>
+void largest(const Pool& pool, Span<const I> indptr, Span<const U> all_keys, Scalar<const I> wanted,
+             Span<uint8_t> flags) {
+  Csr<I> runs = Csr<I>::runs(indptr, all_keys.size);
+  int64_t k = *wanted, tasks = tasks_for(runs.work());
+  std::fill(flags.data + runs.nnz, flags.end(), 0);
+  pool.run(tasks, [&](int64_t task, int) {
+    std::vector<U> close;
+    Range r = runs.bounded(balanced(runs.rows, task, tasks, [&](int64_t i) { return runs.indptr[i] + i; }));
+    for (int64_t i = r.begin; i < r.end; ++i) {
+      std::span<const U> keys(all_keys.data + runs.indptr[i], runs.row(i).size());
+      uint8_t* to = flags.data + runs.indptr[i];
+      if (k <= 0 || k >= std::ssize(keys)) {
+        std::fill_n(to, keys.size(), k > 0);
+        continue;
       }
-    });
+      auto [least, ties] = threshold(keys, k, close);
+      vectorised([keys, to, least = least]<int>() {
+        for (size_t p = 0; p < keys.size(); ++p) to[p] = keys[p] > least;
+      });
+      for (auto at = keys.begin(); ties > 0; --ties) {
+        at = std::find(at, keys.end(), least);
+        to[at - keys.begin()] = 1;
+        ++at;
+      }
+    }
   });
-});
+}
+Register largest_kernel("largest", JSPARSE_TEMPLATE(largest), kIndices, kWords);
 
 }  // namespace
 }  // namespace jsparse

@@ -1,7 +1,7 @@
 // Reading compressed matrices, safely whatever their indices hold.
 #pragma once
 
-#include "runtime/call.h"
+#include "runtime/arrays.h"
 #include "runtime/simd.h"
 
 namespace jsparse {
@@ -11,14 +11,16 @@ struct Csr {
   const I *indptr, *indices;
   int64_t rows, columns, nnz;
 
-  Csr(const Array& indptr_, const Array& indices_, int64_t columns)
-      : indptr(indptr_.as<I>()),
-        indices(indices_.as<I>()),
-        rows(indptr_.size - 1),
-        columns(columns),
-        nnz(indptr[rows]) {
-    if (indptr[0] != 0 || nnz < 0 || nnz > indices_.size) throw Damaged();
+  // The arrays do not say how many columns there are. A kernel that checks the indices sets that first.
+  static Csr bind(Span<const I> indptr, Span<const I> indices) {
+    if (indptr.size == 0) throw Damaged();
+    Csr a(indptr.data, indices.data, indptr.size - 1, 0);
+    if (indptr[0] != 0 || a.nnz < 0 || a.nnz > indices.size) throw Damaged();
+    return a;
   }
+
+  // Runs of slots that have no indices.
+  static Csr runs(Span<const I> indptr, int64_t slots) { return bind(indptr, {nullptr, slots}); }
 
   Csr(const I* indptr, const I* indices, int64_t rows, int64_t columns)
       : indptr(indptr), indices(indices), rows(rows), columns(columns), nnz(indptr[rows]) {}
@@ -59,6 +61,25 @@ struct Csr {
   void check_all(const Pool& pool) const {
     int64_t tasks = tasks_for(work(), 16 * kGrain);
     pool.run(tasks, [&](int64_t task, int) { part(task, tasks); });
+  }
+};
+
+// The arrays of a pattern that is compressed or COO. The indptr of COO is empty.
+template <class I>
+struct Leaves {
+  Span<const I> indptr;
+  Matrix<const I> indices;  // A row for each slot.
+  bool compressed;
+
+  static Leaves bind(Span<const I> indptr, Array<const I, 1, 2> indices) {
+    bool compressed = indices.dims.size() == 1;
+    return {indptr, {indices.data, indices.dims[0], compressed ? 1 : indices.dims[1]}, compressed};
+  }
+
+  Csr<I> as_csr(int64_t columns) const {
+    Csr<I> a = Csr<I>::bind(indptr, {indices.data, indices.rows});
+    a.columns = columns;
+    return a;
   }
 };
 
@@ -111,7 +132,8 @@ void expand_rows(const I* indptr, Range rows, I* to, int64_t size) {
     if (end + 16 <= size) {
       do {
         for (int j = 0; j < 16; j += 8) store(to + p + j, Vector<I, 8>{} + I(i));
-      } while ((p += 16) < end);
+        p += 16;
+      } while (p < end);
     } else {
       std::fill(to + p, to + end, I(i));
     }

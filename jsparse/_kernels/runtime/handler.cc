@@ -1,12 +1,11 @@
 // The one XLA FFI handler: finds a kernel by name and runs it on each member of a batch.
 #include <atomic>
 #include <cstdlib>
-#include <map>
 #include <string>
 #include <string_view>
 #include <thread>
 
-#include "runtime/call.h"
+#include "runtime/binder.h"
 #include "runtime/memory.h"
 #include "runtime/simd.h"
 #include "xla/ffi/api/ffi.h"
@@ -16,53 +15,45 @@ namespace ffi = xla::ffi;
 namespace jsparse {
 namespace {
 
-std::map<std::string_view, Kernel>& kernels() {
-  static std::map<std::string_view, Kernel> table;
-  return table;
-}
-
-Type type_of(ffi::DataType type) {
+Dtype dtype_of(ffi::DataType type) {
   switch (type) {
-    case ffi::PRED: return Type::kBool;
+    case ffi::PRED: return kBool;
+    case ffi::S16:
+    case ffi::U16: return kInt16;
     case ffi::S32:
-    case ffi::U32: return Type::kI32;
+    case ffi::U32: return kInt32;
     case ffi::S64:
-    case ffi::U64: return Type::kI64;
-    case ffi::F32: return Type::kF32;
-    case ffi::F64: return Type::kF64;
-    case ffi::C64: return Type::kC64;
-    case ffi::C128: return Type::kC128;
-    case ffi::F16:
-    case ffi::BF16: return Type::kHalf;
-    default: return Type::kOther;
+    case ffi::U64: return kInt64;
+    case ffi::F16: return kFloat16;
+    case ffi::BF16: return kBfloat16;
+    case ffi::F32: return kFloat32;
+    case ffi::F64: return kFloat64;
+    case ffi::C64: return kComplex64;
+    case ffi::C128: return kComplex128;
+    default: return kOtherDtype;
   }
 }
 
-// One member of a buffer whose leading axes have the batch's sizes, or 1 where it is shared.
-Array member_of(const ffi::AnyBuffer& buffer, std::span<const int64_t> batch, int64_t member) {
-  std::span<const int64_t> dims(buffer.dimensions().begin(), buffer.dimensions().size());
-  Array array{static_cast<char*>(buffer.untyped_data()), type_of(buffer.element_type()),
-              dims.subspan(batch.size()), 1, int64_t(ffi::ByteWidth(buffer.element_type()))};
-  for (int64_t size : array.dims) array.size *= size;
-  int64_t stride = array.bytes();
-  for (size_t axis = batch.size(); axis-- > 0; member /= batch[axis]) {
-    if (dims[axis] != 1) array.data += member % batch[axis] * stride;
-    stride *= dims[axis];
-  }
-  return array;
+Buffer buffer_of(const ffi::AnyBuffer& array, size_t batch_axes) {
+  std::span<const int64_t> dims(array.dimensions().begin(), array.dimensions().size());
+  if (dims.size() < batch_axes) throw std::invalid_argument("an array has fewer axes than `ok`");
+  Buffer buffer{array.untyped_data(), dtype_of(array.element_type()), dims.first(batch_axes),
+                dims.subspan(batch_axes), int64_t(ffi::ByteWidth(array.element_type()))};
+  for (int64_t size : buffer.dims) buffer.bytes *= size;
+  return buffer;
 }
 
-void run_member(Kernel kernel, Call& call) {
+void run_member(Overload kernel, Call& call) {
   bool damaged = false;
   try {
-    kernel(call);
+    kernel.run(call);
   } catch (Damaged) {
     damaged = true;
   }
   // All bits set is NaN in every float type and -1 in every integer type.
-  for (const Array& array : call.out)
-    if (damaged || (call.failed && array.type >= Type::kHalf))
-      std::fill_n(array.data, array.bytes(), char(-1));
+  for (const Buffer& result : call.results.items)
+    if (damaged || (call.failed && result.dtype >= kFloat16))
+      std::fill_n(static_cast<char*>(call.data_of(result)), result.bytes, char(-1));
 }
 
 #if defined(__SANITIZE_THREAD__)
@@ -80,37 +71,46 @@ void start_helper(ffi::ThreadPool& pool, std::function<void()> task) { pool.Sche
 struct AfterEarlierCalls {};
 #endif
 
-// The first argument is the scalar `ok`, so its rank is the number of batch axes.
+// The first argument is the scalar `ok`, so its rank is the number of batch axes. The last option is padding,
+// which keeps the list from being empty.
 ffi::Error handle(ffi::ThreadPool xla_pool, std::string_view name, ffi::Span<const int64_t> options,
                   ffi::RemainingArgs args, ffi::RemainingRets rets) try {
   [[maybe_unused]] AfterEarlierCalls ordered;
-  Kernel kernel = find_kernel(name);
-  std::vector<ffi::AnyBuffer> in, out;
-  int64_t bytes = 0, members = 1;
+  if (args.size() == 0 || rets.size() == 0 || options.size() == 0)
+    throw std::invalid_argument("a call needs `ok`, a result and a last option");
+  size_t batch_axes = args.get<ffi::AnyBuffer>(0).value().dimensions().size();
+  std::vector<Buffer> buffers;
+  buffers.reserve(args.size() + rets.size());
+  int64_t bytes = 0;
   for (size_t i = 0; i < args.size(); ++i) {
-    in.push_back(args.get<ffi::AnyBuffer>(i).value());
-    bytes += in.back().size_bytes();
+    ffi::AnyBuffer operand = args.get<ffi::AnyBuffer>(i).value();
+    buffers.push_back(buffer_of(operand, batch_axes));
+    bytes += operand.size_bytes();
   }
   for (size_t i = 0; i < rets.size(); ++i) {
-    out.push_back(*rets.get<ffi::AnyBuffer>(i).value());
-    bytes += out.back().size_bytes();
-    prefer_huge_pages(out.back().untyped_data(), out.back().size_bytes());
+    ffi::AnyBuffer result = *rets.get<ffi::AnyBuffer>(i).value();
+    buffers.push_back(buffer_of(result, batch_axes));
+    bytes += result.size_bytes();
+    prefer_huge_pages(result.untyped_data(), result.size_bytes());
   }
-  std::span<const int64_t> batch(out[0].dimensions().begin(), in[0].dimensions().size());
-  for (int64_t size : batch) members *= size;
+  const Buffer& ok = buffers[0];
+  const Call whole{.operands = {std::span(buffers).subspan(1, args.size() - 1)},
+                   .results = {std::span(buffers).last(rets.size())},
+                   .options = {std::span(options.begin(), options.size() - 1)}};
+  Overload kernel = find_overload(name, whole);
+  int64_t members = 1;
+  for (int64_t size : whole.results.items[0].batch) members *= size;
 
   Pool pool{int(std::max<int64_t>(1, xla_pool.num_threads())),
             [&](std::function<void()> task) { start_helper(xla_pool, std::move(task)); }};
   // Threads go to the members of a large batch, and otherwise to the work within each.
   bool across = members >= 4 * pool.threads && bytes > 16 * kGrain;
-  (across ? pool : Pool{}).run(members, [&](int64_t member, int) {
-    Call call{{},
-              {},
-              {options.begin(), options.size()},
-              across ? Pool{} : pool,
-              !*member_of(in[0], batch, member).data};
-    for (size_t i = 1; i < in.size(); ++i) call.in.push_back(member_of(in[i], batch, member));
-    for (const auto& buffer : out) call.out.push_back(member_of(buffer, batch, member));
+  const Pool one_thread;
+  (across ? pool : one_thread).run(members, [&](int64_t member, int) {
+    Call call = whole;
+    call.pool = across ? &one_thread : &pool;
+    call.member = member;
+    call.failed = !*static_cast<const char*>(call.data_of(ok));
     run_member(kernel, call);
   });
   return ffi::Error::Success();
@@ -120,28 +120,26 @@ ffi::Error handle(ffi::ThreadPool xla_pool, std::string_view name, ffi::Span<con
   return ffi::Error::Internal("jsparse: " + std::string(name) + ": " + error.what());
 }
 
-Register describe("describe", [](Call& call) {
-  call.out[0].as<int32_t>()[0] = vector_bytes();
-  call.out[0].as<int32_t>()[1] = call.pool.threads;
-});
+template <class I>
+void describe(const Pool& pool, Span<I> description) {
+  description[0] = vector_bytes();
+  description[1] = pool.threads;
+}
+Register describe_kernel("describe", JSPARSE_TEMPLATE(describe), Types<int32_t>{});
 
 }  // namespace
-
-Register::Register(const char* name, Kernel kernel) { kernels()[name] = kernel; }
-
-Kernel find_kernel(std::string_view name) { return kernels().at(name); }
 
 int vector_bytes() {
   static const int bytes = [] {
 #if defined(__x86_64__)
     const char* setting = std::getenv("JSPARSE_MAX_ISA");
-    std::string_view most = setting ? setting : "";
-    if (most == "baseline" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+    std::string_view widest = setting ? setting : "";
+    if (widest == "baseline" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
         !__builtin_cpu_supports("bmi2"))
       return 16;
     bool avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq");
-    return avx512 && most != "avx2" ? 64 : 32;
+    return avx512 && widest != "avx2" ? 64 : 32;
 #else
     return 16;
 #endif

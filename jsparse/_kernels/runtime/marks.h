@@ -22,11 +22,13 @@ class Marks {
     store(flags + size, uint64_t(0));
     Eight first{};
     int64_t count = 0;
-    for (int64_t group = 0; group <= size / 8; ++group, first += 8) {
+    for (int64_t group = 0; group <= size / 8; ++group) {
       uint64_t bits = pack_flags(flags + 8 * group);
-      bits_[group] = uint8_t(bits), before_[group] = uint16_t(count);
+      bits_[group] = uint8_t(bits);
+      before_[group] = uint16_t(count);
       store(listed + count, load<Eight>(kOnes.places[bits]) + first);
       count += kOnes.counts[bits];
+      first += 8;
     }
     return count;
   }

@@ -24,7 +24,8 @@ struct Loop {
   Loop(const std::function<void(int64_t, int)>& f, int64_t tasks, int count) : body(&f), queues(count) {
     for (int i = 0; i < count; ++i) {
       Range r = piece(tasks, i, count);
-      queues[i].next = r.begin, queues[i].end = r.end;
+      queues[i].next = r.begin;
+      queues[i].end = r.end;
     }
   }
 
@@ -32,7 +33,10 @@ struct Loop {
     int64_t finished = 0;
     for (size_t i = 0; i < queues.size(); ++i) {
       Queue& queue = queues[(worker + i) % queues.size()];
-      for (int64_t task; queue.next < queue.end && (task = queue.next++) < queue.end; ++finished) {
+      while (queue.next < queue.end) {
+        int64_t task = queue.next++;
+        if (task >= queue.end) break;
+        ++finished;
         try {
           (*body)(task, worker);
         } catch (...) {

@@ -1,11 +1,9 @@
 // Entries in any order -> canonical order. An entry whose first coordinate is out of range is dropped.
-//
-// Arguments: a coordinate array per axis, then the payload. Options: the leading axes that need
-// sorting, whether positions repeat, then the shape. Results: the indices (one 2-d array, or an array
-// per axis), the payload, the count. Repeats have their values summed, and their map is each entry's slot.
+// Repeats have their values summed, and their map is each entry's slot.
 #include <bit>
 #include <utility>
 
+#include "runtime/binder.h"
 #include "structure/copy.h"
 
 namespace jsparse {
@@ -25,18 +23,20 @@ struct Layout {
   int64_t entries, capacity, stride;
   int key_bits = 0, sorted_bits = 0;  // A stable sort can ignore the low `sorted_bits`.
 
-  explicit Layout(const Call& call) : axes(call.in.size() - 1) {
-    bool interleaved = call.out[0].dims.size() == 2;
-    entries = call.in[0].size;
-    capacity = call.out[0].dims[0];
+  // The new indices are one matrix, or else a vector for each axis.
+  Layout(const std::vector<Span<const I>>& coordinates, const std::vector<Array<I, 1, 2>>& indices,
+         const int64_t* shape, int64_t unsorted_axes)
+      : axes(coordinates.size()), entries(coordinates[0].size), capacity(indices[0].dims[0]) {
+    bool interleaved = indices[0].dims.size() == 2;
+    if (indices.size() != (interleaved ? 1 : axes.size()))
+      throw std::invalid_argument("the new indices must be one matrix, or a vector for each axis");
     stride = interleaved ? axes.size() : 1;
     for (int64_t i = axes.size(); i-- > 0;) {
-      int64_t size = call.options[2 + i];
-      int bits = std::bit_width(uint64_t(std::max<int64_t>(size, 1) - 1));
-      I* out = interleaved ? call.out[0].as<I>() + (capacity ? i : 0) : call.out[i].as<I>();
-      axes[i] = {call.in[i].as<I>(), out, size, key_bits, bits};
+      int bits = std::bit_width(uint64_t(std::max<int64_t>(shape[i], 1) - 1));
+      I* out = interleaved ? indices[0].data + (capacity ? i : 0) : indices[i].data;
+      axes[i] = {coordinates[i].data, out, shape[i], key_bits, bits};
       key_bits += bits;
-      if (i >= call.options[0]) sorted_bits = key_bits;
+      if (i >= unsorted_axes) sorted_bits = key_bits;
     }
   }
 
@@ -50,10 +50,10 @@ struct Layout {
 
 // For entries that are in order and distinct already.
 template <class I, class T>
-int64_t compact(Call& call, const Layout<I>& layout, Payload<T> values, T* out) {
+int64_t compact(const Pool& pool, const Layout<I>& layout, Payload<T> values, T* out) {
   int64_t tasks = (layout.entries + kChunk - 1) / kChunk;
   Turns turns;
-  return turns.run(call.pool, tasks, [&](int64_t task, int) {
+  return turns.run(pool, tasks, [&](int64_t task, int) {
     Range r = piece(layout.entries, task, tasks);
     Marks marks;
     Axis<I> first = layout.axes[0];
@@ -90,12 +90,15 @@ E* radix_sort(E* items, Scratch<E>& scratch, int64_t size, int low, int high) {
   uint32_t mask = (1u << width) - 1;
   E* other = scratch.reserve(size);
   // Each pass counts the digits for the one after it.
-  int64_t tables[2][2048], *next = tables[0], *counts = tables[1];
+  int64_t next[2048], counts[2048];
   std::fill_n(counts, mask + 1, 0);
   for (int64_t i = 0; i < size; ++i) ++counts[uint32_t(items[i].key >> low) & mask];
   for (int shift = low; shift < high; shift += width) {
-    for (int64_t digit = 0, total = 0; digit <= mask; total += std::exchange(counts[digit++], 0))
+    int64_t total = 0;
+    for (int64_t digit = 0; digit <= mask; ++digit) {
       next[digit] = total;
+      total += std::exchange(counts[digit], 0);
+    }
     bool last = shift + width >= high;
 #pragma GCC unroll 2
     for (int64_t i = 0; i < size; ++i) {
@@ -141,33 +144,40 @@ void merge_repeats(E* items, int64_t size, int64_t start, int64_t capacity, bool
   for (int64_t i = 0, last = -1; i < size; ++i) {
     E item = items[i];
     bool fresh = i == 0 || item.key != previous;
-    items[last += fresh].key = previous = item.key;
+    last += fresh;
+    previous = item.key;
+    items[last].key = item.key;
     if (start + last >= capacity) return;
-    if (slots)
+    if (slots) {
       out[int64_t(item.value)] = T(start + last);
-    else
-      out[start + last] = sum = fresh ? item.value : sum + item.value;
+    } else {
+      sum = fresh ? item.value : sum + item.value;
+      out[start + last] = sum;
+    }
   }
 }
 
 // Splits the entries by their keys' top bits into buckets that fit the cache, then sorts each by
 // the low `shift` bits, which fit a Low.
 template <class Key, class Low, class I, class T>
-int64_t sort(Call& call, const Layout<I>& layout, int shift, Payload<T> values, T* out) {
+int64_t sort(const Pool& pool, const Layout<I>& layout, int shift, Payload<T> values, bool gives_slots,
+             T* out) {
   using E = Item<Low, T>;
   int64_t buckets = int64_t(1) << (layout.key_bits - shift);
-  int64_t parts = std::min<int64_t>(2 * call.pool.threads, tasks_for(layout.entries));
+  int64_t parts = std::min<int64_t>(2 * pool.threads, tasks_for(layout.entries));
   std::vector<int64_t> next(parts * buckets), starts(buckets + 1);
-  call.pool.run(parts, [&](int64_t part, int) {
+  pool.run(parts, [&](int64_t part, int) {
     int64_t* counts = &next[part * buckets];
     for_each_key<Key>(layout, piece(layout.entries, part, parts), shift,
                       [=](int64_t, Key key) { ++counts[key >> shift]; });
   });
-  for (int64_t bucket = 0, total = 0; bucket < buckets; starts[++bucket] = total)
+  for (int64_t bucket = 0, total = 0; bucket < buckets; ++bucket) {
     for (int64_t part = 0; part < parts; ++part) total += std::exchange(next[part * buckets + bucket], total);
+    starts[bucket + 1] = total;
+  }
 
   Scratch<E> items(starts[buckets]);
-  call.pool.run(parts, [&](int64_t part, int) {
+  pool.run(parts, [&](int64_t part, int) {
     int64_t* slots = &next[part * buckets];
     for_each_key<Key>(layout, piece(layout.entries, part, parts), 0,
                       [=, to = items.get()](int64_t p, Key key) {
@@ -177,15 +187,16 @@ int64_t sort(Call& call, const Layout<I>& layout, int shift, Payload<T> values, 
                       });
   });
 
-  std::vector<Scratch<E>> scratch(call.pool.threads);
+  std::vector<Scratch<E>> scratch(pool.threads);
   Turns turns;
-  return turns.run(call.pool, buckets, [&](int64_t bucket, int worker) {
+  return turns.run(pool, buckets, [&](int64_t bucket, int worker) {
     int64_t size = starts[bucket + 1] - starts[bucket], distinct = size > 0;
     E* sorted = radix_sort(items.get() + starts[bucket], scratch[worker], size, layout.sorted_bits, shift);
     for (int64_t i = 1; i < size; ++i) distinct += sorted[i].key != sorted[i - 1].key;
-    int64_t start = turns.claim(bucket, distinct), count = std::min(distinct, layout.capacity - start);
+    int64_t start = turns.claim(bucket, distinct);
+    int64_t count = std::min(distinct, layout.capacity - start);
     if (count <= 0) return;
-    merge_repeats(sorted, size, start, layout.capacity, values.numbered && call.options[1], out);
+    merge_repeats(sorted, size, start, layout.capacity, gives_slots, out);
     vectorised([=, &layout, top = Key(bucket) << shift]<int>() {
       for (Axis<I> axis : layout.axes) {
         uint64_t mask = (uint64_t(1) << axis.bits) - 1;
@@ -197,27 +208,29 @@ int64_t sort(Call& call, const Layout<I>& layout, int shift, Payload<T> values, 
 }
 
 template <class I, class T>
-int64_t order(Call& call, const Layout<I>& layout, Payload<T> values, T* out) {
-  if (!call.options[0] && !call.options[1]) return compact(call, layout, values, out);
-  int shift =
-      layout.key_bits - std::min({layout.key_bits, 11, int(std::bit_width(uint64_t(layout.entries / 4096)))});
-  if (shift <= 32) return sort<uint64_t, uint32_t>(call, layout, shift, values, out);
-  if (layout.key_bits < 64) return sort<uint64_t, uint64_t>(call, layout, shift, values, out);
-  return sort<unsigned __int128, unsigned __int128>(call, layout, shift, values, out);
+int64_t order(const Pool& pool, const Layout<I>& layout, Payload<T> values, bool gives_slots, T* out) {
+  int bucket_bits = std::min({layout.key_bits, 11, int(std::bit_width(uint64_t(layout.entries / 4096)))});
+  int shift = layout.key_bits - bucket_bits;
+  if (shift <= 32) return sort<uint64_t, uint32_t>(pool, layout, shift, values, gives_slots, out);
+  if (layout.key_bits < 64) return sort<uint64_t, uint64_t>(pool, layout, shift, values, gives_slots, out);
+  return sort<unsigned __int128, unsigned __int128>(pool, layout, shift, values, gives_slots, out);
 }
 
-Register assemble("assemble", [](Call& call) {
-  with_types<int32_t, int64_t, float, double>(call.in[0], call.in.back(), [&]<class I, class T>() {
-    Layout<I> layout(call);
-    Payload<T> values(call.in.back());
-    T* out = call.out[call.out.size() - 2].as<T>();
-    bool slots = values.numbered && call.options[1];
-    if (slots) std::fill_n(out, layout.entries, T(layout.capacity));
-    int64_t stored = report_count<I>(call, order(call, layout, values, out), layout.capacity);
-    layout.pad(call.pool, stored);
-    if (!slots) std::fill(out + stored, out + layout.capacity, values.blank());
-  });
-});
+// Only the first `unsorted_axes` need sorting.
+template <class I, class T>
+void assemble(const Pool& pool, List<Span<const I>, 1> coordinates, Payload<T> values, int64_t unsorted_axes,
+              bool repeats, OptionList shape, List<Array<I, 1, 2>, 2> indices, Span<T> out, Count<I> count) {
+  Layout<I> layout(coordinates, indices, shape.as_matrix(1, coordinates.size()).data, unsorted_axes);
+  bool gives_slots = values.numbered && repeats;
+  if (gives_slots) std::fill_n(out.data, layout.entries, T(layout.capacity));
+  int64_t needed = unsorted_axes || repeats ? order(pool, layout, values, gives_slots, out.data)
+                                            : compact(pool, layout, values, out.data);
+  int64_t stored = count.report(needed, layout.capacity);
+  layout.pad(pool, stored);
+  if (!gives_slots) std::fill(out.data + stored, out.data + layout.capacity, values.blank());
+}
+Register assemble_kernel("assemble", JSPARSE_TEMPLATE(assemble), kIndices,
+                         Types<float, double, int32_t, int64_t>{});
 
 }  // namespace
 }  // namespace jsparse

@@ -13,9 +13,11 @@ struct Payload {
   bool numbered;
   T first;
 
-  explicit Payload(const Array& a)
-      : values(a.as<T>()), numbered(a.dims.empty()), first(numbered ? *values : 0) {}
-  T blank() const { return numbered ? -1 : 0; }
+  static Payload bind(Array<const T, 0, 1> array) {
+    bool numbered = array.dims.empty();
+    return {array.data, numbered, numbered ? *array.data : T{}};
+  }
+  T blank() const { return numbered ? T(-1) : T{}; }
   T operator[](int64_t p) const { return numbered ? T(first + p) : values[p]; }
 
   template <int kLanes>
@@ -25,19 +27,29 @@ struct Payload {
   }
 };
 
-// Arguments (indptr, indices, payload), and what to add to each index on the way to the result.
+template <class I, class T>
+struct Entries {
+  Leaves<I> leaves;
+  Payload<T> payload;
+
+  static Entries bind(Leaves<I> leaves, Payload<T> payload) { return {leaves, payload}; }
+};
+
+// Entries, and what to add to each index on the way to the result.
 template <class I, class T>
 struct Block : Pattern<I> {
   Payload<T> payload;
   std::vector<I> offsets;  // For each of an entry's indices, then repeated to fill a vector.
 
-  Block(const Array* arrays, int64_t rows)
-      : Pattern<I>(arrays[0], arrays[1], rows), payload(arrays[2]), offsets(16 * this->width) {}
+  Block(const Entries<I, T>& entries, int64_t rows)
+      : Pattern<I>(entries.leaves, rows), payload(entries.payload), offsets(16 * this->width) {}
+  static Block bind(Entries<I, T> entries, int64_t rows) { return {entries, rows}; }
 
   // `axis` counts a compressed pattern's rows, which cannot be shifted here.
   void shift(int64_t axis, int64_t by) {
-    if (this->indptr && axis-- == 0) return;
-    for (size_t lane = axis; lane < offsets.size(); lane += this->width) offsets[lane] = I(by);
+    int64_t first = this->indptr ? axis - 1 : axis;
+    if (first < 0) return;
+    for (size_t lane = first; lane < offsets.size(); lane += this->width) offsets[lane] = I(by);
   }
 };
 
@@ -55,7 +67,7 @@ void copy_entries(const Block<I, T>& a, Range e, const Result<I, T>& out, int64_
   T* __restrict values = out.values + slot;
   Payload<T> payload = a.payload;
   if (payload.numbered)
-    for (T p = 0, first = T(payload.first + e.begin); p < count; ++p) values[p] = first + p;
+    for (T p = 0, first = T(payload.first + e.begin); p < T(count); ++p) values[p] = first + p;
   else
     for (int64_t p = 0; p < count; ++p) values[p] = payload.values[e.begin + p];
 }
@@ -78,7 +90,8 @@ void copy_row(const Block<I, T>& a, Range e, const Result<I, T>& out, int64_t sl
     for (int v = 0; v < kWidth; ++v)
       store(to + j * kWidth + v * kLanes, load<V>(from + j * kWidth + v * kLanes) + offsets);
     store(values + j, payload.template lanes<kLanes>(e.begin + j));
-  } while ((j += kLanes) < e.size());
+    j += kLanes;
+  } while (j < e.size());
 }
 
 // Copies whole rows of `a` to the result, from row `row` and slot `slot` on. Returns the entries copied.
@@ -86,7 +99,7 @@ template <class I, class T>
 int64_t copy_rows(const Block<I, T>& a, Range rows, const Result<I, T>& out, int64_t row, int64_t slot) {
   Range all = a.entries(rows);
   int64_t ends = a.indptr ? rows.size() : 0, tasks = tasks_for(all.size() + ends, 8 * kGrain);
-  out.call.pool.run(tasks, [&](int64_t task, int) {
+  out.pool.run(tasks, [&](int64_t task, int) {
     Range e = piece(all.size(), task, tasks), r = piece(ends, task, tasks);
     vectorised([&, e, r]<int>() {
       with_width(a.width, [&]<int kWidth>() {

@@ -36,12 +36,17 @@ class Keys {
   void unpack(const int64_t* keys, int64_t count, I* to) const {
     if (bits_.size() == 2)
       return vectorised([=, low = bits_[1]]<int>() {
-        for (int64_t p = 0; p < count; ++p)
-          to[2 * p] = I(uint64_t(keys[p]) >> low), to[2 * p + 1] = I(keys[p] & mask(low));
+        for (int64_t p = 0; p < count; ++p) {
+          to[2 * p] = I(uint64_t(keys[p]) >> low);
+          to[2 * p + 1] = I(keys[p] & mask(low));
+        }
       });
-    for (int64_t width = bits_.size(), axis = width, shift = 0; axis-- > 0; shift += bits_[axis])
-      for (int64_t p = 0, bits = bits_[axis]; p < count; ++p)
-        to[p * width + axis] = I(keys[p] >> shift & mask(bits));
+    int64_t width = bits_.size(), shift = 0;
+    for (int64_t axis = width; axis-- > 0;) {
+      int bits = bits_[axis];
+      for (int64_t p = 0; p < count; ++p) to[p * width + axis] = I(keys[p] >> shift & mask(bits));
+      shift += bits;
+    }
   }
 
   // Keys that cut the patterns into parts, each with about `grain` entries of any one of them at most.

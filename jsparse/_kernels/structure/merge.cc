@@ -1,20 +1,36 @@
 // Two patterns of one shape, combined entry by entry.
-//
-// Arguments: (indptr, indices, values) twice. Options: the number of axes, the shape, an Op.
-// Comparisons give bools. kUnite and kIntersect read no values, and give a map into each pattern.
 #include <bit>
 
 #if defined(__x86_64__)
+// GCC warns about the vectors that its own intrinsics leave undefined on purpose.
+#pragma GCC diagnostic push
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #endif
 
+#include "runtime/binder.h"
 #include "structure/keys.h"
 #include "structure/writer.h"
 
 namespace jsparse {
 namespace {
 
-enum Op { kUnite, kIntersect, kAdd, kSubtract, kMultiply, kMaximum, kMinimum, kNotEqual, kLess, kGreater };
+enum Op : int64_t {
+  kUnite,
+  kIntersect,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kMaximum,
+  kMinimum,
+  kNotEqual,
+  kLess,
+  kGreater
+};
 
 template <class T>
 T unless(bool zero, T value) {
@@ -63,19 +79,26 @@ void merge_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>
   I* indices = staged.indices.get();
   T* values = staged.values.get();
   int64_t n = 0, p = a.indptr[rows.begin], q = b.indptr[rows.begin];
+  auto append = [&](I index, T value) {
+    indices[n] = index;
+    values[n] = value;
+    ++n;
+  };
   for (int64_t i = rows.begin; i < rows.end; ++i) {
     int64_t p_end = a.indptr[i + 1], q_end = b.indptr[i + 1];
     while (p < p_end && q < q_end) {
       I left = a.indices[p], right = b.indices[q];
       if constexpr (kPredictable) {
         if (left < right) {
-          if (kUnion) indices[n] = left, values[n++] = f(x[p], T{});
+          if (kUnion) append(left, f(x[p], T{}));
           ++p;
         } else if (right < left) {
-          if (kUnion) indices[n] = right, values[n++] = f(T{}, y[q]);
+          if (kUnion) append(right, f(T{}, y[q]));
           ++q;
         } else {
-          indices[n] = left, values[n++] = f(x[p++], y[q++]);
+          append(left, f(x[p], y[q]));
+          ++p;
+          ++q;
         }
         continue;
       }
@@ -86,10 +109,11 @@ void merge_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>
       q += right <= left;
     }
     if (kUnion) {
-      for (; p < p_end; ++p, ++n) indices[n] = a.indices[p], values[n] = f(x[p], T{});
-      for (; q < q_end; ++q, ++n) indices[n] = b.indices[q], values[n] = f(T{}, y[q]);
+      for (; p < p_end; ++p) append(a.indices[p], f(x[p], T{}));
+      for (; q < q_end; ++q) append(b.indices[q], f(T{}, y[q]));
     }
-    p = p_end, q = q_end;
+    p = p_end;
+    q = q_end;
     staged.ends[i - rows.begin] = n;
   }
 }
@@ -112,19 +136,19 @@ template <bool kUnion, class F>
   const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
   const __m512i one = _mm512_set1_epi32(1), beyond = _mm512_set1_epi32(INT32_MAX);
   int64_t n = 0;
-  for (int64_t i = rows.begin; i < rows.end; staged.ends[i++ - rows.begin] = n) {
+  for (int64_t i = rows.begin; i < rows.end; ++i) {
     auto [p, p_end] = a.row(i);
     auto [q, q_end] = b.row(i);
     while (true) {
-      uint32_t in_a = _bzhi_u32(0xffff, std::min<int64_t>(p_end - p, 16)),
-               in_b = _bzhi_u32(0xffff, std::min<int64_t>(q_end - q, 15));
-      __m512i left = _mm512_mask_loadu_epi32(beyond, in_a, a.indices + p),
-              right = _mm512_mask_loadu_epi32(beyond, in_b, b.indices + q);
+      uint32_t in_a = _bzhi_u32(0xffff, std::min<int64_t>(p_end - p, 16));
+      uint32_t in_b = _bzhi_u32(0xffff, std::min<int64_t>(q_end - q, 15));
+      __m512i left = _mm512_mask_loadu_epi32(beyond, in_a, a.indices + p);
+      __m512i right = _mm512_mask_loadu_epi32(beyond, in_b, b.indices + q);
       bool more = p_end - p > 16 || q_end - q > 15;
       if (more) {  // Go no further than the window that ends first.
         __m512i last = _mm512_set1_epi32(std::min(p_end - p > 16 ? a.indices[p + 15] : INT32_MAX,
                                                   q_end - q > 15 ? b.indices[q + 14] : INT32_MAX));
-        in_a = _mm512_mask_cmple_epi32_mask(in_a, left, last),
+        in_a = _mm512_mask_cmple_epi32_mask(in_a, left, last);
         in_b = _mm512_mask_cmple_epi32_mask(in_b, right, last);
       }
       // A binary search in each lane counts the entries of b before that of a.
@@ -145,18 +169,22 @@ template <bool kUnion, class F>
         uint32_t from_b = _pext_u32(~from_a | both, single);
         from_a = _pext_u32(from_a, single);
         int count = taken_a + taken_b - std::popcount(shared);
-        for (int half = 0;; from_a >>= 16, from_b >>= 16) {
+        for (int half = 0;; half += 16) {
           _mm512_storeu_si512(
               indices + n + half,
               _mm512_mask_expand_epi32(_mm512_maskz_expand_epi32(from_b, right), from_a, left));
           __m512 merged = _mm512_maskz_expand_ps(from_a, u);
           combine(f, merged, _mm512_maskz_expand_ps(from_b, v));
           _mm512_storeu_ps(values + n + half, merged);
-          if ((half += 16) >= count) break;
+          if (half + 16 >= count) break;
           __m512i rest_a = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_a & 0xffff)));
           __m512i rest_b = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_b & 0xffff)));
-          left = _mm512_permutexvar_epi32(rest_a, left), u = _mm512_permutexvar_ps(rest_a, u);
-          right = _mm512_permutexvar_epi32(rest_b, right), v = _mm512_permutexvar_ps(rest_b, v);
+          left = _mm512_permutexvar_epi32(rest_a, left);
+          u = _mm512_permutexvar_ps(rest_a, u);
+          right = _mm512_permutexvar_epi32(rest_b, right);
+          v = _mm512_permutexvar_ps(rest_b, v);
+          from_a >>= 16;
+          from_b >>= 16;
         }
         n += std::max(count, 0);
       } else {
@@ -166,8 +194,10 @@ template <bool kUnion, class F>
         n += std::popcount(shared);
       }
       if (!more) break;
-      p += taken_a, q += taken_b;
+      p += taken_a;
+      q += taken_b;
     }
+    staged.ends[i - rows.begin] = n;
   }
 }
 #endif
@@ -200,14 +230,27 @@ std::array<Range, 2> merge_keys(const int64_t* a, Values x, Range p, const int64
     bool in_a = by > 0 ? left <= right : left >= right, in_b = by > 0 ? right <= left : right >= left;
     keys[n] = by > 0 ? std::min(left, right) : std::max(left, right);
     values[n] = kUnion ? f(unless(!in_a, x[i]), unless(!in_b, y[j])) : f(x[i], y[j]);
-    n += by * (kUnion || left == right), i += by * in_a, j += by * in_b;
+    n += by * (kUnion || left == right);
+    i += by * in_a;
+    j += by * in_b;
   };
   int64_t i = p.begin, j = q.begin, last_i = p.end - 1, last_j = q.end - 1;
-  while (int64_t steps = std::min(last_i - i + 1, last_j - j + 1) / 2)
-    while (steps--) step(i, j, front, 1), step(last_i, last_j, back, -1);
+  while (i < last_i && j < last_j) {
+    for (int64_t steps = std::min(last_i - i + 1, last_j - j + 1) / 2; steps > 0; --steps) {
+      step(i, j, front, 1);
+      step(last_i, last_j, back, -1);
+    }
+  }
   while (i <= last_i && j <= last_j) step(i, j, front, 1);
-  for (; kUnion && i <= last_i; ++i, ++front) keys[front] = a[i], values[front] = f(x[i], T{});
-  for (; kUnion && j <= last_j; ++j, ++front) keys[front] = b[j], values[front] = f(T{}, y[j]);
+  auto append = [&](int64_t key, T value) {
+    keys[front] = key;
+    values[front] = value;
+    ++front;
+  };
+  if (kUnion) {
+    for (; i <= last_i; ++i) append(a[i], f(x[i], T{}));
+    for (; j <= last_j; ++j) append(b[j], f(T{}, y[j]));
+  }
   return {Range{0, front}, Range{back + 1, room}};
 }
 
@@ -221,8 +264,10 @@ struct Numbers {
 
 // T is what f(x[p], y[q]) gives, and put(slot, it) writes that to the results.
 template <bool kUnion, class I, class T, class Out, class Values, class F, class Put>
-int64_t merge(Call& call, const Result<I, Out>& out, Values x, Values y, F f, Put put) {
-  const Pattern<I> both[] = {{call.in[0], call.in[1], out.rows}, {call.in[3], call.in[4], out.rows}};
+int64_t merge(const Leaves<I>& first, Values x, const Leaves<I>& second, Values y, const Result<I, Out>& out,
+              F f, Put put) {
+  const Pool& pool = out.pool;
+  const Pattern<I> both[] = {{first, out.rows}, {second, out.rows}};
   auto put_all = [&](const T* values, int64_t slot, int64_t count) {
     for (int64_t i = 0; i < count; ++i) put(slot + i, values[i]);
   };
@@ -234,12 +279,14 @@ int64_t merge(Call& call, const Result<I, Out>& out, Values x, Values y, F f, Pu
   };
   Turns turns;
   if (out.compressed) {
-    Csr<I> a(call.in[0], call.in[1], out.shape[1]), b(call.in[3], call.in[4], out.shape[1]);
+    Csr<I> a = first.as_csr(out.shape[1]), b = second.as_csr(out.shape[1]);
     int64_t tasks = tasks_for(a.work() + b.nnz, 4 * kGrain);
-    std::vector<Staged<I, T>> stages(call.pool.threads);
-    return turns.run(call.pool, tasks, [&](int64_t task, int worker) {
+    std::vector<Staged<I, T>> stages(pool.threads);
+    return turns.run(pool, tasks, [&](int64_t task, int worker) {
       Range rows = balanced(a.rows, task, tasks, [&](int64_t i) { return i + a.indptr[i] + b.indptr[i]; });
-      if (same_pattern(a, b, b.checked(a.checked(rows)))) {
+      a.checked(rows);
+      b.checked(rows);
+      if (same_pattern(a, b, rows)) {
         Range p = a.entries(rows);
         int64_t slot = turns.claim(task, p.size());
         for (int64_t i = rows.begin; i < rows.end; ++i)
@@ -254,82 +301,98 @@ int64_t merge(Call& call, const Result<I, Out>& out, Values x, Values y, F f, Pu
   }
   Keys<I> keys(out.shape);
   std::vector<int64_t> cuts = keys.cuts(both, kGrain);
-  std::vector<Staged<int64_t, T>> stages(call.pool.threads);
-  return turns.run(both[0].nnz + both[1].nnz < 4 * kGrain ? Pool{} : call.pool, cuts.size() - 1,
-                   [&](int64_t task, int worker) {
-                     auto& [a, b] = both;
-                     Range p = keys.between(a, cuts, task), q = keys.between(b, cuts, task);
-                     if (std::equal(a.indices + p.begin * a.width, a.indices + p.end * a.width,
-                                    b.indices + q.begin * b.width, b.indices + q.end * b.width))
-                       return put_same(p, q.begin, turns.claim(task, p.size()));
-                     Staged<int64_t, T>& staged = stages[worker];
-                     int64_t *left = staged.ends.reserve(p.size() + q.size()), *right = left + p.size();
-                     keys.pack(a, p, left), keys.pack(b, q, right);
-                     auto runs = merge_keys<kUnion>(left, x + p.begin, {0, p.size()}, right, y + q.begin,
-                                                    {0, q.size()}, staged, f);
-                     int64_t slot = turns.claim(task, runs[0].size() + runs[1].size());
-                     for (Range run : runs) {
-                       int64_t count = std::min(run.size(), out.capacity - slot);
-                       if (count <= 0) continue;
-                       keys.unpack(staged.indices.get() + run.begin, count, out.indices + slot * out.width);
-                       put_all(staged.values.get() + run.begin, slot, count);
-                       slot += count;
-                     }
-                   });
+  std::vector<Staged<int64_t, T>> stages(pool.threads);
+  bool is_small = both[0].nnz + both[1].nnz < 4 * kGrain;
+  return turns.run(is_small ? Pool{} : pool, cuts.size() - 1, [&](int64_t task, int worker) {
+    auto& [a, b] = both;
+    Range p = keys.between(a, cuts, task), q = keys.between(b, cuts, task);
+    if (std::equal(a.indices + p.begin * a.width, a.indices + p.end * a.width, b.indices + q.begin * b.width,
+                   b.indices + q.end * b.width))
+      return put_same(p, q.begin, turns.claim(task, p.size()));
+    Staged<int64_t, T>& staged = stages[worker];
+    int64_t* left = staged.ends.reserve(p.size() + q.size());
+    int64_t* right = left + p.size();
+    keys.pack(a, p, left);
+    keys.pack(b, q, right);
+    auto runs =
+        merge_keys<kUnion>(left, x + p.begin, {0, p.size()}, right, y + q.begin, {0, q.size()}, staged, f);
+    int64_t slot = turns.claim(task, runs[0].size() + runs[1].size());
+    for (Range run : runs) {
+      int64_t count = std::min(run.size(), out.capacity - slot);
+      if (count <= 0) continue;
+      keys.unpack(staged.indices.get() + run.begin, count, out.indices + slot * out.width);
+      put_all(staged.values.get() + run.begin, slot, count);
+      slot += count;
+    }
+  });
 }
 
-template <bool kUnion, class I>
-void merge_patterns(Call& call, std::span<const int64_t> shape) {
-  Result<I, I> out{call, shape, -1};
-  I *left = out.values, *right = call.out[3].as<I>();
-  auto put = [=](int64_t slot, uint64_t pair) {
-    left[slot] = I(uint32_t(pair)) - 1, right[slot] = I(pair >> 32) - 1;
+template <class I, class T>
+struct Operand {
+  Leaves<I> leaves;
+  Span<const T> values;
+
+  static Operand bind(Leaves<I> leaves, Span<const T> values) { return {leaves, values}; }
+};
+
+[[noreturn]] void refuse_op() { throw std::invalid_argument("the op does not suit these dtypes"); }
+
+// Reads no values, and gives a map into each pattern.
+template <class I>
+void merge_patterns(const Pool& pool, Operand<I, I> a, Operand<I, I> b, Shape shape, Op op, Span<I> indptr,
+                    Array<I, 1, 2> indices, Span<I> a_slots, Span<I> b_slots, Count<I> count) {
+  if (op != kUnite && op != kIntersect) refuse_op();
+  Result<I, I> out(pool, {indptr, indices, a_slots, count}, shape, -1);
+  auto put = [left = a_slots.data, right = b_slots.data](int64_t slot, uint64_t pair) {
+    left[slot] = I(uint32_t(pair)) - 1;
+    right[slot] = I(pair >> 32) - 1;
   };
-  int64_t stored =
-      out.finish(merge<kUnion, I, uint64_t>(call, out, Numbers{0}, Numbers{32}, std::bit_or{}, put));
-  std::fill(right + stored, right + out.capacity, -1);
+  Numbers low{0}, high{32};
+  int64_t needed = op == kUnite
+                       ? merge<true, I, uint64_t>(a.leaves, low, b.leaves, high, out, std::bit_or{}, put)
+                       : merge<false, I, uint64_t>(a.leaves, low, b.leaves, high, out, std::bit_or{}, put);
+  int64_t stored = out.finish(needed);
+  std::fill(b_slots.data + stored, b_slots.end(), -1);
 }
 
-template <bool kUnion, class T, class Out = T, class F>
-void merge_values(Call& call, std::span<const int64_t> shape, F f) {
-  Result<int32_t, Out> out{call, shape};
-  const T *x = call.in[2].as<T>(), *y = call.in[5].as<T>();
-  out.finish(merge<kUnion, int32_t, T>(call, out, x, y, f,
-                                       [to = out.values](int64_t slot, T value) { to[slot] = value; }));
+// f takes numbers, or vectors of them.
+template <bool kUnion, class I, class T, class Out, class F>
+void merge_with(const Operand<I, T>& a, const Operand<I, T>& b, const Result<I, Out>& out, F f) {
+  auto put = [to = out.values](int64_t slot, T value) { to[slot] = value; };
+  out.finish(merge<kUnion, I, T>(a.leaves, a.values.data, b.leaves, b.values.data, out, f, put));
 }
 
-// Values are merged here for int32 indices alone, and those in float64 for arithmetic alone.
-Register merge_kernel("merge", [](Call& call) {
-  Options options{call.options};
-  auto shape = options.next(options.next());
-  int64_t op = options.next();
-  if (op <= kIntersect)
-    return with_index(call.in[1], [&]<class I>() {
-      op == kUnite ? merge_patterns<true, I>(call, shape) : merge_patterns<false, I>(call, shape);
-    });
-  // V is a number, or a vector of them.
-  if (op <= kMultiply)
-    return with_type<float, double>(call.in[2], [&]<class T>() {
-      if (op == kAdd) merge_values<true, T>(call, shape, []<class V>(V x, V y) { return x + y; });
-      if (op == kSubtract) merge_values<true, T>(call, shape, []<class V>(V x, V y) { return x - y; });
-      if (op == kMultiply) merge_values<false, T>(call, shape, []<class V>(V x, V y) { return x * y; });
-    });
-  switch (op) {
+template <class I, class T>
+void merge_values(const Pool& pool, Operand<I, T> a, Operand<I, T> b, Shape shape, Op op,
+                  NewPattern<I, T> result) {
+  Result<I, T> out(pool, result, shape);
+  if (op == kAdd) return merge_with<true>(a, b, out, []<class V>(V x, V y) { return x + y; });
+  if (op == kSubtract) return merge_with<true>(a, b, out, []<class V>(V x, V y) { return x - y; });
+  if (op == kMultiply) return merge_with<false>(a, b, out, []<class V>(V x, V y) { return x * y; });
+  if constexpr (std::is_same_v<T, float>) {
     // Subtracting passes a NaN in y on. GCC would not vectorise a nested conditional.
-    case kMaximum:
-      return merge_values<true, float>(
-          call, shape, []<class V>(V x, V y) { return (x < y ? y : x) - (y != y ? y : V{}); });
-    case kMinimum:
-      return merge_values<true, float>(
-          call, shape, []<class V>(V x, V y) { return (y < x ? y : x) - (y != y ? y : V{}); });
-    case kNotEqual:
-      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x != y); });
-    case kLess:
-      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x < y); });
-    case kGreater:
-      return merge_values<true, float, bool>(call, shape, []<class V>(V x, V y) { return flag<V>(x > y); });
+    auto maximum = []<class V>(V x, V y) { return (x < y ? y : x) - (y != y ? y : V{}); };
+    auto minimum = []<class V>(V x, V y) { return (y < x ? y : x) - (y != y ? y : V{}); };
+    if (op == kMaximum) return merge_with<true>(a, b, out, maximum);
+    if (op == kMinimum) return merge_with<true>(a, b, out, minimum);
   }
-});
+  refuse_op();
+}
+
+template <class I, class T>
+void compare(const Pool& pool, Operand<I, T> a, Operand<I, T> b, Shape shape, Op op,
+             NewPattern<I, bool> result) {
+  Result<I, bool> out(pool, result, shape);
+  if (op == kNotEqual) return merge_with<true>(a, b, out, []<class V>(V x, V y) { return flag<V>(x != y); });
+  if (op == kLess) return merge_with<true>(a, b, out, []<class V>(V x, V y) { return flag<V>(x < y); });
+  if (op == kGreater) return merge_with<true>(a, b, out, []<class V>(V x, V y) { return flag<V>(x > y); });
+  refuse_op();
+}
+
+// Each instance is slow to compile, so values are merged here for the common dtypes alone.
+Register values_kernel("merge", JSPARSE_TEMPLATE(merge_values), Types<int32_t>{}, kReals);
+Register compare_kernel("merge", JSPARSE_TEMPLATE(compare), Types<int32_t>{}, Types<float>{});
+Register patterns_kernel("merge", JSPARSE_TEMPLATE(merge_patterns), kIndices);
 
 }  // namespace
 }  // namespace jsparse

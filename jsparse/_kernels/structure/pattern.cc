@@ -39,12 +39,16 @@ const I* Pattern<I>::coordinates(int64_t axis, Range e, I* buffer) const {
       for (int64_t p = 0; p < size; ++p) buffer[p] = from[width * p];
     } else {
       int64_t row = bisect({0, rows}, [&](int64_t i) { return indptr[i + 1] <= e.begin; });
-      for (int64_t p = 0, end; p < size; p = end, ++row) {
-        if (row == rows || (end = std::min<int64_t>(indptr[row + 1] - e.begin, size)) < p) throw Damaged();
+      for (int64_t p = 0; p < size; ++row) {
+        if (row == rows) throw Damaged();
+        int64_t end = std::min<int64_t>(indptr[row + 1] - e.begin, size);
+        if (end < p) throw Damaged();
         // Writing past a short row, which the next then overwrites, saves a mispredicted branch.
         do {
           for (int j = 0; j < 16; j += 8) store(buffer + p + j, Vector<I, 8>{} + I(row));
-        } while ((p += 16) < end);
+          p += 16;
+        } while (p < end);
+        p = end;
       }
     }
   });
@@ -75,7 +79,10 @@ void Pattern<I>::row_ends(Range r, Range e, int64_t origin, I* ends) const {
   });
   if (filled == r.size()) return;
   I end = I(e.begin - origin);
-  for (int64_t i = 0; i < r.size(); ++i) ends[i] = end = std::max(end, ends[i]);
+  for (int64_t i = 0; i < r.size(); ++i) {
+    end = std::max(end, ends[i]);
+    ends[i] = end;
+  }
 }
 
 template struct Pattern<int32_t>;

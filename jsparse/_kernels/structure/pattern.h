@@ -36,13 +36,14 @@ struct Pattern {
   const I *indptr, *indices;
   int64_t rows, width, nnz;
 
-  Pattern(const Array& indptr_, const Array& indices_, int64_t rows)
-      : indptr(indices_.dims.size() == 1 ? indptr_.as<I>() : nullptr),
-        indices(indices_.as<I>()),
+  Pattern(Leaves<I> leaves, int64_t rows)
+      : indptr(leaves.compressed ? leaves.indptr.data : nullptr),
+        indices(leaves.indices.data),
         rows(rows),
-        width(indptr ? 1 : indices_.dims[1]),
-        nnz(indices_.dims[0]) {
-    int64_t capacity = std::exchange(nnz, start_of(rows));
+        width(leaves.indices.columns),
+        nnz(leaves.indices.rows) {
+    int64_t capacity = nnz;
+    nnz = start_of(rows);
     if (!within(nnz, capacity + 1) || start_of(0) != 0) throw Damaged();
   }
 

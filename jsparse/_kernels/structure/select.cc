@@ -1,9 +1,7 @@
 // Kernels that keep some entries of a pattern, in their order.
-//
-// Arguments: (indptr, indices, payload), then any of the kernel's own. Options: the number of axes and
-// the result's shape, then the kernel's own.
 #include <bit>
 
+#include "runtime/binder.h"
 #include "structure/copy.h"
 
 namespace jsparse {
@@ -65,12 +63,13 @@ int64_t select(const Block<I, T>& a, Slice<I> rows, const Result<I, T>& out, con
   Range all = a.entries({rows.start, rows.start + (rows.length ? (rows.length - 1) * rows.step + 1 : 0)});
   int64_t tasks = std::max<int64_t>(1, (all.size() + kChunk - 1) / kChunk);
   Turns turns;
-  return turns.run(tasks < 8 ? Pool{} : out.call.pool, tasks, [&](int64_t task, int) {
+  return turns.run(tasks < 8 ? Pool{} : out.pool, tasks, [&](int64_t task, int) {
     Range e = piece(all.size(), task, tasks);
     e = {all.begin + e.begin, all.begin + e.end};
     Marks marks;
     mark(e, marks.flags);
-    int64_t count = marks.list(e.size()), slot = turns.claim(task, count);
+    int64_t count = marks.list(e.size());
+    int64_t slot = turns.claim(task, count);
     with_width(a.width, [&]<int kWidth>() {
       copy_listed<kWidth>(a, e.begin, marks.listed, std::min(count, out.capacity - slot), out, slot);
     });
@@ -88,17 +87,6 @@ int64_t select(const Block<I, T>& a, Slice<I> rows, const Result<I, T>& out, con
         throw Damaged();
       ends[i] = I(std::min(slot + marks.before(place), capacity));
     }
-  });
-}
-
-// Calls f(block, result, options) for a call of one of these kernels.
-template <class F>
-void with_selection(Call& call, F f) {
-  with_payload(call.in[1], call.in[2], [&]<class I, class T>() {
-    Options options{call.options};
-    auto shape = options.next(options.next());
-    Block<I, T> a(call.in.data(), options.next());
-    f(a, Result<I, T>{call, shape, a.payload.blank()}, options);
   });
 }
 
@@ -124,47 +112,51 @@ Mark inside(const Pattern<I>& a, std::vector<std::pair<int64_t, Slice<I>>> slice
   };
 }
 
-// Own options: the size, start and positive step of each axis. The first size is the row count.
-Register window("window", [](Call& call) {
-  with_selection(call, []<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options options) {
-    std::vector<Slice<I>> slices;
-    std::vector<std::pair<int64_t, Slice<I>>> tested;
-    for (size_t axis = 0; axis < out.shape.size(); ++axis) {
-      int64_t size = axis ? options.next() : a.rows;
-      Slice<I> slice{options.next(), options.next(), out.shape[axis]};
-      slices.push_back(slice);
-      if (slice.step == 1) a.shift(axis, -slice.start);
-      if (axis ? slice.length < size : slice.step > 1) tested.emplace_back(axis, slice);
-    }
-    Slice<I> rows = slices[0];
-    int64_t stored =
-        out.finish(tested.empty() ? copy_rows(a, {rows.start, rows.start + rows.length}, out, 0, 0)
-                                  : select(a, rows, out, inside(a, tested)));
-    for (size_t axis = out.compressed; axis < slices.size(); ++axis)
-      if (slices[axis].step > 1)
-        out.call.pool.ranges(stored, [&, slice = slices[axis], width = out.width](Range r) {
-          I* index = out.indices + axis - out.compressed;
-          for (int64_t p = r.begin; p < r.end; ++p) index[p * width] = I(slice.place(index[p * width]));
-        });
-  });
-});
-
-// Own options: the row count; the lowest and highest diagonal to keep, of the last two axes.
-Register band("band", [](Call& call) {
-  with_selection(call, []<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options options) {
-    I low = I(options.next()), high = I(options.next());
-    keep_marked(a, out, false, [&](Range e, uint8_t* flags) {
-      I buffers[2][kChunk + 16];
-      const I* rows = a.coordinates(out.shape.size() - 2, e, buffers[0]);
-      const I* columns = a.coordinates(out.shape.size() - 1, e, buffers[1]);
-      vectorised([=]<int>() {
-        uint8_t* __restrict to = flags;
-        for (int64_t p = 0; p < e.size(); ++p)
-          to[p] = (columns[p] - rows[p] >= low) & (columns[p] - rows[p] <= high);
+// A slice along each axis, whose step is positive.
+template <class I, class T>
+void window(const Pool& pool, Entries<I, T> entries, Shape shape, OptionList size_start_step,
+            NewPattern<I, T> result) {
+  Matrix<const int64_t> axes = size_start_step.as_matrix(shape.size(), 3);
+  enum { kSize, kStart, kStep };
+  Block<I, T> a(entries, axes.row(0)[kSize]);
+  Result<I, T> out(pool, result, shape, a.payload.blank());
+  std::vector<Slice<I>> slices;
+  std::vector<std::pair<int64_t, Slice<I>>> tested;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    int64_t size = axes.row(axis)[kSize];
+    Slice<I> slice{axes.row(axis)[kStart], axes.row(axis)[kStep], shape[axis]};
+    slices.push_back(slice);
+    if (slice.step == 1) a.shift(axis, -slice.start);
+    if (axis ? slice.length < size : slice.step > 1) tested.emplace_back(axis, slice);
+  }
+  Slice<I> rows = slices[0];
+  int64_t stored = out.finish(tested.empty() ? copy_rows(a, {rows.start, rows.start + rows.length}, out, 0, 0)
+                                             : select(a, rows, out, inside(a, tested)));
+  for (size_t axis = out.compressed; axis < slices.size(); ++axis)
+    if (slices[axis].step > 1)
+      pool.ranges(stored, [&, slice = slices[axis], width = out.width](Range r) {
+        I* index = out.indices + axis - out.compressed;
+        for (int64_t p = r.begin; p < r.end; ++p) index[p * width] = I(slice.place(index[p * width]));
       });
+}
+Register window_kernel("window", JSPARSE_TEMPLATE(window), kIndices, kWords);
+
+// The diagonals from `low` to `high` of the last two axes.
+template <class I, class T>
+void band(const Pool& pool, Shape shape, Block<I, T> a, I low, I high, NewPattern<I, T> result) {
+  Result<I, T> out(pool, result, shape, a.payload.blank());
+  keep_marked(a, out, false, [&](Range e, uint8_t* flags) {
+    I buffers[2][kChunk + 16];
+    const I* rows = a.coordinates(out.shape.size() - 2, e, buffers[0]);
+    const I* columns = a.coordinates(out.shape.size() - 1, e, buffers[1]);
+    vectorised([=]<int>() {
+      uint8_t* __restrict to = flags;
+      for (int64_t p = 0; p < e.size(); ++p)
+        to[p] = (columns[p] - rows[p] >= low) & (columns[p] - rows[p] <= high);
     });
   });
-});
+}
+Register band_kernel("band", JSPARSE_TEMPLATE(band), kIndices, kWords);
 
 template <class K>
 void mark_nonzero(const K* tests, Range e, uint8_t* flags) {
@@ -188,17 +180,14 @@ bool none_is_zero(const Pool& pool, const K* tests, int64_t size) {
   return !found;
 }
 
-// Own argument: a bool or real number for each slot, which stays unless that is zero. Own option: the
-// row count.
-Register retain("retain", [](Call& call) {
-  with_selection(call, [&]<class I, class T>(Block<I, T>& a, const Result<I, T>& out, Options) {
-    with_type<uint8_t, float, double>(call.in[3], [&]<class K>() {
-      const K* tests = call.in[3].as<K>();
-      keep_marked(a, out, none_is_zero(call.pool, tests, a.nnz),
-                  [=](Range e, uint8_t* flags) { mark_nonzero(tests, e, flags); });
-    });
-  });
-});
+// A slot stays unless its test is zero.
+template <class I, class T, class K>
+void retain(const Pool& pool, Shape shape, Block<I, T> a, Span<const K> tests, NewPattern<I, T> result) {
+  Result<I, T> out(pool, result, shape, a.payload.blank());
+  keep_marked(a, out, none_is_zero(pool, tests.data, a.nnz),
+              [from = tests.data](Range e, uint8_t* flags) { mark_nonzero(from, e, flags); });
+}
+Register retain_kernel("retain", JSPARSE_TEMPLATE(retain), kIndices, kWords, Types<uint8_t, float, double>{});
 
 }  // namespace
 }  // namespace jsparse

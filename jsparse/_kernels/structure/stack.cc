@@ -1,7 +1,5 @@
 // Patterns that follow each other along an axis, joined.
-//
-// Arguments: (indptr, indices, payload) of each. Options: the number of axes, the result's shape and the
-// axis; then each one's row count and its corner.
+#include "runtime/binder.h"
 #include "structure/copy.h"
 #include "structure/keys.h"
 
@@ -34,17 +32,18 @@ int64_t stack_columns(const Blocks<I, T>& blocks, const Result<I, T>& out) {
     return entries;
   };
   int64_t total = before(out.rows), tasks = tasks_for(total + out.rows, 4 * kGrain);
-  out.call.pool.run(tasks, [&](int64_t task, int) {
+  out.pool.run(tasks, [&](int64_t task, int) {
     Range rows = balanced(out.rows, task, tasks, [&](int64_t i) { return before(i) + i; });
     for (const Block<I, T>& a : blocks) Csr<I>(a.indptr, a.indices, a.rows, 0).bounded(rows);
     vectorised([&, out, all = std::span(blocks)]<int kBytes>() {
       int64_t slot = before(rows.begin), limit = out.clip(before(rows.end));
-      for (int64_t i = rows.begin; i < rows.end; out.indptr[++i] = out.clip(slot)) {
+      for (int64_t i = rows.begin; i < rows.end; ++i) {
         for (const Block<I, T>& a : all) {
           Range e{a.indptr[i], a.indptr[i + 1]};
           copy_row<kBytes, 1>(a, e, out, slot, limit);
           slot += e.size();
         }
+        out.indptr[i + 1] = out.clip(slot);
       }
     });
   });
@@ -61,18 +60,22 @@ template <class I, class T>
 int64_t stack_runs(const Blocks<I, T>& blocks, int64_t axis, const Result<I, T>& out) {
   Keys<I> keys(out.shape.first(axis));
   std::vector<int64_t> cuts = keys.cuts(std::vector<Pattern<I>>(blocks.begin(), blocks.end()), 4 * kGrain);
-  std::vector<Runs> scratch(out.call.pool.threads * blocks.size());
-  out.call.pool.run(cuts.size() - 1, [&](int64_t task, int worker) {
+  std::vector<Runs> scratch(out.pool.threads * blocks.size());
+  out.pool.run(cuts.size() - 1, [&](int64_t task, int worker) {
     std::span<Runs> all(&scratch[worker * blocks.size()], blocks.size());
     int64_t slot = 0, end = 0;
     for (size_t b = 0; b < blocks.size(); ++b) {
       Runs& runs = all[b];
       Range e = keys.between(blocks[b], cuts, task);
       int64_t count = blocks[b].run_ends(axis, e, runs.ends);
-      runs.keys.reserve(count + 1)[count] = INT64_MAX, runs.ends[count] = e.end;
+      runs.keys.reserve(count + 1);
+      runs.keys[count] = INT64_MAX;
+      runs.ends[count] = e.end;
       for (int64_t j = 0; j < count; ++j) runs.keys[j] = keys.of(blocks[b], runs.ends[j] - 1);
-      runs.start = e.begin, runs.next = 0;
-      slot += e.begin, end += e.end;
+      runs.start = e.begin;
+      runs.next = 0;
+      slot += e.begin;
+      end += e.end;
     }
     vectorised([&, out, all, first = slot, end]<int kBytes>() {
       with_width(out.width, [&]<int kWidth>() {
@@ -83,7 +86,8 @@ int64_t stack_runs(const Blocks<I, T>& blocks, int64_t axis, const Result<I, T>&
             // A block with no run here copies nothing, which costs less than a branch.
             int64_t here = runs.keys[runs.next] == key;
             Range e{runs.start, runs.start + here * (runs.ends[runs.next] - runs.start)};
-            least = std::min(least, runs.keys[runs.next += here]);
+            runs.next += here;
+            least = std::min(least, runs.keys[runs.next]);
             runs.start = e.end;
             copy_row<kBytes, kWidth>(blocks[b], e, out, at, limit);
             at += e.size();
@@ -98,25 +102,30 @@ int64_t stack_runs(const Blocks<I, T>& blocks, int64_t axis, const Result<I, T>&
   return total;
 }
 
-Register stack("stack", [](Call& call) {
-  with_payload(call.in[1], call.in[2], [&]<class I, class T>() {
-    Options options{call.options};
-    auto shape = options.next(options.next());
-    int64_t axis = options.next();
-    Blocks<I, T> blocks;
-    std::vector<int64_t> tops;
-    for (size_t i = 0; i < call.in.size(); i += 3) {
-      Block<I, T>& a = blocks.emplace_back(&call.in[i], options.next());
-      auto corner = options.next(shape.size());
-      for (size_t along = 0; along < corner.size(); ++along) a.shift(along, corner[along]);
-      tops.push_back(corner[0]);
-    }
-    Result<I, T> out{call, shape, blocks[0].payload.blank()};
-    out.finish(axis == 0        ? stack_rows(blocks, tops, out)
-               : out.compressed ? stack_columns(blocks, out)
-                                : stack_runs(blocks, axis, out));
-  });
-});
+// `placements` has each piece's number of rows, and then its corner in the result.
+template <class I, class T>
+void stack(const Pool& pool, List<Entries<I, T>> pieces, Shape shape, int64_t axis, OptionList placements,
+           NewPattern<I, T> result) {
+  Matrix<const int64_t> table = placements.as_matrix(pieces.size(), 1 + shape.size());
+  Blocks<I, T> blocks;
+  std::vector<int64_t> tops;
+  blocks.reserve(pieces.size());
+  for (size_t b = 0; b < pieces.size(); ++b) {
+    int64_t rows = *table.row(b);
+    const int64_t* corner = table.row(b) + 1;
+    Block<I, T>& a = blocks.emplace_back(pieces[b], rows);
+    for (size_t along = 0; along < shape.size(); ++along) a.shift(along, corner[along]);
+    tops.push_back(corner[0]);
+  }
+  Result<I, T> out(pool, result, shape, blocks[0].payload.blank());
+  if (axis == 0)
+    out.finish(stack_rows(blocks, tops, out));
+  else if (out.compressed)
+    out.finish(stack_columns(blocks, out));
+  else
+    out.finish(stack_runs(blocks, axis, out));
+}
+Register stack_kernel("stack", JSPARSE_TEMPLATE(stack), kIndices, kWords);
 
 }  // namespace
 }  // namespace jsparse

@@ -1,8 +1,9 @@
-// The transpose of (indptr, indices, payload), at the same capacity. Options: 2, and the result's shape.
+// The transpose of a compressed matrix, at the same capacity.
 #include <bit>
 #include <bitset>
 #include <utility>
 
+#include "runtime/binder.h"
 #include "structure/copy.h"
 
 namespace jsparse {
@@ -20,15 +21,18 @@ void distribute(const Pool& pool, const Csr<I>& a, int shift, int64_t groups, I*
   pool.run(parts, [&](int64_t part, int) {
     I* counts = next.get() + part * stride;
     std::fill_n(counts, groups, 0);
-    Range e = a.entries(rows[part] = a.part(part, parts));
+    rows[part] = a.part(part, parts);
+    Range e = a.entries(rows[part]);
     vectorised([=]<int>() {
 #pragma GCC unroll 4
       for (int64_t p = e.begin; p < e.end; ++p) ++counts[a.indices[p] >> shift];
     });
   });
   I total = 0;
-  for (int64_t j = 0; j < groups; ends[j++] = total)
+  for (int64_t j = 0; j < groups; ++j) {
     for (int64_t part = 0; part < parts; ++part) total += std::exchange(next[part * stride + j], total);
+    ends[j] = total;
+  }
   pool.run(parts, [&](int64_t part, int) {
     vectorised([&, slots = next.get() + part * stride]<int>() {
       for_each_entry(a, rows[part],
@@ -63,12 +67,17 @@ void by_bands(const Pool& pool, const Csr<I>& a, Payload<T> values, const Result
   distribute(
       pool, a, shift, bands, bounds.data() + 1,
       [=, rows = out.indices, moved = out.values, to = offsets.get()](I slot, int64_t p, I row, I column) {
-        prefetch(rows + slot, 32, 1, 1), prefetch(moved + slot, 32, 1, 1), prefetch(to + slot, 64, 1, 1);
-        rows[slot] = row, moved[slot] = values[p], to[slot] = uint16_t(column & (width - 1));
+        prefetch(rows + slot, 32, 1, 1);
+        prefetch(moved + slot, 32, 1, 1);
+        prefetch(to + slot, 64, 1, 1);
+        rows[slot] = row;
+        moved[slot] = values[p];
+        to[slot] = uint16_t(column & (width - 1));
       });
   std::vector<Staged<I, T>> stages(pool.threads);
   pool.run(bands, [&](int64_t band, int worker) {
-    I start = bounds[band], size = bounds[band + 1] - start, *next = out.indptr + 1 + band * width;
+    I start = bounds[band], size = bounds[band + 1] - start;
+    I* next = out.indptr + 1 + band * width;
     int64_t columns = std::min(width, a.columns - band * width);
     const uint16_t* offset = offsets.get() + start;
     std::fill_n(next, columns, 0);
@@ -84,26 +93,27 @@ void by_bands(const Pool& pool, const Csr<I>& a, Payload<T> values, const Result
 #pragma GCC unroll 4
     for (int64_t i = 0; i < size; ++i) {
       I slot = next[offset[i]]++;
-      indices[slot] = rows[i], moved[slot] = from[i];
+      indices[slot] = rows[i];
+      moved[slot] = from[i];
     }
   });
 }
 
-Register transpose("transpose", [](Call& call) {
-  with_payload(call.in[0], call.in[2], [&]<class I, class T>() {
-    Csr<I> a(call.in[0], call.in[1], call.options[1]);
-    Payload<T> values(call.in[2]);
-    Result<I, T> out{call, call.options.subspan(1, 2), values.blank()};
-    if (is_scattered(a))
-      by_bands(call.pool, a, values, out);
-    else
-      distribute(call.pool, a, 0, a.columns, out.indptr + 1,
-                 [=, rows = out.indices, moved = out.values](I slot, int64_t p, I row, I) {
-                   rows[slot] = row, moved[slot] = values[p];
-                 });
-    out.finish(a.nnz);
-  });
-});
+template <class I, class T>
+void transpose(const Pool& pool, Csr<I> a, Payload<T> values, Shape shape, NewPattern<I, T> result) {
+  Result<I, T> out(pool, result, shape, values.blank());
+  a.columns = out.rows;
+  if (is_scattered(a))
+    by_bands(pool, a, values, out);
+  else
+    distribute(pool, a, 0, a.columns, out.indptr + 1,
+               [=, rows = out.indices, moved = out.values](I slot, int64_t p, I row, I) {
+                 rows[slot] = row;
+                 moved[slot] = values[p];
+               });
+  out.finish(a.nnz);
+}
+Register transpose_kernel("transpose", JSPARSE_TEMPLATE(transpose), kIndices, kWords);
 
 }  // namespace
 }  // namespace jsparse

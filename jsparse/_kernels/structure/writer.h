@@ -3,19 +3,40 @@
 
 #include <atomic>
 
-#include "runtime/call.h"
+#include "runtime/arrays.h"
 #include "runtime/memory.h"
 #include "structure/pattern.h"
 
 namespace jsparse {
 
-// Reports the entries that a result needs, and returns how many of them fit.
+// The result that says how many entries a new pattern needs.
 template <class I>
-int64_t report_count(Call& call, int64_t count, int64_t capacity) {
-  *call.out.back().as<I>() = I(std::min<int64_t>(count, std::numeric_limits<I>::max()));
-  call.failed |= count > capacity;
-  return std::min(count, capacity);
-}
+struct Count {
+  I* data;
+  bool* failed;
+
+  static Count bind(Scalar<I> count, bool& failed) { return {count.data, &failed}; }
+
+  // Returns how many of them fit.
+  int64_t report(int64_t count, int64_t capacity) const {
+    *data = I(std::min<int64_t>(count, std::numeric_limits<I>::max()));
+    *failed |= count > capacity;
+    return std::min(count, capacity);
+  }
+};
+
+// The results of a kernel that makes a pattern. The indptr of COO is empty.
+template <class I, class T>
+struct NewPattern {
+  Span<I> indptr;
+  Array<I, 1, 2> indices;
+  Span<T> payload;
+  Count<I> count;
+
+  static NewPattern bind(Span<I> indptr, Array<I, 1, 2> indices, Span<T> payload, Count<I> count) {
+    return {indptr, indices, payload, count};
+  }
+};
 
 // Hands consecutive tasks their places in one output, as each learns its size.
 class Turns {
@@ -65,24 +86,38 @@ struct alignas(64) Staged {
   }
 };
 
-// The results (indptr, indices, payload, count) of a kernel that makes a pattern. COO's indptr is empty.
+// A new pattern of a known shape, while it is written.
 template <class I, class T>
 struct Result {
-  Call& call;
+  const Pool& pool;
   std::span<const int64_t> shape;
-  T blank = {};  // The payload's padding.
-  bool compressed = call.out[1].dims.size() == 1;
-  I* indptr = call.out[0].as<I>();
-  I* indices = call.out[1].as<I>();
-  T* values = call.out[2].as<T>();
-  int64_t rows = shape[0], width = shape.size() - compressed, capacity = call.out[1].dims[0];
+  T blank;  // The payload's padding.
+  bool compressed;
+  I *indptr, *indices;
+  T* values;
+  Count<I> needed;
+  int64_t rows, width, capacity;
+
+  Result(const Pool& pool, const NewPattern<I, T>& arrays, std::span<const int64_t> shape, T blank = {})
+      : pool(pool),
+        shape(shape),
+        blank(blank),
+        compressed(arrays.indices.dims.size() == 1),
+        indptr(arrays.indptr.data),
+        indices(arrays.indices.data),
+        values(arrays.payload.data),
+        needed(arrays.count),
+        rows(shape[0]),
+        width(shape.size() - compressed),
+        capacity(arrays.indices.dims[0]) {}
 
   I clip(int64_t slot) const { return I(std::min(slot, capacity)); }
 
   // Puts the pattern of a task's rows after that of the tasks before it. Returns the slots that fit.
   template <class From>
   Range append_pattern(Turns& turns, int64_t task, Range r, const Staged<I, From>& staged) const {
-    int64_t count = r.size() ? staged.ends[r.size() - 1] : 0, start = turns.claim(task, count);
+    int64_t count = r.size() ? staged.ends[r.size() - 1] : 0;
+    int64_t start = turns.claim(task, count);
     for (int64_t i = 0; i < r.size(); ++i) indptr[r.begin + i + 1] = clip(start + staged.ends[i]);
     Range slots{clip(start), clip(start + count)};
     std::copy_n(staged.indices.get(), slots.size(), indices + slots.begin);
@@ -92,8 +127,8 @@ struct Result {
   // Reports the count and pads the slots that are left. Returns how many are in use.
   int64_t finish(int64_t count) const {
     if (compressed) indptr[0] = 0;
-    int64_t stored = report_count<I>(call, count, capacity);
-    call.pool.ranges(capacity - stored, [&](Range r) {
+    int64_t stored = needed.report(count, capacity);
+    pool.ranges(capacity - stored, [&](Range r) {
       I* to = indices + (stored + r.begin) * width;
       with_width(width, [&]<int kWidth>() {
         auto sizes = per_axis<I, kWidth>(shape.last(width));
@@ -110,15 +145,16 @@ struct Result {
 // makes them.
 template <class I, class T, class Rows, class Make>
 void write_rows(const Result<I, T>& out, int64_t tasks, Rows rows_of, Make make) {
-  std::vector<Staged<I, T>> stages(out.call.pool.threads);
+  std::vector<Staged<I, T>> stages(out.pool.threads);
   Turns turns;
-  out.finish(turns.run(out.call.pool, tasks, [&](int64_t task, int worker) {
+  int64_t count = turns.run(out.pool, tasks, [&](int64_t task, int worker) {
     Range rows = rows_of(task);
     stages[worker].ends.reserve(rows.size());
     make(rows, stages[worker], worker);
     Range slots = out.append_pattern(turns, task, rows, stages[worker]);
     std::copy_n(stages[worker].values.get(), slots.size(), out.values + slots.begin);
-  }));
+  });
+  out.finish(count);
 }
 
 }  // namespace jsparse
