@@ -43,6 +43,10 @@ target_include_directories(kernels SYSTEM PRIVATE "${JAXLIB}/include")
 target_compile_features(kernels PRIVATE cxx_std_20)
 # Integer values wrap, as they do in XLA.
 target_compile_options(kernels PRIVATE -fwrapv -ffp-contract=fast -Wall -Wno-psabi)
+# Parsing these once saves about a tenth of the build. Clang goes without, and so finds a missing include.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_precompile_headers(kernels PRIVATE <algorithm> <complex> <functional> <memory> <span> <vector>)
+endif()
 option(SANITIZE "Check memory accesses and undefined behaviour" OFF)
 if(SANITIZE)
   target_compile_options(kernels PRIVATE -O1 -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -7,7 +7,7 @@ namespace {
 template <class I>
 void subsets(const Pool& pool, Span<const I> sizes, Matrix<const uint32_t> random_bits, Matrix<I> out) {
   int64_t count = out.columns;
-  auto draw = [&](Range r) {
+  auto draw = [=](Range r) {
     for (int64_t i = r.begin; i < r.end; ++i) {
       I size = sizes[i];
       I* chosen = out.row(i);
@@ -16,8 +16,8 @@ void subsets(const Pool& pool, Span<const I> sizes, Matrix<const uint32_t> rando
         for (I k = 0; k < count; ++k) chosen[k] = k < size ? k : -1;
         continue;
       }
+      I last = size - I(count);
       for (I k = 0; k < count; ++k) {
-        I last = size - I(count) + k;
         I pick = I(bits[k] % std::max(uint32_t(last + 1), 1u));
         I* at = std::lower_bound(chosen, chosen + k, pick);
         if (at < chosen + k && *at == pick) {
@@ -26,6 +26,7 @@ void subsets(const Pool& pool, Span<const I> sizes, Matrix<const uint32_t> rando
         }
         std::copy_backward(at, chosen + k, chosen + k + 1);
         *at = pick;
+        ++last;
       }
     }
   };

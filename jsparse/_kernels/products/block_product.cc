@@ -1,6 +1,4 @@
 // Products with a matrix of dense blocks.
-// Where `allowed` is given, it flags the cells that count. The others are zeros that hide NaN and infinity
-// too.
 #include <cmath>
 
 #include "products/tiles.h"
@@ -104,6 +102,7 @@ struct SumOfProducts {
   }
 };
 
+// Flags the cells that count. The others are zeros that hide NaN and infinity too.
 using Allowed = Optional<Matrices<const uint8_t>>;
 
 template <class I, class T>

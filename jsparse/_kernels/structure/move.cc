@@ -93,7 +93,8 @@ void follow(const I* map, Range r, const Rows<T>& rows, T* none, Run run, One on
     } else {
       for (int64_t i = start; i < end; ++i) {
         prefetch(reinterpret_cast<T*>(low), map[std::min(i + 16, r.end - 1)], size, size);
-        one(within(map[i], total) ? rows.at(rows.owner(map[i]), map[i]) : none, i, size);
+        uintptr_t first = a == b ? low : origin(rows.owner(map[i]));
+        one(either(within(map[i], total), first + uintptr_t(map[i]) * size * sizeof(T)), i, size);
       }
     }
   }
