@@ -23,7 +23,7 @@ test: $(VENV)/.test
 
 test-full: test
 	$(PYTEST) -m slow
-	$(PYTEST) -m "not slow" --optimised -k "not accelerator" tests/kernels/test_forms.py tests/kernels/test_sums.py tests/linalg
+	$(PYTEST) -m "not slow" --optimised -k "not accelerator" tests/kernels/test_forms.py tests/kernels/reductions/test_sums.py tests/linalg
 
 soak: export JSPARSE_SEED := $(or $(value SEED),0)
 soak: $(VENV)/.test

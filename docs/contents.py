@@ -20,12 +20,7 @@ GROUPS = {
 # What functions return, and users do not import.
 RESULTS = [
     "jsparse._ops.indexing.at.At",
-    "jsparse.linalg._plan.Plan",
-    "jsparse.linalg._superlu.Factorization",
-    "jsparse.linalg._planned_lu.PlannedLU",
-    "jsparse.linalg._cholesky.Cholesky",
-    "jsparse.linalg._iterative.Info",
-    "jsparse.linalg._svd.PrincipalComponents",
+    "jsparse.linalg._eigen.svd.PrincipalComponents",
     "jsparse.nn._neighbors.Neighbors",
 ]
 _BY_NAME_ALONE = "    options: {show_root_full_path: false, merge_init_into_class: false, inherited_members: true}"

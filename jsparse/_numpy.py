@@ -12,8 +12,8 @@ from jsparse._ops.elementwise.binary import binary
 from jsparse._ops.indexing import diagonals
 from jsparse._ops.linear_algebra.matmul import matmul, tensordot
 from jsparse._ops.manipulation import broadcast, concatenate, reshape, split
+from jsparse._ops.reductions.norm import norm
 from jsparse._scipy_methods import dot
-from jsparse.linalg import norm
 
 
 def _namesakes(module: Any, names: str) -> dict[Any, Callable[..., Any]]:

@@ -6,38 +6,30 @@ class may move, but to rename or drop one takes a row in `_old_names`.
 """
 
 import inspect
+import json
 import sys
 import types
 import typing
 from collections.abc import Callable
 
+import jax
+
 from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.nn.neighbors import Geometry
 from jsparse.io._networkx import AttributesError
-from jsparse.linalg._cholesky import Cholesky
-from jsparse.linalg._iterative import Info
-from jsparse.linalg._multigrid import Smoother
-from jsparse.linalg._plan import Plan
-from jsparse.linalg._planned import Factors
-from jsparse.linalg._planned_lu import PlannedLU
-from jsparse.linalg._preconditioners import Preconditioner
-from jsparse.linalg._superlu import Factorization
-from jsparse.linalg._svd import PrincipalComponents
+from jsparse.linalg._direct.factorization import BY_SUPERLU, WITH_PLAN, Factorization
+from jsparse.linalg._direct.solver import Factors
+from jsparse.linalg._eigen.svd import PrincipalComponents
+from jsparse.linalg._precondition.chebyshev import Smoother
 from jsparse.nn._neighbors import Neighbors
 from jsparse.sharding._plan import ExchangePlan, Renumbering, Round
 
 __all__ = [
     "AttributesError",
-    "Cholesky",
     "ExchangePlan",
-    "Factorization",
     "Factors",
     "Geometry",
-    "Info",
     "Neighbors",
-    "Plan",
-    "PlannedLU",
-    "Preconditioner",
     "PrincipalComponents",
     "Renumbering",
     "Round",
@@ -46,11 +38,40 @@ __all__ = [
 ]
 
 
+def _former_factorization(leaves: tuple[str, ...], serialized_name: str | None = None) -> type:
+    """Takes the place of a dataclass that `Factorization` replaced, and makes one of those.
+
+    A pickled treedef calls it with the fields. A pickled object calls it with none, and then sets them.
+    """
+
+    class Former:
+        def __new__(cls, **fields: object) -> Factorization:  # type: ignore[misc]
+            factorization = Factorization()
+            vars(factorization).update(fields)
+            return factorization
+
+    jax.tree_util.register_dataclass(Former, leaves, ["format"] if leaves == WITH_PLAN else [])
+    if serialized_name:
+        jax.export.register_pytree_node_serialization(
+            Former,
+            serialized_name=serialized_name,
+            serialize_auxdata=lambda fields: json.dumps(fields).encode(),
+            deserialize_auxdata=json.loads,
+            from_children=lambda fields, parts: Factorization.tree_unflatten(fields[0], parts),
+        )
+    return Former
+
+
+FormerSuperLU = _former_factorization(BY_SUPERLU)
+FormerPlannedLU = _former_factorization(WITH_PLAN, "jsparse.PlannedLU")
+FormerCholesky = _former_factorization(WITH_PLAN, "jsparse.Cholesky")
+
+
 def __getattr__(name: str) -> type:
     """A class that needs an extra is imported on use, so its own body must set `__module__`."""
     if name != "SparseOperator":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from jsparse.linalg._lineax import SparseOperator
+    from jsparse.linalg._lineax.operator import SparseOperator
 
     return SparseOperator
 

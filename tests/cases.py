@@ -859,6 +859,9 @@ CASES = ARRAYS | PRODUCTS | TRANSFORMS | LEARNING | COMPAT | GRAPHS | LINEAR_ALG
 WITHOUT_A_ROW = {
     "They take or give host data.": "find spy show_config io.read io.write io.to_scipy io.to_bcoo",
     "It is an exception.": "CapacityError",
+    "They are the types of what functions with a row return.": (
+        "linalg.Factorization linalg.Plan linalg.Preconditioner linalg.SolveInfo"
+    ),
     "It must be the outermost transform.": "auto_jit",
     "They need a mesh of their own, and tests/sharding transforms them on one.": (
         "sharding.shard_rows sharding.from_local_rows sharding.partition sharding.ShardedCSR"

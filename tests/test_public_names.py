@@ -22,7 +22,7 @@ def test_public_names():
             laplacian normalize reverse_cuthill_mckee sample_neighbors subgraph knn_graph radius_graph""",
         js.optim: "on_values lazy_adam lazy_adagrad apply_updates prune_and_regrow",
         js.linalg: """solve solve_triangular analyze factorize slogdet preconditioner lstsq eigsh
-            svds pca expm_multiply norm as_operator""",
+            svds pca expm_multiply norm as_operator Plan Factorization Preconditioner SolveInfo""",
         js.sharding: "shard_rows from_local_rows partition ShardedCSR",
         js.io: "read write to_scipy to_bcoo",
         js.compat: "sparse_concat sparse_split sparse_matrix_add lookup_table_v2",

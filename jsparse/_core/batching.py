@@ -34,6 +34,10 @@ class Batchable:
         return self
 
 
+class Unbatched:
+    """A pytree that is never a batch, although it may hold one."""
+
+
 @jax.tree_util.register_pytree_node_class
 class Batched(Batchable):
     """A dense argument whose axes before the last `ndim` are batch axes."""
@@ -96,6 +100,22 @@ def batched_jit(f: Callable[..., Any]) -> Callable[..., Any]:
             if not isinstance(leaf, Tracer) and getattr(leaf, "size", 0) > _LARGEST_FOLDED
         ]
         return compiled((tuple(options.items()), tuple(constant)), args)
+
+    return call
+
+
+def batched_jit_of_trees(f: Callable[..., Any]) -> Callable[..., Any]:
+    """As `batched_jit`, for arguments that hold `Batchable` parts, each with batch axes of its own."""
+
+    @batched_jit
+    @functools.wraps(f)
+    def of_parts(*parts: object, tree: jax.tree_util.PyTreeDef, **options: object) -> object:
+        return f(*jax.tree.unflatten(tree, parts), **options)
+
+    @functools.wraps(f)
+    def call(*args: object, **options: object) -> object:
+        parts, tree = jax.tree.flatten(args, lambda x: isinstance(x, Batchable | Unbatched))
+        return of_parts(*parts, tree=tree, **options)
 
     return call
 

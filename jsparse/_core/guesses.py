@@ -5,9 +5,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.loops import (
+    batch_max,
+)
 
 FIRST_GUESS = 16
 
@@ -26,17 +28,9 @@ class Guesses:
         def report(most: Any) -> None:
             self.report(key, int(to_numpy(most)))
 
-        most = _largest(needed)
+        most = batch_max(needed)
         jax.lax.cond(most > capacity, lambda: jax.debug.callback(report, most), lambda: None)
 
-
-# Under `vmap` a batched `cond` would run the callback every time.
-@jax.custom_batching.custom_vmap
-def _largest(x: jax.Array) -> jax.Array:
-    return jnp.max(x, initial=0)
-
-
-_largest.def_vmap(lambda size, batched, x: (_largest(x), False))
 
 # Part of jit's cache key, so that inner jitted functions are traced again when a guess grows.
 current = jax.make_user_context(None)

@@ -7,9 +7,10 @@ from typing import Any, Self, TypeVar
 import jax
 
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Unbatched
 
 
-class Sharded(abc.ABC):
+class Sharded(Unbatched, abc.ABC):
     """A matrix whose rows are spread over devices. An op that supports one hands it the work.
 
     A function of a block is compiled once, so it must not be made anew for each call.

@@ -1,19 +1,25 @@
 """Solvers, factorisations, eigenvalues and norms, which batch and differentiate."""
 
 from jsparse import _pointers
-from jsparse.linalg._eigsh import eigsh
+from jsparse._ops.reductions.norm import norm
+from jsparse.linalg._direct.factorization import Factorization, factorize, slogdet
+from jsparse.linalg._direct.methods import analyze
+from jsparse.linalg._direct.plan import Plan
+from jsparse.linalg._direct.triangular import solve_triangular
+from jsparse.linalg._eigen.eigsh import eigsh
+from jsparse.linalg._eigen.svd import pca, svds
 from jsparse.linalg._expm import expm_multiply
-from jsparse.linalg._factorize import factorize, slogdet
+from jsparse.linalg._lineax import as_operator
 from jsparse.linalg._lstsq import lstsq
-from jsparse.linalg._norm import norm
-from jsparse.linalg._operator import as_operator
-from jsparse.linalg._plan import analyze
-from jsparse.linalg._preconditioners import preconditioner
-from jsparse.linalg._solve import solve
-from jsparse.linalg._svd import pca, svds
-from jsparse.linalg._triangular import solve_triangular
+from jsparse.linalg._methods import solve
+from jsparse.linalg._precondition.preconditioner import Preconditioner, preconditioner
+from jsparse.linalg._solve import SolveInfo
 
 __all__ = [
+    "Factorization",
+    "Plan",
+    "Preconditioner",
+    "SolveInfo",
     "analyze",
     "as_operator",
     "eigsh",

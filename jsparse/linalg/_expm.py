@@ -1,27 +1,29 @@
 """`expm_multiply`, by Taylor's series over short steps, as Al-Mohy and Higham do it."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 
 from jsparse._core.arguments import as_dense
-from jsparse._core.batching import Batched, batched_jit
+from jsparse._core.batching import Batched, batched_jit_of_trees
 from jsparse._core.values import nan_unless
+from jsparse._kernels.runtime import loops
 from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.tangents import with_derivative_of
-from jsparse.linalg._linear import as_matrix, diagonal_of, placed_for, row_sizes, times, while_loop
-from jsparse.linalg._system import (
+from jsparse.linalg._arguments import (
+    MatrixLike,
+    Vectors,
     as_columns,
-    as_side,
-    check_gradients,
-    in_dtype,
-    raise_unless,
+    as_matrix,
+    as_vectors,
+    widened,
     working_dtype,
 )
+from jsparse.linalg._errors import check_gradients, raise_unless
+from jsparse.linalg._operator import Matrix
 
 
 class _Series(NamedTuple):
@@ -31,45 +33,18 @@ class _Series(NamedTuple):
 
 # By precision. Single precision takes shorter steps, since terms as large as exp(norm) may cancel.
 _SERIES = {32: _Series(16, 2.5), 64: _Series(50, 8.5)}
-_MOST_STEPS = 2**22
-# A derivative keeps this many states at each of so many depths, and computes the others again.
-_STATES, _DEPTHS = 32, 3
-
-
-@jax.custom_batching.custom_vmap
-def _batch_max(steps: jax.Array) -> jax.Array:
-    """One count for all members of a batch, so that a `cond` on it stays a branch."""
-    return steps
-
-
-@_batch_max.def_vmap
-def _(size: int, batched: Any, steps: jax.Array) -> tuple[jax.Array, bool]:
-    return _batch_max(steps.max(0, initial=0)), False
-
-
-def _repeat_reversibly(f: Callable[..., Any], count: jax.Array, x: jax.Array, depth: int) -> Any:
-    """`f` applied `count` times, up to `_STATES ** depth`, in loops of static length."""
-    if not depth:
-        return f(x)
-    stride = _STATES ** (depth - 1)
-
-    @jax.checkpoint
-    def step(x: jax.Array, done: jax.Array) -> tuple[jax.Array, None]:
-        inner = functools.partial(_repeat_reversibly, f, count - done, depth=depth - 1)
-        return jax.lax.cond(done < count, inner, lambda x: x, x), None
-
-    return jax.lax.scan(step, x, stride * jnp.arange(_STATES, dtype=jnp.int32))[0]
+_STEP_LIMIT = 2**22
 
 
 class _Stepper(NamedTuple):
     """Applies `expm(A)` so many times, by the series of `A - shift`, which has the smaller norm."""
 
-    A: Any
+    A: Matrix
     shift: jax.Array
     steps: jax.Array
 
     def _next_term(self, j: jax.Array, term: jax.Array) -> jax.Array:
-        return (times(self.A, term) - self.shift * term) * (1 / j.astype(term.dtype))
+        return (self.A.times(term) - self.shift * term) * (1 / j.astype(term.dtype))
 
     def adaptive(self, x: jax.Array) -> jax.Array:
         """Each series ends once its terms are negligible."""
@@ -77,7 +52,7 @@ class _Stepper(NamedTuple):
             return self.adaptive(x[:, 0])[:, None]
         limits = jnp.finfo(x.dtype)
 
-        def add_two(state: Any) -> Any:
+        def add_two(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             j, total, term, _ = state
             term = self._next_term(j, term)
             last = self._next_term(j + 1, term)
@@ -86,12 +61,13 @@ class _Stepper(NamedTuple):
             matters = (added > limits.eps / 2 * abs(total).max(0)).any()
             return j + 2, total, last, matters
 
-        def goes_on(state: Any) -> jax.Array:
+        def goes_on(state: tuple[jax.Array, ...]) -> jax.Array:
             j, _, _, matters = state
             return matters & (j < _SERIES[limits.bits].degree)
 
-        def step(_: Any, x: jax.Array) -> jax.Array:
-            _, total, _, _ = while_loop(goes_on, add_two, (jnp.int32(1), x, x, jnp.bool_(True)), x)
+        def step(_: jax.Array, x: jax.Array) -> jax.Array:
+            start: tuple[jax.Array, ...] = jnp.int32(1), x, x, jnp.bool_(True)
+            _, total, _, _ = loops.while_loop(goes_on, add_two, start, x)
             return jnp.exp(self.shift) * total
 
         return jax.lax.fori_loop(jnp.int32(0), self.steps, step, x)
@@ -107,40 +83,40 @@ class _Stepper(NamedTuple):
             total, _ = jax.lax.scan(horner, x, orders)
             return jnp.exp(self.shift) * total
 
-        in_reach = jnp.where(self.steps <= _STATES**_DEPTHS, 1, jnp.nan).astype(x.dtype)
-        return _repeat_reversibly(step, self.steps, x, _DEPTHS) * in_reach
+        in_reach = jnp.where(self.steps <= loops.REVERSIBLE_STEPS, 1, jnp.nan).astype(x.dtype)
+        return loops.repeat_reversibly(step, self.steps, x) * in_reach
 
 
-def _shift_and_rate(A: Any, dtype: Any) -> tuple[jax.Array, jax.Array]:
+def _shift_and_rate(A: Matrix, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
     """The mean of the diagonal, and the steps for a unit of time once that is taken out."""
-    diagonal, rows = diagonal_of(A), row_sizes(A)
+    diagonal, rows = A.diagonal(), A.row_sizes()
     shift = diagonal.mean()
     norm = (rows - abs(diagonal) + abs(diagonal - shift)).max()
     norm = jnp.where(jnp.isfinite(rows).all(), norm, jnp.nan)
     return shift, norm / _SERIES[jnp.finfo(dtype).bits].norm
 
 
-@batched_jit
-def _evolve(A: Any, b: jax.Array, instants: jax.Array) -> tuple[jax.Array, jax.Array]:
+@batched_jit_of_trees
+def _evolve(A: Matrix, b: jax.Array, instants: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The result for each time, and the steps that the longest takes."""
-    A, b, instants = vary_together(A, placed_for(A, b), instants)
+    A, b, instants = vary_together(A, A.placed(b), instants)
     shift, rate = _shift_and_rate(jax.lax.stop_gradient(A), b.dtype)
     # A time goes on from the one before it in its direction, and so never backwards.
     fixed = jax.lax.stop_gradient(instants)
     directions, sizes = jnp.angle(fixed), abs(fixed)
     order = jnp.lexsort((sizes, directions))
     longest = rate * sizes.max()
-    ok = longest <= _MOST_STEPS
+    ok = longest <= _STEP_LIMIT
     goes_on = jnp.append(False, jnp.diff(directions[order]) == 0)
 
-    def evolve(A: Any, b: jax.Array, ends: jax.Array) -> jax.Array:
-        def reach(x: jax.Array, target: Any) -> tuple[jax.Array, jax.Array]:
+    def evolve(A: Matrix, b: jax.Array, ends: jax.Array) -> jax.Array:
+        def reach(x: jax.Array, target: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             span, continues = target
             needed = jnp.where(ok, jnp.ceil(rate * abs(jax.lax.stop_gradient(span))), 1)
-            steps = _batch_max(jnp.maximum(needed, 1).astype(jnp.int32))
+            steps = loops.batch_max(jnp.maximum(needed, 1).astype(jnp.int32))
             h = span / steps.astype(span.dtype)
             x = jnp.where(continues, x, b)
-            stepper = _Stepper(A.with_values(h * A.values), h * shift, steps)
+            stepper = _Stepper(A.with_values(h * A.entries.values), h * shift, steps)
             value = _Stepper.adaptive(*jax.lax.stop_gradient((stepper, x)))
             x = with_derivative_of(value, stepper.reversible(x))
             return x, x
@@ -154,15 +130,15 @@ def _evolve(A: Any, b: jax.Array, instants: jax.Array) -> tuple[jax.Array, jax.A
 
 
 def _cause(steps: np.ndarray) -> str:
-    if (steps > _MOST_STEPS).any():
+    if (steps > _STEP_LIMIT).any():
         return (
             f"t * A is so large that it would take {np.nanmax(steps):.3g} steps, and the limit is "
-            f"{_MOST_STEPS}. Use an implicit method, with js.linalg.factorize"
+            f"{_STEP_LIMIT}. Use an implicit method, with js.linalg.factorize"
         )
     return "the result overflows, or b or t holds NaN or infinity"
 
 
-def expm_multiply(A: Any, b: Any, t: Any = 1.0) -> jax.Array:
+def expm_multiply(A: MatrixLike, b: Vectors, t: jax.Array | npt.ArrayLike = 1.0) -> jax.Array:
     """`expm(t * A) @ b`, to rounding, without forming the exponential.
 
     The time goes with the largest row sum of `abs(t * A)`. Derivatives in `A`, `b` and `t` need that
@@ -188,21 +164,21 @@ def expm_multiply(A: Any, b: Any, t: Any = 1.0) -> jax.Array:
              [3., 1.]], dtype=float32)
     """
     op = "expm_multiply"
-    A, b = as_matrix(op, A, square=True), as_side(op, "b", b)
-    columns = as_columns(op, "b", b, A.shape)
-    dtype = jnp.result_type(A.dtype, columns, 1j if jnp.iscomplexobj(t) else 1.0)
-    t = as_dense(op, "t", t)
-    if t.ndim > 1:
-        raise ValueError(f"{op}: t must be a scalar or a vector, got shape {t.shape}.")
-    if not (t.size and columns.size):
-        batch = jnp.broadcast_shapes(A.shape[:-2], b.shape[:-2])
-        return jnp.zeros(t.shape + batch + b.shape[-2:], dtype)
+    operator, b = as_matrix(op, A, square=True), as_vectors(op, "b", b)
+    columns = as_columns(op, "b", b, operator.shape)
+    dtype = jnp.result_type(operator.dtype, columns, 1j if jnp.iscomplexobj(t) else 1.0)
+    times = as_dense(op, "t", t)
+    if times.ndim > 1:
+        raise ValueError(f"{op}: t must be a scalar or a vector, got shape {times.shape}.")
+    if not (times.size and columns.size):
+        batch = jnp.broadcast_shapes(operator.shape[:-2], b.shape[:-2])
+        return jnp.zeros(times.shape + batch + b.shape[-2:], dtype)
 
     wide = working_dtype(dtype)
-    operands = in_dtype(A, wide), columns.astype(wide), t.astype(wide).ravel()
+    operands = widened(operator, wide), columns.astype(wide), times.astype(wide).ravel()
     matrix, columns, instants = check_gradients(op, operands)
     x, steps = _evolve(matrix, Batched(columns, 2), instants)
     x = x.astype(dtype)
-    raise_unless(op, jnp.isfinite(x).all(), A, _cause, steps)
-    x = jnp.moveaxis(x, -3, 0) if t.ndim else x[..., 0, :, :]
+    raise_unless(op, jnp.isfinite(x).all(), operator, _cause, steps)
+    x = jnp.moveaxis(x, -3, 0) if times.ndim else x[..., 0, :, :]
     return x[..., 0] if b.ndim == 1 else x

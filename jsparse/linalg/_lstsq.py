@@ -1,88 +1,85 @@
 """`lstsq`."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, Literal, overload
+from typing import Literal, TypedDict, Unpack, overload
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
 from jsparse._core.arguments import INT32_MAX, as_dense, as_size
-from jsparse._core.batching import Batched, batched_jit
+from jsparse._core.batching import Batched, batched_jit_of_trees
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, vary_together
 from jsparse._kernels.runtime.poison import guard
 from jsparse._kernels.runtime.tangents import with_derivative_of
-from jsparse._ops.elementwise.binary import multiply
-from jsparse.linalg._iterative import Info
-from jsparse.linalg._linear import (
-    Linear,
-    adjoint_times,
-    as_matrix,
-    column_norms,
-    length,
-    placed_for,
-    pseudorandom,
-    safe_divide,
-    times,
-)
-from jsparse.linalg._lsmr import lsmr
-from jsparse.linalg._system import as_tolerance, map_columns, run_solver
+from jsparse.linalg._arguments import MatrixLike, Vectors, as_matrix, as_tolerance
+from jsparse.linalg._errors import if_concrete
+from jsparse.linalg._krylov.lsmr import lsmr
+from jsparse.linalg._operator import Matrix
+from jsparse.linalg._solve import Solution, SolveInfo, invert, run
+from jsparse.linalg._vectors import Linear, length, map_columns, pseudorandom, safe_divide
 
 # Columns whose norms are within this ratio are left as they are.
 _EVEN = 16
 _PROBE_RTOL = 1e-11
 
+Damp = jax.Array | None
+Parts = tuple[jax.Array, ...]
 
-def _stacked(A: Any, damp: Any, x: jax.Array) -> jax.Array:
+
+def _stacked(A: Matrix, damp: Damp, x: jax.Array) -> jax.Array:
     """The product with `A` on top of a diagonal of `damp`, if there is one."""
-    return times(A, x) if damp is None else jnp.concatenate([times(A, x), damp * x])
+    return A.times(x) if damp is None else jnp.concatenate([A.times(x), damp * x])
 
 
-def _stacked_adjoint(A: Any, damp: Any, y: jax.Array) -> jax.Array:
+def _stacked_adjoint(A: Matrix, damp: Damp, y: jax.Array) -> jax.Array:
     m = A.shape[0]
-    return adjoint_times(A, y[:m]) + (0 if damp is None else damp * y[m:])
+    return A.adjoint_times(y[:m]) + (0 if damp is None else damp * y[m:])
 
 
-def _products(A: Any, damp: Any) -> tuple[Linear, Linear]:
+def _products(A: Matrix, damp: Damp) -> tuple[Linear, Linear]:
     """With the stacked matrix and with its adjoint. They have no derivatives."""
     fixed = jax.lax.stop_gradient((A, damp))
     return functools.partial(_stacked, *fixed), functools.partial(_stacked_adjoint, *fixed)
 
 
-def _in_units(A: Any, damp: Any, units: jax.Array) -> tuple[Any, Any]:
+def _in_units(A: Matrix, damp: Damp, units: jax.Array) -> tuple[Matrix, Damp]:
     """The problem for the unknowns `x / units`."""
     units = units.astype(A.dtype)
-    return multiply(A, units[None]), None if damp is None else damp * units
+    return A.times_diagonal(units), None if damp is None else damp * units
 
 
-def _has_independent_columns(A: Any, damp: Any, is_used: jax.Array, most: Any) -> jax.Array:
+def _has_independent_columns(
+    A: Matrix, damp: Damp, is_used: jax.Array, maxiter: ArrayLike
+) -> jax.Array:
     """Whether two typical vectors come back from their products, on the columns that are used."""
     B, adjoint = _products(A, damp)
 
     def comes_back(x: jax.Array) -> jax.Array:
-        found, _ = lsmr(B, adjoint, B(x), _PROBE_RTOL, most)
+        found, _ = lsmr(B, adjoint, B(x), _PROBE_RTOL, maxiter)
         return length(found - x) < jnp.finfo(x.dtype).eps ** (1 / 3)
 
     probes = jnp.where(is_used[:, None], pseudorandom(len(is_used), 2, dtype=A.dtype), 0)
-    return jax.vmap(comes_back, 1)(placed_for(A, probes)).all()
+    return jax.vmap(comes_back, 1)(A.placed(probes)).all()
 
 
-def _choose_units(A: Any, damp: Any, most: int) -> tuple[jax.Array, jax.Array]:
+def _choose_units(A: Matrix, damp: Damp, maxiter: int) -> tuple[jax.Array, jax.Array]:
     """Units for the unknowns that make the columns alike, and the columns' norms in those units.
 
     Units would change which solution is the shortest, so they are 1 unless there is only one.
     """
     A, damp = jax.lax.stop_gradient((A, damp))
-    norms = column_norms(A) if damp is None else jnp.hypot(column_norms(A), abs(damp))
+    norms = A.column_norms() if damp is None else jnp.hypot(A.column_norms(), abs(damp))
     ones = jnp.ones_like(norms)
     if damp is None and A.shape[0] < A.shape[1]:
         return ones, norms
     units = safe_divide(ones, norms)
     is_uneven = _spread_of(norms) > 1
     scaled = _in_units(A, damp, units)
-    is_unique = _has_independent_columns(*scaled, norms > 0, jnp.where(is_uneven, most, 0))
+    is_unique = _has_independent_columns(*scaled, norms > 0, jnp.where(is_uneven, maxiter, 0))
     units = jnp.where(is_uneven & is_unique & (norms > 0), units, 1)
     return units, norms * units
 
@@ -94,7 +91,7 @@ def _spread_of(norms: jax.Array) -> jax.Array:
 
 
 def _fits_each_column(
-    B: Linear, adjoint: Linear, b: jax.Array, x: jax.Array, norms: jax.Array, rtol: Any
+    B: Linear, adjoint: Linear, b: jax.Array, x: jax.Array, norms: jax.Array, rtol: ArrayLike
 ) -> jax.Array:
     """Whether no column, however short, could take much more out of the residual."""
     r = b - B(x)
@@ -105,125 +102,116 @@ def _fits_each_column(
 
 
 def _solve_vector(
-    A: Any, damp: Any, norms: jax.Array, rtol: Any, most: int, b: jax.Array
-) -> tuple[jax.Array, Info]:
+    A: Matrix, damp: Damp, norms: jax.Array, rtol: ArrayLike, maxiter: int, b: jax.Array
+) -> tuple[jax.Array, SolveInfo]:
     """The last iterate, with the solution's derivatives, and the record."""
     n, spread = A.shape[1], _spread_of(norms)
     B, adjoint = _products(A, damp)
 
-    def checked(x: jax.Array, info: Info) -> jax.Array:
+    def checked(x: jax.Array, info: SolveInfo) -> jax.Array:
         return jnp.where(info.converged, x, jnp.nan)
 
     def inverse(y: jax.Array) -> jax.Array:
-        return checked(*lsmr(B, adjoint, y, rtol, most, spread))
+        return checked(*lsmr(B, adjoint, y, rtol, maxiter, spread))
 
     def inverse_adjoint(x: jax.Array) -> jax.Array:
-        return checked(*lsmr(adjoint, B, x, rtol, most, spread))
+        return checked(*lsmr(adjoint, B, x, rtol, maxiter, spread))
 
-    side = b if damp is None else jnp.pad(b, (0, n))
-    fixed_side = jax.lax.stop_gradient(side)
-    last, info = lsmr(B, adjoint, fixed_side, rtol, most, spread)
-    fits = _fits_each_column(B, adjoint, fixed_side, last, norms, rtol)
+    padded = b if damp is None else jnp.pad(b, (0, n))
+    fixed = jax.lax.stop_gradient(padded)
+    last, info = lsmr(B, adjoint, fixed, rtol, maxiter, spread)
+    fits = _fits_each_column(B, adjoint, fixed, last, norms, rtol)
     info = info._replace(converged=info.converged & fits)
-    side, A, damp = guard((side, A, damp), info.converged)
+    padded, A, damp = guard((padded, A, damp), info.converged)
 
     # The residual r, the solution x, and the y that makes it the shortest solve these equations. They
     # are singular but consistent while the rank stays, so they give derivatives of every order.
-    # The last unknown and the third equation only make the two sides alike in shape.
-    def equations(unknowns: Any) -> Any:
+    # The last unknown and the third equation only make the system square.
+    def equations(unknowns: Parts) -> Parts:
         r, x, y, _ = unknowns
         fit = r + _stacked(A, damp, x)
         optimality = _stacked_adjoint(A, damp, r)
         shortness = x - _stacked_adjoint(A, damp, y)
         return fit, optimality, jnp.zeros_like(y), shortness
 
-    def solve(sides: Any) -> Any:
-        f, g, _, h = sides
+    def solve(parts: Parts) -> Parts:
+        f, g, _, h = parts
         x = inverse(f - inverse_adjoint(g) - B(h))
         return f - B(x + h), x + h, inverse_adjoint(x), jnp.zeros_like(h)
 
-    def solve_transposed(sides: Any) -> Any:
-        r, x, y, _ = (side.conj() for side in sides)
+    def solve_transposed(parts: Parts) -> Parts:
+        r, x, y, _ = (part.conj() for part in parts)
         x = x - adjoint(r)
         q = inverse_adjoint(x + inverse(y))
         return tuple(z.conj() for z in (r + q, -inverse(q), jnp.zeros_like(y), x - adjoint(q)))
 
     # This correction is zero and takes no iterations, but has the solution's derivatives.
     x, zeros = checked(last, info), jnp.zeros_like(last)
-    known = jax.lax.stop_gradient((side - B(x), x, inverse_adjoint(x), zeros))
+    known = jax.lax.stop_gradient((padded - B(x), x, inverse_adjoint(x), zeros))
     flat, unflatten = ravel_pytree(known)
 
-    # As one vector, since JAX cannot transpose a solve whose sides are not all linear.
-    def flattened(f: Callable[..., Any]) -> Callable[..., jax.Array]:
-        return lambda *args: jnp.concatenate(f(unflatten(args[-1])))
+    # As one vector, since JAX cannot transpose a solve whose right-hand sides are not all linear.
+    def product(flat: jax.Array) -> jax.Array:
+        return jnp.concatenate(equations(unflatten(flat)))
 
-    misfit = jnp.pad(side, (0, len(flat) - len(side))) - flattened(equations)(flat)
-    solvers = flattened(solve), flattened(solve_transposed)
-    change = misfit - jax.lax.stop_gradient(misfit)
-    corrections = jax.lax.custom_linear_solve(flattened(equations), change, *solvers)
+    def solve_flat(flat: jax.Array, transposed: bool) -> jax.Array:
+        return jnp.concatenate((solve_transposed if transposed else solve)(unflatten(flat)))
+
+    misfit = jnp.pad(padded, (0, len(flat) - len(padded))) - product(flat)
+    corrections = invert(product, misfit - jax.lax.stop_gradient(misfit), solve_flat)
     _, correction, _, _ = unflatten(corrections)
     return with_derivative_of(last, correction), info
 
 
-@batched_jit
-def _solve(A: Any, b: jax.Array, damp: Any, rtol: Any, *, most: int, strict: bool) -> Any:
-    A, b, damp, rtol = vary_together(A, placed_for(A, b), damp, rtol)
+@batched_jit_of_trees
+def _solve(
+    A: Matrix, b: jax.Array, damp: Damp, rtol: ArrayLike, *, maxiter: int, strict: bool
+) -> tuple[jax.Array, SolveInfo]:
+    A, b, damp, rtol = vary_together(A, A.placed(b), damp, rtol)
     if damp is not None:
         damp = damp.astype(b.dtype)
-    units, norms = _choose_units(A, damp, most)
-    solve = functools.partial(_solve_vector, *_in_units(A, damp, units), norms, rtol, most)
+    units, norms = _choose_units(A, damp, maxiter)
+    solve = functools.partial(_solve_vector, *_in_units(A, damp, units), norms, rtol, maxiter)
     x, info = map_columns(solve, b)
     x *= units.astype(x.dtype)[:, None]
     is_returned = info.converged | (not strict)
     return x * jnp.where(is_returned, 1, jnp.nan).astype(x.dtype)[None], info
 
 
-def _cause(info: Info) -> str:
+def _cause(iterations: np.ndarray) -> str:
     return (
-        f"LSMR did not converge in {info.iterations.max()} iterations. Raise maxiter or rtol, "
+        f"LSMR did not converge in {iterations.max()} iterations. Raise maxiter or rtol, "
         "scale the columns of A alike, or pass damp"
     )
 
 
+class _Keywords(TypedDict, total=False):
+    damp: ArrayLike
+    rtol: ArrayLike
+    maxiter: int | None
+
+
 @overload
 def lstsq(
-    A: Any,
-    b: Any,
-    *,
-    damp: Any = ...,
-    rtol: Any = ...,
-    maxiter: int | None = ...,
-    full_output: Literal[False] = ...,
+    A: MatrixLike, b: Vectors, *, full_output: Literal[False] = ..., **_: Unpack[_Keywords]
 ) -> jax.Array: ...
 @overload
 def lstsq(
-    A: Any,
-    b: Any,
-    *,
-    damp: Any = ...,
-    rtol: Any = ...,
-    maxiter: int | None = ...,
-    full_output: Literal[True],
-) -> tuple[jax.Array, Info]: ...
+    A: MatrixLike, b: Vectors, *, full_output: Literal[True], **_: Unpack[_Keywords]
+) -> tuple[jax.Array, SolveInfo]: ...
 @overload
 def lstsq(
-    A: Any,
-    b: Any,
-    *,
-    damp: Any = ...,
-    rtol: Any = ...,
-    maxiter: int | None = ...,
-    full_output: bool,
-) -> jax.Array | tuple[jax.Array, Info]: ...
+    A: MatrixLike, b: Vectors, *, full_output: bool, **_: Unpack[_Keywords]
+) -> jax.Array | tuple[jax.Array, SolveInfo]: ...
 def lstsq(
-    A: Any,
-    b: Any,
+    A: MatrixLike,
+    b: Vectors,
     *,
-    damp: Any = 0,
-    rtol: Any = 1e-5,
+    damp: ArrayLike = 0,
+    rtol: ArrayLike = 1e-5,
     maxiter: int | None = None,
     full_output: bool = False,
-) -> jax.Array | tuple[jax.Array, Info]:
+) -> jax.Array | tuple[jax.Array, SolveInfo]:
     """The shortest `x` that minimises `norm(A @ x - b)**2 + damp**2 * norm(x)**2`, by LSMR.
 
     It stops once the residual `r` is within `rtol * norm(b)`, or `A^H r` is within
@@ -253,17 +241,19 @@ def lstsq(
       Array([2.], dtype=float32)
     """
     op = "lstsq"
-    A = as_matrix(op, A)
+    matrix = as_matrix(op, A)
     rtol = as_tolerance(op, "rtol", rtol)
-    damp = as_dense(op, "damp", damp)
-    if damp.ndim or jnp.iscomplexobj(damp):
-        raise ValueError(f"{op}: damp must be a real scalar, got {damp}.")
-    most = 40 * min(A.shape[-2:]) if maxiter is None else as_size(op, "maxiter", maxiter)
-    most = min(most, INT32_MAX)
-    if is_concrete(damp) and to_numpy(damp) == 0:
-        damp = None
+    weight = as_dense(op, "damp", damp)
+    if weight.ndim or jnp.iscomplexobj(weight):
+        raise ValueError(f"{op}: damp must be a real scalar, got {weight}.")
+    if is_concrete(weight) and to_numpy(weight) == 0:
+        weight = None
+    limit = 40 * min(matrix.shape[-2:]) if maxiter is None else as_size(op, "maxiter", maxiter)
 
-    def solver(A: Any, b: jax.Array) -> Any:
-        return _solve(A, Batched(b, 2), damp, rtol, most=most, strict=not full_output)
+    def solve(A: Matrix, b: jax.Array) -> Solution:
+        options = {"maxiter": min(limit, INT32_MAX), "strict": not full_output}
+        x, info = _solve(A, Batched(b, 2), weight, rtol, **options)
+        return Solution(x, lambda: _cause(to_numpy(if_concrete(info.iterations))), info)
 
-    return run_solver(op, solver, A, b, _cause, direct=False, full_output=full_output)
+    x, info = run(op, solve, matrix, b, exact=False, full_output=full_output)
+    return x if info is None else (x, info)

@@ -1,233 +1,222 @@
-"""`solve`."""
+"""The one solve that every method goes through: its check, its derivatives and its errors."""
 
-import dataclasses
+import abc
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, overload
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from jsparse._core.arguments import as_int, as_size
-from jsparse._core.array import SparseArray
-from jsparse._core.batching import Batched, batched_jit, over_batches
+from jsparse._core.batching import Batched, batched_jit, batched_jit_of_trees, constant_folded
+from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import vary_together
-from jsparse.linalg import _direct, _iterative
-from jsparse.linalg._iterative import Info, Method, solve_vector
-from jsparse.linalg._linear import as_matrix, length, placed_for, safe_divide, times, trace_function
-from jsparse.linalg._plan import Plan
-from jsparse.linalg._preconditioners import Preconditioner, as_preconditioner
-from jsparse.linalg._system import (
-    as_columns,
-    as_side,
-    as_square,
-    as_tolerance,
-    map_columns,
-    rows_of,
-    run_solver,
-)
-from jsparse.sharding import ShardedCSR
-
-_DIRECT = tuple(_direct.METHODS)
-_METHODS = (*_DIRECT, *_iterative.METHODS)
-_NEEDS = {"cg": "positive definite", "minres": "Hermitian, with a positive definite preconditioner"}
+from jsparse._kernels.runtime.poison import guard, poison
+from jsparse._kernels.runtime.segments import accumulator
+from jsparse._kernels.runtime.tangents import with_tangent
+from jsparse.linalg._arguments import Shaped, Vectors, as_columns, as_vectors, widened
+from jsparse.linalg._errors import check_gradients, check_operands, check_tangent, fail, if_concrete
+from jsparse.linalg._operator import Operator
+from jsparse.linalg._vectors import Linear, length, safe_divide
 
 
-@batched_jit
-def _record(A: Any, x: jax.Array, b: jax.Array) -> Info:
-    """The `Info` of a solution that took no iterations."""
-    A, x, b = jax.lax.stop_gradient((A, x.astype(b.dtype), b))
-    residual = safe_divide(length(b - times(A, x)), length(b))
-    return Info(jnp.isfinite(x).all(0), jnp.zeros(residual.shape, jnp.int32), residual)
+class SolveInfo(NamedTuple):
+    """How a solve went, for each right-hand side.
+
+    Attributes:
+      converged: Whether the solution met the tolerance.
+      iterations: How many it took: cycles for GMRES, and 0 for a direct method.
+      residual: The norm of the residual, over that of the right-hand side.
+
+    Examples:
+      >>> x, info = js.linalg.solve(js.diags([2., 0.]), jnp.ones(2), full_output=True)
+      >>> isinstance(info, js.linalg.SolveInfo), bool(info.converged)
+      (True, False)
+    """
+
+    converged: jax.Array
+    iterations: jax.Array
+    residual: jax.Array
 
 
-def _by_iterating(
-    A: Any, b: jax.Array, x0: Any, rtol: Any, atol: Any, M: Any, *, method: Method, strict: bool
-) -> tuple[jax.Array, Info]:
-    """For one member of a batch, `solve_vector` of each column."""
-    A, b, x0, rtol, atol = vary_together(A, b, x0, rtol, atol)
-    if method.name == "minres" and getattr(M, "kind", None) == "jacobi":
-        # MINRES needs a positive definite preconditioner.
-        M = dataclasses.replace(M, parts=abs(M.parts).astype(M.parts.dtype))
-
-    def solve(b: jax.Array, x0: Any) -> tuple[jax.Array, Info]:
-        return solve_vector(A, b, x0, M, rtol, atol, method=method, strict=strict)
-
-    if b.size == 0:
-        return b, _record(A, b, b)
-    if x0 is not None:
-        x0 = jnp.broadcast_to(x0, b.shape).astype(b.dtype)
-    return map_columns(solve, b, x0)
+jax.export.register_namedtuple_serialization(SolveInfo, serialized_name="jsparse.Info")
 
 
-_iterate_each = batched_jit(_by_iterating)
+class Attempt(NamedTuple):
+    """A solver's answer for some columns."""
+
+    x: jax.Array
+    residual: jax.Array  # The true one, computed from `x`.
+    iterations: jax.Array | int = 0
 
 
-def _cause(method: str, rtol: Any, info: Info) -> str:
-    failed = ~info.converged
-    residual = info.residual[failed].max(initial=0)
-    precision = "" if info.residual.dtype == np.float64 else "use float64, "
-    return (
-        f"{method} did not converge: the residual is {residual:.3g} times the norm of b, and rtol "
-        f"is {rtol:.3g}. Raise maxiter or rtol, use a preconditioner, {precision}or check that A is "
-        f"{_NEEDS.get(method, 'not singular')}"
+class Options(NamedTuple):
+    """What a user gave `solve`, besides the system. Each method refuses those that it cannot use."""
+
+    given: np.dtype  # That the entries of the matrix were rounded to.
+    plan: object = None
+    rtol: ArrayLike = 0
+    atol: ArrayLike = 0
+    maxiter: int | None = None
+    restart: int | None = None
+    x0: Vectors | None = None
+    preconditioner: str | Linear | None = None
+    full_output: bool = False
+
+
+class Method(Protocol):
+    """A row of the table of methods."""
+
+    def set_up(self, op: str, A: Operator, b: jax.Array, options: Options) -> "Solver":
+        """Analyse the pattern of `A`, and do the work on its values that right-hand sides share."""
+
+
+class Solver(abc.ABC):
+    """A method that has been set up on the values of `A`. It is a pytree, with no derivative rules."""
+
+    A: Operator
+
+    @abc.abstractmethod
+    def apply(self, b: jax.Array, transposed: bool) -> Attempt:
+        """Solve for columns `b`, with `A` or with its transpose."""
+
+    @abc.abstractmethod
+    def accepts(self, attempt: Attempt, b: jax.Array, transposed: bool) -> jax.Array:
+        """Whether each column's residual is small enough."""
+
+    @abc.abstractmethod
+    def cause(self, info: SolveInfo) -> str:
+        """On the host, why a solution was refused and what to do about it."""
+
+    def for_derivatives(self) -> tuple[Operator, Self]:
+        """The operator to differentiate, and the solver for right-hand sides other than the user's."""
+        return self.A, self
+
+    def checked(self, b: jax.Array, transposed: bool) -> tuple[jax.Array, SolveInfo]:
+        """The solution for columns `b`, whether or not it can be trusted, and the record of that."""
+        attempt = self.apply(b, transposed) if b.size else Attempt(b, b)
+        converged = self.accepts(attempt, b, transposed) & jnp.isfinite(attempt.x).all(0)
+        iterations = jnp.broadcast_to(jnp.int32(attempt.iterations), converged.shape)
+        residual = safe_divide(length(attempt.residual), length(b))
+        return attempt.x, SolveInfo(converged, iterations, residual)
+
+    def solve_or_nan(self, b: jax.Array, transposed: bool = False) -> jax.Array:
+        """The solution for a vector or columns, with NaN for any that fails the check."""
+        solver, columns = vary_together(self, b[:, None] if b.ndim == 1 else b)
+        x, info = solver.checked(columns, transposed)
+        return jnp.where(info.converged[None], x, jnp.nan).reshape(b.shape)
+
+
+def invert(
+    product: Linear, b: jax.Array, solve: Callable[[jax.Array, bool], jax.Array]
+) -> jax.Array:
+    """`solve(b, False)`, as the inverse of `product`: linear in `b`, with derivatives of any order.
+
+    `solve(b, True)` must invert the transpose. Neither is itself differentiated.
+    """
+    return jax.lax.custom_linear_solve(
+        product, b, lambda _, b: solve(b, False), lambda _, b: solve(b, True)
     )
 
 
-def _check_options(op: str, method: str, plan: Any, restart: Any, *iterative: Any) -> None:
-    """Raise if `method` is unknown, or an option is given that it does not take."""
-    if method not in _METHODS:
-        raise ValueError(
-            f"{op}: method must be one of {', '.join(map(repr, _METHODS))}, got {method!r}."
-        )
-    if plan is not None and method not in _DIRECT:
-        raise ValueError(f"{op}: plan is for the methods 'lu' and 'cholesky', not {method!r}.")
-    if method in _DIRECT and any(option is not None for option in iterative):
-        raise ValueError(
-            f"{op}: maxiter, x0 and preconditioner are for the iterative methods. Pass method= too."
-        )
-    if restart is not None and (method != "gmres" or as_int(op, "restart", restart) < 1):
-        raise ValueError(f"{op}: restart must be 1 or more, and is for method='gmres' alone.")
+_Inputs = tuple[Operator, jax.Array, Solver]
 
 
-def _as_factorable(op: str, A: Any, method: str) -> SparseArray:
-    if callable(A) or isinstance(A, ShardedCSR):
-        fix = "" if callable(A) else ", or A.gather()"
-        raise TypeError(
-            f"{op}: method={method!r} needs the whole matrix on one host. Use an iterative method{fix}."
-        )
-    return as_square(op, A)
+def _tangent(x: jax.Array, inputs: _Inputs, tangents: _Inputs, *, transposed: bool) -> jax.Array:
+    """Solves `A dx = db - dA x`."""
+    A, _, solver = inputs
+    dA, db, _ = tangents
+    _, moved = jax.jvp(lambda A: A.times(x, transposed), (A,), (dA,))
+    product = functools.partial(A.times, transposed=transposed)
+    return invert(product, db - moved, lambda r, flip: solver.solve_or_nan(r, flip != transposed))
 
 
-@overload
-def solve(
-    A: SparseArray | ShardedCSR | Callable[[jax.Array], jax.Array],
-    b: Any,
+@batched_jit_of_trees
+def _solve_member(
+    solver: Solver, b: jax.Array, *, transposed: bool, strict: bool
+) -> tuple[jax.Array, SolveInfo]:
+    solver, b = vary_together(solver, b)
+    x, info = Solver.checked(*jax.lax.stop_gradient((solver, b)), transposed)
+    ok = info.converged if strict else jnp.isfinite(info.residual) & jnp.isfinite(x).all(0)
+    A, solver = solver.for_derivatives()
+    inputs = guard(A, ok.all()), guard(b.T, ok).T, jax.lax.stop_gradient(solver)
+    x = with_tangent(functools.partial(_tangent, transposed=transposed), x, *inputs)
+    return poison(x.T, ok).T, info
+
+
+class Solution(NamedTuple):
+    """A solution for columns, which is NaN where it failed, and what can be said of that."""
+
+    x: jax.Array
+    cause: Callable[[], str]  # It is called only if everything is concrete.
+    info: SolveInfo | None = None
+
+
+def solve_columns(
+    solver: Solver, b: jax.Array, *, transposed: bool = False, strict: bool = True
+) -> Solution:
+    """The checked solution, with its derivatives. Unless `strict`, an inaccurate one is kept."""
+    columns = Batched(solver.A.placed(b), 2)
+    x, info = _solve_member(solver, columns, transposed=transposed, strict=strict)
+    return Solution(x, lambda: solver.cause(jax.tree.map(to_numpy, if_concrete(info))), info)
+
+
+@constant_folded
+@batched_jit
+def _narrowed(
+    x: jax.Array, b: jax.Array, *, dtype: np.dtype, exact: bool
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """`x` in `dtype`, with NaN for a column that does not fit; which are solved; and which fit too."""
+
+    def largest(columns: jax.Array) -> jax.Array:
+        return abs(jax.lax.stop_gradient(columns)).max(-2, initial=0)
+
+    # Below the smallest normal number, rounding changes a solution by more than its precision.
+    size, limits = largest(x), jnp.finfo(dtype)
+    is_zero = size == 0
+    if exact:  # Zero is then the solution for zero alone.
+        is_zero &= largest(jnp.broadcast_to(b, x.shape)) == 0
+    is_solved = ~jnp.isnan(x).any(-2)
+    fits = is_zero | ((size >= float(limits.tiny)) & (size <= float(limits.max)))
+    factors = jnp.where(fits, 1, jnp.nan).astype(x.dtype)
+    return (x * factors[..., None, :]).astype(dtype), is_solved, is_solved & fits
+
+
+System = TypeVar("System", bound=Shaped)
+
+
+def run(
+    op: str,
+    solve: Callable[[System, jax.Array], Solution],
+    A: System,
+    b: Vectors,
     *,
-    method: str = ...,
-    plan: Plan | None = ...,
-    rtol: Any = ...,
-    atol: Any = ...,
-    maxiter: int | None = ...,
-    restart: int | None = ...,
-    x0: Any = ...,
-    preconditioner: str | Callable[[jax.Array], jax.Array] | None = ...,
-    full_output: Literal[False] = ...,
-) -> jax.Array: ...
-@overload
-def solve(
-    A: SparseArray | ShardedCSR | Callable[[jax.Array], jax.Array],
-    b: Any,
-    *,
-    method: str = ...,
-    plan: Plan | None = ...,
-    rtol: Any = ...,
-    atol: Any = ...,
-    maxiter: int | None = ...,
-    restart: int | None = ...,
-    x0: Any = ...,
-    preconditioner: str | Callable[[jax.Array], jax.Array] | None = ...,
-    full_output: Literal[True],
-) -> tuple[jax.Array, Info]: ...
-@overload
-def solve(
-    A: SparseArray | ShardedCSR | Callable[[jax.Array], jax.Array],
-    b: Any,
-    *,
-    method: str = ...,
-    plan: Plan | None = ...,
-    rtol: Any = ...,
-    atol: Any = ...,
-    maxiter: int | None = ...,
-    restart: int | None = ...,
-    x0: Any = ...,
-    preconditioner: str | Callable[[jax.Array], jax.Array] | None = ...,
-    full_output: bool,
-) -> jax.Array | tuple[jax.Array, Info]: ...
-def solve(
-    A: SparseArray | ShardedCSR | Callable[[jax.Array], jax.Array],
-    b: Any,
-    *,
-    method: str = "lu",
-    plan: Plan | None = None,
-    rtol: Any = 1e-5,
-    atol: Any = 0,
-    maxiter: int | None = None,
-    restart: int | None = None,
-    x0: Any = None,
-    preconditioner: str | Callable[[jax.Array], jax.Array] | None = None,
+    exact: bool = True,
     full_output: bool = False,
-) -> jax.Array | tuple[jax.Array, Info]:
-    """Solve `A x = b`, and check the solution that is returned.
+) -> tuple[jax.Array, SolveInfo | None]:
+    """`solve` for a user's `b`, in a dtype that suits both. A concrete failure is raised.
 
-    An iterative method meets `norm(b - A @ x) <= max(rtol * norm(b), atol)` for each column.
-    For `"lu"` with no plan, `rtol` bounds the backward error.
-
-    Args:
-      A: A square matrix, or a batch of them. The iterative methods also take a `ShardedCSR`, or a
-        linear function of a vector, with derivatives in what it closes over.
-      b: A vector, or a matrix with a right-hand side in each column. A sparse one is made dense.
-      method: `"lu"` or, for Hermitian positive definite `A`, `"cholesky"` factorise. `"cg"`, for
-        such an `A` too, `"minres"`, for Hermitian `A`, `"bicgstab"` and `"gmres"` iterate. With no plan,
-        `"lu"` runs SuperLU on the host and so cannot be exported, and `"cholesky"` needs a concrete pattern.
-      plan: From `analyze`, for the method of its kind.
-      rtol: The relative tolerance, which the solves for derivatives meet too.
-      atol: The absolute tolerance of the iterative methods.
-      maxiter: The most iterations, or for GMRES cycles. By default, 40 for each unknown.
-      restart: The steps in a cycle of GMRES, 20 by default. It keeps a vector for each.
-      x0: Where to start iterating.
-      preconditioner: A kind or a result of `js.linalg.preconditioner`, or a linear JAX function of a
-        vector that is close to `A`'s inverse.
-      full_output: Return the last iterate whether or not it converged, and a record.
-
-    Returns:
-      `x`, of the shape of `b` with the batch axes of both, in their common float dtype. With
-      `full_output`, `(x, info)`, where `info` has `converged`, `iterations` and the `residual`
-      relative to `b`, for each right-hand side.
-
-    Raises:
-      numpy.linalg.LinAlgError: `A` is not square. Or the arguments are concrete, and `factorize` would
-        refuse `A`, a solve missed the tolerance or the solution does not fit its dtype. If they are
-        traced, that solution or derivative is NaN.
-      ValueError: `method` is unknown, an option does not suit it, a tolerance is negative, or `b` or
-        `x0` has the wrong number of rows.
-      TypeError: `"lu"` or `"cholesky"` is given a function or a `ShardedCSR`, or `"cholesky"` a traced
-        pattern and no plan.
-
-    Examples:
-      >>> js.linalg.solve(js.diags([2., 4.]), jnp.array([6., 8.]))
-      Array([3., 2.], dtype=float32)
+    An `exact` solve has no tolerance that 0 could meet. With `full_output` only bad operands and
+    solutions that do not fit are raised, and a derivative that fails is only NaN.
     """
-    op = "solve"
-    _check_options(op, method, plan, restart, maxiter, x0, preconditioner)
-    rtol, atol = as_tolerance(op, "rtol", rtol), as_tolerance(op, "atol", atol)
-    b = as_side(op, "b", b)
+    b = as_vectors(op, "b", b)
+    columns = as_columns(op, "b", b, A.shape)
+    dtype = jnp.result_type(A.dtype, columns, 1.0)
+    wide = accumulator(dtype)
+    operands = widened(A, wide), columns.astype(wide)
+    x, cause, info = solve(*(operands if full_output else check_gradients(op, operands)))
+    x = x if full_output else check_tangent(op, x)
+    x, is_solved, is_returned = _narrowed(x, columns, dtype=dtype, exact=exact)
 
-    if method in _DIRECT:
-        A = _as_factorable(op, A, method)
-        x = _direct.solve(op, A, b, method, plan, rtol)
-        if not full_output:
-            return x
-        return x, _record(A, Batched(x, min(b.ndim, 2)), Batched(b.astype(x.dtype), 2))
-
-    if callable(A):
-        size = rows_of(b) if b.ndim else 1  # A scalar `b` is refused later.
-        A = trace_function(op, A, size, b.dtype)
-    else:
-        A = as_matrix(op, A, square=True)
-    M = as_preconditioner(op, A, preconditioner)
-    start = None if x0 is None else Batched(as_columns(op, "x0", x0, A.shape), 2)
-    maxiter = None if maxiter is None else as_size(op, "maxiter", maxiter)
-    settings = Method(method, maxiter, int(restart or 20))
-    options: dict[str, Any] = {"method": settings, "strict": not full_output}
-
-    def solver(A: Any, b: jax.Array) -> Any:
-        args = A, Batched(placed_for(A, b), 2), start, rtol, atol
-        if M is None or isinstance(M, Preconditioner):
-            return _iterate_each(*args, M, **options)
-        # A function may close over traced arrays, so it cannot be a static argument.
-        return over_batches(functools.partial(_by_iterating, M=M, **options), *args)
-
-    cause = functools.partial(_cause, method, rtol)
-    return run_solver(op, solver, A, b, cause, direct=False, full_output=full_output)
+    known = if_concrete((is_returned, is_solved, operands))
+    if known and not (returned := to_numpy(known[0])).all():
+        solved = to_numpy(known[1])
+        check_operands(op, *known[2])
+        if not (full_output or solved.all()):
+            fail(op, cause())
+        if (solved & ~returned).any():
+            fail(op, f"the solution is too large or small for {dtype}. Scale b, or widen the dtype")
+    info = info._replace(converged=info.converged & is_returned) if info and full_output else None
+    return jax.tree.map(lambda x: x[..., 0], (x, info)) if b.ndim == 1 else (x, info)

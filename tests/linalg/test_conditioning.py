@@ -209,21 +209,20 @@ def test_a_solution_that_does_not_fit(name, dtype, pivot, side):
     assert np.isnan(jax.jit(SOLVERS[name])(A, b)).all()
 
 
-def test_a_failed_derivative_gives_its_residual():
+def test_a_failed_derivative_is_an_error():
     a, n = tridiagonal(50, 2), 50
     A, b = js.asarray(a), np.sin(np.pi * np.arange(1, n + 1, dtype=np.float32) * 25 / (n + 1))
 
     def f(A, b):
         return js.linalg.solve(A, b, method="cg", maxiter=3, rtol=1e-4)[0]
 
-    # Three steps from the first unit vector leave a residual of a quarter.
     first = np.eye(n, dtype=np.float32)[0]
     for derivative in (
         js.grad(f),
         js.grad(f, 1),
         lambda A, b: jax.jvp(lambda b: f(A, b), [b], [first]),
     ):
-        with pytest.raises(LinAlgError, match=r"derivative.*the residual is 0\.25 times"):
+        with pytest.raises(LinAlgError, match=r"derivative did not converge.*raise maxiter"):
             derivative(A, b)
 
 
@@ -282,9 +281,9 @@ def test_no_memory_is_not_singular(error, monkeypatch):
 def test_kept_factors_are_freed():
     code = """
 import ctypes, jax, numpy as np, jsparse as js
-from jsparse.linalg import _host
+from jsparse._kernels.factor import superlu_solve
 from tests.matrices import laplacian, lattice
-_host._KEPT_BYTES = 2**24
+superlu_solve._KEPT_BYTES = 2**24
 A = js.asarray(laplacian(lattice(90, 2)).tocsr())
 solve = jax.jit(lambda shift: js.linalg.solve(A + shift * js.eye(len(A)), np.ones(len(A))))
 def pages_after(shifts):

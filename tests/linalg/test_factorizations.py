@@ -484,7 +484,7 @@ def test_bad_arguments(monkeypatch):
         (ValueError, "permutation of range", lambda: analyze(A, ordering=[0] * 9)),
         (ValueError, "kind must be", lambda: analyze(A, kind="qr")),
         (ValueError, "method must be", lambda: slogdet(A, method="cg")),
-        (ValueError, "the plan is for 'cholesky'", lambda: factorize(A, plan=plan)),
+        (ValueError, "the plan is for 'cholesky'", lambda: factorize(A, method="lu", plan=plan)),
         (
             ValueError,
             "plan is for the methods",

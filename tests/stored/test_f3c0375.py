@@ -305,7 +305,6 @@ def test_lineax_operator(way):
     assert_near(load(way, "operator").mv(RIGHT), DEFINITE @ RIGHT)
 
 
-@pytest.mark.xfail(reason="Lineax compares tags by identity, which a pickle loses.", strict=True)
 def test_lineax_operator_keeps_its_tags():
     lineax = pytest.importorskip("lineax")
     assert lineax.is_positive_semidefinite(load("pickle", "operator"))

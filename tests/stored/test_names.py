@@ -63,21 +63,18 @@ def test_methods_are_pickled_by_public_names():
 
 @pytest.mark.parametrize("origin", ["loaded", *slow("made")])
 @pytest.mark.parametrize("name", MAKERS)
-def test_pickles_name_no_module_that_can_move(name, origin, request):
+def test_pickles_name_no_module_that_can_move(name, origin):
     """To mend a failure, list the class in `jsparse/_stored.py`."""
     if name in EXTRAS:
         pytest.importorskip(EXTRAS[name])
-    if name == "operator":
-        reason = 'SparseOperator has yet to set __module__ = "jsparse._stored".'
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     x = load("pickle", name) if origin == "loaded" else without_devices(MAKERS[name](1))
     assert movable_names([x, jax.tree.structure(x)]) == set()
 
 
 def test_names_of_private_classes_are_kept():
     """Once released, a name can leave this list only for a row in `_old_names`."""
-    names = """AttributesError Cholesky ExchangePlan Factorization Factors Geometry Info Neighbors
-        Plan PlannedLU Preconditioner PrincipalComponents Renumbering Round Smoother Supernodes"""
+    names = """AttributesError ExchangePlan Factors Geometry Neighbors PrincipalComponents
+        Renumbering Round Smoother Supernodes"""
     assert sorted(_stored.__all__) == sorted(names.split())
 
 

@@ -4,9 +4,19 @@ They are found as maximum flows, since SciPy's own matchings, and so its `struct
 minutes on a grid's matrix whose rows have been shuffled.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+from jsparse._kernels.factor.diagnostics import Array
+
+if TYPE_CHECKING:
+    from scipy.sparse import coo_array, csr_array
+
+# A diagonal entry is a fair pivot if, after balancing, it is this share of the largest in its row.
+_FAIR_PIVOT, _BALANCING_SWEEPS = 1e-2, 4
 
 
 def extend_matching(matched: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -38,9 +48,52 @@ def extend_matching(matched: np.ndarray, rows: np.ndarray, columns: np.ndarray) 
     return extended
 
 
-def has_full_rank(entries: Any) -> bool:
+def has_full_rank(entries: coo_array) -> bool:
     """Whether some order of the rows of a square COO matrix puts entries all along the diagonal."""
     matched = np.where(entries.diagonal() != 0, np.arange(entries.shape[0]), -1)
     if (matched < 0).any():
         matched = extend_matching(matched, *entries.coords)
     return bool((matched >= 0).all())
+
+
+def _balanced(entries: coo_array) -> np.ndarray:
+    """The magnitudes of a COO matrix, scaled as Sinkhorn does, over the largest in their rows."""
+    sizes = np.maximum(entries.data, np.finfo(float).tiny)
+    for _ in range(_BALANCING_SWEEPS):
+        for index in entries.coords:
+            sizes = np.maximum(sizes / np.bincount(index, sizes)[index], np.finfo(float).tiny)
+    largest = np.zeros(entries.shape[0])
+    np.maximum.at(largest, entries.row, sizes)
+    return sizes / largest[entries.row]
+
+
+def match_rows(sizes: csr_array) -> np.ndarray | None:
+    """The row to take each column's pivot from, given the entries' magnitudes, or None for the diagonal.
+
+    Fair pivots on the diagonal come first, and then ever smaller entries.
+    """
+    entries = sizes.tocoo()
+    rows, columns = entries.coords
+    shares = _balanced(entries)
+    matched = np.full(sizes.shape[0], -1)
+    fair = rows[(rows == columns) & (shares > _FAIR_PIVOT)]
+    matched[fair] = fair
+    if len(fair) == len(matched):
+        return None
+    for least in (0.99, 0.5, 0.1, 1e-2, 1e-4, 1e-8, 1e-100, 0):
+        matched = extend_matching(matched, rows[shares >= least], columns[shares >= least])
+        if (matched >= 0).all():
+            return matched
+    return None
+
+
+def parity(permutation: Array) -> Array:
+    """The determinant of a permutation's matrix, from the number of its cycles."""
+    xp = permutation.__array_namespace__()
+    own = xp.arange(len(permutation), dtype=permutation.dtype)
+    # Each cycle's smallest member is found by looking twice as far ahead in each round.
+    smallest, ahead = own, permutation
+    for _ in range(len(own).bit_length()):
+        smallest = xp.minimum(smallest, smallest[ahead])
+        ahead = ahead[ahead]
+    return 1 - 2 * ((smallest != own).sum() % 2)

@@ -124,7 +124,7 @@ def _with_superlu(
         return [0, -np.inf, np.inf] if wanted == Wanted.SUMMARY else np.nan
     factors, probe = found
     if wanted == Wanted.SUMMARY:
-        return [*factors.slogdet(), probe.condition]
+        return [*factors.slogdet(), float(probe.condition)]
     if wanted == Wanted.GRADIENT:
         rows, columns = matrix.tocoo().coords
         return factors.inverse_at(columns, rows)

@@ -1,48 +1,57 @@
 """SciPy's SuperLU on the host, in double precision, with answers that do not depend on units."""
 
+from __future__ import annotations
+
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
+from jax.typing import ArrayLike
 
-from jsparse._kernels.factor.matching import has_full_rank
-from jsparse._kernels.factor.singular import Probe, backward_error, is_singular, probe
+from jsparse._kernels.factor.diagnostics import Factored, Probe, State, backward_error
+from jsparse._kernels.factor.matching import has_full_rank, parity
+from jsparse._kernels.runtime.host import to_numpy
+
+if TYPE_CHECKING:
+    from scipy.sparse import coo_array, sparray
+    from scipy.sparse.linalg import SuperLU
 
 # The minimum-degree order takes time quadratic in a column's length.
 _LONGEST_COLUMN = 128
 # Backward errors of a factorisation: one that no scaling could better, one that needs no search for
 # a better, and one that refining can mend.
 _STABLE, _FAIR, _USABLE = 2e-14, 1e-10, 1e-4
-_MOST_SWEEPS = 1000
-_MOST_REFINEMENTS = 4
+_SCALING_SWEEPS = 1000
+_REFINEMENTS = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Factors:
     """SuperLU's factors of a matrix whose rows were multiplied by `scales`, which are powers of 2."""
 
-    lu: Any
+    lu: SuperLU
     scales: np.ndarray
 
     def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
         scales = self.scales.reshape(-1, *[1] * (b.ndim - 1))
         return self.lu.solve(b, "T") * scales if transposed else self.lu.solve(b * scales)
 
-    def refined(self, matrix: Any, b: np.ndarray, transposed: bool) -> np.ndarray:
+    def refined(self, matrix: sparray, b: np.ndarray, transposed: bool) -> np.ndarray:
         """The solution, improved until each equation holds to rounding."""
         matrix = matrix.T if transposed else matrix
         x = self.solve(b, transposed)
         last_error = np.inf
-        for _ in range(_MOST_REFINEMENTS):
-            error = backward_error(matrix, x, b)
+        for _ in range(_REFINEMENTS):
+            residual = b - matrix @ x
+            error = backward_error(residual, abs(matrix) @ abs(x), b).max(initial=0)
             if not _STABLE < error < last_error / 2:
                 break
-            x = x + self.solve(b - matrix @ x, transposed)
+            x = x + self.solve(residual, transposed)
             last_error = error
         return x
 
-    def triangles(self) -> tuple[Any, Any]:
+    def triangles(self) -> tuple[sparray, sparray]:
         """The factors of the matrix as it was given. The lower has ones on its diagonal."""
         lower, upper = self.lu.L.tocoo(), self.lu.U.tocoo()
         scales = self.scales[np.argsort(self.lu.perm_r)]
@@ -50,19 +59,39 @@ class Factors:
         upper.data = upper.data / scales[upper.row]
         return lower.tocsr(), upper.tocsr()
 
-    def slogdet(self) -> tuple[Any, float]:
+    def can_be_stored(self, matrix: sparray, dtype: np.dtype) -> bool:
+        """Whether `triangles` stay within the range of `dtype`, but for entries that do not matter."""
+        limits = np.finfo(dtype)
+        lower, upper = abs(self.lu.L.tocoo()), abs(self.lu.U.tocoo())
+        exponents = np.log2(self.scales[np.argsort(self.lu.perm_r)])
+        with np.errstate(all="ignore"):
+            of_lower = np.log2(lower.data) + exponents[lower.col] - exponents[lower.row]
+            of_upper = np.log2(upper.data) - exponents[upper.row]
+        if max(of_lower.max(initial=0), of_upper.max(initial=0)) >= limits.maxexp:
+            return False
+        lost_lower, lost_upper = lower.copy(), upper.copy()
+        lost_lower.data *= of_lower < limits.minexp
+        lost_upper.data *= of_upper < limits.minexp
+        typical = abs(self.solve(abs(matrix).sum(1).astype(matrix.dtype)))[
+            np.argsort(self.lu.perm_c)
+        ]
+        halfway = upper @ typical
+        lost = lost_lower @ halfway + lower @ (lost_upper @ typical)
+        return bool((lost <= limits.eps * (lower @ halfway)).all())
+
+    def slogdet(self) -> tuple[complex, float]:
         pivots = self.lu.U.diagonal()
         sign = parity(self.lu.perm_r) * parity(self.lu.perm_c) * np.sign(pivots).prod()
         return sign, np.log(abs(pivots)).sum() - np.log(self.scales).sum()
 
-    def inverse_at(self, rows: np.ndarray, columns: np.ndarray) -> list[Any]:
+    def inverse_at(self, rows: np.ndarray, columns: np.ndarray) -> list[complex]:
         """Entries of the inverse, by Erisman and Tinney's recurrence on the entries that they need."""
         lower, upper = self.triangles()
         below, beside = _past_diagonal(lower.T), _past_diagonal(upper)
         pivots = upper.diagonal()
         permuted = (self.lu.perm_c[rows].tolist(), self.lu.perm_r[columns].tolist())
         wanted = list(zip(*permuted, strict=True))
-        known: dict[tuple[int, int], Any] = {}
+        known: dict[tuple[int, int], complex] = {}
         stack = wanted.copy()
         while stack:
             entry = stack.pop()
@@ -83,24 +112,31 @@ class Factors:
         return [known[entry] for entry in wanted]
 
 
-def _past_diagonal(matrix: Any) -> list[list[tuple[int, Any]]]:
+def _repeat(count: ArrayLike, step: Callable[[State], State], state: State) -> State:
+    for _ in range(to_numpy(count).astype(int)):
+        state = step(state)
+    return state
+
+
+def _to_judge(matrix: sparray, factors: Factors) -> Factored[np.ndarray]:
+    def times(values: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return type(matrix)((values, matrix.indices, matrix.indptr), matrix.shape) @ x
+
+    return Factored(
+        matrix.shape[0], matrix.data, lambda: matrix.tocoo().coords, times, factors.solve, _repeat
+    )
+
+
+def _past_diagonal(matrix: sparray) -> list[list[tuple[int, complex]]]:
     """For each row, the columns and values of its entries to the right of the diagonal."""
     rows = matrix.tolil()
     pairs = enumerate(map(zip, rows.rows, rows.data))
     return [[(j, value) for j, value in row if j > i] for i, row in pairs]
 
 
-def parity(permutation: np.ndarray) -> int:
-    """The determinant of a permutation's matrix."""
-    import scipy.sparse.csgraph
-
-    n = len(permutation)
-    moves = scipy.sparse.csr_array((np.ones(n), permutation, np.arange(n + 1)), (n, n))
-    cycles = scipy.sparse.csgraph.connected_components(moves, return_labels=False)
-    return (-1) ** (n - cycles)
-
-
-def to_scipy(format: str, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> Any:
+def to_scipy(
+    format: str, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray
+) -> sparray | None:
     """A matrix in double precision, or None if its leaves are invalid or not finite."""
     import scipy.sparse
 
@@ -115,7 +151,7 @@ def to_scipy(format: str, indptr: np.ndarray, indices: np.ndarray, values: np.nd
     return matrix if np.isfinite(matrix.data).all() else None
 
 
-def _suits_symmetric_order(matrix: Any) -> bool:
+def _suits_symmetric_order(matrix: sparray) -> bool:
     """Whether pivots stay on the diagonal of a symmetric pattern, which then fills in about half as much."""
     rows, sizes = matrix.tocsr(), abs(matrix)
     return bool(
@@ -126,7 +162,7 @@ def _suits_symmetric_order(matrix: Any) -> bool:
     )
 
 
-def _splu(matrix: Any) -> Any:
+def _splu(matrix: sparray) -> SuperLU | None:
     """SuperLU's factorisation, or None if it meets a pivot of 0."""
     import scipy.sparse.linalg
 
@@ -146,7 +182,7 @@ def _splu(matrix: Any) -> Any:
         ) from error
 
 
-def _row_exponents(entries: Any) -> Iterator[np.ndarray]:
+def _row_exponents(entries: coo_array) -> Iterator[np.ndarray]:
     """Ever costlier ways to equilibrate the rows. The columns' scales do not affect pivoting."""
     import scipy.sparse.linalg
 
@@ -165,17 +201,17 @@ def _row_exponents(entries: Any) -> Iterator[np.ndarray]:
     pairs = np.stack([rows, n + columns], 1).ravel()
     starts = np.arange(0, 2 * len(logs) + 1, 2)
     both = scipy.sparse.csr_array((np.ones(len(pairs)), pairs, starts), (len(logs), 2 * n))
-    fitted = scipy.sparse.linalg.lsqr(both, logs, atol=1e-8, btol=1e-8, iter_lim=_MOST_SWEEPS)[0]
+    fitted = scipy.sparse.linalg.lsqr(both, logs, atol=1e-8, btol=1e-8, iter_lim=_SCALING_SWEEPS)[0]
     yield by_largest(logs - fitted[n + columns])
 
 
-def _nonzeros(matrix: Any) -> Any:
+def _nonzeros(matrix: sparray) -> coo_array:
     entries = matrix.tocoo(copy=True)
     entries.eliminate_zeros()
     return entries
 
 
-def best_factors(matrix: Any) -> tuple[Factors, Probe] | None:
+def best_factors(matrix: sparray) -> tuple[Factors, Probe[np.ndarray]] | None:
     """The most stable factors that scaling the rows gives, or None if a pivot is always zero."""
     matrix, entries = matrix.tocsc(), _nonzeros(matrix)
     if not has_full_rank(entries):  # SuperLU may crash on such a matrix.
@@ -193,16 +229,16 @@ def best_factors(matrix: Any) -> tuple[Factors, Probe] | None:
             lu = _splu(scaled) if np.isfinite(scaled.data).all() else None
             if lu is None:
                 continue
-            found = probe(scaled, lu)
+            found = _to_judge(scaled, Factors(lu, np.ones(len(scales)))).probe()
             if found.error < least_error:
                 best = (Factors(lu, scales), found)
-                least_error = found.error
+                least_error = float(found.error)
             if least_error <= _STABLE:
                 break
     return best
 
 
-def factor(matrix: Any, given: np.dtype) -> Factors | None:
+def factor(matrix: sparray, given: np.dtype) -> Factors | None:
     """The factors, or None if the matrix is singular as far as entries of dtype `given` can tell."""
     if not matrix.shape[0]:
         return Factors(_splu(matrix.tocsc()), np.ones(0))
@@ -211,4 +247,5 @@ def factor(matrix: Any, given: np.dtype) -> Factors | None:
         return None
     factors, found = best
     with np.errstate(all="ignore"):
-        return None if is_singular(_nonzeros(matrix), factors, found, given) else factors
+        _, is_singular = _to_judge(matrix, factors).judge(found.condition, lambda: found, given)
+    return None if is_singular else factors

@@ -1,0 +1,115 @@
+"""The Cholesky factorisation."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparse._core.array import SparseArray
+from jsparse._core.batching import batched_jit
+from jsparse._core.values import nan_unless
+from jsparse._kernels.factor.multifrontal import Factor
+from jsparse._kernels.factor.supernodes import Supernodes
+from jsparse._kernels.factor.sweep import Sweep
+from jsparse._kernels.products.dense_product import BY_ROW, DenseProduct
+from jsparse._kernels.runtime.jax_compat import vary_together
+from jsparse._kernels.runtime.poison import poison
+from jsparse._kernels.runtime.segments import scatter, take
+from jsparse.linalg._direct.plan import Plan
+from jsparse.linalg._direct.solver import Factors, Fault, Planned, first_fault
+from jsparse.linalg._operator import Operator
+from jsparse.linalg._solve import invert
+from jsparse.linalg._vectors import pseudorandom
+
+_PROBES = 4
+
+
+def _is_definite(tree: Supernodes, panels: jax.Array, scales: jax.Array) -> jax.Array:
+    """Whether each pivot is positive by more than rounding the entries could account for.
+
+    On random vectors of the size of `scales`, the root of the diagonal, the square of an unknown of
+    the forward substitution estimates how many times the entries' rounding its pivot takes in.
+    """
+    eps = jnp.finfo(scales.dtype).eps
+    pivots = take(panels[0], tree.diagonal).real
+    probes = pseudorandom(tree.n, _PROBES, dtype=scales.dtype) * scales[:, None]
+    unknowns = Sweep(0, False)(tree, panels, probes.astype(panels.dtype))
+    growth = jnp.square(abs(unknowns)).mean(1)
+    return ((pivots > 2 * eps**0.5 * scales) & (growth * eps < 0.02)).all()
+
+
+@batched_jit
+def _factor(A: SparseArray, plan: Plan, *, given: np.dtype) -> Factors:
+    A, plan = vary_together(A, plan)
+    tree, entries = plan.tree, plan._entries(A)
+    lower = entries[0]
+    asymmetry = lower - entries[1].conj()
+    panels = Factor()(tree, (lower - asymmetry / 2)[None])
+
+    lower, asymmetry, fixed = jax.lax.stop_gradient((lower, asymmetry, panels))
+    on_diagonal = jnp.where(tree.entry_rows == tree.entry_columns, tree.entry_rows, -1)
+    scales = scatter(jnp.zeros(tree.n, lower.real.dtype), on_diagonal, jnp.sqrt(abs(lower)))
+    bounds = take(scales, tree.entry_rows) * take(scales, tree.entry_columns)
+    sizes = jnp.maximum(bounds, abs(lower))
+    rounding = float(jnp.finfo(jnp.result_type(given, 1.0)).eps) ** 0.75
+    checks = {
+        Fault.NOT_HERMITIAN: (abs(asymmetry) <= rounding * sizes).all(),
+        Fault.NOT_DEFINITE: _is_definite(tree, fixed, scales),
+    }
+    return Factors(panels, first_fault(A, plan, checks))
+
+
+@jax.tree_util.register_dataclass
+class Cholesky(Planned):
+    """`A = L L^H`, up to the order of the unknowns. The factor has derivatives of any order."""
+
+    kind = "cholesky"
+    hermitian = True
+    factor = staticmethod(_factor)
+
+    def for_derivatives(self) -> tuple[Operator, Self]:
+        return self.A.hermitian_part(), self
+
+    def substitute(self, b: jax.Array, transposed: bool) -> jax.Array:
+        if transposed:
+            return self.substitute(b.conj(), False).conj()
+        tree, order, panels = (
+            self.plan.tree,
+            self.plan.row_order,
+            self.factors.panels.astype(b.dtype),
+        )
+        y = Sweep(0, False)(tree, panels, take(b, order))
+        x = Sweep(0, True)(tree, panels, y.conj()).conj()
+        return scatter(jnp.zeros_like(x), order, x, unique_indices=True)
+
+    def slogdet(self) -> tuple[jax.Array, jax.Array]:
+        # The factor's reverse derivative is Takahashi's recurrence, which gives the selected inverse.
+        pivots, ok = take(self.factors.panels[0], self.plan.tree.diagonal), self.factors.ok
+        logabsdet = nan_unless(ok, lambda x: 2 * jnp.log(x).sum(), pivots.real)
+        return poison(jnp.ones((), pivots.dtype), ok), logabsdet
+
+    def inverse_at_slots(self) -> jax.Array:
+        """The inverse's entries on the pattern of `A`."""
+
+        def compute(panels: jax.Array) -> jax.Array:
+            (lower,) = self.plan._selected_inverse(panels)
+            return self.plan._at_slots(jnp.stack([lower, lower.conj()]), self.A.entries.capacity)
+
+        return nan_unless(self.factors.ok, compute, self.factors.panels)
+
+    def correlate(self, noise: jax.Array) -> jax.Array:
+        """Columns of covariance `A^-1`, from columns of white noise."""
+        tree, order = self.plan.tree, self.plan.row_order
+
+        def compute(panels: jax.Array) -> jax.Array:
+            def product(x: jax.Array) -> jax.Array:
+                return DenseProduct(BY_ROW)(tree.transposed_pattern(), panels[0], x, True)
+
+            fixed = jax.lax.stop_gradient(panels)
+            x = invert(
+                product, take(noise, order), lambda b, flip: Sweep(0, not flip)(tree, fixed, b)
+            )
+            return scatter(jnp.zeros_like(x), order, x.conj(), "add")
+
+        return nan_unless(self.factors.ok, compute, self.factors.panels)

@@ -1,0 +1,84 @@
+"""The inverse of `A - shift * M` as an operator, by the best means that the arguments allow."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+
+from jsparse._core.array import SparseArray
+from jsparse._core.convert import to_format
+from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
+from jsparse._ops.creation.matrices import eye
+from jsparse._ops.elementwise.binary import add
+from jsparse._ops.indexing.sample import sample
+from jsparse.linalg._direct.methods import DIRECT, method_name
+from jsparse.linalg._direct.plan import Plan
+from jsparse.linalg._direct.superlu import OnHost
+from jsparse.linalg._krylov.driver import iterate
+from jsparse.linalg._krylov.methods import KRYLOV
+from jsparse.linalg._operator import Function, Identity, Operator, Whole
+from jsparse.linalg._solve import Options, Solver
+from jsparse.linalg._vectors import length, pseudorandom
+
+
+class Shifted(NamedTuple):
+    """`A - shift * M`, ready to be factorised."""
+
+    matrix: SparseArray
+    mass: SparseArray  # `M` on that pattern.
+    plan: Plan | None  # None if SuperLU must do without one.
+
+
+def prepare(
+    op: str, A: Operator, M: Operator, shift: jax.Array | int, plan: Plan | None, kind: str
+) -> Shifted | None:
+    """The work that needs a concrete pattern, if both are sparse. `kind` is for a plan made here."""
+    if not isinstance(A, Whole) or not isinstance(M, Whole | Identity):
+        return None
+    A, M = jax.tree.map(without_tangent, (A, M))
+    matrix = to_format(A.entries, "csr")
+    mass = M.entries if isinstance(M, Whole) else eye(A.shape[-1], dtype=A.dtype, format="csr")
+    shifted = add(matrix, mass, beta=-jnp.asarray(shift).astype(A.dtype))
+    can_plan = is_concrete(shifted._pattern()) and not shifted.batch_shape
+    if plan is not None or can_plan:
+        plan = DIRECT[method_name(None, plan, kind)].analyze(op, shifted, plan)
+    return Shifted(shifted, sample(mass, shifted), plan)
+
+
+def _shifted_times(A: Operator, M: Operator, shift: jax.Array, x: jax.Array) -> jax.Array:
+    return A.times(x) - shift.astype(x.dtype) * M.times(x)
+
+
+def _by_iterating(shifted: Operator, preconditioner: Operator, b: jax.Array) -> jax.Array:
+    """As exact as it gets. The eigenpairs are checked in the end."""
+    if b.ndim == 2:
+        return jax.vmap(_by_iterating, (None, None, 1), 1)(shifted, preconditioner, b)
+    target = jnp.finfo(b.dtype).eps ** 0.75 * length(b)
+    return iterate(shifted, b, None, preconditioner, target, KRYLOV["minres"]).x
+
+
+def invert(
+    A: Operator,
+    M: Operator,
+    sigma: jax.Array,
+    offset: jax.Array,
+    prepared: Shifted | None,
+    preconditioner: Operator | None,
+) -> Operator:
+    """For one member, the inverse for a shift that is `offset` below `sigma`, which was prepared."""
+    if prepared is None:
+        shifted = Function.like(A, Partial(_shifted_times, A, M, sigma - offset))
+        return Function.like(A, Partial(_by_iterating, shifted, preconditioner or Identity.of(A)))
+    matrix, mass, plan = prepared
+    matrix = matrix._replace(values=matrix.values + offset.astype(matrix.dtype) * mass.values)
+    solver: Solver = OnHost(Whole(matrix), 0.0, matrix.dtype)
+    if plan is not None:
+        solver = DIRECT[plan.kind].factorize("eigsh", matrix, Options(matrix.dtype, plan))
+    return Function.like(A, Partial(Solver.solve_or_nan, solver))
+
+
+def is_inverse(inverse: Operator, A: Operator, M: Operator, shift: jax.Array) -> jax.Array:
+    """Whether it roughly solves a typical system with `A - shift * M`, as it cannot if that is singular."""
+    b = pseudorandom(A.shape[0], dtype=A.dtype)
+    return length(b - _shifted_times(A, M, shift, inverse.times(b))) < 1e-3 * length(b)

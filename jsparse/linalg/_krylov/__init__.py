@@ -1,0 +1,1 @@
+"""Solvers that iterate. `methods.py` has their table."""

@@ -1,0 +1,1 @@
+"""Approximate inverses. `preconditioner.py` has the table of their kinds."""
