@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 
@@ -14,6 +14,8 @@ from jsparse._kernels.runtime.jax_compat import (
     run_now,
     without_explicit_sharding,
 )
+
+T = TypeVar("T")
 
 # XLA folds larger constants slowly, one op at a time.
 _LARGEST_FOLDED = 1024
@@ -104,17 +106,27 @@ def batched_jit(f: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def batched_jit_of_trees(f: Callable[..., Any]) -> Callable[..., Any]:
-    """As `batched_jit`, for arguments that hold `Batchable` parts, each with batch axes of its own."""
+def _parts_of(args: object) -> tuple[list[object], jax.tree_util.PyTreeDef]:
+    return jax.tree.flatten(args, lambda x: isinstance(x, Batchable | Unbatched))
+
+
+def over_batches_of_trees(f: Callable[..., T], *args: object, **options: object) -> T:
+    """As `over_batches`, for arguments that hold `Batchable` parts, each with batch axes of its own."""
+    parts, tree = _parts_of(args)
+    return over_batches(lambda *parts: f(*jax.tree.unflatten(tree, parts), **options), *parts)
+
+
+def batched_jit_of_trees(f: Callable[..., T]) -> Callable[..., T]:
+    """As `batched_jit`, for the arguments of `over_batches_of_trees`."""
 
     @batched_jit
     @functools.wraps(f)
-    def of_parts(*parts: object, tree: jax.tree_util.PyTreeDef, **options: object) -> object:
+    def of_parts(*parts: object, tree: jax.tree_util.PyTreeDef, **options: object) -> T:
         return f(*jax.tree.unflatten(tree, parts), **options)
 
     @functools.wraps(f)
-    def call(*args: object, **options: object) -> object:
-        parts, tree = jax.tree.flatten(args, lambda x: isinstance(x, Batchable | Unbatched))
+    def call(*args: object, **options: object) -> T:
+        parts, tree = _parts_of(args)
         return of_parts(*parts, tree=tree, **options)
 
     return call

@@ -112,7 +112,7 @@ def solve(
     )
 
     def by_method(A: Operator, b: jax.Array) -> Solution:
-        return solve_columns(chosen.set_up(op, A, b, options), b, strict=not full_output)
+        return solve_columns(chosen.set_up(op, A, options), b, strict=not full_output)
 
     x, info = run(op, by_method, operator, b, exact=name in DIRECT, full_output=full_output)
     return x if info is None else (x, info)

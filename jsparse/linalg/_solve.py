@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jsparse._core.batching import Batched, batched_jit, batched_jit_of_trees, constant_folded
+from jsparse._core import batching
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.poison import guard, poison
@@ -69,7 +69,7 @@ class Options(NamedTuple):
 class Method(Protocol):
     """A row of the table of methods."""
 
-    def set_up(self, op: str, A: Operator, b: jax.Array, options: Options) -> "Solver":
+    def set_up(self, op: str, A: Operator, options: Options) -> "Solver":
         """Analyse the pattern of `A`, and do the work on its values that right-hand sides share."""
 
 
@@ -77,6 +77,7 @@ class Solver(abc.ABC):
     """A method that has been set up on the values of `A`. It is a pytree, with no derivative rules."""
 
     A: Operator
+    is_pure = True  # Whether its leaves are all that it depends on, so that `jit` can take it.
 
     @abc.abstractmethod
     def apply(self, b: jax.Array, transposed: bool) -> Attempt:
@@ -90,8 +91,8 @@ class Solver(abc.ABC):
     def cause(self, info: SolveInfo) -> str:
         """On the host, why a solution was refused and what to do about it."""
 
-    def for_derivatives(self) -> tuple[Operator, Self]:
-        """The operator to differentiate, and the solver for right-hand sides other than the user's."""
+    def for_derivatives(self, b: jax.Array) -> tuple[Operator, Self]:
+        """The operator to differentiate, and the solver for right-hand sides other than `b`."""
         return self.A, self
 
     def checked(self, b: jax.Array, transposed: bool) -> tuple[jax.Array, SolveInfo]:
@@ -133,17 +134,20 @@ def _tangent(x: jax.Array, inputs: _Inputs, tangents: _Inputs, *, transposed: bo
     return invert(product, db - moved, lambda r, flip: solver.solve_or_nan(r, flip != transposed))
 
 
-@batched_jit_of_trees
 def _solve_member(
     solver: Solver, b: jax.Array, *, transposed: bool, strict: bool
 ) -> tuple[jax.Array, SolveInfo]:
     solver, b = vary_together(solver, b)
-    x, info = Solver.checked(*jax.lax.stop_gradient((solver, b)), transposed)
+    fixed, columns = jax.lax.stop_gradient((solver, b))
+    x, info = jax.lax.stop_gradient(fixed.checked(columns, transposed))
     ok = info.converged if strict else jnp.isfinite(info.residual) & jnp.isfinite(x).all(0)
-    A, solver = solver.for_derivatives()
+    A, solver = solver.for_derivatives(columns)
     inputs = guard(A, ok.all()), guard(b.T, ok).T, jax.lax.stop_gradient(solver)
     x = with_tangent(functools.partial(_tangent, transposed=transposed), x, *inputs)
     return poison(x.T, ok).T, info
+
+
+_solve_compiled = batching.batched_jit_of_trees(_solve_member)
 
 
 class Solution(NamedTuple):
@@ -158,13 +162,15 @@ def solve_columns(
     solver: Solver, b: jax.Array, *, transposed: bool = False, strict: bool = True
 ) -> Solution:
     """The checked solution, with its derivatives. Unless `strict`, an inaccurate one is kept."""
-    columns = Batched(solver.A.placed(b), 2)
-    x, info = _solve_member(solver, columns, transposed=transposed, strict=strict)
+    columns = batching.Batched(solver.A.placed(b), 2)
+    uncompiled = functools.partial(batching.over_batches_of_trees, _solve_member)
+    solve = _solve_compiled if solver.is_pure else uncompiled
+    x, info = solve(solver, columns, transposed=transposed, strict=strict)
     return Solution(x, lambda: solver.cause(jax.tree.map(to_numpy, if_concrete(info))), info)
 
 
-@constant_folded
-@batched_jit
+@batching.constant_folded
+@batching.batched_jit
 def _narrowed(
     x: jax.Array, b: jax.Array, *, dtype: np.dtype, exact: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -202,3 +202,17 @@ def test_a_new_krylov_method_is_a_function_and_a_row(monkeypatch):
     assert_close(gradient, np.linalg.inv(a).sum(0), 1e-4)
     with pytest.raises(LinAlgError, match="least_residual did not converge"):
         solve(A, b, method="new", maxiter=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mesh", [((4,), "Explicit")], indirect=True, ids=str)
+def test_a_preconditioner_is_called_as_it_was_given(mesh):
+    a = np.float32(grid(3).toarray())
+    A, b = js.asarray(a, format="csr"), np.float32(normal(9))
+
+    def three_steps(r):  # It does not converge, so it has no derivative.
+        return solve(A, r, method="cg", maxiter=3, full_output=True)[0]
+
+    assert_close(
+        solve(A, b, method="gmres", preconditioner=three_steps), np.linalg.solve(a, b), 1e-4
+    )

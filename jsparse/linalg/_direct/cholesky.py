@@ -68,7 +68,7 @@ class Cholesky(Planned):
     hermitian = True
     factor = staticmethod(_factor)
 
-    def for_derivatives(self) -> tuple[Operator, Self]:
+    def for_derivatives(self, b: jax.Array) -> tuple[Operator, Self]:
         return self.A.hermitian_part(), self
 
     def substitute(self, b: jax.Array, transposed: bool) -> jax.Array:

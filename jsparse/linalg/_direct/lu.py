@@ -108,10 +108,10 @@ class LU(Planned):
     factor = staticmethod(_factor)
 
     @classmethod
-    def set_up(cls, op: str, A: Operator, b: jax.Array, options: Options) -> Solver:
+    def set_up(cls, op: str, A: Operator, options: Options) -> Solver:
         if options.plan is None:  # The pattern may be traced.
             return OnHost(cls.as_whole(op, A, options), options.rtol, options.given)
-        return super().set_up(op, A, b, options)
+        return super().set_up(op, A, options)
 
     def substitute(self, b: jax.Array, transposed: bool) -> jax.Array:
         plan, panels = self.plan, self.factors.panels.astype(b.dtype)

@@ -179,7 +179,7 @@ class Planned(Direct):
         return cls(Whole(A), options.rtol, plan, cls.factor(A, plan, given=options.given))
 
     @classmethod
-    def set_up(cls, op: str, A: Operator, b: jax.Array, options: Options) -> Solver:
+    def set_up(cls, op: str, A: Operator, options: Options) -> Solver:
         matrix = to_format(cls.as_whole(op, A, options).entries, "csr")
         solver = cls.factorize(op, matrix._replace(values=without_tangent(matrix.values)), options)
         solver.check(op, *([Fault.SINGULAR, Fault.NOT_DEFINITE] if options.full_output else []))

@@ -20,7 +20,7 @@ from jsparse.linalg._eigen import inverses
 from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs
 from jsparse.linalg._errors import check_gradients, raise_unless
 from jsparse.linalg._operator import Identity, Operator, Whole, trace_function
-from jsparse.linalg._precondition.preconditioner import as_preconditioner
+from jsparse.linalg._precondition.preconditioner import Preconditioner, as_preconditioner
 from jsparse.linalg._vectors import Linear
 
 _WHICH = dict.fromkeys(["LM", "SM", "LA", "SA", "BE"])
@@ -130,7 +130,9 @@ def eigsh(
     if sigma is not None and (jnp.ndim(sigma) or jnp.iscomplexobj(sigma)):
         raise ValueError(f"{op}: sigma must be a real number, got {sigma}.")
     shift = None if sigma is None else as_dense(op, "sigma", sigma).astype(jnp.finfo(wide).dtype)
-    aid = as_preconditioner(op, operator, preconditioner, lambda f: trace_function(op, f, n, wide))
+    aid = as_preconditioner(op, operator, preconditioner)
+    if callable(preconditioner) and not isinstance(preconditioner, Preconditioner):
+        aid = trace_function(op, preconditioner, n, wide)
 
     prepared = None
     if aid is None and shift is not None:

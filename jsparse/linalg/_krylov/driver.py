@@ -1,7 +1,6 @@
 """What runs every Krylov method: scaling, restarts, and the true residual."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -18,9 +17,9 @@ from jsparse._kernels.runtime.pytrees import static
 from jsparse.linalg._arguments import as_columns
 from jsparse.linalg._krylov.run import Run
 from jsparse.linalg._operator import Function, Identity, Operator
-from jsparse.linalg._precondition.preconditioner import as_preconditioner
+from jsparse.linalg._precondition.preconditioner import Preconditioner, as_preconditioner
 from jsparse.linalg._solve import Attempt, Options, SolveInfo, Solver
-from jsparse.linalg._vectors import Linear, length, map_columns, pseudorandom
+from jsparse.linalg._vectors import Linear, length, map_columns
 
 # Rounding makes a method's own residual drift from the true one, and a new run corrects that.
 # A solve gives up once this many runs have not improved on the best.
@@ -39,7 +38,7 @@ class Krylov:
     definite_preconditioner: bool = False
     maxiter: int | None = None
 
-    def set_up(self, op: str, A: Operator, b: jax.Array, options: Options) -> Solver:
+    def set_up(self, op: str, A: Operator, options: Options) -> Solver:
         name, restart, maxiter = self.run.__name__, options.restart, options.maxiter
         if options.plan is not None:
             raise ValueError(f"{op}: plan is for the methods that factorise, not {name!r}.")
@@ -47,17 +46,10 @@ class Krylov:
             raise ValueError(f"{op}: restart must be 1 or more, and is for method='gmres' alone.")
         maxiter = None if maxiter is None else as_size(op, "maxiter", maxiter)
         method = dataclasses.replace(self, restart=int(restart or self.restart), maxiter=maxiter)
-        trace = functools.partial(_linearised, A, b)
-        M = as_preconditioner(op, A, options.preconditioner, trace, self.definite_preconditioner)
+        M = as_preconditioner(op, A, options.preconditioner, self.definite_preconditioner)
         x0 = None if options.x0 is None else Batched(as_columns(op, "x0", options.x0, A.shape), 2)
-        return Iterative(A, M or Identity.of(A), x0, options.rtol, options.atol, method)
-
-
-def _linearised(A: Operator, b: jax.Array, f: Linear) -> Function:
-    """A user's preconditioner as a pytree, whose leaves vary over the `shard_map` axes of the system."""
-    vector = A.placed(pseudorandom(A.shape[-1], dtype=b.dtype))
-    (vector,) = vary_like([vector], jax.tree.leaves((A, b)))
-    return Function.like(A, jax.linearize(f, vector)[1])
+        is_pure = isinstance(options.preconditioner, str | Preconditioner | None)
+        return Iterative(A, M or Identity.of(A), x0, options.rtol, options.atol, method, is_pure)
 
 
 class _Progress(NamedTuple):
@@ -138,6 +130,7 @@ class Iterative(Solver):
     rtol: ArrayLike
     atol: ArrayLike
     method: Krylov = static()
+    is_pure: bool = static()
 
     def _target(self, b: jax.Array) -> jax.Array:
         return jnp.maximum(self.rtol * length(b), self.atol)
@@ -156,9 +149,15 @@ class Iterative(Solver):
         size = length(attempt.residual)
         return (size <= self._target(b)) & jnp.isfinite(size)
 
-    def for_derivatives(self) -> tuple[Operator, Self]:
-        # The guess and the absolute tolerance suit the user's `b` alone.
-        return self.A, dataclasses.replace(self, x0=None, atol=0.0)
+    def for_derivatives(self, b: jax.Array) -> tuple[Operator, Self]:
+        # Linearising turns what a function closes over into leaves, which vary over a mesh as `b` does.
+        M = (
+            self.M
+            if self.is_pure
+            else Function.like(self.M, jax.linearize(self.M.times, b.sum(1))[1])
+        )
+        # The guess and the absolute tolerance suit `b` alone.
+        return self.A, dataclasses.replace(self, M=M, x0=None, atol=0.0, is_pure=True)
 
     def cause(self, info: SolveInfo) -> str:
         residual = info.residual[~info.converged].max(initial=0)

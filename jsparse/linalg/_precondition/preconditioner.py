@@ -19,8 +19,6 @@ from jsparse.linalg._operator import Function, Matrix, Operator, Whole
 from jsparse.linalg._precondition import chebyshev, incomplete, jacobi, multigrid
 from jsparse.linalg._vectors import Linear
 
-_Trace = Callable[[Linear], Function]
-
 
 class _Kind(NamedTuple):
     set_up: Callable[..., tuple[object, jax.Array]]  # From a `Matrix` to its parts, and `ok`.
@@ -120,9 +118,9 @@ def _make(op: str, A: Matrix, name: str) -> Preconditioner:
 
 
 def as_preconditioner(
-    op: str, A: Operator, given: str | Linear | None, trace: _Trace, definite: bool = False
+    op: str, A: Operator, given: str | Linear | None, definite: bool = False
 ) -> Operator | None:
-    """A user's `preconditioner`, made `definite` if it can be. `trace` takes a plain function."""
+    """A user's `preconditioner`, made `definite` if it can be."""
     if isinstance(given, str):
         if not isinstance(A, Matrix):
             raise TypeError(f"{op}: preconditioner={given!r} needs a matrix, but A is a function.")
@@ -135,7 +133,7 @@ def as_preconditioner(
         raise ValueError(
             f"{op}: preconditioner must be a kind such as 'jacobi', or a function, got {given!r}."
         )
-    return None if given is None else trace(given)
+    return None if given is None else Function.like(A, jax.tree_util.Partial(given))
 
 
 def preconditioner(A: MatrixLike, kind: str) -> Preconditioner:
