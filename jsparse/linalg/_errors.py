@@ -38,7 +38,7 @@ def check_gradients(op: str, tree: T) -> T:
         is_inexact = jnp.issubdtype(jnp.result_type(x), jnp.inexact)
         return check_derivative(x, f"{op}: {_DERIVATIVE}.", forward=False) if is_inexact else x
 
-    return map_arrays(checked, tree)
+    return tree if is_concrete(tree) else map_arrays(checked, tree)
 
 
 def check_tangent(op: str, x: jax.Array) -> jax.Array:

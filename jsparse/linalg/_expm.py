@@ -20,7 +20,6 @@ from jsparse.linalg._arguments import (
     as_matrix,
     as_vectors,
     widened,
-    working_dtype,
 )
 from jsparse.linalg._errors import check_gradients, raise_unless
 from jsparse.linalg._operator import Matrix
@@ -174,8 +173,8 @@ def expm_multiply(A: MatrixLike, b: Vectors, t: jax.Array | npt.ArrayLike = 1.0)
         batch = jnp.broadcast_shapes(operator.shape[:-2], b.shape[:-2])
         return jnp.zeros(times.shape + batch + b.shape[-2:], dtype)
 
-    wide = working_dtype(dtype)
-    operands = widened(operator, wide), columns.astype(wide), times.astype(wide).ravel()
+    operator = widened(operator, dtype)
+    operands = operator, columns.astype(operator.dtype), times.astype(operator.dtype).ravel()
     matrix, columns, instants = check_gradients(op, operands)
     x, steps = _evolve(matrix, Batched(columns, 2), instants)
     x = x.astype(dtype)

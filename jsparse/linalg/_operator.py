@@ -192,14 +192,6 @@ def gain_of(A: Operator) -> jax.Array:
     return jnp.where(gain == 0, 1, gain)
 
 
-def typical_gain(A: Operator) -> jax.Array:
-    """As `gain_of`, for a typical row: a geometric mean, which a few huge rows hardly move."""
-    x = pseudorandom(A.shape[1], dtype=A.dtype)
-    gains = safe_divide(abs(jax.lax.stop_gradient(A).times(x)), abs(x))
-    logarithms = jnp.log(jnp.where(gains == 0, 1, gains))
-    return jnp.exp(logarithms.sum() / jnp.maximum((gains != 0).sum(dtype=gains.dtype), 1))
-
-
 def is_hermitian(A: Operator) -> jax.Array:
     """Whether a pair of typical vectors finds no asymmetry beyond rounding. NaN is asymmetric."""
     pair = pseudorandom(A.shape[1], 2, dtype=A.dtype, seed=1)

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jsparse._core import batching
+from jsparse._kernels.factor.diagnostics import largest_of
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.poison import guard, poison
@@ -45,10 +46,11 @@ jax.export.register_namedtuple_serialization(SolveInfo, serialized_name="jsparse
 
 
 class Attempt(NamedTuple):
-    """A solver's answer for some columns."""
+    """A solver's answer for some columns, from `Solver.check`."""
 
     x: jax.Array
-    residual: jax.Array  # The true one, computed from `x`.
+    residual: jax.Array
+    error: jax.Array  # For each column, over what is allowed. It is infinite unless `x` is finite.
     iterations: jax.Array | int = 0
 
 
@@ -81,11 +83,17 @@ class Solver(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, b: jax.Array, transposed: bool) -> Attempt:
-        """Solve for columns `b`, with `A` or with its transpose."""
+        """Solve for columns `b`, with `A` or with its transpose, and `check` the solution."""
 
     @abc.abstractmethod
-    def accepts(self, attempt: Attempt, b: jax.Array, transposed: bool) -> jax.Array:
-        """Whether each column's residual is small enough."""
+    def error(self, b: jax.Array, size: jax.Array, r: jax.Array, transposed: bool) -> jax.Array:
+        """Each column's residual `r` over the largest allowed. `size` is its largest unknown's."""
+
+    def check(self, b: jax.Array, x: jax.Array, residual: jax.Array, transposed: bool) -> Attempt:
+        """The one check of a solution, by its true residual."""
+        size = largest_of(abs(x))
+        error = self.error(b, size, residual, transposed)
+        return Attempt(x, residual, jnp.where(jnp.isfinite(size) & (error >= 0), error, jnp.inf))
 
     @abc.abstractmethod
     def cause(self, info: SolveInfo) -> str:
@@ -95,10 +103,10 @@ class Solver(abc.ABC):
         """The operator to differentiate, and the solver for right-hand sides other than `b`."""
         return self.A, self
 
-    def checked(self, b: jax.Array, transposed: bool) -> tuple[jax.Array, SolveInfo]:
+    def solve(self, b: jax.Array, transposed: bool) -> tuple[jax.Array, SolveInfo]:
         """The solution for columns `b`, whether or not it can be trusted, and the record of that."""
-        attempt = self.apply(b, transposed) if b.size else Attempt(b, b)
-        converged = self.accepts(attempt, b, transposed) & jnp.isfinite(attempt.x).all(0)
+        attempt = self.apply(b, transposed) if b.size else self.check(b, b, b, transposed)
+        converged = attempt.error <= 1
         iterations = jnp.broadcast_to(jnp.int32(attempt.iterations), converged.shape)
         residual = safe_divide(length(attempt.residual), length(b))
         return attempt.x, SolveInfo(converged, iterations, residual)
@@ -106,7 +114,7 @@ class Solver(abc.ABC):
     def solve_or_nan(self, b: jax.Array, transposed: bool = False) -> jax.Array:
         """The solution for a vector or columns, with NaN for any that fails the check."""
         solver, columns = vary_together(self, b[:, None] if b.ndim == 1 else b)
-        x, info = solver.checked(columns, transposed)
+        x, info = solver.solve(columns, transposed)
         return jnp.where(info.converged[None], x, jnp.nan).reshape(b.shape)
 
 
@@ -139,7 +147,7 @@ def _solve_member(
 ) -> tuple[jax.Array, SolveInfo]:
     solver, b = vary_together(solver, b)
     fixed, columns = jax.lax.stop_gradient((solver, b))
-    x, info = jax.lax.stop_gradient(fixed.checked(columns, transposed))
+    x, info = jax.lax.stop_gradient(fixed.solve(columns, transposed))
     ok = info.converged if strict else jnp.isfinite(info.residual) & jnp.isfinite(x).all(0)
     A, solver = solver.for_derivatives(columns)
     inputs = guard(A, ok.all()), guard(b.T, ok).T, jax.lax.stop_gradient(solver)
@@ -184,7 +192,7 @@ def _narrowed(
     is_zero = size == 0
     if exact:  # Zero is then the solution for zero alone.
         is_zero &= largest(jnp.broadcast_to(b, x.shape)) == 0
-    is_solved = ~jnp.isnan(x).any(-2)
+    is_solved = ~jnp.isnan(x[..., :1, :]).any(-2)  # A column that failed is NaN throughout.
     fits = is_zero | ((size >= float(limits.tiny)) & (size <= float(limits.max)))
     factors = jnp.where(fits, 1, jnp.nan).astype(x.dtype)
     return (x * factors[..., None, :]).astype(dtype), is_solved, is_solved & fits

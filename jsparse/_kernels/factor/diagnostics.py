@@ -5,17 +5,21 @@ arrays and on JAX's.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+
+from jsparse._kernels.runtime.loops import batch_max, counted_loop
 
 Array = TypeVar("Array", np.ndarray, jax.Array)
 State = TypeVar("State")
 
+# A backward error of this many `eps` is rounding alone.
+ROUNDING_ALONE = 16
 # From this condition number on, a factorisation's own rounding decides the answer.
 _SINGULAR_CONDITION = 0.5 / float(np.finfo(np.float64).eps)
 # An entry may have been rounded several times, as a sum is.
@@ -31,10 +35,10 @@ def scrambled(keys: Array, seed: Array | int, dtype: np.dtype) -> Array:
     return (keys >> 8).astype(dtype) / 2**23 - 1
 
 
-def _largest(sizes: Array) -> Array:
-    """Along the first axis, with NaN as infinite, since XLA's maximum can drop it."""
+def largest_of(sizes: Array) -> Array:
+    """The largest of these magnitudes along the first axis, with NaN as infinite, since XLA's maximum can drop it."""
     xp = sizes.__array_namespace__()
-    return xp.where(xp.isnan(sizes), xp.inf, sizes).max(0, initial=0)
+    return xp.where(xp.isnan(sizes.sum(0)), xp.inf, sizes.max(0, initial=0))
 
 
 def backward_error(residual: Array, terms: Array, b: Array) -> Array:
@@ -42,7 +46,12 @@ def backward_error(residual: Array, terms: Array, b: Array) -> Array:
     limits = jnp.finfo(residual.dtype)
     # Terms near underflow have lost their precision already.
     floor = float(limits.tiny) / float(limits.eps)
-    return _largest(abs(residual) / (terms + abs(b) + floor))
+    return largest_of(abs(residual) / (terms + abs(b) + floor))
+
+
+def sound_error(dtype: np.dtype) -> float:
+    """The largest backward error of a result. Factors with the root of it give that when refined."""
+    return float(jnp.finfo(dtype).eps) ** (2 / 3)
 
 
 class Probe(NamedTuple, Generic[Array]):
@@ -54,11 +63,6 @@ class Probe(NamedTuple, Generic[Array]):
     row: Array  # That row.
 
 
-class Repeat(Protocol):
-    def __call__(self, count: ArrayLike, step: Callable[[State], State], state: State, /) -> State:
-        """`step` applied `count` times."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Factored(Generic[Array]):
     """A square matrix, as its entries, with a factorisation that is to be judged."""
@@ -68,7 +72,19 @@ class Factored(Generic[Array]):
     coords: Callable[[], Sequence[Array]]  # The row and the column of each value.
     times: Callable[[Array, Array], Array]  # From other values and a vector to their product.
     solve: Callable[[Array, bool], Array]  # For a vector, and whether to use the transpose.
-    repeat: Repeat
+
+    def _repeat(self, count: int, step: Callable[..., State], state: State) -> State:
+        """`step(number, state)`, so many times."""
+        if isinstance(self.values, np.ndarray):
+            return functools.reduce(lambda state, i: step(np.int32(i), state), range(count), state)
+        return counted_loop(lambda done, _: done < count, step, state, self.values)[1]
+
+    def _when(self, needed: Array, f: Callable[[], State], otherwise: State) -> State:
+        """`f()`, which runs only if it is `needed`."""
+        if isinstance(needed, np.generic | np.ndarray):
+            return f() if needed else otherwise
+        found = jax.lax.cond(batch_max(needed.astype(np.int32)) > 0, f, lambda: otherwise)
+        return jax.tree.map(functools.partial(jnp.where, needed), found, otherwise)
 
     def probe(self) -> Probe[Array]:
         """Two steps of inverse iteration. The first finds the units of the unknowns."""
@@ -76,20 +92,20 @@ class Factored(Generic[Array]):
         keys = xp.arange(1, self.size + 1, dtype=np.uint32)
         weights = (3 + scrambled(keys, 0, sizes.dtype)) / 4
 
-        def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            b, _, terms = state
+        def step(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            b, x, terms = state
             # The root of the growth so far is taken out, or the next solution could overflow.
-            scale = xp.sqrt(_largest(terms / abs(b)))
+            scale = xp.sqrt(largest_of(terms / abs(b)))
             b = (terms / scale * weights).astype(b.dtype)
             x = self.solve(b, False)
             return b, x, self.times(sizes, abs(x))
 
         row_sizes = self.times(sizes, xp.ones_like(weights))
         start = row_sizes.astype(self.values.dtype)
-        b, x, terms = self.repeat(2, step, (start, start, row_sizes))
+        b, x, terms = self._repeat(2, step, (start, start, row_sizes))
         growth = terms / abs(b)
         error = backward_error(b - self.times(self.values, x), terms, b)
-        return Probe(x, error, _largest(growth), growth.argmax())
+        return Probe(x, error, largest_of(growth), growth.argmax())
 
     def judge(
         self, estimate: Array, probe: Callable[[], Probe[Array]], given: np.dtype
@@ -102,7 +118,7 @@ class Factored(Generic[Array]):
         bits = jnp.finfo(given if jnp.issubdtype(given, jnp.inexact) else np.float64).nmant + 1
         rounding = _ROUNDINGS * 2.0**-bits
 
-        def look_closer(_: object) -> tuple[Array, Array]:
+        def look_closer() -> tuple[Array, Array]:
             effects = self._effects(probe())
             condition = self.values.__array_namespace__().maximum(estimate, abs(effects).sum())
             is_resolved = rounding * self._typical_sum(effects, bits) < 1
@@ -110,7 +126,7 @@ class Factored(Generic[Array]):
 
         is_hopeless = ~(estimate < _SINGULAR_CONDITION)
         is_doubtful = ~is_hopeless & (estimate * rounding >= min(0.01, rounding ** (1 / 3)))
-        return self.repeat(is_doubtful, look_closer, (estimate, is_hopeless))
+        return self._when(is_doubtful, look_closer, (estimate, is_hopeless))
 
     def _effects(self, found: Probe[Array]) -> Array:
         """How much one large unknown moves with each entry, both relatively."""
@@ -125,9 +141,19 @@ class Factored(Generic[Array]):
         """The size of their sum when the entries are rounded to `bits`, each by about one unit."""
         xp = self.values.__array_namespace__()
         # Entries with one mantissa were rounded alike, and those with a short one not at all.
-        mantissas = abs(xp.frexp(xp.stack([self.values.real, self.values.imag]))[0])
-        is_rounded = (mantissas * 2.0 ** (bits // 2) % 1 != 0).any(0)
-        effects = xp.where(is_rounded, effects, 0)
-        keys = (mantissas * 2.0**31).astype(np.uint32).sum(0, dtype=np.uint32)
-        sums = [(effects * scrambled(keys, seed, effects.dtype)).sum() for seed in range(_TRIALS)]
-        return xp.linalg.norm(xp.stack(sums)) * (3 / _TRIALS) ** 0.5  # A trial has variance 1/3.
+        mantissas = _mantissas(self.values.real) | _mantissas(self.values.imag)
+        effects = xp.where(mantissas << (bits // 2 - 1) != 0, effects, 0)
+        keys = (mantissas >> (8 * mantissas.itemsize - 32)).astype(np.uint32)
+
+        def add_trial(number: Array, squares: Array) -> Array:
+            errors = scrambled(keys, number.astype(np.uint32), effects.dtype)
+            return squares + abs((effects * errors).sum()) ** 2
+
+        squares = self._repeat(_TRIALS, add_trial, xp.zeros((), effects.real.dtype))
+        return xp.sqrt(squares * 3 / _TRIALS)  # Each trial's errors have variance 1/3.
+
+
+def _mantissas(x: Array) -> Array:
+    """The bits after the leading one, at the top of an unsigned integer."""
+    limits = jnp.finfo(x.dtype)
+    return x.view(f"uint{limits.bits}") << (1 + limits.nexp)

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.factor.diagnostics import Array
+from jsparse._kernels.runtime.segments import take
 
 if TYPE_CHECKING:
     from scipy.sparse import coo_array, csr_array
@@ -87,13 +89,23 @@ def match_rows(sizes: csr_array) -> np.ndarray | None:
     return None
 
 
-def parity(permutation: Array) -> Array:
-    """The determinant of a permutation's matrix, from the number of its cycles."""
-    xp = permutation.__array_namespace__()
-    own = xp.arange(len(permutation), dtype=permutation.dtype)
-    # Each cycle's smallest member is found by looking twice as far ahead in each round.
-    smallest, ahead = own, permutation
-    for _ in range(len(own).bit_length()):
-        smallest = xp.minimum(smallest, smallest[ahead])
-        ahead = ahead[ahead]
+def parity(permutation: np.ndarray) -> int:
+    """The determinant of a permutation's matrix."""
+    import scipy.sparse.csgraph
+
+    n = len(permutation)
+    moves = scipy.sparse.csr_array((np.ones(n), permutation, np.arange(n + 1)), (n, n))
+    cycles = scipy.sparse.csgraph.connected_components(moves, return_labels=False)
+    return (-1) ** (n - cycles)
+
+
+def traced_parity(permutation: jax.Array) -> jax.Array:
+    """`parity` in a program. Each cycle is counted by its smallest member, found by doubling the steps."""
+    own = jnp.arange(len(permutation), dtype=permutation.dtype)
+
+    def double(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        smallest, ahead = state
+        return jnp.minimum(smallest, take(smallest, ahead)), take(ahead, ahead)
+
+    smallest, _ = jax.lax.fori_loop(0, len(own).bit_length(), double, (own, permutation))
     return 1 - 2 * ((smallest != own).sum() % 2)

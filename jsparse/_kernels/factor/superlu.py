@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jax.typing import ArrayLike
 
-from jsparse._kernels.factor.diagnostics import Factored, Probe, State, backward_error
+from jsparse._kernels.factor.diagnostics import Factored, Probe, backward_error
 from jsparse._kernels.factor.matching import has_full_rank, parity
-from jsparse._kernels.runtime.host import to_numpy
 
 if TYPE_CHECKING:
     from scipy.sparse import coo_array, sparray
@@ -62,16 +60,18 @@ class Factors:
     def can_be_stored(self, matrix: sparray, dtype: np.dtype) -> bool:
         """Whether `triangles` stay within the range of `dtype`, but for entries that do not matter."""
         limits = np.finfo(dtype)
-        lower, upper = abs(self.lu.L.tocoo()), abs(self.lu.U.tocoo())
         exponents = np.log2(self.scales[np.argsort(self.lu.perm_r)])
-        with np.errstate(all="ignore"):
-            of_lower = np.log2(lower.data) + exponents[lower.col] - exponents[lower.row]
-            of_upper = np.log2(upper.data) - exponents[upper.row]
+        lower, upper = self.lu.L.tocoo(), self.lu.U.tocoo()
+        lower.data, upper.data = abs(lower.data), abs(upper.data)
+        of_lower = np.frexp(lower.data)[1] + exponents[lower.col] - exponents[lower.row]
+        of_upper = np.frexp(upper.data)[1] - exponents[upper.row]
         if max(of_lower.max(initial=0), of_upper.max(initial=0)) >= limits.maxexp:
             return False
+        if min(of_lower.min(initial=0), of_upper.min(initial=0)) > limits.minexp:
+            return True
         lost_lower, lost_upper = lower.copy(), upper.copy()
-        lost_lower.data *= of_lower < limits.minexp
-        lost_upper.data *= of_upper < limits.minexp
+        lost_lower.data *= of_lower <= limits.minexp
+        lost_upper.data *= of_upper <= limits.minexp
         typical = abs(self.solve(abs(matrix).sum(1).astype(matrix.dtype)))[
             np.argsort(self.lu.perm_c)
         ]
@@ -112,18 +112,12 @@ class Factors:
         return [known[entry] for entry in wanted]
 
 
-def _repeat(count: ArrayLike, step: Callable[[State], State], state: State) -> State:
-    for _ in range(to_numpy(count).astype(int)):
-        state = step(state)
-    return state
-
-
 def _to_judge(matrix: sparray, factors: Factors) -> Factored[np.ndarray]:
     def times(values: np.ndarray, x: np.ndarray) -> np.ndarray:
         return type(matrix)((values, matrix.indices, matrix.indptr), matrix.shape) @ x
 
     return Factored(
-        matrix.shape[0], matrix.data, lambda: matrix.tocoo().coords, times, factors.solve, _repeat
+        matrix.shape[0], matrix.data, lambda: matrix.tocoo().coords, times, factors.solve
     )
 
 

@@ -1,5 +1,6 @@
 """Between programs and Python: reading a result, and calling Python from a program."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,12 @@ def to_numpy(x: object) -> np.ndarray:
     """
     jax.block_until_ready([leaf for leaf in jax.tree.leaves(x) if isinstance(leaf, jax.Array)])
     return np.asarray(x)
+
+
+def device_memory() -> int:
+    """The bytes that the default device has in all."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return stats.get("bytes_limit") or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def call_on_host(

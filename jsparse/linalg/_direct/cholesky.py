@@ -74,11 +74,8 @@ class Cholesky(Planned):
     def substitute(self, b: jax.Array, transposed: bool) -> jax.Array:
         if transposed:
             return self.substitute(b.conj(), False).conj()
-        tree, order, panels = (
-            self.plan.tree,
-            self.plan.row_order,
-            self.factors.panels.astype(b.dtype),
-        )
+        tree, order = self.plan.tree, self.plan.row_order
+        panels = self.factors.panels.astype(b.dtype)
         y = Sweep(0, False)(tree, panels, take(b, order))
         x = Sweep(0, True)(tree, panels, y.conj()).conj()
         return scatter(jnp.zeros_like(x), order, x, unique_indices=True)
@@ -106,10 +103,8 @@ class Cholesky(Planned):
             def product(x: jax.Array) -> jax.Array:
                 return DenseProduct(BY_ROW)(tree.transposed_pattern(), panels[0], x, True)
 
-            fixed = jax.lax.stop_gradient(panels)
-            x = invert(
-                product, take(noise, order), lambda b, flip: Sweep(0, not flip)(tree, fixed, b)
-            )
+            fixed, rhs = jax.lax.stop_gradient(panels), take(noise, order)
+            x = invert(product, rhs, lambda b, flip: Sweep(0, not flip)(tree, fixed, b))
             return scatter(jnp.zeros_like(x), order, x.conj(), "add")
 
         return nan_unless(self.factors.ok, compute, self.factors.panels)

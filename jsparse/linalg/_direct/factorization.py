@@ -12,12 +12,13 @@ from jsparse._core.arguments import as_ints, as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit_of_trees
 from jsparse._core.convert import to_format
+from jsparse._kernels.factor.diagnostics import sound_error
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, vary_together
 from jsparse.linalg._arguments import Vectors, as_choice, as_compressed
 from jsparse.linalg._direct.methods import DIRECT, method_name
 from jsparse.linalg._direct.plan import Plan
-from jsparse.linalg._direct.solver import Factors, Fault, Planned, sound_error
+from jsparse.linalg._direct.solver import Factors, Fault, Planned
 from jsparse.linalg._direct.superlu import Triangles, by_superlu
 from jsparse.linalg._operator import Whole
 from jsparse.linalg._solve import Options, Solution, run, solve_columns
@@ -123,7 +124,6 @@ class Factorization:
             if isinstance(parts, Triangles):
                 x = _each(parts, Batched(b, 2), step="solve", transposed=transposed)
                 return Solution(x, lambda: "the solution overflows")
-            parts.check(op)
             return solve_columns(parts, b, transposed=transposed)
 
         return run(op, solve, self, b)[0]
@@ -178,7 +178,7 @@ def _with_plan(
     kind = as_choice(op, "method", method_name(method, plan), DIRECT)
     matrix = as_compressed(op, A)
     solver = kind.factorize(op, matrix, Options(matrix.dtype, plan))
-    solver.check(op, *tolerated)
+    solver.raise_if_failed(op, *tolerated)
     return Factorization.tree_unflatten(A.format, [solver.A.entries, solver.plan, solver.factors])
 
 

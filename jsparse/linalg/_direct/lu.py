@@ -1,40 +1,31 @@
 """LU on the pivots of a plan, which is checked, and pivots afresh where those are unsound."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
 from jsparse._core.values import nan_unless
-from jsparse._kernels.factor.diagnostics import Factored
+from jsparse._kernels.factor.diagnostics import ROUNDING_ALONE, Factored, sound_error
 from jsparse._kernels.factor.multifrontal import Factor
 from jsparse._kernels.factor.repivot import Repivot, Wanted
 from jsparse._kernels.factor.sweep import Sweep
 from jsparse._kernels.runtime.jax_compat import vary_together
-from jsparse._kernels.runtime.loops import counted_loop
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import masked, scatter, take
 from jsparse._kernels.runtime.tangents import with_tangent
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._arguments import widened, working_dtype
 from jsparse.linalg._direct.plan import Plan
-from jsparse.linalg._direct.solver import (
-    ROUNDINGS,
-    Factors,
-    Fault,
-    Planned,
-    first_fault,
-    sound_error,
-)
+from jsparse.linalg._direct.solver import Factors, Fault, Planned, first_fault
 from jsparse.linalg._direct.superlu import OnHost
-from jsparse.linalg._operator import Operator, Whole
+from jsparse.linalg._operator import Operator
 from jsparse.linalg._solve import Options, Solver
-from jsparse.linalg._vectors import T
 
 Determinant = tuple[jax.Array, jax.Array]
 
@@ -48,21 +39,30 @@ def _repivot(
     return Repivot(wanted)(needed, A._kernel_pattern, values, plan.row_order, plan.column_order, b)
 
 
-def _to_judge(A: SparseArray, plan: Plan, panels: jax.Array, error: float) -> Factored[jax.Array]:
-    """The matrix with the panels as its factors, or with fresh pivots if their `error` is infinite."""
-    solver = LU(Whole(A), 0.0, plan, Factors(panels, jnp.int32(Fault.NONE), jnp.float32(error)))
+def _substitute(plan: Plan, panels: jax.Array, b: jax.Array, transposed: bool) -> jax.Array:
+    rows, columns, first, second = plan.row_order, plan.column_order, 0, 1
+    if transposed:
+        rows, columns, first, second = columns, rows, second, first
+    y = Sweep(first, False)(plan.tree, panels, take(b, rows))
+    x = Sweep(second, True)(plan.tree, panels, y)
+    return scatter(jnp.zeros_like(x), columns, x, unique_indices=True)
 
-    def solve(b: jax.Array, transposed: bool) -> jax.Array:
-        return solver.substitute(b[:, None], transposed)[:, 0]
 
-    def repeat(count: ArrayLike, step: Callable[[T], T], state: T) -> T:
-        steps = jnp.int32(count)
-        return counted_loop(lambda done, _: done < steps, lambda _, x: step(x), state, panels)[1]
+def _solve_afresh(
+    needed: jax.Array, A: SparseArray, plan: Plan, b: jax.Array, transposed: bool
+) -> jax.Array:
+    wanted = Wanted.TRANSPOSED_SOLUTION if transposed else Wanted.SOLUTION
+    return _repivot(wanted, needed, A, plan, b)
 
-    def times(values: jax.Array, x: jax.Array) -> jax.Array:
-        return times_dense(A, x, values=values)
 
-    return Factored(plan.tree.n, A._clean_values(), A._coords, times, solve, repeat)
+def _to_judge(A: SparseArray, solve: Callable[[jax.Array, bool], jax.Array]) -> Factored[jax.Array]:
+    return Factored(
+        len(A),
+        A._clean_values(),
+        A._coords,
+        times=lambda values, x: times_dense(A, x, values=values),
+        solve=lambda b, transposed: solve(b[:, None], transposed)[:, 0],
+    )
 
 
 @batched_jit
@@ -77,17 +77,17 @@ def _factor(A: SparseArray, plan: Plan, *, given: np.dtype) -> Factors:
     if not plan.tree.n:
         return Factors(panels, first_fault(A, plan, checks), logabsdet, sign, logabsdet)
 
-    by_plan = _to_judge(A, plan, panels, error=0)
+    by_plan = _to_judge(A, partial(_substitute, plan, panels))
     found = by_plan.probe()
     condition, is_singular = by_plan.judge(found.condition, lambda: found, given)
     # Factors that have lost every digit could make a singular matrix look regular.
     eps = jnp.finfo(A.dtype).eps
-    has_digits = condition * jnp.where(found.error > ROUNDINGS * eps, found.error, eps) < 0.1
+    has_digits = condition * jnp.where(found.error > ROUNDING_ALONE * eps, found.error, eps) < 0.1
     is_sound = has_digits & (found.error**2 <= sound_error(A.dtype))
 
     needed = ~is_sound & (first_fault(A, plan, checks) == Fault.NONE)
     summary = _repivot(Wanted.SUMMARY, needed, A, plan)
-    afresh = _to_judge(A, plan, panels, error=jnp.inf)
+    afresh = _to_judge(A, partial(_solve_afresh, needed, A, plan))
     _, is_singular_afresh = afresh.judge(summary[2].real, afresh.probe, given)
     checks[Fault.SINGULAR] = ~jnp.where(is_sound, is_singular, is_singular_afresh)
     return Factors(
@@ -114,16 +114,9 @@ class LU(Planned):
         return super().set_up(op, A, options)
 
     def substitute(self, b: jax.Array, transposed: bool) -> jax.Array:
-        plan, panels = self.plan, self.factors.panels.astype(b.dtype)
-        rows, columns, first, second = plan.row_order, plan.column_order, 0, 1
-        if transposed:
-            rows, columns, first, second = columns, rows, second, first
-        y = Sweep(first, False)(plan.tree, panels, take(b, rows))
-        x = Sweep(second, True)(plan.tree, panels, y)
-        x = scatter(jnp.zeros_like(x), columns, x, unique_indices=True)
+        x = _substitute(self.plan, self.factors.panels.astype(b.dtype), b, transposed)
         needed = self.factors.ok & jnp.isinf(jnp.asarray(self.factors.error))
-        wanted = Wanted.TRANSPOSED_SOLUTION if transposed else Wanted.SOLUTION
-        return jnp.where(needed, _repivot(wanted, needed, self.A.entries, plan, b), x)
+        return jnp.where(needed, _solve_afresh(needed, self.A.entries, self.plan, b, transposed), x)
 
     def slogdet(self) -> Determinant:
         factors = jax.lax.stop_gradient(self.factors)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from typing import TYPE_CHECKING
 
 import jax
@@ -19,7 +18,7 @@ from jsparse._kernels.factor.fronts import read
 from jsparse._kernels.factor.matching import match_rows, parity
 from jsparse._kernels.factor.multifrontal import Takahashi
 from jsparse._kernels.factor.supernodes import Supernodes
-from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.host import device_memory, to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, run_now, without_tangent
 from jsparse._kernels.runtime.pytrees import exportable, static
 from jsparse._kernels.runtime.segments import scatter, take
@@ -115,22 +114,16 @@ def _sizes_on_host(op: str, A: SparseArray) -> csr_array:
     return matrix
 
 
-def _device_memory() -> int:
-    """The bytes that the default device has in all."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    return stats.get("bytes_limit") or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
 def _refuse_if_too_large(op: str, found: analysis.Analysis, bytes_each: int) -> None:
     stored = in_front = int(found["counts"].sum(dtype=np.int64))
     if "rows" in found:
         widths, heights = analysis.sizes_of(found)
         stored, in_front = int(widths @ heights), int(heights.max(initial=0)) ** 2
     needed = (stored + in_front) * bytes_each
-    if stored > INT32_MAX or needed > _device_memory():
+    if stored > INT32_MAX or needed > device_memory():
         raise MemoryError(
             f"{op}: the factor has {stored:,} entries and needs {needed / 2**30:,.1f} GiB, but the "
-            f"limits are 2^31 entries and {_device_memory() / 2**30:,.1f} GiB. Try "
+            f"limits are 2^31 entries and {device_memory() / 2**30:,.1f} GiB. Try "
             "ordering='nested_dissection', or an iterative method."
         )
 
@@ -152,14 +145,14 @@ def make_plan(op: str, A: SparseArray, kind: str, ordering: ArrayLike, *, hermit
     triangles = 1 if hermitian else 2
     sizes = _sizes_on_host(op, A)
     bytes_each = triangles * working_dtype(A.dtype).itemsize
-    max_entries = min(INT32_MAX, _device_memory() // bytes_each)
+    max_entries = min(INT32_MAX, device_memory() // bytes_each)
     rows = None if hermitian else match_rows(sizes)
     if rows is None:
         found = analyze_in_order(op, sizes, ordering, max_entries)
         rows, sign = np.arange(A.shape[-1]), 1
     else:
         found = _analyze_matched(op, sizes, rows, ordering, max_entries)
-        sign = int(parity(rows))
+        sign = parity(rows)
     _refuse_if_too_large(op, found, bytes_each)
 
     below_diagonal = int(found["counts"].sum()) - len(rows)

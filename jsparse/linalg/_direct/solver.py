@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable
 from jsparse._core.convert import to_format
-from jsparse._kernels.factor.diagnostics import backward_error
+from jsparse._kernels.factor.diagnostics import ROUNDING_ALONE, backward_error, sound_error
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import without_tangent
 from jsparse._kernels.runtime.loops import counted_loop
@@ -24,8 +24,6 @@ from jsparse.linalg._errors import SINGULAR, if_concrete, raise_unless
 from jsparse.linalg._operator import Operator, Spread, Whole
 from jsparse.linalg._solve import Attempt, Options, SolveInfo, Solver
 
-# A backward error of this many `eps` is rounding alone.
-ROUNDINGS = 16
 _PASSES = 4  # The most substitutions for one solution.
 
 
@@ -53,10 +51,7 @@ _CAUSES: dict[int, str] = {
 def first_fault(A: SparseArray, plan: Plan, checks: dict[Fault, jax.Array]) -> jax.Array:
     """The fault of the first check that is false."""
     checks = {Fault.FAILED_ARRAY: A._ok(), Fault.OFF_PATTERN: plan._fits(A), **checks}
-    fault = jnp.int32(Fault.NONE)
-    for kind, holds in reversed(checks.items()):
-        fault = jnp.where(holds, fault, jnp.int32(kind))
-    return fault
+    return jnp.select([~holds for holds in checks.values()], list(checks)).astype(jnp.int32)
 
 
 @exportable
@@ -86,11 +81,6 @@ class Factors(Batchable):
         return jnp.where(jnp.isfinite(error), error, 0)
 
 
-def sound_error(dtype: np.dtype) -> float:
-    """The largest backward error of a result. Factors with the root of it give that when refined."""
-    return float(jnp.finfo(dtype).eps) ** (2 / 3)
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Direct(Solver):
     """A solver that is judged by its backward error."""
@@ -109,19 +99,15 @@ class Direct(Solver):
             )
         if not isinstance(A, Whole):
             fix = ", or A.gather()" if isinstance(A, Spread) else ""
-            raise TypeError(
-                f"{op}: a direct method needs the whole matrix. Use an iterative one{fix}."
-            )
+            raise TypeError(f"{op}: this method needs the whole matrix. Use an iterative one{fix}.")
         return A
 
-    def accepts(self, attempt: Attempt, b: jax.Array, transposed: bool) -> jax.Array:
+    def error(self, b: jax.Array, size: jax.Array, r: jax.Array, transposed: bool) -> jax.Array:
         """Each row's residual is set against the size of that row times the solution's."""
-        largest = abs(attempt.x).max(0, initial=0)
-        terms = self.A.row_sizes(transposed)[:, None] * largest[None]
-        limit = jnp.maximum(self.rtol, sound_error(self.A.dtype))
+        terms = self.A.row_sizes(transposed)[:, None] * size[None]
+        error = backward_error(r, terms, b) / jnp.maximum(self.rtol, sound_error(b.dtype))
         # A derivative may underflow. A user's own solution that does is refused later.
-        underflows = largest < jnp.finfo(b.dtype).tiny
-        return (backward_error(attempt.residual, terms, b) <= limit) | underflows
+        return jnp.where(size < jnp.finfo(b.dtype).tiny, 0, error)
 
     def cause(self, info: SolveInfo) -> str:
         residuals = info.residual[~info.converged & np.isfinite(info.residual)]
@@ -158,9 +144,7 @@ class Planned(Direct):
         if plan is None:
             return make_plan(op, A, cls.kind, "auto", hermitian=cls.hermitian)
         if not isinstance(plan, Plan):
-            raise TypeError(
-                f"{op}: plan must come from js.linalg.analyze, got {type(plan).__name__}."
-            )
+            raise TypeError(f"{op}: plan must come from analyze, got {type(plan).__name__}.")
         if plan.kind != cls.kind:
             raise ValueError(
                 f"{op}: the plan is for {plan.kind!r}, but method is {cls.kind!r}. "
@@ -182,10 +166,11 @@ class Planned(Direct):
     def set_up(cls, op: str, A: Operator, options: Options) -> Solver:
         matrix = to_format(cls.as_whole(op, A, options).entries, "csr")
         solver = cls.factorize(op, matrix._replace(values=without_tangent(matrix.values)), options)
-        solver.check(op, *([Fault.SINGULAR, Fault.NOT_DEFINITE] if options.full_output else []))
+        if options.full_output:  # Bad input is still an error.
+            solver.raise_if_failed(op, Fault.SINGULAR, Fault.NOT_DEFINITE)
         return dataclasses.replace(solver, A=Whole(matrix))
 
-    def check(self, op: str, *tolerated: Fault) -> None:
+    def raise_if_failed(self, op: str, *tolerated: Fault) -> None:
         """Raise if the factorisation is known to have failed, other than in the `tolerated` ways."""
         if (known := if_concrete(self.factors.fault)) is not None:
             faults = to_numpy(known)
@@ -195,17 +180,21 @@ class Planned(Direct):
     def apply(self, b: jax.Array, transposed: bool) -> Attempt:
         """Substitution, and iterative refinement if the factors or the check call for it."""
         error = self.factors.error_to_refine
-        rounding = ROUNDINGS * jnp.finfo(error.dtype).eps
+        rounding = ROUNDING_ALONE * jnp.finfo(error.dtype).eps
 
-        def refine(
-            passes: jax.Array, state: tuple[Attempt, jax.Array]
-        ) -> tuple[Attempt, jax.Array]:
-            old, _ = state
+        def refine(_: jax.Array, old: Attempt) -> Attempt:
             x = old.x + self.substitute(old.residual, transposed)
-            new = old._replace(x=x, residual=b - self.A.times(x, transposed))
-            is_refused = ~self.accepts(new, b, transposed) & jnp.isfinite(new.residual).all(0)
-            return new, is_refused.any() | (error ** (passes + 1) > rounding)
+            return self.check(b, x, b - self.A.times(x, transposed), transposed)
 
-        start = Attempt(jnp.zeros_like(b), b), self.factors.ok
-        _, (end, _) = counted_loop(lambda done, now: now[1] & (done < _PASSES), refine, start, b)
-        return jax.tree.map(lambda x: poison(x, self.factors.ok), end)
+        def goes_on(passes: jax.Array, now: Attempt) -> jax.Array:
+            is_refused = ((now.error > 1) & jnp.isfinite(now.error)).any()
+            is_rough = error ** passes.astype(error.dtype) > rounding
+            return self.factors.ok & (passes < _PASSES) & (is_refused | is_rough)
+
+        # It stays NaN if the factorisation has failed.
+        x = poison(jnp.zeros_like(b), self.factors.ok)
+        start = Attempt(x, b + x, jnp.full(b.shape[1], jnp.inf, b.real.dtype))
+        return counted_loop(goes_on, refine, start, b)[1]
+
+    def cause(self, info: SolveInfo) -> str:
+        return _CAUSES.get(to_numpy(if_concrete(self.factors.fault)).max()) or super().cause(info)

@@ -11,7 +11,7 @@ from jsparse._core.batching import Batchable
 from jsparse._core.convert import swap_matrix_axes
 from jsparse._core.values import nan_unless
 from jsparse._kernels.factor import superlu, superlu_solve
-from jsparse._kernels.factor.matching import parity
+from jsparse._kernels.factor.matching import traced_parity
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.pytrees import static
@@ -35,7 +35,7 @@ class OnHost(Direct):
         A = self.A.entries
         leaves = [*A._index_leaves, A.values]
         x, residual = superlu_solve.solve(A.format, leaves, b, self.given, transposed)
-        return Attempt(poison(x, A._ok()), residual)
+        return self.check(b, poison(x, A._ok()), residual, transposed)
 
 
 @jax.tree_util.register_dataclass
@@ -70,7 +70,7 @@ class Triangles(Batchable):
 
     def slogdet(self) -> tuple[jax.Array, jax.Array]:
         pivots = diagonal(self.upper)
-        sign = (parity(self.rows) * parity(self.columns)).astype(pivots.dtype)
+        sign = (traced_parity(self.rows) * traced_parity(self.columns)).astype(pivots.dtype)
         return jnp.sign(sign * jnp.sign(pivots).prod()), jnp.log(abs(pivots)).sum()
 
 

@@ -17,14 +17,7 @@ from jsparse.linalg._eigen import inverses, ritz
 from jsparse.linalg._eigen.derivatives import Aids, eigenpairs
 from jsparse.linalg._eigen.lanczos import Lanczos, basis_size, by_merit
 from jsparse.linalg._eigen.lobpcg import block_size, lobpcg
-from jsparse.linalg._operator import (
-    Function,
-    Identity,
-    Operator,
-    gain_of,
-    is_hermitian,
-    typical_gain,
-)
+from jsparse.linalg._operator import Function, Identity, Operator, gain_of, is_hermitian
 from jsparse.linalg._vectors import dot, length, pseudorandom, safe_divide
 
 
@@ -43,6 +36,14 @@ class _Found(NamedTuple):
 
 
 _Shot = tuple[_Found, jax.Array]  # With how far below `sigma` the shift was.
+
+
+def _typical_gain(A: Operator) -> jax.Array:
+    """As `gain_of`, for a typical row: a geometric mean, which a few huge rows hardly move."""
+    x = pseudorandom(A.shape[1], dtype=A.dtype)
+    gains = safe_divide(abs(jax.lax.stop_gradient(A).times(x)), abs(x))
+    logarithms = jnp.log(jnp.where(gains == 0, 1, gains))
+    return jnp.exp(logarithms.sum() / jnp.maximum((gains != 0).sum(dtype=gains.dtype), 1))
 
 
 def _in_turn(steps: list[Operator], x: jax.Array) -> jax.Array:
@@ -211,8 +212,8 @@ def find_eigenpairs(
     is_symmetric = is_hermitian(A) & is_hermitian(M)
     maxiter = 10 * n if maxiter is None else maxiter
     budget = jnp.where(is_symmetric, min(maxiter, INT32_MAX), 0)
-    least_gain = gain_of(A) if normwise else typical_gain(A)
-    scale = least_gain / typical_gain(M)
+    least_gain = gain_of(A) if normwise else _typical_gain(A)
+    scale = least_gain / _typical_gain(M)
     start = safe_divide(start, length(start))
     problem = _Problem(
         A, M, start, preconditioner, prepared, k, which, tolerance, budget, least_gain, scale

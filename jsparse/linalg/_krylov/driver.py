@@ -138,16 +138,16 @@ class Iterative(Solver):
     def apply(self, b: jax.Array, transposed: bool) -> Attempt:
         A, M = (self.A.T, self.M.T) if transposed else (self.A, self.M)
 
-        def solve(b: jax.Array, x0: jax.Array | None) -> Attempt:
-            end = iterate(A, b, x0, M, self._target(b), self.method)
-            return Attempt(end.x, end.residual, end.iterations)
+        def solve(b: jax.Array, x0: jax.Array | None) -> _Progress:
+            return iterate(A, b, x0, M, self._target(b), self.method)
 
         x0 = jax.tree.map(lambda x0: jnp.broadcast_to(x0, b.shape).astype(b.dtype), self.x0)
-        return map_columns(solve, b, x0)
+        end = map_columns(solve, b, x0)
+        return self.check(b, end.x, end.residual, transposed)._replace(iterations=end.iterations)
 
-    def accepts(self, attempt: Attempt, b: jax.Array, transposed: bool) -> jax.Array:
-        size = length(attempt.residual)
-        return (size <= self._target(b)) & jnp.isfinite(size)
+    def error(self, b: jax.Array, size: jax.Array, r: jax.Array, transposed: bool) -> jax.Array:
+        norm = length(r)
+        return jnp.where(norm == 0, 0, norm / self._target(b))
 
     def for_derivatives(self, b: jax.Array) -> tuple[Operator, Self]:
         # Linearising turns what a function closes over into leaves, which vary over a mesh as `b` does.
