@@ -133,7 +133,7 @@ class Factored(Generic[Array]):
         xp, x = self.values.__array_namespace__(), found.x
         rows, columns = self.coords()
         terms = self.values * x[columns]
-        unknown = columns[xp.where(rows == found.row, abs(terms), -1).argmax()]
+        unknown = columns[xp.where(rows == found.row.astype(rows.dtype), abs(terms), -1).argmax()]
         unit = (xp.arange(self.size, dtype=unknown.dtype) == unknown).astype(x.dtype)
         return self.solve(unit, True)[rows] * (terms / x[unknown])
 
