@@ -36,7 +36,7 @@ def scrambled(keys: Array, seed: Array | int, dtype: np.dtype) -> Array:
 
 
 def largest_of(sizes: Array) -> Array:
-    """The largest of these magnitudes along the first axis, with NaN as infinite, since XLA's maximum can drop it."""
+    """The largest magnitude along the first axis. NaN counts as infinite, or XLA could drop it."""
     xp = sizes.__array_namespace__()
     return xp.where(xp.isnan(sizes.sum(0)), xp.inf, sizes.max(0, initial=0))
 

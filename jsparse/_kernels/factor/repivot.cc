@@ -57,7 +57,7 @@ class Lu {
     return x;
   }
 
-  // As `probe` in singular.py.
+  // As `probe` in diagnostics.py.
   double condition() const {
     Dense x(n_, 1), b(n_);
     auto terms = [&](int64_t j) {
