@@ -33,6 +33,8 @@ def stored(file):
 def load(way, name):
     if way == "npz":
         return js.io.read(old.FOLDER / f"{name}.npz")
+    if name.startswith("sharded") and way != "template" and jax.__version_info__ < (0, 10, 2):
+        pytest.skip("This JAX cannot read the mesh that JAX 0.10.2 pickled.")
     if way == "pickle":
         return pickle.loads(stored("pickles")[name])
     leaves = stored("leaves")[name]
