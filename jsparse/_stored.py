@@ -17,7 +17,7 @@ import jax
 from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.nn.neighbors import Geometry
 from jsparse.io._networkx import AttributesError
-from jsparse.linalg._direct.factorization import BY_SUPERLU, WITH_PLAN, Factorization
+from jsparse.linalg._direct.factorization import AS_TRIANGLES, WITH_PLAN, Factorization
 from jsparse.linalg._direct.solver import Factors
 from jsparse.linalg._eigen.svd import PrincipalComponents
 from jsparse.linalg._precondition.chebyshev import Smoother
@@ -62,7 +62,7 @@ def _former_factorization(leaves: tuple[str, ...], serialized_name: str | None =
     return Former
 
 
-FormerSuperLU = _former_factorization(BY_SUPERLU)
+FormerSuperLU = _former_factorization(AS_TRIANGLES)
 FormerPlannedLU = _former_factorization(WITH_PLAN, "jsparse.PlannedLU")
 FormerCholesky = _former_factorization(WITH_PLAN, "jsparse.Cholesky")
 

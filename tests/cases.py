@@ -806,6 +806,9 @@ LINEAR_ALGEBRA = {
         lambda xp, A, b: xp.linalg.solve(A, b, method="cholesky", plan=plan(xp, "cholesky")),
         definite,
     ),
+    "linalg.solve/ldl": solver(
+        lambda xp, A, b: xp.linalg.solve(A, b, plan=plan(xp, "ldl")), definite
+    ),
     "linalg.solve/cg": iterative("cg", definite),
     "linalg.solve/minres": iterative("minres", definite),
     "linalg.solve/bicgstab": iterative("bicgstab", general),

@@ -41,6 +41,28 @@ def lattice(side, rank):
     return path if rank == 1 else sp.kronsum(lattice(side, rank - 1), path)
 
 
+def incidence(side):
+    """A row for each node of a square grid, and a column for each edge."""
+    step = sp.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(side - 1, side))
+    same = sp.eye_array(side)
+    edges = sp.vstack([sp.kron(step, same, "csr"), sp.kron(same, step, "csr")])
+    return edges.T.tocsr()
+
+
+def network_lp(side, decades):
+    """A step of an interior-point method, whose diagonal spreads over so many decades either way."""
+    edges = incidence(side)
+    weights = 10 ** np.random.default_rng(0).uniform(-decades, decades, edges.shape[1])
+    blocks = [[-sp.diags_array(weights), edges.T], [edges, 1e-9 * sp.eye_array(side**2)]]
+    return sp.block_array(blocks, format="csr")
+
+
+def bordered_path(n):
+    """A path's Laplacian, which a row and a column of ones make regular."""
+    ones = np.ones((n, 1))
+    return sp.block_array([[laplacian(lattice(n, 1)), ones], [ones.T, None]], format="csr")
+
+
 def line(n, dtype=np.float32):
     return js.diags([-1, 2, -1], [-1, 0, 1], shape=(n, n), dtype=dtype, format="csr")
 

@@ -57,6 +57,8 @@ def as_choice(op: str, name: str, choice: str, table: Mapping[str, T]) -> T:
 
 
 def as_tolerance(op: str, name: str, value: ArrayLike) -> ArrayLike:
+    if isinstance(value, float | int) and value >= 0:
+        return value
     if jnp.ndim(value) or (is_concrete(value) and not to_numpy(value) >= 0):
         raise ValueError(f"{op}: {name} must be a scalar of 0 or more, got {value}.")
     return value
@@ -105,6 +107,12 @@ def as_vectors(op: str, name: str, b: Vectors) -> jax.Array:
     return todense(astype(b, jnp.result_type(b.dtype, 1.0)))
 
 
+@jax.jit
+def _as_column(b: jax.Array) -> jax.Array:
+    """Indexing eagerly would take longer than a small solve."""
+    return b[:, None]
+
+
 def as_columns(op: str, name: str, given: Vectors, shape: Shape) -> jax.Array:
     """A right-hand side for a matrix of `shape`, with an axis for its columns."""
     b = as_vectors(op, name, given)
@@ -113,4 +121,4 @@ def as_columns(op: str, name: str, given: Vectors, shape: Shape) -> jax.Array:
             f"{op}: {name} must be a vector or matrix with {shape[-2]} rows, got shape {b.shape}."
         )
     broadcast_shapes(op, shape[:-2], b.shape[:-2])
-    return b[:, None] if b.ndim == 1 else b
+    return _as_column(b) if b.ndim == 1 else b

@@ -15,11 +15,13 @@ from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, vary_together
 from jsparse._kernels.runtime.poison import guard
 from jsparse._kernels.runtime.tangents import with_derivative_of
-from jsparse.linalg._arguments import MatrixLike, Vectors, as_matrix, as_tolerance
+from jsparse.linalg._arguments import MatrixLike, Vectors, as_choice, as_matrix, as_tolerance
+from jsparse.linalg._direct.augmented import solve_augmented
+from jsparse.linalg._direct.plan import Plan
 from jsparse.linalg._errors import if_concrete
 from jsparse.linalg._krylov.lsmr import lsmr
 from jsparse.linalg._operator import Matrix
-from jsparse.linalg._solve import Solution, SolveInfo, invert, run
+from jsparse.linalg._solve import Options, Solution, SolveInfo, invert, run
 from jsparse.linalg._vectors import Linear, length, map_columns, pseudorandom, safe_divide
 
 # Columns whose norms are within this ratio are left as they are.
@@ -185,7 +187,23 @@ def _cause(iterations: np.ndarray) -> str:
     )
 
 
+def _by_lsmr(op: str, damp: jax.Array, options: Options, A: Matrix, b: jax.Array) -> Solution:
+    if options.plan is not None:
+        raise ValueError(f"{op}: plan is for method='ldl'.")
+    weight = None if is_concrete(damp) and to_numpy(damp) == 0 else damp
+    maxiter = options.maxiter
+    limit = 40 * min(A.shape[-2:]) if maxiter is None else as_size(op, "maxiter", maxiter)
+    static = {"maxiter": min(limit, INT32_MAX), "strict": not options.full_output}
+    x, info = _solve(A, Batched(b, 2), weight, options.rtol, **static)
+    return Solution(x, lambda: _cause(to_numpy(if_concrete(info.iterations))), info)
+
+
+_METHODS = {"lsmr": _by_lsmr, "ldl": solve_augmented}
+
+
 class _Keywords(TypedDict, total=False):
+    method: str | None
+    plan: Plan | None
     damp: ArrayLike
     rtol: ArrayLike
     maxiter: int | None
@@ -207,23 +225,30 @@ def lstsq(
     A: MatrixLike,
     b: Vectors,
     *,
+    method: str | None = None,
+    plan: Plan | None = None,
     damp: ArrayLike = 0,
     rtol: ArrayLike = 1e-5,
     maxiter: int | None = None,
     full_output: bool = False,
 ) -> jax.Array | tuple[jax.Array, SolveInfo]:
-    """The shortest `x` that minimises `norm(A @ x - b)**2 + damp**2 * norm(x)**2`, by LSMR.
+    """The shortest `x` that minimises `norm(A @ x - b)**2 + damp**2 * norm(x)**2`.
 
-    It stops once the residual `r` is within `rtol * norm(b)`, or `A^H r` is within
+    LSMR stops once the residual `r` is within `rtol * norm(b)`, or `A^H r` is within
     `rtol * norm(A) * norm(r)`. With `damp`, those are of `A` stacked on `damp` times the identity.
     Independent columns of unlike norms are scaled alike first, so their units do not matter.
+
+    `"ldl"` factorises the augmented system and refines, so it does not square the condition number.
+    It needs full rank or `damp`, and `rtol` bounds that system's backward error.
 
     Args:
       A: A matrix of any shape and rank, a batch of them, or a `ShardedCSR`.
       b: A vector, or a matrix with a right-hand side in each column. A sparse one is made dense.
+      method: `"lsmr"`, which iterates, or `"ldl"`. By default `"lsmr"`, unless there is a plan.
+      plan: For `"ldl"`, from `analyze(A, kind="lstsq")`. Without it the pattern must be concrete.
       damp: A real scalar, which may be traced.
       rtol: The tolerance, which the solves for derivatives meet too. Derivatives take the rank as fixed.
-      maxiter: The most iterations. By default, 40 for each row or column, whichever are fewer.
+      maxiter: The most iterations of LSMR. By default, 40 for each row or column, whichever are fewer.
       full_output: Return the last iterate whether or not it converged, and a record.
 
     Returns:
@@ -231,14 +256,18 @@ def lstsq(
       `full_output`, `(x, info)`, as from `solve`.
 
     Raises:
-      numpy.linalg.LinAlgError: `A` is not a matrix. Or the arguments are concrete, and not finite or
-        the iteration did not converge. If they are traced, the solution is NaN.
-      ValueError: `b` has the wrong number of rows, `damp` is not a real scalar, or `rtol` or `maxiter`
-        is negative.
+      numpy.linalg.LinAlgError: `A` is not a matrix. Or the arguments are concrete, and not finite, or
+        LSMR did not converge, or for `"ldl"` `A` lacks full rank or is not on the plan's pattern. If they
+        are traced, the solution is NaN.
+      ValueError: `method` is unknown or an option does not suit it, `b` has the wrong number of rows,
+        `damp` is not a real scalar, or `rtol` or `maxiter` is negative.
+      TypeError: `"ldl"` is given a `ShardedCSR`, or a traced pattern and no plan.
 
     Examples:
       >>> js.linalg.lstsq(js.asarray([[1.], [1.]]), jnp.array([1., 3.])).round(4)
       Array([2.], dtype=float32)
+      >>> js.linalg.lstsq(js.asarray([[1., 1.]]), jnp.array([4.]), method="ldl")
+      Array([2., 2.], dtype=float32)
     """
     op = "lstsq"
     matrix = as_matrix(op, A)
@@ -246,14 +275,8 @@ def lstsq(
     weight = as_dense(op, "damp", damp)
     if weight.ndim or jnp.iscomplexobj(weight):
         raise ValueError(f"{op}: damp must be a real scalar, got {weight}.")
-    if is_concrete(weight) and to_numpy(weight) == 0:
-        weight = None
-    limit = 40 * min(matrix.shape[-2:]) if maxiter is None else as_size(op, "maxiter", maxiter)
-
-    def solve(A: Matrix, b: jax.Array) -> Solution:
-        options = {"maxiter": min(limit, INT32_MAX), "strict": not full_output}
-        x, info = _solve(A, Batched(b, 2), weight, rtol, **options)
-        return Solution(x, lambda: _cause(to_numpy(if_concrete(info.iterations))), info)
-
+    name = ("lsmr" if plan is None else "ldl") if method is None else method
+    options = Options(matrix.dtype, plan, rtol, maxiter=maxiter, full_output=full_output)
+    solve = functools.partial(as_choice(op, "method", name, _METHODS), op, weight, options)
     x, info = run(op, solve, matrix, b, exact=False, full_output=full_output)
     return x if info is None else (x, info)

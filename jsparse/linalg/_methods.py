@@ -5,6 +5,7 @@ from typing import Literal, TypedDict, Unpack, overload
 import jax
 from jax.typing import ArrayLike
 
+from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse.linalg._arguments import (
     OperatorLike,
     Vectors,
@@ -69,10 +70,10 @@ def solve(
       A: A square matrix, or a batch of them. The iterative methods also take a `ShardedCSR`, or a
         linear function of a vector, with derivatives in what it closes over.
       b: A vector, or a matrix with a right-hand side in each column. A sparse one is made dense.
-      method: `"lu"` or, for Hermitian positive definite `A`, `"cholesky"` factorise. `"cg"`, for
-        such an `A` too, `"minres"`, for Hermitian `A`, `"bicgstab"` and `"gmres"` iterate. With no plan,
-        `"lu"` runs SuperLU on the host and so cannot be exported, and `"cholesky"` needs a concrete pattern.
-        By default, the plan's kind or `"lu"`.
+      method: These factorise: `"lu"`, `"ldl"` for Hermitian `A`, and `"cholesky"` for one that is positive
+        definite too. These iterate: `"cg"` for the last kind, `"minres"` for Hermitian `A`, `"bicgstab"` and
+        `"gmres"`. With no plan, `"lu"` cannot be exported, and `"ldl"` and `"cholesky"` need a concrete
+        pattern. By default, the plan's kind or `"lu"`.
       plan: From `analyze`.
       rtol: The relative tolerance, which the solves for derivatives meet too.
       atol: The absolute tolerance of the iterative methods.
@@ -94,8 +95,8 @@ def solve(
         traced, that solution or derivative is NaN.
       ValueError: `method` is unknown, an option does not suit it, a tolerance is negative, or `b` or
         `x0` has the wrong number of rows.
-      TypeError: `"lu"` or `"cholesky"` is given a function or a `ShardedCSR`, or `"cholesky"` a traced
-        pattern and no plan.
+      TypeError: A method that factorises is given a function or a `ShardedCSR`, or `"ldl"` or
+        `"cholesky"` a traced pattern and no plan.
 
     Examples:
       >>> js.linalg.solve(js.diags([2., 4.]), jnp.array([6., 8.]))
@@ -112,7 +113,8 @@ def solve(
     )
 
     def by_method(A: Operator, b: jax.Array) -> Solution:
-        return solve_columns(chosen.set_up(op, A, options), b, strict=not full_output)
+        solver = chosen.set_up(op, A, options._replace(is_traced=not is_concrete((A, b))))
+        return solve_columns(solver, b, strict=not full_output)
 
     x, info = run(op, by_method, operator, b, exact=name in DIRECT, full_output=full_output)
     return x if info is None else (x, info)

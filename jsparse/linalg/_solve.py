@@ -66,6 +66,7 @@ class Options(NamedTuple):
     x0: Vectors | None = None
     preconditioner: str | Linear | None = None
     full_output: bool = False
+    is_traced: bool = False  # Whether the system is, so that derivatives may follow.
 
 
 class Method(Protocol):
@@ -180,9 +181,9 @@ def solve_columns(
 @batching.constant_folded
 @batching.batched_jit
 def _narrowed(
-    x: jax.Array, b: jax.Array, *, dtype: np.dtype, exact: bool
+    x: jax.Array, b: jax.Array, *, dtype: np.dtype, exact: bool, is_vector: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """`x` in `dtype`, with NaN for a column that does not fit; which are solved; and which fit too."""
+    """`x` as a user gets it, with NaN for a column that does not fit; which are solved; and which fit too."""
 
     def largest(columns: jax.Array) -> jax.Array:
         return abs(jax.lax.stop_gradient(columns)).max(-2, initial=0)
@@ -195,7 +196,8 @@ def _narrowed(
     is_solved = ~jnp.isnan(x[..., :1, :]).any(-2)  # A column that failed is NaN throughout.
     fits = is_zero | ((size >= float(limits.tiny)) & (size <= float(limits.max)))
     factors = jnp.where(fits, 1, jnp.nan).astype(x.dtype)
-    return (x * factors[..., None, :]).astype(dtype), is_solved, is_solved & fits
+    x = (x * factors[..., None, :]).astype(dtype)
+    return x[..., 0] if is_vector else x, is_solved, is_solved & fits
 
 
 System = TypeVar("System", bound=Shaped)
@@ -222,7 +224,9 @@ def run(
     operands = widened(A, wide), columns.astype(wide)
     x, cause, info = solve(*(operands if full_output else check_gradients(op, operands)))
     x = x if full_output else check_tangent(op, x)
-    x, is_solved, is_returned = _narrowed(x, columns, dtype=dtype, exact=exact)
+    x, is_solved, is_returned = _narrowed(
+        x, columns, dtype=dtype, exact=exact, is_vector=b.ndim == 1
+    )
 
     known = if_concrete((is_returned, is_solved, operands))
     if known and not (returned := to_numpy(known[0])).all():
@@ -232,5 +236,7 @@ def run(
             fail(op, cause())
         if (solved & ~returned).any():
             fail(op, f"the solution is too large or small for {dtype}. Scale b, or widen the dtype")
-    info = info._replace(converged=info.converged & is_returned) if info and full_output else None
-    return jax.tree.map(lambda x: x[..., 0], (x, info)) if b.ndim == 1 else (x, info)
+    if not (info and full_output):
+        return x, None
+    info = info._replace(converged=info.converged & is_returned)
+    return x, jax.tree.map(lambda x: x[..., 0], info) if b.ndim == 1 else info

@@ -9,11 +9,13 @@ import jax
 from tests.kernels.factor import cases as factor
 from tests.kernels.graph import cases as graph
 from tests.kernels.nn import cases as nn
+from tests.kernels.pivoting import cases as pivoting
 from tests.kernels.products import cases as products
 from tests.kernels.reductions import cases as reductions
 from tests.kernels.structure import cases as structure
 
-CASES = structure.ROWS | reductions.ROWS | products.ROWS | factor.ROWS | graph.ROWS | nn.ROWS
+CASES = structure.ROWS | reductions.ROWS | products.ROWS | graph.ROWS | nn.ROWS
+CASES |= factor.ROWS | pivoting.ROWS
 
 
 def compiled(kernel):

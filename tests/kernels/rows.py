@@ -24,6 +24,17 @@ class Case:
         return kernel, operands
 
 
+@dataclasses.dataclass(frozen=True)
+class Through:
+    """Stands for a kernel whose operands or results differ between its forms, as packed factors do."""
+
+    kernel: Callable
+    use: Callable  # From the kernel and the row's operands to results that do not differ.
+
+    def __call__(self, *operands):
+        return self.use(self.kernel, *operands)
+
+
 class Rows(dict):
     """The cases of one folder of kernels, by name."""
 

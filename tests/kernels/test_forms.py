@@ -17,7 +17,7 @@ from jsparse._kernels.runtime import choice, table
 from tests.helpers import assert_same
 from tests.kernels.cases import CASES, compiled
 from tests.kernels.operands import OK
-from tests.kernels.rows import SMALL
+from tests.kernels.rows import SMALL, Through
 
 each_case = pytest.mark.parametrize("name", CASES)
 TIMES_DENSE = [name for name in CASES if re.match("dense_product/[12]", name)]
@@ -69,7 +69,9 @@ def test_cusparse(name):
 
 def test_every_kernel_has_a_row():
     for name, case in CASES.items():
-        assert type(case.operands(SMALL)[0]) is table.TABLE[name.partition("/")[0]]
+        kernel = case.operands(SMALL)[0]
+        kernel = kernel.kernel if isinstance(kernel, Through) else kernel
+        assert type(kernel) is table.TABLE[name.partition("/")[0]]
     assert {name.partition("/")[0] for name in CASES} == table.TABLE.keys()
 
 

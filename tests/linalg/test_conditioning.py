@@ -11,6 +11,7 @@ import scipy.sparse.linalg
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
+from jsparse._kernels.runtime import choice
 from tests.helpers import (
     assert_allclose,
     assert_same,
@@ -261,6 +262,7 @@ def test_under_shard_map(name, sharded):
 
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("SUPERLU_MALLOC fails for buf")])
+@choice.override("portable")
 def test_no_memory_is_not_singular(error, monkeypatch):
     A = js.diags([3.0, 7.0 + len(str(error))])
 
@@ -281,9 +283,9 @@ def test_no_memory_is_not_singular(error, monkeypatch):
 def test_kept_factors_are_freed():
     code = """
 import ctypes, jax, numpy as np, jsparse as js
-from jsparse._kernels.factor import superlu_solve
+from jsparse._kernels.pivoting import on_host
 from tests.matrices import laplacian, lattice
-superlu_solve._KEPT_BYTES = 2**24
+on_host._KEPT_BYTES = 2**24
 A = js.asarray(laplacian(lattice(90, 2)).tocsr())
 solve = jax.jit(lambda shift: js.linalg.solve(A + shift * js.eye(len(A)), np.ones(len(A))))
 def pages_after(shifts):
@@ -292,7 +294,7 @@ def pages_after(shifts):
     return int(open("/proc/self/statm").read().split()[1])
 print(-pages_after(range(15)) + pages_after(range(15, 75)))
 """
-    assert int(python(code)) * 4096 < 40e6  # Sixty factors take 200 MB.
+    assert int(python(code, JSPARSE_KERNELS="portable")) * 4096 < 40e6  # Sixty factors take 200 MB.
 
 
 @eager_and_jit

@@ -1,4 +1,4 @@
-"""Cholesky and LU with a plan, against dense LAPACK."""
+"""Cholesky, LDL^H and LU with a plan, against dense LAPACK."""
 
 import functools
 import pathlib
@@ -33,11 +33,13 @@ from tests.matrices import (
 )
 
 pytestmark = pytest.mark.usefixtures("x64")
-each_method = pytest.mark.parametrize("method", ["cholesky", "lu"])
+each_method = pytest.mark.parametrize("method", ["cholesky", "lu", "ldl"])
 
 
 def matrix_for(method, *args):
-    return grid(*args) if method == "cholesky" else skewed(grid(*args))
+    a = grid(*args)
+    indefinite = (a - 3.1 * sp.eye_array(a.shape[0])).astype(a.dtype)
+    return {"cholesky": a, "lu": skewed(a), "ldl": indefinite}[method]
 
 
 def both_ways(a, method, dtype=None):
@@ -48,14 +50,14 @@ def both_ways(a, method, dtype=None):
     def sparse(values):
         F = factorize(A.with_values(values), method=method, plan=plan)
         results = F.solve(b), F.solve(b, transpose=True), *F.slogdet()
-        return (*results, F.selected_inverse().values) if method == "cholesky" else results
+        return (*results, F.selected_inverse().values) if method != "lu" else results
 
     def dense(values):
         M = jnp.zeros(A.shape, values.dtype).at[A.coords].add(values)
-        M = (M + M.conj().T) / 2 if method == "cholesky" else M
+        M = (M + M.conj().T) / 2 if method != "lu" else M
         inverse = jnp.linalg.inv(M)
         results = inverse @ b, inverse.T @ b, *jnp.linalg.slogdet(M)
-        return (*results, inverse[A.coords]) if method == "cholesky" else results
+        return (*results, inverse[A.coords]) if method != "lu" else results
 
     return A.values, sparse, dense
 
@@ -106,7 +108,7 @@ def test_fronts_larger_than_a_tile(method):
     """Two cliques that share a third give wide supernodes with many rows below them."""
     blocks = np.kron([[1, 0, 1], [0, 1, 1], [1, 1, 1]], np.ones((270, 270)))
     half = normal(810, 810) * blocks
-    a = half + (half.T if method == "cholesky" else 0) + 120 * np.eye(810)
+    a = half + (half.T if method != "lu" else 0) + 120 * np.eye(810)
     values, sparse, dense = both_ways(sp.csr_array(a), method)
     assert_close(with_derivatives(sparse, values), with_derivatives(dense, values))
 
@@ -125,30 +127,20 @@ def test_fronts_of_every_size(dtype):
 
 
 @pytest.mark.slow
-def test_second_derivatives():
+@each_method
+def test_second_derivatives(method):
     def second(f, values):
         def loss(values):
-            x, _, _, logabsdet, inverse = f(values)
-            return logabsdet + abs(x).sum() + jnp.square(abs(inverse)).sum()
+            x, _, _, logabsdet, *inverse = f(values)
+            return logabsdet + abs(x).sum() + jnp.square(abs(jnp.array(inverse))).sum()
 
         change = normal(len(values), dtype=complex)
         forward = jax.jvp(jax.grad(loss), (values,), (change,))[1]
         return forward, jax.grad(lambda v: (jax.grad(loss)(v) * change).real.sum())(values)
 
-    values, sparse, dense = both_ways(grid(12, complex), "cholesky")
+    values, sparse, dense = both_ways(matrix_for(method, 12, complex), method)
     ours, theirs = (jax.jit(functools.partial(second, f))(values) for f in (sparse, dense))
     assert_close(ours, theirs)
-
-
-@pytest.mark.slow
-def test_lu_has_a_second_derivative_of_solve_and_refuses_one_of_slogdet():
-    values, sparse, dense = both_ways(skewed(grid(3)), "lu")
-    A = js.asarray(skewed(grid(3)))
-    plan, b = analyze(A, kind="lu"), normal(9, 2)
-    ours = jax.hessian(lambda v: solve(A.with_values(v), b, plan=plan).sum())
-    assert_close(jax.jit(ours)(values), jax.jit(jax.hessian(lambda v: dense(v)[0].sum()))(values))
-    with pytest.raises(NotImplementedError, match="only a first derivative"):
-        jax.jit(jax.hessian(lambda v: sparse(v)[3]))(values)
 
 
 @in_turn(1, dtype=[complex, float])
@@ -377,7 +369,7 @@ def test_lu_takes_its_pivots_from_off_the_diagonal_and_has_no_callback():
     A, b = js.asarray(a), normal(36)
     plan = analyze(A, kind="lu")
     F = factorize(A, plan=plan)
-    assert F.factors.error < 1e-15, "the plan's own pivots should do"
+    assert F.factors.error < 1e-15 and not F.replanned
     assert_close(
         [F.solve(b), *F.slogdet()],
         [np.linalg.solve(a.toarray(), b), *np.linalg.slogdet(a.toarray())],
@@ -416,7 +408,7 @@ def test_no_rows_one_row_and_integers(method, forms):
             )
 
 
-def test_superlus_factors_transpose_and_have_a_determinant():
+def test_triangles_transpose_and_have_a_determinant(cpu_kernels):
     for seed in range(3):
         a = skewed(grid(4, complex))[np.random.default_rng(seed).permutation(16)]
         F, b = factorize(js.asarray(a)), normal(16)

@@ -73,11 +73,10 @@ def with_gradient(route, values, b, weights, plan):
 
 
 compiled = jax.jit(with_gradient, static_argnums=0)
-# Without a plan, `solve` runs on the host whatever the kernels.
 each_route = in_turn(
     3,
-    route=[*ROUTES, "solve with a plan", "factorize"],
-    kernels=[*["native"] * 4, "portable", "accelerator"],
+    route=[*ROUTES, "solve with a plan", "factorize", "solve"],
+    kernels=[*["native"] * 4, "portable", "accelerator", "portable"],
 )
 
 
@@ -163,7 +162,7 @@ def test_choleskys_solutions_are_checked_and_refined():
     assert np.isnan(jax.jit(lambda F: F.solve(b))(with_factor_times(2))).all()
 
 
-@pytest.mark.parametrize("kind", [None, "lu", "cholesky"])
+@pytest.mark.parametrize("kind", [None, "lu", "ldl", "cholesky"])
 def test_full_output_reports_a_singular_matrix(kind):
     A = js.asarray(np.float32([[1, 2], [2, 4]]))
     plan, b = kind and analyze(A, kind=kind), np.ones((2, 3), np.float32)

@@ -13,7 +13,8 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 import jsparse as js
-from jsparse._kernels.factor import superlu
+from jsparse._kernels.pivoting import superlu
+from jsparse._kernels.runtime import choice
 from tests.helpers import (
     assert_same,
     each_format,
@@ -93,9 +94,10 @@ def test_tiny_and_zero_cotangents(method):
     )
 
 
-def test_one_factorisation_serves_many_sides_and_the_adjoint(monkeypatch):
-    calls, factor = [], superlu.factor
-    monkeypatch.setattr(superlu, "factor", lambda *args: calls.append(1) or factor(*args))
+@choice.override("portable")
+def test_on_the_host_one_factorisation_serves_many_sides_and_the_adjoint(monkeypatch):
+    calls, factor = [], superlu.best_factors
+    monkeypatch.setattr(superlu, "best_factors", lambda *args: calls.append(1) or factor(*args))
     A, _, b = system(dtype=np.float32, seed=77)
     gradient = jax.jit(
         js.grad(lambda A: jax.vmap(lambda b: js.linalg.solve(A, b))(np.stack([b] * 5)).sum())

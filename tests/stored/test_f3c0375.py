@@ -42,8 +42,11 @@ def load(way, name):
         return pickle.loads(stored("treedefs")[name]).unflatten(jax.device_put([*leaves.values()]))
     # The layout of a plan depends on the kind of kernel that made it.
     has_plan = any(".tree." in path for path in leaves)
-    with choice.override("portable") if has_plan else contextlib.nullcontext():
-        return restored(leaves, old.MAKERS[name](2))
+    with choice.override("portable") if has_plan or name == "lu" else contextlib.nullcontext():
+        template = old.MAKERS[name](2)
+        if has_plan and name.startswith("lu"):  # The manual's way to a template of the old sizes.
+            template = js.linalg.factorize(template.matrix, plan=template.plan, static_pivots=True)
+        return restored(leaves, template)
 
 
 def restored(leaves, template):
@@ -116,6 +119,17 @@ def test_factorizations(name, way):
     assert_near(x, np.linalg.solve(exact(dense), RIGHT))
     assert_near(y, np.linalg.solve(exact(dense).mT, RIGHT))
     assert_near(determinant, np.linalg.slogdet(exact(dense)))
+
+
+@pytest.mark.parametrize("name", ["lu", "lu-planned", *slow("lu-unsound", "lu-batch")])
+def test_lu_checkpoints_fit_a_plain_template_by_name_and_order(name):
+    with choice.override("native" if name == "lu" else "portable"):
+        places, structure = jax.tree.flatten_with_path(old.MAKERS[name](2))
+    leaves = stored("leaves")[name]
+    assert [jax.tree_util.keystr(path) for path, _ in places] == list(leaves)
+    x, _, determinant = use_factors(structure.unflatten(jax.device_put([*leaves.values()])))
+    assert_near(x, np.linalg.solve(exact(FACTORIZED[name]), RIGHT))
+    assert_near(determinant, np.linalg.slogdet(exact(FACTORIZED[name])))
 
 
 @each_way_with_slow_template

@@ -148,11 +148,6 @@ Indices amalgamate(const EliminationTree& tree, const Indices& counts) {
   return last;
 }
 
-struct Supernodes {
-  Indices order, columns{0}, parents, row_starts{0}, rows, in_parent;
-  Indices entry_starts{0}, entry_rows, entry_columns, in_panel, slots, mirrors;
-};
-
 Supernodes number_supernodes(const EliminationTree& tree, const Indices& last) {
   int32_t n = last.size();
   Supernodes result;
@@ -221,24 +216,33 @@ void find_rows(const Graph& graph, Supernodes& s) {
 }
 
 }  // namespace
+
+Analysis analyze(int32_t n, const int32_t* indptr, const int32_t* indices, const int32_t* permutation,
+                 int64_t max_entries) {
+  Graph graph = symmetrised(n, indptr, indices);
+  Analysis found{permutation ? Indices(permutation, permutation + n) : minimum_degree(graph)};
+  EliminationTree tree = postordered(found.permutation, find_parents(graph, found.permutation));
+  found.counts = count_columns(graph, tree);
+  if (std::accumulate(found.counts.begin(), found.counts.end(), int64_t(0)) > max_entries) return found;
+  found.supernodes = number_supernodes(tree, amalgamate(tree, found.counts));
+  find_rows(graph, *found.supernodes);
+  return found;
+}
+
 }  // namespace jsparse
 
-// Hands each result to `keep`. With no `permutation` it finds one, and with a factor of more than
-// `max_entries` entries it stops after the counts. Returns false if memory ran out.
-extern "C" [[gnu::visibility("default")]] bool jsparse_analyze(
-    int32_t n, const int32_t* indptr, const int32_t* indices, const int32_t* permutation, int64_t max_entries,
-    void (*keep)(const char*, const int32_t*, int64_t)) try {
+// Hands each result of `analyze` to `keep`. Returns false if memory ran out.
+extern "C" [[gnu::visibility("default")]] bool jsparse_analyze(int32_t n, const int32_t* indptr,
+                                                               const int32_t* indices,
+                                                               const int32_t* permutation,
+                                                               int64_t max_entries, jsparse::Keep keep) try {
   using namespace jsparse;
-  auto give = [&](const char* name, const Indices& array) { keep(name, array.data(), array.size()); };
-  Graph graph = symmetrised(n, indptr, indices);
-  Indices order = permutation ? Indices(permutation, permutation + n) : minimum_degree(graph);
-  EliminationTree tree = postordered(order, find_parents(graph, order));
-  Indices counts = count_columns(graph, tree);
-  give("permutation", order);
-  give("counts", counts);
-  if (std::accumulate(counts.begin(), counts.end(), int64_t(0)) > max_entries) return true;
-  Supernodes s = number_supernodes(tree, amalgamate(tree, counts));
-  find_rows(graph, s);
+  auto give = [&](const char* name, const Indices& array) { hand_over(keep, name, array); };
+  Analysis found = analyze(n, indptr, indices, permutation, max_entries);
+  give("permutation", found.permutation);
+  give("counts", found.counts);
+  if (!found.supernodes) return true;
+  const Supernodes& s = *found.supernodes;
   give("order", s.order);
   give("columns", s.columns);
   give("parents", s.parents);

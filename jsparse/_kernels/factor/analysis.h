@@ -1,13 +1,22 @@
-// The pattern of A + A^T + I, which is what the analysis of a factorisation works on.
+// The symbolic analysis of a factorisation, which works on the pattern of A + A^T + I.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 namespace jsparse {
 
 using Indices = std::vector<int32_t>;
+
+// How a function that Python calls directly gives its results. See `collect` in runtime/cpu.py.
+using Keep = void (*)(const char* name, const void* data, int64_t bytes);
+
+template <class T>
+void hand_over(Keep keep, const char* name, const std::vector<T>& array) {
+  keep(name, array.data(), array.size() * sizeof(T));
+}
 
 struct Graph {
   Indices starts, neighbours;
@@ -20,5 +29,20 @@ struct Graph {
 };
 
 Indices minimum_degree(const Graph& graph);
+
+// analysis.py says what each array holds.
+struct Supernodes {
+  Indices order, columns{0}, parents, row_starts{0}, rows, in_parent;
+  Indices entry_starts{0}, entry_rows, entry_columns, in_panel, slots, mirrors;
+};
+
+struct Analysis {
+  Indices permutation, counts;
+  std::optional<Supernodes> supernodes;  // None for a factor of more than `max_entries`.
+};
+
+// For a canonical CSR pattern. With no `permutation`, the order is that of minimum degree.
+Analysis analyze(int32_t n, const int32_t* indptr, const int32_t* indices, const int32_t* permutation,
+                 int64_t max_entries);
 
 }  // namespace jsparse

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 # `entry_rows` and `entry_columns`, and the `slots` and `mirrors` that hold it and its transpose, or -1.
 Analysis = dict[str, np.ndarray]
 
-# The callback through which the C++ hands over each array: its name, address and length.
-_KEEP = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 # The most cells of the fronts that plain JAX takes in one step.
 _CELLS_AT_ONCE = 2**22
 
@@ -32,26 +30,12 @@ def analyze(matrix: "csr_array", permutation: np.ndarray | None, entry_limit: in
     """
     if not matrix.shape[0] or not cpu.in_use():
         return _in_python(matrix, permutation, entry_limit)
-    found: Analysis = {}
-    no_memory: list[bytes] = []
-
-    def keep(name: bytes, data: int, size: int) -> None:
-        try:
-            array = np.empty(size, np.int32)
-        except MemoryError:  # ctypes would print it and go on.
-            no_memory.append(name)
-            return
-        ctypes.memmove(array.ctypes.data, data, array.nbytes)
-        found[name.decode()] = array
-
     arrays = [matrix.indptr, matrix.indices, permutation]
     pointers = [x if x is None else np.ascontiguousarray(x, np.int32).ctypes for x in arrays]
-    run = cpu.shared_library().jsparse_analyze
-    run.restype = ctypes.c_bool
-    finished = run(matrix.shape[0], *pointers, ctypes.c_int64(entry_limit), _KEEP(keep))
-    if no_memory or not finished:
-        raise MemoryError(f"There is no memory to analyse a matrix with {matrix.nnz} entries.")
-    return found
+    task = f"analyse a matrix with {matrix.nnz} entries"
+    limit = ctypes.c_int64(entry_limit)
+    found = cpu.collect("jsparse_analyze", task, matrix.shape[0], *pointers, limit)
+    return {name: array.view(np.int32) for name, array in found.items()}
 
 
 def graph_of(matrix: "csr_array") -> "csr_array":
@@ -189,6 +173,12 @@ def _find_entries(matrix: "csr_array", graph: "csr_array", found: Analysis) -> A
         "slots": slots(rows, columns),
         "mirrors": slots(columns, rows),
     }
+
+
+def with_slots(found: Analysis, sources: np.ndarray) -> Analysis:
+    """`found`, for a matrix whose entries are at the slots `sources` of another, or at -1 if it lacks them."""
+    sources = np.append(sources, -1)
+    return found | {name: sources[found[name]] for name in {"slots", "mirrors"} & set(found)}
 
 
 def sizes_of(found: Analysis) -> tuple[np.ndarray, np.ndarray]:

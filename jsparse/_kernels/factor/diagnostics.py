@@ -1,10 +1,11 @@
 """Backward error, condition and the rule for "singular", by measures that units do not change.
 
 SuperLU's factors are judged on the host and a plan's inside the program, so this runs on NumPy's
-arrays and on JAX's.
+arrays and on JAX's. pivoting/diagnostics.cc is its form in C++.
 """
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -26,6 +27,42 @@ _SINGULAR_CONDITION = 0.5 / float(np.finfo(np.float64).eps)
 _ROUNDINGS = 4
 # How many ways of rounding the entries are tried.
 _TRIALS = 8
+
+
+class Fault(enum.IntEnum):
+    """Why a factorisation failed. The numbers are a stored format."""
+
+    DAMAGED = -1
+    NONE = 0
+    FAILED_ARRAY = 1
+    OFF_PATTERN = 2
+    NOT_HERMITIAN = 3
+    NOT_DEFINITE = 4
+    SINGULAR = 5
+    UNSUITED_PLAN = 6
+
+    @staticmethod
+    def first(checks: dict["Fault", jax.Array]) -> jax.Array:
+        """The fault of the first check that is false."""
+        return jnp.select([~holds for holds in checks.values()], list(checks)).astype(jnp.int32)
+
+
+def precision_of(given: np.dtype) -> int:
+    """The bits that entries of this dtype were rounded to."""
+    return jnp.finfo(given if jnp.issubdtype(given, jnp.inexact) else np.float64).nmant + 1
+
+
+def rounding_of(given: np.dtype) -> float:
+    """The relative error that entries of this dtype may have."""
+    return _ROUNDINGS * 2.0 ** -precision_of(given)
+
+
+def is_hermitian(
+    entries: jax.Array, asymmetry: jax.Array, bounds: jax.Array, given: np.dtype
+) -> jax.Array:
+    """Whether rounding explains each entry's asymmetry. `bounds` has the root of its two diagonal entries."""
+    rounding = float(jnp.finfo(jnp.result_type(given, 1.0)).eps) ** 0.75
+    return (abs(asymmetry) <= rounding * jnp.maximum(bounds, abs(entries))).all()
 
 
 def scrambled(keys: Array, seed: Array | int, dtype: np.dtype) -> Array:
@@ -115,8 +152,7 @@ class Factored(Generic[Array]):
         It is singular if rounding them could account for all of a solution. A low `estimate` of the
         condition rules that out. For a higher one, which may be far too low, the `probe` is followed up.
         """
-        bits = jnp.finfo(given if jnp.issubdtype(given, jnp.inexact) else np.float64).nmant + 1
-        rounding = _ROUNDINGS * 2.0**-bits
+        bits, rounding = precision_of(given), rounding_of(given)
 
         def look_closer() -> tuple[Array, Array]:
             effects = self._effects(probe())
@@ -125,6 +161,8 @@ class Factored(Generic[Array]):
             return condition, ~(is_resolved & (condition < _SINGULAR_CONDITION))
 
         is_hopeless = ~(estimate < _SINGULAR_CONDITION)
+        if not self.values.size:
+            return estimate, is_hopeless
         is_doubtful = ~is_hopeless & (estimate * rounding >= min(0.01, rounding ** (1 / 3)))
         return self._when(is_doubtful, look_closer, (estimate, is_hopeless))
 

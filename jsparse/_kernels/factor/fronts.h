@@ -7,13 +7,13 @@
 
 namespace jsparse {
 
-// Cholesky has one triangle, L. LU has two on one pattern, L and U.T.
-enum class Kind { kCholesky, kLu };
+// The factors of a Hermitian matrix have one triangle, L. LU has two of one shape, L and U.T.
+enum class Kind { kHermitian, kLu };
 
-constexpr int triangles_of(Kind kind) { return kind == Kind::kCholesky ? 1 : 2; }
+constexpr int triangles_of(Kind kind) { return kind == Kind::kHermitian ? 1 : 2; }
 
 // The triangle that holds the transpose of this one's entries.
-constexpr int opposite(Kind kind, int triangle) { return kind == Kind::kCholesky ? 0 : 1 - triangle; }
+constexpr int opposite(Kind kind, int triangle) { return kind == Kind::kHermitian ? 0 : 1 - triangle; }
 
 // Large fronts are shared among threads in tiles of this size.
 constexpr int64_t kTile = 256;
@@ -67,7 +67,7 @@ struct Panels {
 
   static Panels bind(Matrix<T> values) {
     if (values.rows != 1 && values.rows != 2) throw std::invalid_argument("a factor has one triangle or two");
-    return {values.data, values.rows == 1 ? Kind::kCholesky : Kind::kLu, values.columns};
+    return {values.data, values.rows == 1 ? Kind::kHermitian : Kind::kLu, values.columns};
   }
 
   int triangles() const { return triangles_of(kind); }
@@ -82,7 +82,7 @@ struct Panels {
       by_columns(pool, {0, s.width}, s.height, [&](int64_t j) {
         std::fill_n(&to(0, j), j, T{});
         std::copy_n(&from(j, j), s.height - j, &to(j, j));
-        if (kind == Kind::kCholesky) to(j, j) = std::real(to(j, j));
+        if (kind == Kind::kHermitian) to(j, j) = std::real(to(j, j));
       });
     }
   }

@@ -69,6 +69,18 @@ def _balanced(entries: coo_array) -> np.ndarray:
     return sizes / largest[entries.row]
 
 
+def _is_fair(entries: coo_array, shares: np.ndarray) -> np.ndarray:
+    is_fair = np.zeros(entries.shape[0], bool)
+    is_fair[entries.row[(entries.row == entries.col) & (shares > _FAIR_PIVOT)]] = True
+    return is_fair
+
+
+def has_fair_pivot(sizes: csr_array) -> np.ndarray:
+    """For each row, whether its diagonal entry would be a fair pivot, given the entries' magnitudes."""
+    entries = sizes.tocoo()
+    return _is_fair(entries, _balanced(entries))
+
+
 def match_rows(sizes: csr_array) -> np.ndarray | None:
     """The row to take each column's pivot from, given the entries' magnitudes, or None for the diagonal.
 
@@ -77,10 +89,8 @@ def match_rows(sizes: csr_array) -> np.ndarray | None:
     entries = sizes.tocoo()
     rows, columns = entries.coords
     shares = _balanced(entries)
-    matched = np.full(sizes.shape[0], -1)
-    fair = rows[(rows == columns) & (shares > _FAIR_PIVOT)]
-    matched[fair] = fair
-    if len(fair) == len(matched):
+    matched = np.where(_is_fair(entries, shares), np.arange(sizes.shape[0]), -1)
+    if (matched >= 0).all():
         return None
     for least in (0.99, 0.5, 0.1, 1e-2, 1e-4, 1e-8, 1e-100, 0):
         matched = extend_matching(matched, rows[shares >= least], columns[shares >= least])

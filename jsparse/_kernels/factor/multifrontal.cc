@@ -15,7 +15,7 @@ class Elimination {
 
   // The derivative of a Cholesky elimination, whose result was `factor`.
   static Elimination tangent(ColumnMajor<T> change, ColumnMajor<T> factor) {
-    return {Kind::kCholesky, true, change, factor};
+    return {Kind::kHermitian, true, change, factor};
   }
 
   void run(const Pool& pool, int64_t width, int64_t height) const {
@@ -60,7 +60,7 @@ class Elimination {
     T& diagonal = own_(j, j);
     if (is_tangent_)
       diagonal = std::real(diagonal) / (2 * std::real(other_(j, j)));
-    else if (kind_ == Kind::kCholesky)
+    else if (kind_ == Kind::kHermitian)
       diagonal = std::sqrt(std::real(diagonal));
     else
       diagonal = 1;

@@ -44,7 +44,10 @@ def _diagonal_of(blocks: jax.Array) -> jax.Array:
 
 def _completed(blocks: jax.Array) -> jax.Array:
     """Whole matrices, from the lower triangle of each and, for LU, of its transpose."""
-    diagonal = _diagonal_of(blocks.real if _is_cholesky(blocks) else blocks).astype(blocks.dtype)
+    # If LU's two diagonals differed by rounding, Takahashi's recurrence could blow that up.
+    diagonal = _diagonal_of(blocks.real if _is_cholesky(blocks) else blocks[:1]).astype(
+        blocks.dtype
+    )
     return jnp.tril(blocks, -1) + diagonal + _partner(jnp.tril(blocks, -1)).mT
 
 

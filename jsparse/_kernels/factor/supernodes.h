@@ -1,7 +1,7 @@
-// The elimination tree of a factorisation, and parallel walks over it. See supernodes.py.
+// The elimination tree of a factorisation. See supernodes.py.
 #pragma once
 
-#include "runtime/arrays.h"
+#include "factor/forest.h"
 
 namespace jsparse {
 
@@ -23,38 +23,43 @@ struct TreeArrays {
                          Indices parents, Indices rows, Indices in_parent, Indices places) {
     return {columns, row_starts, panel_starts, entry_starts, parents, rows, in_parent, places};
   }
+
+  Supernode operator[](int64_t s) const {
+    return {s,
+            parents[s],
+            columns[s],
+            columns[s + 1] - columns[s],
+            row_starts[s + 1] - row_starts[s],
+            panel_starts[s],
+            {entry_starts[s], entry_starts[s + 1]},
+            rows.data + row_starts[s],
+            in_parent.data + row_starts[s]};
+  }
 };
 
-class Tree {
+class Tree : public Forest {
  public:
-  using Visit = std::function<void(const Supernode&, const Pool&)>;
-
-  // The matrix is n by n, and each triangle's panels hold `size` values. The work of a supernode is estimated
-  // for a
-  // substitution with that many `right_hand_sides`, or for a factorisation if there are none.
+  // The matrix is n by n, and each triangle's panels hold `size` values. The work of a supernode is
+  // estimated for a substitution with that many `right_hand_sides`, or for a factorisation if there are none.
   Tree(const Pool& pool, const TreeArrays& arrays, int64_t n, int64_t size, int64_t right_hand_sides = 0);
 
-  Supernode operator[](int64_t s) const;
-  // Children before parents, and parents before children. `visit` gets a pool for its own loops.
-  void upward(const Visit& visit) const;
-  void downward(const Visit& visit) const;
-  // Whether the thread that visits a supernode visits its parent too.
-  bool stays_on_thread(const Supernode& s) const {
-    return s.parent >= 0 && group_[s.number] == group_[s.parent];
+  Supernode operator[](int64_t s) const { return arrays_[s]; }
+  // As in `Forest`, but `visit` gets a `Supernode`.
+  template <class F>
+  void upward(F visit) const {
+    Forest::upward([&](int64_t s, const Pool& pool) { visit(arrays_[s], pool); });
   }
+  template <class F>
+  void downward(F visit) const {
+    Forest::downward([&](int64_t s, const Pool& pool) { visit(arrays_[s], pool); });
+  }
+  // Whether the thread that visits a supernode visits its parent too.
+  bool stays_on_thread(const Supernode& s) const { return s.parent >= 0 && share_thread(s.number, s.parent); }
 
-  int64_t count;
   const int32_t* places;
-  std::vector<int32_t> first_child, next_sibling;  // -1 where there is none.
 
  private:
-  void make_groups(int64_t right_hand_sides);
-  std::span<const int32_t> members(int64_t group) const;
-
-  const Pool& pool_;
-  const int32_t *columns_, *row_starts_, *panel_starts_, *entry_starts_, *parents_, *rows_, *in_parent_;
-  // A group is a connected piece of the tree, or several small trees, and is one task.
-  std::vector<int32_t> group_, group_parents_, member_starts_, members_;
+  TreeArrays arrays_;
 };
 
 // Throws unless all of `indices` are below `size`.

@@ -28,6 +28,8 @@ MOVABLE = (
     *map(np.dtype, ["bool", "int8", "uint8", "int16", "uint16", "float16", jnp.bfloat16]),
 )
 _PLAIN_JAX = ("portable", "accelerator")
+# The callback through which the C++ hands over an array: its name, address and length in bytes.
+_KEEP = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 
 
 class Library(NamedTuple):
@@ -75,6 +77,30 @@ def _path() -> pathlib.Path | None:
 def shared_library() -> ctypes.CDLL:
     """For the functions that are not kernels. Ask `in_use` first."""
     return ctypes.CDLL(str(_path()))
+
+
+def collect(function: str, task: str, *arguments: object) -> dict[str, np.ndarray]:
+    """Call C++ whose results have sizes that no program could know. They come as bytes, by name.
+
+    Raises a `MemoryError` that names the `task`.
+    """
+    found: dict[str, np.ndarray] = {}
+    no_memory: list[bytes] = []
+
+    def keep(name: bytes, data: int, size: int) -> None:
+        try:
+            array = np.empty(size, np.uint8)
+        except MemoryError:  # ctypes would print it and go on.
+            no_memory.append(name)
+            return
+        ctypes.memmove(array.ctypes.data, data, size)
+        found[name.decode()] = array
+
+    run = getattr(shared_library(), function)
+    run.restype = ctypes.c_bool
+    if not run(*arguments, _KEEP(keep)) or no_memory:
+        raise MemoryError(f"There is no memory to {task}.")
+    return found
 
 
 @functools.cache

@@ -131,7 +131,7 @@ def is_batched(axes: object) -> bool:
     return bool(jax.tree.leaves(axes))
 
 
-def more_columns(kernel: Kernel, axes: tuple[Any, ...]) -> BatchForm | None:
+def more_columns(kernel: Kernel, axes: tuple[Any, ...], results: int = 1) -> BatchForm | None:
     """The batch form of a solve, for which a batch of its last operand alone is more columns."""
     *other_axes, axis = axes
     if is_batched(other_axes):
@@ -140,9 +140,9 @@ def more_columns(kernel: Kernel, axes: tuple[Any, ...]) -> BatchForm | None:
     def folded(*operands: Any) -> jax.Array:
         *others, b = operands
         b = jnp.moveaxis(b, axis, 1)
-        return kernel(*others, jax.lax.collapse(b, 1)).reshape(b.shape)
+        return jax.tree.map(lambda x: x.reshape(b.shape), kernel(*others, jax.lax.collapse(b, 1)))
 
-    return folded, [1]
+    return folded, [1] * results
 
 
 def expect(name: str, x: Shaped, shape: Sequence[int | None], *dtypes: DTypeLike) -> None:

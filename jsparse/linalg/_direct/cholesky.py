@@ -9,20 +9,24 @@ import numpy as np
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
 from jsparse._core.values import nan_unless
+from jsparse._kernels.factor.diagnostics import Fault, is_hermitian
 from jsparse._kernels.factor.multifrontal import Factor
 from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.factor.sweep import Sweep
 from jsparse._kernels.products.dense_product import BY_ROW, DenseProduct
 from jsparse._kernels.runtime.jax_compat import vary_together
+from jsparse._kernels.runtime.loops import counted_loop
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import scatter, take
+from jsparse.linalg._arguments import working_dtype
 from jsparse.linalg._direct.plan import Plan
-from jsparse.linalg._direct.solver import Factors, Fault, Planned, first_fault
+from jsparse.linalg._direct.solver import Factors, Planned, first_fault
 from jsparse.linalg._operator import Operator
-from jsparse.linalg._solve import invert
+from jsparse.linalg._solve import Attempt, invert
 from jsparse.linalg._vectors import pseudorandom
 
 _PROBES = 4
+_PASSES = 4  # The most substitutions for one solution.
 
 
 def _is_definite(tree: Supernodes, panels: jax.Array, scales: jax.Array) -> jax.Array:
@@ -42,7 +46,7 @@ def _is_definite(tree: Supernodes, panels: jax.Array, scales: jax.Array) -> jax.
 @batched_jit
 def _factor(A: SparseArray, plan: Plan, *, given: np.dtype) -> Factors:
     A, plan = vary_together(A, plan)
-    tree, entries = plan.tree, plan._entries(A)
+    tree, entries = plan.tree, plan._pivots.entries(A.values).astype(working_dtype(A.dtype))
     lower = entries[0]
     asymmetry = lower - entries[1].conj()
     panels = Factor()(tree, (lower - asymmetry / 2)[None])
@@ -51,10 +55,8 @@ def _factor(A: SparseArray, plan: Plan, *, given: np.dtype) -> Factors:
     on_diagonal = jnp.where(tree.entry_rows == tree.entry_columns, tree.entry_rows, -1)
     scales = scatter(jnp.zeros(tree.n, lower.real.dtype), on_diagonal, jnp.sqrt(abs(lower)))
     bounds = take(scales, tree.entry_rows) * take(scales, tree.entry_columns)
-    sizes = jnp.maximum(bounds, abs(lower))
-    rounding = float(jnp.finfo(jnp.result_type(given, 1.0)).eps) ** 0.75
     checks = {
-        Fault.NOT_HERMITIAN: (abs(asymmetry) <= rounding * sizes).all(),
+        Fault.NOT_HERMITIAN: is_hermitian(lower, asymmetry, bounds, given),
         Fault.NOT_DEFINITE: _is_definite(tree, fixed, scales),
     }
     return Factors(panels, first_fault(A, plan, checks))
@@ -65,15 +67,33 @@ class Cholesky(Planned):
     """`A = L L^H`, up to the order of the unknowns. The factor has derivatives of any order."""
 
     kind = "cholesky"
-    hermitian = True
-    factor = staticmethod(_factor)
+
+    @classmethod
+    def factor(cls, A: SparseArray, plan: Plan, *, given: np.dtype) -> Factors:
+        return _factor(A, plan, given=given)
 
     def for_derivatives(self, b: jax.Array) -> tuple[Operator, Self]:
         return self.A.hermitian_part(), self
 
-    def substitute(self, b: jax.Array, transposed: bool) -> jax.Array:
+    def apply(self, b: jax.Array, transposed: bool) -> Attempt:
+        """Substitution, and iterative refinement if the check calls for it."""
+
+        def refine(_: jax.Array, old: Attempt) -> Attempt:
+            x = old.x + self._substitute(old.residual, transposed)
+            return self.check(b, x, b - self.A.times(x, transposed), transposed)
+
+        def goes_on(passes: jax.Array, now: Attempt) -> jax.Array:
+            is_refused = ((now.error > 1) & jnp.isfinite(now.error)).any()
+            return self.factors.ok & (passes < _PASSES) & (is_refused | (passes == 0))
+
+        # It stays NaN if the factorisation has failed.
+        x = poison(jnp.zeros_like(b), self.factors.ok)
+        start = Attempt(x, b + x, jnp.full(b.shape[1], jnp.inf, b.real.dtype))
+        return counted_loop(goes_on, refine, start, b)[1]
+
+    def _substitute(self, b: jax.Array, transposed: bool) -> jax.Array:
         if transposed:
-            return self.substitute(b.conj(), False).conj()
+            return self._substitute(b.conj(), False).conj()
         tree, order = self.plan.tree, self.plan.row_order
         panels = self.factors.panels.astype(b.dtype)
         y = Sweep(0, False)(tree, panels, take(b, order))
@@ -90,8 +110,10 @@ class Cholesky(Planned):
         """The inverse's entries on the pattern of `A`."""
 
         def compute(panels: jax.Array) -> jax.Array:
-            (lower,) = self.plan._selected_inverse(panels)
-            return self.plan._at_slots(jnp.stack([lower, lower.conj()]), self.A.entries.capacity)
+            (lower,) = self.plan._pivots.selected_inverse(panels)
+            return self.plan._pivots.at_slots(
+                jnp.stack([lower, lower.conj()]), self.A.entries.capacity
+            )
 
         return nan_unless(self.factors.ok, compute, self.factors.panels)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,22 +10,31 @@ import numpy as np
 
 from jsparse._core.arguments import as_ints, as_size
 from jsparse._core.array import SparseArray
-from jsparse._core.batching import Batched, batched_jit_of_trees
+from jsparse._core.batching import Batched, batched_jit, batched_jit_of_trees
 from jsparse._core.convert import to_format
-from jsparse._kernels.factor.diagnostics import sound_error
+from jsparse._kernels.factor.diagnostics import Fault, sound_error
+from jsparse._kernels.pivoting.factors import Layout
+from jsparse._kernels.pivoting.on_host import MOST_ROWS_FOR_INERTIA
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, vary_together
 from jsparse.linalg._arguments import Vectors, as_choice, as_compressed
+from jsparse.linalg._direct.lu import StaticLU
 from jsparse.linalg._direct.methods import DIRECT, method_name
+from jsparse.linalg._direct.pivoted import as_decomposition
 from jsparse.linalg._direct.plan import Plan
-from jsparse.linalg._direct.solver import Factors, Fault, Planned
-from jsparse.linalg._direct.superlu import Triangles, by_superlu
+from jsparse.linalg._direct.solver import Factors, Planned
+from jsparse.linalg._direct.triangles import Triangles, find_triangles
+from jsparse.linalg._errors import fail, if_concrete
 from jsparse.linalg._operator import Whole
 from jsparse.linalg._solve import Options, Solution, run, solve_columns
 
 # The leaves of a factorisation, which are a stored format.
 WITH_PLAN = ("matrix", "plan", "factors")
-BY_SUPERLU = ("lower", "upper", "rows", "columns")
+AS_TRIANGLES = ("lower", "upper", "rows", "columns")
+
+
+def _names_of_leaves(format: str | None) -> tuple[str, ...]:
+    return WITH_PLAN if format else AS_TRIANGLES
 
 
 @batched_jit_of_trees
@@ -33,6 +42,17 @@ def _each(parts: Planned | Triangles, *arrays: jax.Array, step: str, **options: 
     """The method of `parts` that `step` names, for each member of a batch."""
     parts, *arrays = vary_together(parts, *arrays)
     return getattr(parts, step)(*arrays, **options)
+
+
+@batched_jit
+def _was_replanned(factors: Factors) -> jax.Array:
+    return jnp.asarray(as_decomposition(factors).header.replanned) > 0
+
+
+@batched_jit
+def _is_kept(factors: Factors) -> jax.Array:
+    layout = as_decomposition(factors).header.layout
+    return factors.ok & (layout != Layout.NONE) & jnp.isfinite(jnp.asarray(factors.error))
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -57,27 +77,34 @@ class Factorization:
     rows: jax.Array
     columns: jax.Array
 
+    def tree_flatten(self) -> tuple[list[object], str | None]:
+        return [getattr(self, name) for name in _names_of_leaves(self.format)], self.format
+
     def tree_flatten_with_keys(self) -> tuple[list[tuple[object, object]], str | None]:
-        names = WITH_PLAN if self.format else BY_SUPERLU
-        keys = map(jax.tree_util.GetAttrKey, names)
+        keys = map(jax.tree_util.GetAttrKey, _names_of_leaves(self.format))
         return [(key, getattr(self, key.name)) for key in keys], self.format
 
     @classmethod
     def tree_unflatten(cls, format: str | None, parts: Iterable[object]) -> Self:
-        self, names = cls(), WITH_PLAN if format else BY_SUPERLU
-        vars(self).update(zip(names, parts, strict=True), format=format)
+        self = cls()
+        vars(self).update(zip(_names_of_leaves(format), parts, strict=True), format=format)
         return self
 
     @property
     def _parts(self) -> Planned | Triangles:
         if self.format:
-            rtol = sound_error(self.factors.panels.dtype)
+            rtol = sound_error(self._factor_dtype)
             return DIRECT[self.method](Whole(self.matrix), rtol, self.plan, self.factors)
         return Triangles(self.lower, self.upper, self.rows, self.columns)
 
     @property
+    def _factor_dtype(self) -> np.dtype:
+        """The one that the factors were made for. A solve may have widened the matrix since."""
+        return (self.factors.panels if self.factors.sign is None else self.factors.sign).dtype
+
+    @property
     def method(self) -> str:
-        """`"lu"` or `"cholesky"`."""
+        """`"lu"`, `"ldl"` or `"cholesky"`."""
         return self.plan.kind if self.format else "lu"
 
     @property
@@ -92,12 +119,33 @@ class Factorization:
 
     @property
     def ok(self) -> jax.Array:
-        """False if the factorisation failed while it was traced. Its results are then NaN."""
+        """False if it failed while it was traced, or if `"ldl"` found the matrix singular."""
         return self.factors.ok if self.format else self.lower.ok & self.upper.ok
 
-    def _require_cholesky(self, op: str) -> None:
-        if self.method != "cholesky":
-            raise ValueError(f"{op}: factorize with method='cholesky', not {self.method!r}.")
+    @property
+    def replanned(self) -> jax.Array:
+        """Whether the plan did not suit these values, so that they took a second factorisation.
+
+        If that happens often, analyse a more typical matrix.
+        """
+        if not self.format or self.method == "cholesky":
+            return jnp.zeros(self.shape[:-2], bool)
+        return _was_replanned(self.factors)
+
+    @property
+    def kept(self) -> jax.Array:
+        """False if there are no factors to reuse: they failed, or pivoting made them too large for the plan.
+
+        In the second case all results are right, but each solve factorises again.
+        """
+        if not self.format or self.method == "cholesky":
+            return self.ok
+        return _is_kept(self.factors)
+
+    def _require(self, op: str, *methods: str) -> None:
+        if self.method not in methods:
+            wanted = " or ".join(map(repr, methods))
+            raise ValueError(f"{op}: factorize with method={wanted}, not {self.method!r}.")
 
     def __repr__(self) -> str:
         return f"Factorization({self.method!r}, shape={self.shape})"
@@ -129,17 +177,63 @@ class Factorization:
         return run(op, solve, self, b)[0]
 
     def slogdet(self) -> tuple[jax.Array, jax.Array]:
-        """The sign of the determinant, and the logarithm of its size. LU's has one derivative."""
+        """The sign of the determinant, and the logarithm of its size."""
         sign, logabsdet = _each(self._parts, step="slogdet")
         return sign.astype(self.dtype), logabsdet.astype(jnp.finfo(self.dtype).dtype)
+
+    def condition(self) -> jax.Array:
+        """An estimate of the condition number in the 1-norm, from a few solves. It has no derivative.
+
+        Returns:
+          A real number for each member of a batch. It is never too large but for rounding, and seldom
+          below a third of the truth. It is infinite for a singular matrix, and NaN for other failures.
+
+        Examples:
+          >>> js.linalg.factorize(js.diags([2., 8.])).condition()
+          Array(4., dtype=float32)
+        """
+        return _each(jax.lax.stop_gradient(self._parts), step="condition")
+
+    def inertia(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """How many eigenvalues are positive, negative and zero.
+
+        Returns:
+          Three int32 counts for each member of a batch. Only a singular matrix has zeros: the eigenvalues
+          whose sign its entries' rounding could change. After any other failure each count is -1.
+
+        Raises:
+          ValueError: The method is not `"ldl"`.
+          numpy.linalg.LinAlgError: The factorisation is concrete, and the counts are not known.
+
+        Examples:
+          >>> F = js.linalg.factorize(js.asarray([[0., 2., 0.], [2., 0., 0.], [0., 0., 5.]]), method="ldl")
+          >>> [int(count) for count in F.inertia()]
+          [2, 1, 0]
+        """
+        op = "inertia"
+        self._require(op, "ldl")
+        parts = self._parts
+        counts = _each(parts, step="inertia")
+        if (known := if_concrete(counts)) is not None and (to_numpy(known) < 0).any():
+            cast(Planned, parts).raise_if_failed(op, Fault.SINGULAR)
+            fail(
+                op,
+                "the plan's pivots do not suit A, and other pivots fill in too much or, without the "
+                f"C++, serve only up to {MOST_ROWS_FOR_INERTIA} rows. Analyse a more typical matrix",
+            )
+        return counts[..., 0], counts[..., 1], counts[..., 2]
 
     def selected_inverse(self) -> SparseArray:
         """The entries of `A`'s inverse where `A` stores one, in `A`'s format and capacity.
 
         Raises:
-          ValueError: The method is not `"cholesky"`.
+          ValueError: The method is not `"cholesky"` or `"ldl"`.
+          numpy.linalg.LinAlgError: The factorisation is concrete, and `"ldl"` found the matrix singular.
         """
-        self._require_cholesky("selected_inverse")
+        op = "selected_inverse"
+        self._require(op, "cholesky", "ldl")
+        if self.method == "ldl":
+            cast(Planned, self._parts).raise_if_failed(op)
         values = _each(self._parts, step="inverse_at_slots").astype(self.dtype)
         return to_format(self.matrix.with_values(values), str(self.format))
 
@@ -156,7 +250,7 @@ class Factorization:
         Raises:
           ValueError: The method is not `"cholesky"`, or a size in `shape` is negative.
         """
-        self._require_cholesky("sample")
+        self._require("sample", "cholesky")
         shape = tuple(as_size("sample", "shape", n) for n in as_ints("sample", "shape", shape))
         draw_shape = self.shape[:-1]
         noise = jax.random.normal(key, (math.prod(shape), *draw_shape), self.factors.panels.dtype)
@@ -173,37 +267,43 @@ jax.export.register_pytree_node_serialization(
 
 
 def _with_plan(
-    op: str, A: SparseArray, method: str | None, plan: Plan | None, *tolerated: Fault
+    op: str, A: SparseArray, kind: type[Planned], plan: Plan | None, *tolerated: Fault
 ) -> Factorization:
-    kind = as_choice(op, "method", method_name(method, plan), DIRECT)
-    matrix = as_compressed(op, A)
+    matrix = to_format(as_compressed(op, A), "csr")
     solver = kind.factorize(op, matrix, Options(matrix.dtype, plan))
     solver.raise_if_failed(op, *tolerated)
     return Factorization.tree_unflatten(A.format, [solver.A.entries, solver.plan, solver.factors])
 
 
 def factorize(
-    A: SparseArray, *, method: str | None = None, plan: Plan | None = None
+    A: SparseArray,
+    *,
+    method: str | None = None,
+    plan: Plan | None = None,
+    static_pivots: bool = False,
 ) -> Factorization:
     """Factorise a square matrix once, for many solves and for its determinant.
 
     Args:
       A: A matrix, or a batch on one pattern. Its values may be traced, and with a plan its pattern too.
-      method: `"lu"`, or `"cholesky"` for a Hermitian positive definite matrix, given whole. Its
-        derivatives are those of a function of `(A + A^H) / 2`. By default, the plan's kind or `"lu"`.
-      plan: From `analyze`. By default one is made, but one concrete matrix goes to SuperLU for `"lu"`.
+      method: `"lu"`; `"ldl"` for a Hermitian matrix; or `"cholesky"` for one that is positive definite too.
+        These two take the whole matrix, and their derivatives are those of a function of `(A + A^H) / 2`.
+        By default, the plan's kind or `"lu"`.
+      plan: From `analyze`. By default one is made, but LU of one concrete matrix needs none.
+      static_pivots: For `"lu"`, keep only factors on the plan's own pivots, in `A`'s precision. They are
+        smaller and serve on any device, but if they do not suit `A`, each solve factorises again.
 
     Returns:
-      A `Factorization`, with `solve(b, *, transpose=False)` and `slogdet()`. For `"cholesky"` it also has
-      `selected_inverse()`, the inverse's entries on `A`'s pattern, and `sample(key, shape=())`, which
-      draws from `N(0, A^-1)`.
+      A `Factorization`, with `solve(b, *, transpose=False)`, `slogdet()` and `condition()`. `"ldl"` and
+      `"cholesky"` add `selected_inverse()`, the inverse's entries on `A`'s pattern. `"ldl"` adds `inertia()`,
+      and `"cholesky"` adds `sample(key, shape=())`, which draws from `N(0, A^-1)`.
 
     Raises:
-      numpy.linalg.LinAlgError: `A` is not square. Or it is concrete, and not finite, singular, not on
-        the plan's pattern or, for `"cholesky"`, not Hermitian or not positive definite. If it is traced,
-        `ok` is false and all results are NaN.
+      numpy.linalg.LinAlgError: `A` is not square. Or it is concrete, and not finite, singular, not on the
+        plan's pattern, or not of the kind that `method` needs. If it is traced, `ok` is false and all
+        results are NaN. `"ldl"` takes a singular matrix for its inertia, but `ok` is then false.
       TypeError: The pattern is traced, and there is no plan.
-      ValueError: `method` is unknown, or is not the plan's kind.
+      ValueError: `method` is unknown or is not the plan's kind, or has no `static_pivots`.
       MemoryError: A plan is made, and its factor would not fit the device's memory.
 
     Examples:
@@ -214,11 +314,16 @@ def factorize(
       Array([1.  , 0.25], dtype=float32)
     """
     op = "factorize"
-    if method in (None, "lu") and plan is None and is_concrete(A):
-        matrix = as_compressed(op, A)
-        if not matrix.batch_shape and (parts := by_superlu(op, matrix)):
+    kind = as_choice(op, "method", method_name(method, plan), DIRECT)
+    if static_pivots:
+        if kind.kind != "lu":
+            raise ValueError(f"{op}: static_pivots is for method='lu', not {kind.kind!r}.")
+        return _with_plan(op, A, StaticLU, plan)
+    if kind.kind == "lu" and plan is None and is_concrete(A):
+        matrix = to_format(as_compressed(op, A), "csr")
+        if not matrix.batch_shape and (parts := find_triangles(op, matrix)):
             return Factorization.tree_unflatten(None, parts)
-    return _with_plan(op, A, method, plan)
+    return _with_plan(op, A, kind, plan, *([Fault.SINGULAR] if kind.kind == "ldl" else []))
 
 
 def slogdet(
@@ -226,17 +331,16 @@ def slogdet(
 ) -> tuple[jax.Array, jax.Array]:
     """The sign of the determinant, and the logarithm of its size.
 
-    The gradient takes about twice the time of the factorisation. `"lu"` has no second derivative.
+    It has derivatives of any order. The gradient takes about twice the time of the factorisation.
 
     Args:
       A: A square matrix, or a batch on one pattern. With a plan, its pattern may be traced.
-      method: `"lu"`, or `"cholesky"` for a Hermitian positive definite matrix, given whole. By default,
-        the plan's kind or `"lu"`.
+      method: As for `factorize`.
       plan: From `analyze`. By default one is made.
 
     Returns:
-      `(sign, logabsdet)`, as from `jax.numpy.linalg.slogdet`. For `"lu"` they are 0 and `-inf` if a
-      pivot is exactly zero.
+      `(sign, logabsdet)`, as from `jax.numpy.linalg.slogdet`. For `"lu"` and `"ldl"` they are 0 and
+      `-inf` if a pivot is exactly zero.
 
     Raises:
       numpy.linalg.LinAlgError: As for `factorize`, but that `"lu"` takes a singular matrix.
@@ -249,4 +353,6 @@ def slogdet(
       >>> (sign * jnp.exp(logabsdet)).round(4)
       Array(-6., dtype=float32)
     """
-    return _with_plan("slogdet", A, method, plan, Fault.SINGULAR).slogdet()
+    op = "slogdet"
+    kind = as_choice(op, "method", method_name(method, plan), DIRECT)
+    return _with_plan(op, A, kind, plan, Fault.SINGULAR).slogdet()

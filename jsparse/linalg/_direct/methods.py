@@ -5,12 +5,14 @@ from numpy.typing import ArrayLike
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import to_format
 from jsparse.linalg._arguments import as_choice, as_compressed
+from jsparse.linalg._direct.augmented import make_lstsq_plan
 from jsparse.linalg._direct.cholesky import Cholesky
+from jsparse.linalg._direct.ldl import LDL
 from jsparse.linalg._direct.lu import LU
 from jsparse.linalg._direct.plan import Plan, make_plan
 from jsparse.linalg._direct.solver import Planned
 
-DIRECT: dict[str, type[Planned]] = {method.kind: method for method in (LU, Cholesky)}
+DIRECT: dict[str, type[Planned]] = {method.kind: method for method in (LU, Cholesky, LDL)}
 
 
 def method_name(method: str | None, plan: Plan | None, default: str = "lu") -> str:
@@ -22,14 +24,14 @@ def analyze(A: SparseArray, *, kind: str = "cholesky", ordering: ArrayLike = "au
     """Plan the factorisation of all matrices that store the entries which `A` stores.
 
     Args:
-      A: A square matrix with a concrete pattern, or a batch that shares one. For `"lu"`, concrete
-        values help to choose the pivots, so give typical ones.
-      kind: `"cholesky"` or `"lu"`.
+      A: A square matrix with a concrete pattern, or a batch that shares one. But for `"cholesky"`,
+        concrete values help to choose the pivots, so give typical ones.
+      kind: `"cholesky"`, `"ldl"` or `"lu"`. Or `"lstsq"`, for `lstsq` of a matrix of any shape.
       ordering: `"amd"`, `"nested_dissection"` (with the extra `metis`), `"natural"` or a permutation.
         `"auto"` is AMD, but for a costly factor the better of the first two if METIS is installed.
 
     Returns:
-      A pytree for the argument `plan` of `factorize`, `solve` and `slogdet`. It has the ordering
+      A pytree for the argument `plan` of `factorize`, `solve`, `slogdet` and `lstsq`. It has the ordering
       as `permutation`, and the count of the factor's entries as `nnz`.
 
     Raises:
@@ -49,6 +51,7 @@ def analyze(A: SparseArray, *, kind: str = "cholesky", ordering: ArrayLike = "au
       Array([3., 4., 3.], dtype=float32)
     """
     op = "analyze"
-    method = as_choice(op, "kind", kind, DIRECT)
-    matrix = to_format(as_compressed(op, A), "csr")
-    return make_plan(op, matrix, kind, ordering, hermitian=method.hermitian)
+    as_choice(op, "kind", kind, dict.fromkeys([*DIRECT, "lstsq"]))
+    if kind == "lstsq":
+        return make_lstsq_plan(op, as_compressed(op, A, square=False), ordering)
+    return make_plan(op, to_format(as_compressed(op, A), "csr"), kind, ordering)

@@ -14,16 +14,15 @@ from jsparse._core.arguments import INT32_MAX
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable
 from jsparse._kernels.factor import analysis
-from jsparse._kernels.factor.fronts import read
 from jsparse._kernels.factor.matching import match_rows, parity
-from jsparse._kernels.factor.multifrontal import Takahashi
+from jsparse._kernels.factor.pivots import Pivots
 from jsparse._kernels.factor.supernodes import Supernodes
 from jsparse._kernels.runtime.host import device_memory, to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, run_now, without_tangent
 from jsparse._kernels.runtime.pytrees import exportable, static
-from jsparse._kernels.runtime.segments import scatter, take
 from jsparse.linalg._arguments import working_dtype
 from jsparse.linalg._direct.orderings import analyze_in_order
+from jsparse.linalg._direct.pairs import analyze_in_pairs
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -35,9 +34,9 @@ class Plan(Batchable):
     """How to factorise the matrices of one pattern, from `analyze`. It is a pytree.
 
     Attributes:
-      kind: `"cholesky"` or `"lu"`.
+      kind: `"cholesky"`, `"ldl"`, `"lu"` or `"lstsq"`.
       permutation: The ordering `p` of the unknowns. Cholesky factorises `A[p][:, p]`.
-      nnz: The entries of the factor, or of both factors with the diagonal once.
+      nnz: The entries of the factor, or of both factors with the diagonal once, if no pivot changes.
 
     Examples:
       >>> plan = js.linalg.analyze(js.eye(3), kind="lu")
@@ -46,13 +45,13 @@ class Plan(Batchable):
     """
 
     permutation: jax.Array
-    # The factors are of `A[row_order][:, column_order]`, which fills in as `permutation` does.
+    # These three, `slots` and `tree` are the fields of `Pivots`.
     row_order: jax.Array
     column_order: jax.Array
-    sign: jax.Array  # What those orders multiply the determinant by.
+    sign: jax.Array
     indptr: jax.Array
     indices: jax.Array
-    slots: jax.Array  # Of the tree's entries and, in a second row, of their transposes, or -1.
+    slots: jax.Array
     tree: Supernodes
     kind: str = static()
     nnz: int = static()
@@ -73,24 +72,13 @@ class Plan(Batchable):
         pairs = [(indptr, self.indptr), (indices[: len(self.indices)], self.indices)]
         return jnp.stack([(x == y.astype(x.dtype)).all() for x, y in pairs]).all()
 
-    def _selected_inverse(self, panels: jax.Array) -> jax.Array:
-        """For each triangular factor, that triangle of the inverse at the tree's entries."""
-        seeds = self.tree.on_diagonal(1 / read(panels, self.tree.diagonal)[::-1])
-        return read(Takahashi()(self.tree, seeds, panels), self.tree.places)
-
-    def _entries(self, A: SparseArray) -> jax.Array:
-        """The values of `A` at `slots`, in a dtype to factorise in."""
-        return take(A.values, self.slots).astype(working_dtype(A.dtype))
-
-    def _at_slots(self, entries: jax.Array, capacity: int) -> jax.Array:
-        """The inverse of `_entries`."""
-        off_diagonal = jnp.where(self.slots[1] == self.slots[0], -1, self.slots[1])
-        values = scatter(jnp.zeros(capacity, entries.dtype), self.slots[0], entries[0], "add")
-        return scatter(values, off_diagonal, entries[1], "add")
+    @property
+    def _pivots(self) -> Pivots:
+        return Pivots(self.tree, self.row_order, self.column_order, self.sign, self.slots)
 
 
-def _sizes_on_host(op: str, A: SparseArray) -> csr_array:
-    """The first member's magnitudes as a SciPy matrix, or ones if they are not known."""
+def sizes_on_host(op: str, A: SparseArray, *, of_values: bool = True) -> csr_array:
+    """The first member's magnitudes as a SciPy matrix, or ones if they are not known or not wanted."""
     import scipy.sparse
 
     A = jax.tree.map(without_tangent, A)
@@ -104,7 +92,7 @@ def _sizes_on_host(op: str, A: SparseArray) -> csr_array:
     if max(len(indptr), 2 * int(indptr[-1])) + len(indptr) > INT32_MAX:
         raise ValueError(f"{op}: A must have fewer than 2^30 rows and entries together.")
     sizes = np.ones(len(indices))
-    if is_concrete(A.values):
+    if of_values and is_concrete(A.values):
         sizes = np.nan_to_num(abs(to_numpy(A.values)[first].astype(working_dtype(A.dtype))))
     leaves = sizes.astype(float), indices.astype(np.int32), indptr.astype(np.int32)
     matrix = scipy.sparse.csr_array(leaves, A.shape[-2:])
@@ -135,23 +123,30 @@ def _analyze_matched(
     numbered = sizes.copy()
     numbered.data = np.arange(sizes.nnz)
     moved = numbered[rows]
-    found = analyze_in_order(op, moved, ordering, max_entries)
-    sources = np.append(moved.data, -1)
-    return found | {name: sources[found[name]] for name in {"slots", "mirrors"} & set(found)}
+    return analysis.with_slots(analyze_in_order(op, moved, ordering, max_entries), moved.data)
 
 
-def make_plan(op: str, A: SparseArray, kind: str, ordering: ArrayLike, *, hermitian: bool) -> Plan:
-    """For a CSR matrix. A `hermitian` one has one triangular factor, and pivots on its diagonal."""
-    triangles = 1 if hermitian else 2
-    sizes = _sizes_on_host(op, A)
-    bytes_each = triangles * working_dtype(A.dtype).itemsize
+def make_plan(op: str, A: SparseArray, kind: str, ordering: ArrayLike) -> Plan:
+    """For a CSR matrix."""
+    return plan_for_sizes(op, sizes_on_host(op, A), A.dtype, kind, ordering)
+
+
+def plan_for_sizes(
+    op: str, sizes: csr_array, dtype: np.dtype, kind: str, ordering: ArrayLike
+) -> Plan:
+    """For a matrix of this dtype, whose entries have these magnitudes."""
+    triangles = 2 if kind == "lu" else 1
+    bytes_each = triangles * working_dtype(dtype).itemsize
     max_entries = min(INT32_MAX, device_memory() // bytes_each)
-    rows = None if hermitian else match_rows(sizes)
-    if rows is None:
+    matched = None if kind == "cholesky" else match_rows(sizes)
+    if matched is None:
         found = analyze_in_order(op, sizes, ordering, max_entries)
-        rows, sign = np.arange(A.shape[-1]), 1
+        rows, sign = np.arange(sizes.shape[0]), 1
+    elif kind == "lu":
+        found = _analyze_matched(op, sizes, matched, ordering, max_entries)
+        rows, sign = matched, parity(matched)
     else:
-        found = _analyze_matched(op, sizes, rows, ordering, max_entries)
+        found, rows = analyze_in_pairs(op, sizes, matched, ordering, max_entries)
         sign = parity(rows)
     _refuse_if_too_large(op, found, bytes_each)
 

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import enum
 from typing import ClassVar, Self
 
 import jax
@@ -13,45 +12,58 @@ from jax.typing import ArrayLike
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable
 from jsparse._core.convert import to_format
-from jsparse._kernels.factor.diagnostics import ROUNDING_ALONE, backward_error, sound_error
+from jsparse._kernels.factor.diagnostics import Fault, backward_error, sound_error
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import without_tangent
-from jsparse._kernels.runtime.loops import counted_loop
-from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.pytrees import exportable
+from jsparse.linalg._arguments import widened
+from jsparse.linalg._direct.condition import estimate_norm
 from jsparse.linalg._direct.plan import Plan, make_plan
 from jsparse.linalg._errors import SINGULAR, if_concrete, raise_unless
 from jsparse.linalg._operator import Operator, Spread, Whole
-from jsparse.linalg._solve import Attempt, Options, SolveInfo, Solver
+from jsparse.linalg._solve import Options, SolveInfo, Solver
 
-_PASSES = 4  # The most substitutions for one solution.
-
-
-class Fault(enum.IntEnum):
-    NONE = 0
-    FAILED_ARRAY = 1
-    OFF_PATTERN = 2
-    NOT_HERMITIAN = 3
-    NOT_DEFINITE = 4
-    SINGULAR = 5
-
-
-_CAUSES: dict[int, str] = {
+CAUSES: dict[int, str] = {
+    Fault.DAMAGED: "the indices of A or the leaves of the plan are damaged",
     Fault.FAILED_ARRAY: "the entries of A overflow",
     Fault.OFF_PATTERN: "A is not on the plan's pattern. It must store just the entries that were "
     "analysed, zeros included, and so must each member of a batch",
     Fault.NOT_HERMITIAN: "A is not symmetric, or Hermitian, within rounding. Pass the whole matrix "
     "and not one triangle, or use method='lu'",
     Fault.NOT_DEFINITE: "A is not positive definite to the precision of its entries. Use "
-    "method='lu', or float64 if A is only ill-conditioned",
+    "method='ldl', or float64 if A is only ill-conditioned",
     Fault.SINGULAR: SINGULAR,
+    Fault.UNSUITED_PLAN: "the plan's pivots do not suit A, and an exported program has no others",
 }
 
 
 def first_fault(A: SparseArray, plan: Plan, checks: dict[Fault, jax.Array]) -> jax.Array:
-    """The fault of the first check that is false."""
-    checks = {Fault.FAILED_ARRAY: A._ok(), Fault.OFF_PATTERN: plan._fits(A), **checks}
-    return jnp.select([~holds for holds in checks.values()], list(checks)).astype(jnp.int32)
+    """The fault of the first check that is false, after those that all methods make."""
+    return Fault.first({Fault.FAILED_ARRAY: A._ok(), Fault.OFF_PATTERN: plan._fits(A), **checks})
+
+
+def worst_fault(faults: jax.Array, *tolerated: Fault) -> int:
+    """Among the members of a batch, as far as they are known."""
+    known = if_concrete(faults)
+    found = [] if known is None else to_numpy(known).ravel().tolist()
+    return max(set(found) - {Fault.NONE, *tolerated}, default=Fault.NONE)
+
+
+def check_plan(op: str, plan: object, kind: str, n: int) -> Plan:
+    """`plan`, which a user gave for a system of `n` equations."""
+    if not isinstance(plan, Plan):
+        raise TypeError(f"{op}: plan must come from analyze, got {type(plan).__name__}.")
+    if plan.kind != kind:
+        raise ValueError(
+            f"{op}: the plan is for {plan.kind!r}, but method needs one for {kind!r}. "
+            f"Leave method out, or analyze with kind={kind!r}."
+        )
+    if plan.tree.n != n:
+        counted = "rows and columns together" if kind == "lstsq" else "rows"
+        raise np.linalg.LinAlgError(
+            f"{op}: A is not on the plan's pattern: it has {n} {counted}, not {plan.tree.n}."
+        )
+    return plan
 
 
 @exportable
@@ -59,9 +71,8 @@ def first_fault(A: SparseArray, plan: Plan, checks: dict[Fault, jax.Array]) -> j
 class Factors(Batchable):
     """The part of a factorisation that is computed from the values."""
 
-    panels: jax.Array
+    panels: jax.Array  # For LU and LDL^H, the fields are those of a `Decomposition`.
     fault: jax.Array
-    # For LU: the backward error of the panels, infinite if they are of no use, and the determinant.
     error: jax.Array | None = None
     sign: jax.Array | None = None
     logabsdet: jax.Array | None = None
@@ -73,12 +84,6 @@ class Factors(Batchable):
     @property
     def ok(self) -> jax.Array:
         return self.fault == Fault.NONE
-
-    @property
-    def error_to_refine(self) -> jax.Array:
-        """`error`, but 0 where the method is always stable, or fresh pivots take over."""
-        error = jnp.zeros((), self.panels.real.dtype) if self.error is None else self.error
-        return jnp.where(jnp.isfinite(error), error, 0)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -121,18 +126,13 @@ class Planned(Direct):
     """The factors of a CSR matrix, on the pivots of a plan."""
 
     kind: ClassVar[str]
-    hermitian: ClassVar[bool]
     plan: Plan
     factors: Factors
 
-    @staticmethod
+    @classmethod
     @abc.abstractmethod
-    def factor(A: SparseArray, plan: Plan, *, given: np.dtype) -> Factors:
+    def factor(cls, A: SparseArray, plan: Plan, *, given: np.dtype) -> Factors:
         """For a batch too. `given` is the dtype that the entries were rounded to."""
-
-    @abc.abstractmethod
-    def substitute(self, b: jax.Array, transposed: bool) -> jax.Array:
-        """The solution for columns `b` that the factors give."""
 
     @abc.abstractmethod
     def slogdet(self) -> tuple[jax.Array, jax.Array]:
@@ -142,23 +142,12 @@ class Planned(Direct):
     def analyze(cls, op: str, A: SparseArray, plan: object) -> Plan:
         """The `plan` that a user gave for a CSR matrix, or a new one."""
         if plan is None:
-            return make_plan(op, A, cls.kind, "auto", hermitian=cls.hermitian)
-        if not isinstance(plan, Plan):
-            raise TypeError(f"{op}: plan must come from analyze, got {type(plan).__name__}.")
-        if plan.kind != cls.kind:
-            raise ValueError(
-                f"{op}: the plan is for {plan.kind!r}, but method is {cls.kind!r}. "
-                f"Leave method out, or analyze with kind={cls.kind!r}."
-            )
-        if plan.tree.n != A.shape[-1]:
-            raise np.linalg.LinAlgError(
-                f"{op}: A is not on the plan's pattern: it has {A.shape[-1]} rows, not {plan.tree.n}."
-            )
-        return plan
+            return make_plan(op, A, cls.kind, "auto")
+        return check_plan(op, plan, cls.kind, A.shape[-1])
 
     @classmethod
     def factorize(cls, op: str, A: SparseArray, options: Options) -> Self:
-        A = to_format(A, "csr")
+        """For a CSR matrix."""
         plan = cls.analyze(op, A, options.plan)
         return cls(Whole(A), options.rtol, plan, cls.factor(A, plan, given=options.given))
 
@@ -172,29 +161,19 @@ class Planned(Direct):
 
     def raise_if_failed(self, op: str, *tolerated: Fault) -> None:
         """Raise if the factorisation is known to have failed, other than in the `tolerated` ways."""
-        if (known := if_concrete(self.factors.fault)) is not None:
-            faults = to_numpy(known)
-            fault = faults[~np.isin(faults, tolerated)].max(initial=Fault.NONE)
-            raise_unless(op, fault == Fault.NONE, self.A, lambda: _CAUSES[fault])
+        if fault := worst_fault(self.factors.fault, *tolerated):
+            raise_unless(op, False, self.A, lambda: CAUSES[fault])
 
-    def apply(self, b: jax.Array, transposed: bool) -> Attempt:
-        """Substitution, and iterative refinement if the factors or the check call for it."""
-        error = self.factors.error_to_refine
-        rounding = ROUNDING_ALONE * jnp.finfo(error.dtype).eps
-
-        def refine(_: jax.Array, old: Attempt) -> Attempt:
-            x = old.x + self.substitute(old.residual, transposed)
-            return self.check(b, x, b - self.A.times(x, transposed), transposed)
-
-        def goes_on(passes: jax.Array, now: Attempt) -> jax.Array:
-            is_refused = ((now.error > 1) & jnp.isfinite(now.error)).any()
-            is_rough = error ** passes.astype(error.dtype) > rounding
-            return self.factors.ok & (passes < _PASSES) & (is_refused | is_rough)
-
-        # It stays NaN if the factorisation has failed.
-        x = poison(jnp.zeros_like(b), self.factors.ok)
-        start = Attempt(x, b + x, jnp.full(b.shape[1], jnp.inf, b.real.dtype))
-        return counted_loop(goes_on, refine, start, b)[1]
+    def condition(self) -> jax.Array:
+        """For one member of a batch, an estimate in the 1-norm."""
+        wide = dataclasses.replace(self, A=widened(self.A, self.A.dtype))
+        sums = wide.A.row_sizes(transposed=True)
+        estimate = sums.max(initial=0) * estimate_norm(wide.solve_or_nan, sums.astype(wide.A.dtype))
+        # A solution that overflows is NaN.
+        is_infinite = (self.factors.fault == Fault.SINGULAR) | (
+            self.factors.ok & jnp.isnan(estimate)
+        )
+        return jnp.where(is_infinite, jnp.inf, estimate)
 
     def cause(self, info: SolveInfo) -> str:
-        return _CAUSES.get(to_numpy(if_concrete(self.factors.fault)).max()) or super().cause(info)
+        return CAUSES.get(worst_fault(self.factors.fault)) or super().cause(info)

@@ -92,7 +92,7 @@ def eigsh(
       preconditioner: As for `solve`, and positive definite. With `which="SA"` it selects LOBPCG, and
         with `sigma` it selects MINRES.
       plan: From `analyze`, for `A - sigma * M`, or with no `sigma` for `M`. Without it a traced pattern
-        goes to SuperLU on the host.
+        is analysed in each call.
 
     Returns:
       `(w, V)`: the real eigenvalues in ascending order, of shape `(*batch, k)`, and the eigenvectors as
@@ -131,7 +131,7 @@ def eigsh(
 
     prepared = None
     if aid is None and shift is not None:
-        prepared = inverses.prepare(op, operator, mass, shift, plan, "lu")
+        prepared = inverses.prepare(op, operator, mass, shift, plan, "ldl")
     elif aid is None:
         prepared = inverses.prepare(op, mass, Identity.of(mass), 0, plan, "cholesky")
     if plan is not None and prepared is None:

@@ -7,14 +7,17 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from jsparse._core.array import SparseArray
-from jsparse._core.convert import to_format
+from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
+from jsparse._ops.elementwise.unary import conj
 from jsparse._ops.indexing.sample import sample
+from jsparse.linalg._arguments import as_choice
 from jsparse.linalg._direct.methods import DIRECT, method_name
+from jsparse.linalg._direct.pivoted import Unplanned
 from jsparse.linalg._direct.plan import Plan
-from jsparse.linalg._direct.superlu import OnHost
+from jsparse.linalg._direct.room import room_by_guess
 from jsparse.linalg._krylov.driver import iterate
 from jsparse.linalg._krylov.methods import KRYLOV
 from jsparse.linalg._operator import Function, Identity, Operator, Whole
@@ -27,7 +30,7 @@ class Shifted(NamedTuple):
 
     matrix: SparseArray
     mass: SparseArray  # `M` on that pattern.
-    plan: Plan | None  # None if SuperLU must do without one.
+    plan: Plan | None  # None for a traced pattern, or a batch.
 
 
 def prepare(
@@ -40,9 +43,13 @@ def prepare(
     matrix = to_format(A.entries, "csr")
     mass = M.entries if isinstance(M, Whole) else eye(A.shape[-1], dtype=A.dtype, format="csr")
     shifted = add(matrix, mass, beta=-jnp.asarray(shift).astype(A.dtype))
+    if plan is None:  # `eigsh` lets a matrix be further from Hermitian than a factorisation does.
+        shifted = add(shifted, conj(swap_matrix_axes(shifted)), alpha=0.5, beta=0.5)
     can_plan = is_concrete(shifted._pattern()) and not shifted.batch_shape
     if plan is not None or can_plan:
-        plan = DIRECT[method_name(None, plan, kind)].analyze(op, shifted, plan)
+        plan = as_choice(op, "the plan's kind", method_name(None, plan, kind), DIRECT).analyze(
+            op, shifted, plan
+        )
     return Shifted(shifted, sample(mass, shifted), plan)
 
 
@@ -72,8 +79,10 @@ def invert(
         return Function.like(A, Partial(_by_iterating, shifted, preconditioner or Identity.of(A)))
     matrix, mass, plan = prepared
     matrix = matrix._replace(values=matrix.values + offset.astype(matrix.dtype) * mass.values)
-    solver: Solver = OnHost(Whole(matrix), 0.0, matrix.dtype)
-    if plan is not None:
+    solver: Solver
+    if plan is None:
+        solver = Unplanned.of(matrix, 0.0, matrix.dtype, room_by_guess(matrix), hermitian=True)
+    else:
         solver = DIRECT[plan.kind].factorize("eigsh", matrix, Options(matrix.dtype, plan))
     return Function.like(A, Partial(Solver.solve_or_nan, solver))
 

@@ -4,11 +4,9 @@ import numpy as np
 
 from jsparse._kernels.factor import multifrontal
 from jsparse._kernels.factor.incomplete import IncompleteLU
-from jsparse._kernels.factor.repivot import Repivot, Wanted
 from jsparse._kernels.factor.sweep import Sweep
 from jsparse._kernels.factor.triangular import Substitute
-from tests.kernels.operands import Operands
-from tests.kernels.rows import SMALL, Rows
+from tests.kernels.rows import Rows
 
 ROWS = Rows()
 
@@ -47,13 +45,6 @@ def sweep(o, triangle, transposed):
     return Sweep(triangle, transposed), tree, o.panels(1 + triangle), o.numbers(tree.n, 3)
 
 
-def repivot(o, wanted):
-    # It has one thread, and random matrices fill in.
-    o = Operands(min(o.m, SMALL), o.rng.integers(2**31), o.dtype)
-    orders = [o.rng.permutation(o.m).astype(np.int32) for _ in range(2)]
-    return Repivot(wanted), np.True_, *o.dominant(), *orders, o.numbers(o.m, 3)
-
-
 ROWS.add("substitute", "substitute", substitute, lower=True, unit=False, transposed=False)
 ROWS.add("substitute/transposed", "substitute", substitute, lower=False, unit=True, transposed=True)
 ROWS.add("incomplete_lu", "incomplete_lu", incomplete_lu)
@@ -69,5 +60,3 @@ for _name, _kernel in {
 ROWS.add("takahashi/lu", "takahashi", lu_inverse)
 ROWS.add("sweep", "sweep", sweep, triangle=0, transposed=False)
 ROWS.add("sweep/transposed", "sweep", sweep, triangle=1, transposed=True)
-for _wanted in (Wanted.SOLUTION, Wanted.TRANSPOSED_SOLUTION, Wanted.GRADIENT):
-    ROWS.add(f"repivot/{_wanted.name.lower()}", "repivot", repivot, wanted=_wanted)

@@ -1,4 +1,4 @@
-"""SciPy's SuperLU on the host, in double precision, with answers that do not depend on units."""
+"""SciPy's SuperLU, for where there is no C++: in double precision, with answers that do not depend on units."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from jsparse._kernels.factor.diagnostics import Factored, Probe, backward_error
 from jsparse._kernels.factor.matching import has_full_rank, parity
+from jsparse._kernels.pivoting.triangles import ScaledTriangles
 
 if TYPE_CHECKING:
     from scipy.sparse import coo_array, sparray
@@ -30,6 +31,7 @@ class Factors:
 
     lu: SuperLU
     scales: np.ndarray
+    probe: Probe[np.ndarray] | None = None
 
     def solve(self, b: np.ndarray, transposed: bool = False) -> np.ndarray:
         scales = self.scales.reshape(-1, *[1] * (b.ndim - 1))
@@ -49,35 +51,17 @@ class Factors:
             last_error = error
         return x
 
-    def triangles(self) -> tuple[sparray, sparray]:
-        """The factors of the matrix as it was given. The lower has ones on its diagonal."""
-        lower, upper = self.lu.L.tocoo(), self.lu.U.tocoo()
-        scales = self.scales[np.argsort(self.lu.perm_r)]
-        lower.data = lower.data * (scales[lower.col] / scales[lower.row])
-        upper.data = upper.data / scales[upper.row]
-        return lower.tocsr(), upper.tocsr()
-
-    def can_be_stored(self, matrix: sparray, dtype: np.dtype) -> bool:
-        """Whether `triangles` stay within the range of `dtype`, but for entries that do not matter."""
-        limits = np.finfo(dtype)
-        exponents = np.log2(self.scales[np.argsort(self.lu.perm_r)])
-        lower, upper = self.lu.L.tocoo(), self.lu.U.tocoo()
-        lower.data, upper.data = abs(lower.data), abs(upper.data)
-        of_lower = np.frexp(lower.data)[1] + exponents[lower.col] - exponents[lower.row]
-        of_upper = np.frexp(upper.data)[1] - exponents[upper.row]
-        if max(of_lower.max(initial=0), of_upper.max(initial=0)) >= limits.maxexp:
+    def is_singular(self, matrix: sparray, given: np.dtype) -> bool:
+        """As far as entries of dtype `given` can tell."""
+        if (found := self.probe) is None:
             return False
-        if min(of_lower.min(initial=0), of_upper.min(initial=0)) > limits.minexp:
-            return True
-        lost_lower, lost_upper = lower.copy(), upper.copy()
-        lost_lower.data *= of_lower <= limits.minexp
-        lost_upper.data *= of_upper <= limits.minexp
-        typical = abs(self.solve(abs(matrix).sum(1).astype(matrix.dtype)))[
-            np.argsort(self.lu.perm_c)
-        ]
-        halfway = upper @ typical
-        lost = lost_lower @ halfway + lower @ (lost_upper @ typical)
-        return bool((lost <= limits.eps * (lower @ halfway)).all())
+        with np.errstate(all="ignore"):
+            return bool(_to_judge(matrix, self).judge(found.condition, lambda: found, given)[1])
+
+    def triangles(self) -> ScaledTriangles:
+        rows = np.argsort(self.lu.perm_r).astype(self.lu.perm_r.dtype)
+        lower, upper = self.lu.L.tocoo(), self.lu.U.tocoo()
+        return ScaledTriangles(lower, upper, rows, self.lu.perm_c, self.scales[rows])
 
     def slogdet(self) -> tuple[complex, float]:
         pivots = self.lu.U.diagonal()
@@ -86,7 +70,7 @@ class Factors:
 
     def inverse_at(self, rows: np.ndarray, columns: np.ndarray) -> list[complex]:
         """Entries of the inverse, by Erisman and Tinney's recurrence on the entries that they need."""
-        lower, upper = self.triangles()
+        lower, upper = self.triangles().unscaled()
         below, beside = _past_diagonal(lower.T), _past_diagonal(upper)
         pivots = upper.diagonal()
         permuted = (self.lu.perm_c[rows].tolist(), self.lu.perm_r[columns].tolist())
@@ -128,17 +112,14 @@ def _past_diagonal(matrix: sparray) -> list[list[tuple[int, complex]]]:
     return [[(j, value) for j, value in row if j > i] for i, row in pairs]
 
 
-def to_scipy(
-    format: str, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray
-) -> sparray | None:
-    """A matrix in double precision, or None if its leaves are invalid or not finite."""
+def to_scipy(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> sparray | None:
+    """A CSR matrix in double precision, or None if its leaves are invalid or not finite."""
     import scipy.sparse
 
     n = len(indptr) - 1
     wide = np.result_type(values, np.float64)
-    constructor = getattr(scipy.sparse, f"{format}_array")
     try:
-        matrix = constructor((values.astype(wide), indices, indptr), (n, n), copy=True)
+        matrix = scipy.sparse.csr_array((values.astype(wide), indices, indptr), (n, n), copy=True)
         matrix.check_format(full_check=True)
     except ValueError:
         return None
@@ -205,9 +186,11 @@ def _nonzeros(matrix: sparray) -> coo_array:
     return entries
 
 
-def best_factors(matrix: sparray) -> tuple[Factors, Probe[np.ndarray]] | None:
+def best_factors(matrix: sparray) -> Factors | None:
     """The most stable factors that scaling the rows gives, or None if a pivot is always zero."""
     matrix, entries = matrix.tocsc(), _nonzeros(matrix)
+    if not matrix.shape[0]:
+        return Factors(_splu(matrix), np.ones(0))
     if not has_full_rank(entries):  # SuperLU may crash on such a matrix.
         return None
     best = None
@@ -225,21 +208,14 @@ def best_factors(matrix: sparray) -> tuple[Factors, Probe[np.ndarray]] | None:
                 continue
             found = _to_judge(scaled, Factors(lu, np.ones(len(scales)))).probe()
             if found.error < least_error:
-                best = (Factors(lu, scales), found)
+                best = Factors(lu, scales, found)
                 least_error = float(found.error)
             if least_error <= _STABLE:
                 break
     return best
 
 
-def factor(matrix: sparray, given: np.dtype) -> Factors | None:
-    """The factors, or None if the matrix is singular as far as entries of dtype `given` can tell."""
-    if not matrix.shape[0]:
-        return Factors(_splu(matrix.tocsc()), np.ones(0))
-    best = best_factors(matrix)
-    if best is None:
-        return None
-    factors, found = best
-    with np.errstate(all="ignore"):
-        _, is_singular = _to_judge(matrix, factors).judge(found.condition, lambda: found, given)
-    return None if is_singular else factors
+def triangles(matrix: sparray, given: np.dtype) -> ScaledTriangles | None:
+    """None if the matrix is singular as far as entries of dtype `given` can tell."""
+    factors = best_factors(matrix)
+    return None if factors is None or factors.is_singular(matrix, given) else factors.triangles()

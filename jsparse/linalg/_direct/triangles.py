@@ -1,41 +1,27 @@
-"""LU with no plan, by SuperLU on the host."""
+"""LU of one concrete matrix, kept as two sparse triangles."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparse._core.array import SparseArray, on_device
 from jsparse._core.batching import Batchable
 from jsparse._core.convert import swap_matrix_axes
 from jsparse._core.values import nan_unless
-from jsparse._kernels.factor import superlu, superlu_solve
 from jsparse._kernels.factor.matching import traced_parity
+from jsparse._kernels.pivoting import superlu
+from jsparse._kernels.pivoting.kernels import MOST_INDICES
+from jsparse._kernels.pivoting.triangles import by_cpp
+from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.host import to_numpy
-from jsparse._kernels.runtime.poison import poison
-from jsparse._kernels.runtime.pytrees import static
 from jsparse._ops.creation.asarray import asarray
 from jsparse._ops.indexing.diagonals import diagonal
+from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._arguments import working_dtype
-from jsparse.linalg._direct.solver import Direct
+from jsparse.linalg._direct.condition import estimate_norm
 from jsparse.linalg._direct.triangular import substitute
 from jsparse.linalg._errors import SINGULAR, check_finite, fail
-from jsparse.linalg._solve import Attempt
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class OnHost(Direct):
-    """Each solve calls the host, which keeps the factors. So the pattern may be traced."""
-
-    given: np.dtype = static()
-
-    def apply(self, b: jax.Array, transposed: bool) -> Attempt:
-        A = self.A.entries
-        leaves = [*A._index_leaves, A.values]
-        x, residual = superlu_solve.solve(A.format, leaves, b, self.given, transposed)
-        return self.check(b, poison(x, A._ok()), residual, transposed)
 
 
 @jax.tree_util.register_dataclass
@@ -73,17 +59,31 @@ class Triangles(Batchable):
         sign = (traced_parity(self.rows) * traced_parity(self.columns)).astype(pivots.dtype)
         return jnp.sign(sign * jnp.sign(pivots).prod()), jnp.log(abs(pivots)).sum()
 
+    def _times(self, x: jax.Array, transposed: bool) -> jax.Array:
+        lower, upper = self.lower._member(), self.upper._member()
+        if transposed:
+            halfway = times_dense(lower, x[self.rows], transposed=True)
+            return times_dense(upper, halfway, transposed=True)[self.columns]
+        product = times_dense(lower, times_dense(upper, jnp.zeros_like(x).at[self.columns].set(x)))
+        return jnp.zeros_like(x).at[self.rows].set(product)
 
-def by_superlu(op: str, A: SparseArray) -> tuple[SparseArray | jax.Array, ...] | None:
-    """The fields of `Triangles`, or None if the rows differ so much that no float holds those."""
+    def condition(self) -> jax.Array:
+        like = jnp.zeros_like(self.rows, self.lower.dtype)
+        return estimate_norm(self._times, like) * estimate_norm(self.solve, like)
+
+
+def find_triangles(op: str, A: SparseArray) -> tuple[SparseArray | jax.Array, ...] | None:
+    """The fields of `Triangles` for a CSR matrix, or None if its rows differ so much that no float holds those."""
     check_finite(op, A)
     dtype = working_dtype(A.dtype)
     indptr, indices, values = map(to_numpy, (*A._index_leaves, A.values))
-    matrix = superlu.to_scipy(A.format, indptr, indices, values.astype(dtype))
-    if (factors := superlu.factor(matrix, A.dtype)) is None:
+    matrix = superlu.to_scipy(indptr, indices, values.astype(dtype))
+    if matrix is None or not matrix.has_canonical_format:
+        raise ValueError(f"{op}: the indices of A are damaged.")
+    is_native = cpu.in_use() and 0 < len(A) + matrix.nnz < MOST_INDICES
+    if (found := (by_cpp if is_native else superlu.triangles)(matrix, A.dtype)) is None:
         fail(op, SINGULAR)
-    if not factors.can_be_stored(matrix, dtype):
+    if not found.can_be_stored(matrix, dtype):
         return None
-    lower, upper = (asarray(x, dtype=dtype) for x in factors.triangles())
-    rows = np.argsort(factors.lu.perm_r).astype(factors.lu.perm_r.dtype)
-    return lower, upper, *on_device((rows, factors.lu.perm_c))
+    lower, upper = (asarray(x, dtype=dtype) for x in found.unscaled())
+    return lower, upper, *on_device((found.rows, found.columns))

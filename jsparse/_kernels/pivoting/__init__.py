@@ -1,0 +1,1 @@
+"""LU and LDL^H, whose pivots depend on the values."""
