@@ -3,8 +3,10 @@
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.optimize
 
-from examples import bratu, gcn, graph_attention, graphsage, inverse_problem
+from examples import bratu, gcn, graph_attention, graphsage, inverse_problem, quadratic_program
 from tests.helpers import compilations
 
 
@@ -59,3 +61,19 @@ def test_inverse_problem(x64):
 def test_bratu(x64):
     u, steps = bratu.main()
     assert steps < 9 and abs(u.max() - 0.7971) < 1e-4  # The peak of the continuous solution.
+
+
+@pytest.mark.slow
+def test_quadratic_program(x64):
+    tolls, traffic, responses = map(np.asarray, quadratic_program.main(side=4, cities=3))
+    _, A, b = quadratic_program.road_network(4)
+    a = np.asarray(A.todense())
+    assert (traffic < 1e-6).any() and (traffic > 0).all()
+    for q, x, response in zip(tolls, traffic, responses, strict=True):
+        constraint = scipy.optimize.LinearConstraint(a, b, b)
+        options = {"constraints": constraint, "bounds": [(0, None)] * len(q), "tol": 1e-14}
+        best = scipy.optimize.minimize(lambda x, q=q: x @ (x / 2 + q), np.ones(len(q)), **options)
+        assert abs(x - best.x).max() < 1e-5
+        # Traffic moves only round the cycles of the roads that are in use.
+        cycles = scipy.linalg.null_space(np.vstack([a, np.eye(len(q))[x < 1e-6]]))
+        assert abs(response + cycles @ cycles[0]).max() < 1e-4
