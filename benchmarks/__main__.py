@@ -20,6 +20,7 @@ SECTIONS = [
     "graphs",
     "solvers",
     "factorizations",
+    "pivoting",
     "iterative",
 ]
 

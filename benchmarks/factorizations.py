@@ -1,4 +1,4 @@
-"""Cholesky and LU with a plan, in float64, beside SuperLU, and CHOLMOD and Pardiso if installed."""
+"""Cholesky in float64, beside SuperLU, and CHOLMOD and Pardiso if installed."""
 
 import functools
 import importlib.util
@@ -98,18 +98,6 @@ def solving_once(matrices):
 
 
 @jax.enable_x64(True)
-def planned_lu(matrices):
-    rows = []
-    for name, a in read(matrices, "add32", "sherman3").items():
-        A, b = js.asarray(a), np.ones(a.shape[0])
-        plan = js.linalg.analyze(A, kind="lu")
-        ours = Call(lambda A, b, plan: js.linalg.solve(A, b, plan=plan), A, b, plan)
-        case = f"LU with a plan, factor and solve, {name}"
-        rows.append(race(case, SUPERLU, _superlu(a, b), ours))
-    return rows
-
-
-@jax.enable_x64(True)
 def small_systems():
     a, scales, b = poisson(16, 2), np.linspace(1, 2, 1000), np.ones((1000, 256))
     A, each = js.asarray(a), [(a * scale).tocsc() for scale in scales]
@@ -119,4 +107,4 @@ def small_systems():
     return [race(case, "a loop of SciPy's `spsolve`", lambda: list(map(spsolve, each, b)), ours)]
 
 
-PARTS = [refactoring, solving_once, planned_lu, small_systems]
+PARTS = [refactoring, solving_once, small_systems]
