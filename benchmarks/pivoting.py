@@ -19,6 +19,7 @@ from benchmarks.timing import race, ratio, row, speed_up
 
 HARD = "adder_dcop_05 bayer10 hangGlider_2 nnc1374 olm500 tumorAntiAngiogenesis_2 west0479 young1c"
 CIRCUITS_AND_PROCESSES = "add32 adder_dcop_05 bayer10 west0479"
+_LOOP = 20
 
 
 def _read(matrices, names):
@@ -69,6 +70,9 @@ def _against_superlu(a):
         ours = Call(lambda F, b: F.solve(b), js.linalg.factorize(A, **options), b)
         return lambda: factors.solve(b), ours
 
+    def in_a_loop(F, b):
+        return jax.lax.fori_loop(0, _LOOP, lambda _, x: F.solve(b + 0 * x), b)
+
     pairs = {
         "eager `solve` with no plan": (
             afresh,
@@ -76,6 +80,10 @@ def _against_superlu(a):
         ),
         "LU with a plan, factor and solve": (afresh, _planned(a, b, plan)),
         "another solve with LU's factors from a plan": again(plan=plan),
+        f"{_LOOP} such solves in one program": (
+            lambda: [factors.solve(b) for _ in range(_LOOP)][-1],
+            Call(in_a_loop, js.linalg.factorize(A, plan=plan), b),
+        ),
         "another solve with LU's factors from no plan": again(),
     }
     return {case: _speed(a, b, *pair) for case, pair in pairs.items()}
@@ -235,12 +243,8 @@ def least_squares():
     weights = sp.block_diag(np.eye(3) + rng.normal(0, 0.2, (links.shape[0], 3, 3)))
     a = (weights @ sp.kron(links, sp.eye_array(3))).tocsr()
     A, b = js.asarray(a), rng.standard_normal(a.shape[0])
-    ours = Call(
-        lambda A, b, plan: js.linalg.lstsq(A, b, plan=plan),
-        A,
-        b,
-        js.linalg.analyze(A, kind="lstsq"),
-    )
+    plan = js.linalg.analyze(A, kind="lstsq")
+    ours = Call(lambda A, b, plan: js.linalg.lstsq(A, b, plan=plan), A, b, plan)
     case = '`lstsq` by `"ldl"` with a plan, a graph of 3,000 poses'
     peer = "`splu` of the normal equations"
     return [race(case, peer, lambda: splu((a.T @ a).tocsc()).solve(a.T @ b), ours, 1e-6)]

@@ -184,16 +184,13 @@ def _narrowed(
     x: jax.Array, b: jax.Array, *, dtype: np.dtype, exact: bool, is_vector: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """`x` as a user gets it, with NaN for a column that does not fit; which are solved; and which fit too."""
-
-    def largest(columns: jax.Array) -> jax.Array:
-        return abs(jax.lax.stop_gradient(columns)).max(-2, initial=0)
-
-    # Below the smallest normal number, rounding changes a solution by more than its precision.
-    size, limits = largest(x), jnp.finfo(dtype)
-    is_zero = size == 0
-    if exact:  # Zero is then the solution for zero alone.
-        is_zero &= largest(jnp.broadcast_to(b, x.shape)) == 0
+    values, sides = jax.lax.stop_gradient((x, b))
+    # If the solve is exact, zero is the solution for zero alone.
+    is_blank = (values == 0) & (sides == 0) if exact else values == 0
+    size = jnp.where(is_blank, -1, abs(values)).max(-2, initial=-1)
+    is_zero, limits = size < 0, jnp.finfo(dtype)
     is_solved = ~jnp.isnan(x[..., :1, :]).any(-2)  # A column that failed is NaN throughout.
+    # Below the smallest normal number, rounding changes a solution by more than its precision.
     fits = is_zero | ((size >= float(limits.tiny)) & (size <= float(limits.max)))
     factors = jnp.where(fits, 1, jnp.nan).astype(x.dtype)
     x = (x * factors[..., None, :]).astype(dtype)

@@ -105,3 +105,17 @@ def test_cholesky_has_loops_by_size_of_front_and_none_by_row():
     assert program.comparison_sorts == 0
     # Three walks, each over the levels, and within a level over each bucket and its row search.
     assert program.loops <= 3 * (1 + 2 * len(plan.tree.buckets))
+
+
+@pytest.mark.parametrize("kind", ["lu", "ldl"])
+def test_static_pivots_have_no_loop_by_row(kind):
+    A = js.asarray(poisson(100, 2), dtype="float32")
+    plan = js.linalg.analyze(A, kind=kind)
+    f = js.grad(lambda A, plan: js.linalg.slogdet(A, plan=plan)[1])
+    program = h100.inspect(f, *jax.eval_shape(lambda: (A, plan)))
+    print(
+        f"{kind}: {program.loops} loops, {program.temporary_bytes / plan.nnz:.0f} bytes per entry"
+    )
+    assert program.comparison_sorts == 0
+    # As for Cholesky, with the substitutions that test the factors.
+    assert program.loops <= 8 * (1 + 2 * len(plan.tree.buckets))

@@ -11,7 +11,6 @@ import scipy.sparse.linalg
 from jax.sharding import PartitionSpec as P
 
 import jsparse as js
-from jsparse._kernels.runtime import choice
 from tests.helpers import (
     assert_allclose,
     assert_same,
@@ -262,8 +261,8 @@ def test_under_shard_map(name, sharded):
 
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("SUPERLU_MALLOC fails for buf")])
-@choice.override("portable")
-def test_no_memory_is_not_singular(error, monkeypatch):
+@pytest.mark.parametrize("kernels", ["portable"], indirect=True)
+def test_no_memory_is_not_singular(error, monkeypatch, kernels):
     A = js.diags([3.0, 7.0 + len(str(error))])
 
     def fail(*_, **__):

@@ -14,7 +14,6 @@ import scipy.sparse.linalg
 
 import jsparse as js
 from jsparse._kernels.pivoting import superlu
-from jsparse._kernels.runtime import choice
 from tests.helpers import (
     assert_same,
     each_format,
@@ -94,8 +93,8 @@ def test_tiny_and_zero_cotangents(method):
     )
 
 
-@choice.override("portable")
-def test_on_the_host_one_factorisation_serves_many_sides_and_the_adjoint(monkeypatch):
+@pytest.mark.parametrize("kernels", ["portable"], indirect=True)
+def test_on_the_host_one_factorisation_serves_many_sides_and_the_adjoint(monkeypatch, kernels):
     calls, factor = [], superlu.best_factors
     monkeypatch.setattr(superlu, "best_factors", lambda *args: calls.append(1) or factor(*args))
     A, _, b = system(dtype=np.float32, seed=77)

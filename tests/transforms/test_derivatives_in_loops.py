@@ -18,6 +18,8 @@ OPS = {
     "min_plus": lambda A: js.matmul(A, np.arange(4.0), semiring="min_plus"),
     "expm_multiply": lambda A: js.linalg.expm_multiply(A, np.arange(4.0), -0.1),
     "eigsh": lambda A: js.linalg.eigsh(hermitian(A, A.values), 1)[0],
+    "slogdet by LU": lambda A: js.linalg.slogdet(A, method="lu")[1],
+    "slogdet by LDL": lambda A: js.linalg.slogdet(hermitian(A, A.values), method="ldl")[1],
     "svds": lambda A: js.linalg.svds(A, 1)[1],
 }
 
@@ -36,10 +38,3 @@ def test_second_derivative(name):
     both = jax.jit(lambda v: jax.jvp(jax.grad(loss), (v,), (change,)))
     above, below = (both(values + h * change)[0] for h in (step, -step))
     assert_close(both(values)[1], (above - below) / (2 * step), 1e-6)
-
-
-def test_a_derivative_that_is_refused_is_refused_there_too():
-    A = js.asarray(grid(2))
-    loss = in_a_loop(lambda v: js.linalg.slogdet(A.with_values(v), method="lu")[1])
-    with pytest.raises(NotImplementedError, match="only a first derivative"):
-        jax.eval_shape(jax.hessian(loss), A.values)

@@ -86,6 +86,15 @@ def backward_error(residual: Array, terms: Array, b: Array) -> Array:
     return largest_of(abs(residual) / (terms + abs(b) + floor))
 
 
+def solution_error(
+    row_sizes: jax.Array, b: jax.Array, size: jax.Array, residual: jax.Array
+) -> jax.Array:
+    """Each column's worst residual, beside the size of its row times the solution's `size`."""
+    error = backward_error(residual, row_sizes[:, None] * size[None], b)
+    # A derivative may underflow. A user's own solution that does is refused later.
+    return jnp.select([size < jnp.finfo(b.dtype).tiny, jnp.isfinite(size)], [0, error], jnp.inf)
+
+
 def sound_error(dtype: np.dtype) -> float:
     """The largest backward error of a result. Factors with the root of it give that when refined."""
     return float(jnp.finfo(dtype).eps) ** (2 / 3)

@@ -19,8 +19,6 @@ struct Place {
 // entries below the diagonal, each after those in the row that has the number of its column.
 template <class T>
 struct Block {
-  // No `Place` can point past a buffer with this many rows.
-  static constexpr int64_t kAnyPlace = 256;
   static constexpr uint16_t kDense = 0xFFFF;
 
   Kind kind;
@@ -30,6 +28,10 @@ struct Block {
 
   bool is_dense() const { return counts[0] == kDense; }
   int64_t area() const { return int64_t(height) * width; }
+  int64_t values() const {
+    if (is_dense()) return triangles_of(kind) * area();
+    return counts[0] + (kind == Kind::kLu ? counts[1] : 0);
+  }
   // The triangle that has the matrix's columns.
   int upper() const { return opposite(kind, 0); }
 
@@ -46,6 +48,11 @@ struct Block {
     return reinterpret_cast<Place*>(labels(triangles_of(kind))) + triangle * counts[0];
   }
 
+  Place checked(Place place) const {
+    if (place.row >= height || place.column >= width) throw Damaged();
+    return place;
+  }
+
   int64_t bytes() const {
     int64_t of_labels = triangles_of(kind) * sizeof(int32_t) * height;
     int64_t of_places = is_dense() ? 0 : values() * sizeof(Place);
@@ -60,8 +67,7 @@ struct Block {
       ColumnMajor<T> to{memory.data() + triangle * area(), height};
       for (int64_t k = 0; k < width; ++k) to(k, k) = 1;
       for (int64_t e = 0; e < counts[triangle]; ++e) {
-        auto [row, column] = places(triangle)[e];
-        if (row >= height || column >= width) throw Damaged();
+        auto [row, column] = checked(places(triangle)[e]);
         to(row, column) = entries(triangle)[e];
       }
     }
@@ -69,10 +75,6 @@ struct Block {
   }
 
  private:
-  int64_t values() const {
-    if (is_dense()) return triangles_of(kind) * area();
-    return counts[0] + (kind == Kind::kLu ? counts[1] : 0);
-  }
   int64_t inverse_count() const { return (kind == Kind::kLu ? 1 : 2) * int64_t(width); }
 };
 

@@ -5,7 +5,6 @@ namespace {
 
 using Limits = std::numeric_limits<double>;
 constexpr double kSingularCondition = 0.5 / Limits::epsilon();
-constexpr double kRefined = 5e-14;  // A backward error that needs no more refinement.
 constexpr int kRoundings = 4, kTrials = 8, kRefinements = 6;
 
 double scrambled(uint32_t key, uint32_t seed) {
@@ -190,29 +189,50 @@ std::vector<double> find_residual(const Sparse<T>& a, bool transposed, Matrix<co
 }
 
 template <class T>
-void solve_and_refine(const Sparse<T>& a, const Factors<T>& factors, bool transposed, Matrix<const T> b, T* x,
-                      T* residual) {
+std::vector<double> solution_errors(const Sparse<T>& a, bool transposed, Matrix<const T> b, const T* x,
+                                    const T* residual, Underflow underflow) {
+  std::vector<double> row_sizes(a.n), errors(b.columns);
+  a.each([&](int32_t i, int32_t j, int32_t p) { row_sizes[transposed ? j : i] += size_of(a.values[p]); });
+  for (int64_t k = 0; k < b.columns; ++k) {
+    LargestRatio size, error;
+    for (int64_t i = 0; i < a.n; ++i) size.add(size_of(x[i * b.columns + k]));
+    for (int64_t i = 0, at = k; i < a.n; ++i, at += b.columns)
+      error.add(size_of(residual[at]), row_sizes[i] * size.value + size_of(b.data[at]) + underflow.floor);
+    errors[k] = size.value < underflow.tiny ? 0 : size.value < INFINITY ? error.value : INFINITY;
+  }
+  return errors;
+}
+
+template <class T>
+std::vector<double> solve_and_refine(const Sparse<T>& a, const Factors<T>& factors, bool transposed,
+                                     Matrix<const T> b, T* x, T* residual) {
   std::copy_n(b.data, b.size(), x);
   factors.solve({x, b.rows, b.columns}, transposed);
   std::vector<double> errors = find_residual(a, transposed, b, x, residual);
-  auto is_rough = [](double error) { return error > kRefined && error < INFINITY; };
-  for (int pass = 0; pass < kRefinements && std::ranges::any_of(errors, is_rough); ++pass) {
-    factors.solve({residual, b.rows, b.columns}, transposed);
-    for (int64_t at = 0; at < b.size(); at += b.columns)
-      for (int64_t k = 0; k < b.columns; ++k) x[at + k] += residual[at + k];
-    std::vector<double> before = std::exchange(errors, find_residual(a, transposed, b, x, residual));
+  std::vector<double> before(b.columns, INFINITY);
+  auto is_worth_refining = [&] {
     for (int64_t k = 0; k < b.columns; ++k)
-      if (!(errors[k] < before[k] / 2)) errors[k] = 0;  // It has stalled.
+      if (errors[k] > kRefined && errors[k] < before[k] / 2) return true;
+    return false;
+  };
+  for (int pass = 0; pass < kRefinements && is_worth_refining(); ++pass) {
+    factors.solve({residual, b.rows, b.columns}, transposed);
+    for (int64_t at = 0; at < b.size(); ++at) x[at] += residual[at];
+    before = std::exchange(errors, find_residual(a, transposed, b, x, residual));
   }
+  return errors;
 }
 
-#define JSPARSE_INSTANTIATE(T)                                                                       \
-  template Probe<T> probe(const Sparse<T>&, const Factors<T>&);                                      \
-  template double forward_error(const Sparse<T>&, const Factors<T>&, const Probe<T>&);               \
-  template double normwise_error(const Sparse<T>&, const Factors<T>&);                               \
-  template bool is_singular(const Sparse<T>&, const Factors<T>&, const Probe<T>&, int);              \
-  template std::vector<double> find_residual(const Sparse<T>&, bool, Matrix<const T>, const T*, T*); \
-  template void solve_and_refine(const Sparse<T>&, const Factors<T>&, bool, Matrix<const T>, T*, T*);
+#define JSPARSE_INSTANTIATE(T)                                                                              \
+  template Probe<T> probe(const Sparse<T>&, const Factors<T>&);                                             \
+  template double forward_error(const Sparse<T>&, const Factors<T>&, const Probe<T>&);                      \
+  template double normwise_error(const Sparse<T>&, const Factors<T>&);                                      \
+  template bool is_singular(const Sparse<T>&, const Factors<T>&, const Probe<T>&, int);                     \
+  template std::vector<double> find_residual(const Sparse<T>&, bool, Matrix<const T>, const T*, T*);        \
+  template std::vector<double> solution_errors(const Sparse<T>&, bool, Matrix<const T>, const T*, const T*, \
+                                               Underflow);                                                  \
+  template std::vector<double> solve_and_refine(const Sparse<T>&, const Factors<T>&, bool, Matrix<const T>, \
+                                                T*, T*);
 JSPARSE_INSTANTIATE(double)
 JSPARSE_INSTANTIATE(c128)
 

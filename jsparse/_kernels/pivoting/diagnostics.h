@@ -7,6 +7,8 @@ namespace jsparse {
 
 // A backward error that is rounding alone.
 constexpr double kRoundingAlone = 16 * std::numeric_limits<double>::epsilon();
+// One that needs no more refinement.
+constexpr double kRefined = 5e-14;
 
 template <class T>
 struct Probe {
@@ -36,9 +38,19 @@ template <class T>
 std::vector<double> find_residual(const Sparse<T>& a, bool transposed, Matrix<const T> b, const T* x,
                                   T* residual);
 
-// Sets x to the solution, improved while that helps, and sets its residual.
+// Where numbers of a user's type begin to lose precision, and where they become zero.
+struct Underflow {
+  double floor, tiny;
+};
+
+// As `solution_error` in factor/diagnostics.py.
 template <class T>
-void solve_and_refine(const Sparse<T>& a, const Factors<T>& factors, bool transposed, Matrix<const T> b, T* x,
-                      T* residual);
+std::vector<double> solution_errors(const Sparse<T>& a, bool transposed, Matrix<const T> b, const T* x,
+                                    const T* residual, Underflow underflow);
+
+// Sets x to the solution, improved while that helps, and then does as `find_residual`.
+template <class T>
+std::vector<double> solve_and_refine(const Sparse<T>& a, const Factors<T>& factors, bool transposed,
+                                     Matrix<const T> b, T* x, T* residual);
 
 }  // namespace jsparse

@@ -15,6 +15,8 @@ constexpr double kStableInNorm = 1e-14;
 constexpr double kQuickToRefine = 0.01;
 // Refinement can mend factors with up to this backward error.
 constexpr double kUsable = 1e-4;
+// Refinement makes up for rough scales. Without it they must be all but independent of the matrix's units.
+constexpr int kFewSweeps = 2, kManySweeps = 32;
 
 // Going down the rows meets the mirror images in each row from left to right.
 template <class T>
@@ -88,11 +90,18 @@ bool Widened<T>::make_hermitian(int bits) {
 }
 
 template <class T>
-Factoriser<T>::Factoriser(const Pool& pool, Kind kind, const Sparse<T>& a, const Plan* plan, Store& store)
-    : pool_(pool), kind_(kind), a_(a), plan_(plan), store_(store), magnitudes_(a.nnz()) {
+Factoriser<T>::Factoriser(const Pool& pool, Kind kind, const Sparse<T>& a, const Plan* plan, Store& store,
+                          Use use)
+    : pool_(pool), kind_(kind), a_(a), plan_(plan), store_(store), use_(use), magnitudes_(a.nnz()) {
   std::transform(a.values, a.values + a.nnz(), magnitudes_.begin(), [](T x) { return magnitude(x); });
   sizes_ = {a.n, a.indptr, a.indices, magnitudes_.data()};
-  balanced_ = balanced(sizes_, scales(Scaling::kNone), kind == Kind::kHermitian);
+  balanced_ = balance(scales(Scaling::kNone));
+}
+
+template <class T>
+Scales Factoriser<T>::balance(Scales start) const {
+  return balanced(sizes_, std::move(start), kind_ == Kind::kHermitian,
+                  use_ == Use::kRefined ? kFewSweeps : kManySweeps);
 }
 
 template <class T>
@@ -106,8 +115,8 @@ Scales Factoriser<T>::scales(Scaling scaling) const {
 }
 
 template <class T>
-auto Factoriser<T>::ways(Use use) const -> std::vector<Way> {
-  double threshold = use == Use::kRefined ? 0.01 : 0.1;
+auto Factoriser<T>::ways() const -> std::vector<Way> {
+  double threshold = use_ == Use::kRefined ? 0.01 : 0.1;
   std::vector<Way> all;
   if (plan_ || kind_ == Kind::kHermitian || has_fair_diagonal(sizes_, balanced_))
     all.push_back({false, Scaling::kBalanced, {.threshold = threshold, .lenient = true, .growth = 3}});
@@ -117,18 +126,18 @@ auto Factoriser<T>::ways(Use use) const -> std::vector<Way> {
   // A matching's scales can be extreme, and then favour pivots that are small in the matrix's own units.
   all.push_back({true, Scaling::kBalanced, kStrict});
   if (kind_ == Kind::kHermitian) all.push_back({true, Scaling::kFavouringPairs, kStrict});
-  if (use == Use::kUnrefined) all.push_back({true, Scaling::kNone, kStrict});
+  if (use_ == Use::kUnrefined) all.push_back({true, Scaling::kNone, kStrict});
   return all;
 }
 
 // How many times larger the factors' backward error is than it should be.
 template <class T>
-double Factoriser<T>::shortfall(Use use) const {
+double Factoriser<T>::shortfall() const {
   if (!(found.error < kUsable)) return INFINITY;
   // Factors that have lost every digit could make a singular matrix look regular, or the reverse.
   double allowed = std::clamp(0.1 / found.condition, 4 * kRoundingAlone, kStable);
   double missed_by = found.error / allowed;
-  if (use == Use::kUnrefined) return std::max(missed_by, normwise_error(a_, *factors) / kStableInNorm);
+  if (use_ == Use::kUnrefined) return std::max(missed_by, normwise_error(a_, *factors) / kStableInNorm);
   if (missed_by <= 1) return missed_by;
   // Factors are as good as stable ones if their solutions are, for a matrix of this condition.
   double inevitable = std::clamp(4 * kRoundingAlone * found.condition, kStable, kQuickToRefine);
@@ -136,8 +145,8 @@ double Factoriser<T>::shortfall(Use use) const {
 }
 
 template <class T>
-void Factoriser<T>::run(Use use) {
-  std::vector<Way> all = ways(use);
+void Factoriser<T>::run() {
+  std::vector<Way> all = ways();
   const Way* best = nullptr;
   double least = INFINITY;
   bool met_zero_pivot = false;
@@ -148,7 +157,7 @@ void Factoriser<T>::run(Use use) {
       return;
     }
     attempt(way);
-    double missed_by = shortfall(use);
+    double missed_by = shortfall();
     if (missed_by <= 1) return;
     met_zero_pivot |= is_exactly_singular;
     if (missed_by < least) best = &way;
@@ -169,12 +178,11 @@ void Factoriser<T>::attempt(Way way) {
 template <class T>
 bool Factoriser<T>::find_matching() {
   if (!matched_rows_.empty()) return true;
-  bool symmetric = kind_ == Kind::kHermitian;
-  std::optional<Matching> matching = heaviest_matching(sizes_, symmetric);
+  std::optional<Matching> matching = heaviest_matching(sizes_, kind_ == Kind::kHermitian);
   if (!matching) return false;
   matched_rows_ = std::move(matching->rows);
   // Balancing by sums shrinks a dense row, whose entries would otherwise outgrow every pivot.
-  matched_ = balanced(sizes_, std::move(matching->scales), symmetric);
+  matched_ = balance(std::move(matching->scales));
   return true;
 }
 

@@ -26,17 +26,17 @@ class Widened {
   std::vector<T> copy_;
 };
 
-// Whether iterative refinement will follow the factors. If not, they take stricter pivots.
+// Whether iterative refinement will follow the factors. If not, they take better scales and stricter pivots.
 enum class Use { kRefined, kUnrefined };
 
 template <class T>
 class Factoriser {
  public:
   // With no `plan` it makes one. The blocks go to `store`.
-  Factoriser(const Pool& pool, Kind kind, const Sparse<T>& a, const Plan* plan, Store& store);
+  Factoriser(const Pool& pool, Kind kind, const Sparse<T>& a, const Plan* plan, Store& store, Use use);
 
   // Tries ever costlier ways until the factors are stable, and otherwise keeps the best.
-  void run(Use use);
+  void run();
   // Whether the factors can serve for solutions, given that the entries were rounded to `bits`.
   bool is_regular(int bits) const;
   // The counts of the eigenvalues that rounding to `bits` cannot make zero.
@@ -55,9 +55,10 @@ class Factoriser {
     Policy policy;
   };
 
+  Scales balance(Scales start) const;
   Scales scales(Scaling scaling) const;
-  std::vector<Way> ways(Use use) const;
-  double shortfall(Use use) const;
+  std::vector<Way> ways() const;
+  double shortfall() const;
   void attempt(Way way);
   bool find_matching();
   Plan plan_for(bool is_matched);
@@ -67,6 +68,7 @@ class Factoriser {
   Sparse<T> a_;
   const Plan* plan_;
   Store& store_;
+  Use use_;
   std::vector<double> magnitudes_;
   Sparse<double> sizes_;
   Scales balanced_, matched_;

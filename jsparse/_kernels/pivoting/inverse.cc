@@ -196,8 +196,8 @@ std::optional<std::vector<T>> checked_entries(const Pool& pool, Kind kind, const
     if (first_misfit <= kFair) return first;
   }
   Store store({});
-  Factoriser<T> again(pool, kind, a, nullptr, store);
-  again.run(Use::kUnrefined);
+  Factoriser<T> again(pool, kind, a, nullptr, store, Use::kUnrefined);
+  again.run();
   if (std::isfinite(again.found.error)) {
     std::vector<T> second = SelectedInverse<T>(pool, a, *again.factors).run();
     if (misfit(a, *again.factors, second) <= std::min(first_misfit, kUsable)) return second;

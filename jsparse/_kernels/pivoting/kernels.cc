@@ -32,8 +32,9 @@ struct System {
   }
 
   Factoriser<Wide<T>> factorise(const Pool& pool, Store& store) const {
-    Factoriser<Wide<T>> factoriser(pool, kind, a.matrix, plan.column_order.size ? &plan : nullptr, store);
-    factoriser.run(Use::kRefined);
+    Factoriser<Wide<T>> factoriser(pool, kind, a.matrix, plan.column_order.size ? &plan : nullptr, store,
+                                   Use::kRefined);
+    factoriser.run();
     return factoriser;
   }
 
@@ -86,30 +87,49 @@ void decompose(const Pool& pool, bool& is_unwanted, System<T> system, Span<uint3
 }
 Register decompose_kernel("decompose", JSPARSE_TEMPLATE(decompose), kInexact);
 
-template <class T>
+template <class T, class Real>
+struct Solution {
+  Matrix<T> x, residual;
+  Matrix<Real> error;
+};
+
+template <class T, class Real>
 void solve_columns(const Sparse<Wide<T>>& a, const Factors<Wide<T>>& factors, bool transposed,
-                   Matrix<const T> b, Range columns, Matrix<T> x, Matrix<T> residual) {
+                   Matrix<const T> b, Range columns, Solution<T, Real> result) {
   int64_t count = columns.size(), size = b.rows * count;
   Scratch<Wide<T>> memory(3 * size);
-  Wide<T>*wide_b = memory.get(), *wide_x = wide_b + size, *wide_residual = wide_x + size;
+  Wide<T>* wide_b = memory.get();
+  Wide<T>* x = wide_b + size;
+  Wide<T>* residual = x + size;
   auto for_cells = [&](auto f) {
-    for (int64_t k = 0; k < count; ++k)
-      for (int64_t i = 0; i < b.rows; ++i) f(i * count + k, i * b.columns + columns.begin + k);
+    if (count == b.columns) {
+      for (int64_t at = 0; at < size; ++at) f(at, at);
+      return;
+    }
+    for (int64_t i = 0; i < b.rows; ++i)
+      for (int64_t k = 0; k < count; ++k) f(i * count + k, i * b.columns + columns.begin + k);
   };
   for_cells([&](int64_t here, int64_t there) { wide_b[here] = b.data[there]; });
   Matrix<const Wide<T>> right{wide_b, b.rows, count};
-  solve_and_refine(a, factors, transposed, right, wide_x, wide_residual);
-  for_cells([&](int64_t here, int64_t there) { x.data[there] = T(wide_x[here]); });
+  std::vector<double> errors = solve_and_refine(a, factors, transposed, right, x, residual);
+  for_cells([&](int64_t here, int64_t there) { result.x.data[there] = T(x[here]); });
   if constexpr (!std::is_same_v<T, Wide<T>>) {
-    for_cells([&](int64_t here, int64_t there) { wide_x[here] = x.data[there]; });
-    find_residual(a, transposed, right, wide_x, wide_residual);
+    for_cells([&](int64_t here, int64_t there) { x[here] = result.x.data[there]; });
+    errors = find_residual(a, transposed, right, x, residual);
   }
-  for_cells([&](int64_t here, int64_t there) { residual.data[there] = T(wide_residual[here]); });
+  for_cells([&](int64_t here, int64_t there) { result.residual.data[there] = T(residual[here]); });
+  using Limits = std::numeric_limits<Real>;
+  // Those errors bound the ones that are asked for, which take another pass over the matrix.
+  if (std::ranges::max(errors) > std::max<double>(kRefined, Limits::epsilon())) {
+    Underflow underflow{Limits::min() / Limits::epsilon(), Limits::min()};
+    errors = solution_errors(a, transposed, right, x, residual, underflow);
+  }
+  std::ranges::copy(errors, result.error.data + columns.begin);
 }
 
-template <class T>
+template <class T, class Real = decltype(std::real(T{}))>
 void backsolve(const Pool& pool, bool& failed, System<T> system, Span<const uint32_t> words,
-               Matrix<const T> b, bool transposed, Matrix<T> x, Matrix<T> residual) {
+               Matrix<const T> b, bool transposed, Matrix<T> x, Matrix<T> residual, Matrix<Real> error) {
   if (failed || !b.size()) return;
   Store store({});
   auto factors = system.factors(pool, words, store);
@@ -117,7 +137,7 @@ void backsolve(const Pool& pool, bool& failed, System<T> system, Span<const uint
   if (failed) return;
   // The parts do not depend on the number of threads, so neither does the rounding.
   in_parts(pool, {0, b.columns}, b.columns < 32 ? 8 : 16, [&](Range columns) {
-    solve_columns(system.a.matrix, *factors, transposed, b, columns, x, residual);
+    solve_columns(system.a.matrix, *factors, transposed, b, columns, Solution<T, Real>{x, residual, error});
   });
 }
 Register backsolve_kernel("backsolve", JSPARSE_TEMPLATE(backsolve), kInexact);

@@ -8,13 +8,20 @@ on the host. An exported program cannot call the host, so it then has no answer.
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jsparse._kernels.factor.diagnostics import Fault, precision_of, sound_error
+from jsparse._kernels.factor.diagnostics import (
+    Fault,
+    largest_of,
+    precision_of,
+    solution_error,
+    sound_error,
+)
 from jsparse._kernels.factor.pivots import Pivots
 from jsparse._kernels.pivoting import on_host
 from jsparse._kernels.pivoting.factors import (
@@ -27,6 +34,7 @@ from jsparse._kernels.pivoting.factors import (
 )
 from jsparse._kernels.pivoting.hermitian import hermitian_part, is_nearly
 from jsparse._kernels.pivoting.static import StaticLU
+from jsparse._kernels.products.dense_product import BY_COLUMN, BY_ROW, DenseProduct
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import masked
@@ -231,58 +239,79 @@ def _static_lu(
     return StaticLU(pivots, system.a, system.values, panels), error
 
 
+class Solved(NamedTuple):
+    x: jax.Array
+    residual: jax.Array
+    error: jax.Array  # One row, with each column's `solution_error`, or a negligible bound on it.
+
+
+def _measured(system: System, b: jax.Array, found: Arrays, transposed: bool) -> Solved:
+    """A solution and its residual, with their error."""
+    x, residual = found
+    sizes = abs(system.values)
+    product = DenseProduct(BY_COLUMN if transposed else BY_ROW)
+    row_sizes = product(system.a, sizes, jnp.ones(system.n, sizes.dtype), True)
+    return Solved(x, residual, solution_error(row_sizes, b, largest_of(abs(x)), residual)[None])
+
+
 @dataclasses.dataclass(frozen=True)
 class Backsolve(_Pivoting, name="backsolve"):
-    """`(system, factors, b)` to the refined solution for each column of `b`, and its residual.
+    """`(system, factors, b)` to the refined solution for each column of `b`, as `Solved`.
 
-    With None for the factors it makes its own, and the results are NaN if it refuses the matrix.
+    With None for the factors it makes its own, and the solution is NaN if it refuses the matrix.
     """
 
     transposed: bool
 
-    def results(self, system: System, factors: Decomposition | None, b: Type) -> tuple[Type, Type]:
+    def results(self, system: System, factors: Decomposition | None, b: Type) -> object:
         _check_factors(system, factors)
         expect("b", b, [system.n, None], system.values.dtype)
-        return b, b
+        return Solved._make([b, b, Type((1, b.shape[1]), jnp.finfo(b.dtype).dtype)])
 
     def batch_form(
         self, operands: tuple[object, ...], axes: tuple[object, ...]
     ) -> BatchForm | None:
-        return more_columns(self, axes, results=2)
+        return more_columns(self, axes, results=3)
 
     @Form("cpu")
     def on_cpu(self, system: System, factors: Decomposition | None, b: jax.Array) -> Arrays | None:
         words = _words_for_cpu(factors)
-        if is_bare(words):
+        if is_bare(words) or not b.size:
             return None
         if factors and jnp.iscomplexobj(b) and not jnp.iscomplexobj(factors.sign):
-            parts = self(
-                system.with_values(system.values.real), factors, jnp.hstack([b.real, b.imag])
-            )
-            return [jax.lax.complex(*jnp.hsplit(part, 2)) for part in parts]
+            real = system.with_values(system.values.real)
+            parts = self(real, factors, jnp.hstack([b.real, b.imag]))
+            found = [jax.lax.complex(*jnp.hsplit(part, 2)) for part in parts[:2]]
+            return _measured(real, b, found, self.transposed)
         results = self.types(system, factors, b)
         return self.call_cpu("backsolve", results, system, words, b, options=[self.transposed])
 
     @Form("any", exported=True)
-    def in_export(self, system: System, factors: Decomposition | None, b: jax.Array) -> Arrays:
+    def in_export(self, system: System, factors: Decomposition | None, b: jax.Array) -> Solved:
         return self.reference(system, factors, b, has_host=False)
 
     def reference(
         self, system: System, factors: Decomposition | None, b: jax.Array, *, has_host: bool = True
-    ) -> Arrays:
+    ) -> Solved:
         results = self.types(system, factors, b)
         if not b.size:
-            return b, b
+            return Solved(b, b, jnp.zeros_like(results.error))
         if not (system.pivots and factors):
-            task = functools.partial(on_host.solve, given=self.given, transposed=self.transposed)
-            return on_host.run(task, results, system.needed, system.a, system.values, b)
+            return _measured(system, b, self._by_superlu(system, b), self.transposed)
         lu, error = _static_lu(system, system.pivots, factors, has_host)
         is_sound = system.needed & jnp.isfinite(error)
         own = lu.solve(b, self.transposed, error, is_sound)
-        other = (
-            self(system.without_plan(~is_sound), None, b) if has_host else on_host.nothing(results)
-        )
-        return [jnp.where(is_sound, x, y) for x, y in zip(own, other, strict=True)]
+        if has_host:
+            other = self(system.without_plan(~is_sound), None, b)[:2]
+        else:
+            other = on_host.nothing(results[:2])
+        found = [jnp.where(is_sound, x, y) for x, y in zip(own, other, strict=True)]
+        return _measured(system, b, found, self.transposed)
+
+    def _by_superlu(self, system: System, b: jax.Array) -> Arrays:
+        task = functools.partial(on_host.solve, given=self.given, transposed=self.transposed)
+        results = [Type(b.shape, b.dtype)] * 2
+        return on_host.run(task, results, system.needed, system.a, system.values, b)
 
 
 _Operands = tuple[System, Decomposition | None, Sequence[jax.Array]]
@@ -333,10 +362,9 @@ class SelectInverse(_Pivoting, name="select_inverse"):
             return jnp.zeros_like(system.values)
         if not (system.pivots and factors):
             task = functools.partial(on_host.invert, capacity=system.a.capacity)
-            result = self.types(system, factors, directions)
-            return on_host.run(task, [result], system.needed, system.a, system.values, *directions)[
-                0
-            ]
+            results = [self.types(system, factors, directions)]
+            operands = system.a, system.values, *directions
+            return on_host.run(task, results, system.needed, *operands)[0]
         lu, error = _static_lu(system, system.pivots, factors, has_host)
         own, is_sound = lu.inverse(directions)
         is_sound &= error <= sound_error(error.dtype)

@@ -3,8 +3,6 @@
 namespace jsparse {
 namespace {
 
-// A symmetric sweep goes half as far, and takes half the time.
-constexpr int kSweeps = 2, kSymmetricSweeps = 4;
 constexpr double kFairPivot = 0.01;
 // Scales stay within 2 to this power, either way.
 constexpr int kLargestExponent = 1000;
@@ -213,8 +211,9 @@ Scales scales_from_prices(const Assignment& found, bool symmetric) {
 
 }  // namespace
 
-Scales balanced(const Sparse<double>& sizes, Scales scales, bool symmetric) {
-  for (int count = 0; count < (symmetric ? kSymmetricSweeps : kSweeps); ++count) {
+Scales balanced(const Sparse<double>& sizes, Scales scales, bool symmetric, int sweeps) {
+  // A symmetric sweep goes half as far, and takes half the time.
+  for (int count = 0; count < (symmetric ? 2 * sweeps : sweeps); ++count) {
     if (symmetric)
       symmetric_sweep(sizes, scales);
     else

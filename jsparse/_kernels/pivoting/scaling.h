@@ -7,8 +7,8 @@ namespace jsparse {
 
 // Each takes the magnitudes of the entries. A `symmetric` scaling is the same for rows and columns.
 
-// Improves `start` by a few of Sinkhorn's sweeps, towards rows and columns that add up to 1.
-Scales balanced(const Sparse<double>& sizes, Scales start, bool symmetric);
+// Improves `start` by Sinkhorn's sweeps, towards rows and columns that add up to 1.
+Scales balanced(const Sparse<double>& sizes, Scales start, bool symmetric, int sweeps);
 
 // Whether each diagonal entry would be a fair pivot, once scaled.
 bool has_fair_diagonal(const Sparse<double>& sizes, const Scales& scales);

@@ -1,4 +1,6 @@
 // Substitution with pivoted factors.
+#include <numeric>
+
 #include "factor/substitution.h"
 #include "pivoting/factors.h"
 
@@ -8,20 +10,21 @@ namespace {
 // Threads share out the subtrees of factors that have at least this many values, in about so many parts.
 constexpr int64_t kLeastToShare = 1 << 19, kParts = 16;
 
-template <class T>
-void divide_by_pivots(const Block<T>& block, T* x) {
+// x(k) is the value for pivot k.
+template <class T, class F>
+JSPARSE_INLINE inline void divide_by_pivots(const Block<T>& block, F x) {
   const T* inverses = block.inverses().data();
   if (block.kind == Kind::kLu) {
-    for (int64_t k = 0; k < block.width; ++k) x[k] = times(x[k], inverses[k]);
+    for (int64_t k = 0; k < block.width; ++k) x(k) = times(x(k), inverses[k]);
     return;
   }
   // D's inverse is tridiagonal.
   T from_above = 0;
   for (int64_t k = 0; k < block.width; ++k) {
-    T below = inverses[2 * k + 1], next = k + 1 < block.width ? x[k + 1] : T{};
-    T sum = from_above + times(inverses[2 * k], x[k]) + times(conjugate(below), next);
-    from_above = times(below, x[k]);
-    x[k] = sum;
+    T below = inverses[2 * k + 1], next = k + 1 < block.width ? x(k + 1) : T{};
+    T sum = from_above + times(inverses[2 * k], x(k)) + times(conjugate(below), next);
+    from_above = times(below, x(k));
+    x(k) = sum;
   }
 }
 
@@ -32,39 +35,46 @@ class Steps {
   // The upward steps use `triangle`, and the downward ones the opposite.
   Steps(Count count, int64_t tallest, int triangle)
       // One more row keeps the columns from sharing a set of the cache.
-      : count_(count),
-        memory_(std::max(tallest, Block<T>::kAnyPlace) + 1, count),
-        local_(memory_[0]),
-        triangle_(triangle) {}
+      : count_(count), memory_(tallest + 1, count), local_(memory_[0]), triangle_(triangle) {}
 
   // Solves with the triangle and with D, in place.
   void upward(const Block<T>& block, T* y) const {
-    gather(y, block.labels(triangle_), {0, block.height});
+    const int32_t* labels = block.labels(triangle_);
     if (block.is_dense()) {
+      gather(y, labels, {0, block.height});
       forward<T>(block.panel(triangle_), block.width, block.height, local_, count_);
-    } else {
-      const T* entries = block.entries(triangle_);
-      const Place* places = block.places(triangle_);
-      for (int64_t e = 0, end = block.counts[triangle_]; e < end; ++e)
-        subtract(places[e].row, entries[e], places[e].column);
+      for (int64_t k = 0; k < count_; ++k)
+        divide_by_pivots(block, [&](int64_t i) -> T& { return local_(i, k); });
+      return scatter(y, labels, block.height);
     }
-    for (int64_t k = 0; k < count_; ++k) divide_by_pivots(block, &local_(0, k));
-    scatter(y, block.labels(triangle_), block.height);
+    const T* entries = block.entries(triangle_);
+    const Place* places = block.places(triangle_);
+    for (int64_t e = 0, end = block.counts[triangle_]; e < end; ++e) {
+      auto [row, column] = block.checked(places[e]);
+      subtract(row_of(y, labels[row]), entries[e], row_of(y, labels[column]));
+    }
+    for (int64_t k = 0; k < count_; ++k)
+      divide_by_pivots(block, [&](int64_t i) -> T& { return row_of(y, labels[i])[k]; });
   }
 
   // Solves with the transpose of the opposite triangle.
   void downward(const Block<T>& block, const T* y, T* x) const {
     int other = opposite(block.kind, triangle_);
-    gather(y, block.labels(triangle_), {0, block.width});
-    gather(x, block.labels(other), {block.width, block.height});
+    const int32_t *equations = block.labels(triangle_), *unknowns = block.labels(other);
     if (block.is_dense()) {
+      gather(y, equations, {0, block.width});
+      gather(x, unknowns, {block.width, block.height});
       backward<T>(block.panel(other), block.width, block.height, local_, count_);
-    } else {
-      const T* entries = block.entries(other);
-      const Place* places = block.places(other);
-      for (int64_t e = block.counts[other]; e-- > 0;) subtract(places[e].column, entries[e], places[e].row);
+      return scatter(x, unknowns, block.width);
     }
-    scatter(x, block.labels(other), block.width);
+    for (int64_t i = 0; i < block.width; ++i)
+      for (int64_t k = 0; k < count_; ++k) row_of(x, unknowns[i])[k] = row_of(y, equations[i])[k];
+    const T* entries = block.entries(other);
+    const Place* places = block.places(other);
+    for (int64_t e = block.counts[other]; e-- > 0;) {
+      auto [row, column] = block.checked(places[e]);
+      subtract(row_of(x, unknowns[column]), entries[e], row_of(x, unknowns[row]));
+    }
   }
 
   // Calls f(i) with the place in a vector of each value in these rows of the block.
@@ -76,18 +86,20 @@ class Steps {
   }
 
  private:
+  auto* row_of(auto* vectors, int64_t label) const { return vectors + label * count_; }
+
   void gather(const T* from, const int32_t* labels, Range rows) const {
     for (int64_t i = rows.begin; i < rows.end; ++i)
-      for (int64_t k = 0; k < count_; ++k) local_(i, k) = from[labels[i] * int64_t(count_) + k];
+      for (int64_t k = 0; k < count_; ++k) local_(i, k) = row_of(from, labels[i])[k];
   }
 
   void scatter(T* to, const int32_t* labels, int64_t rows) const {
     for (int64_t i = 0; i < rows; ++i)
-      for (int64_t k = 0; k < count_; ++k) to[labels[i] * int64_t(count_) + k] = local_(i, k);
+      for (int64_t k = 0; k < count_; ++k) row_of(to, labels[i])[k] = local_(i, k);
   }
 
-  void subtract(int64_t target, T factor, int64_t source) const {
-    for (int64_t k = 0; k < count_; ++k) local_(target, k) -= times(factor, local_(source, k));
+  void subtract(T* target, T factor, const T* source) const {
+    for (int64_t k = 0; k < count_; ++k) target[k] -= times(factor, source[k]);
   }
 
   Count count_;
@@ -106,18 +118,25 @@ struct Shares {
   template <class T>
   explicit Shares(const std::vector<Block<T>>& blocks) {
     int64_t count = blocks.size(), total = 0;
+    for (const Block<T>& block : blocks) {
+      tallest = std::max<int64_t>(tallest, block.height);
+      total += block.values();
+    }
+    if (total < kLeastToShare) {
+      rest.resize(count);
+      std::iota(rest.begin(), rest.end(), 0);
+      return;
+    }
     std::vector<int64_t> work(count), members(count, 1);
     for (int64_t s = 0; s < count; ++s) {
-      tallest = std::max<int64_t>(tallest, blocks[s].height);
-      total += blocks[s].area();
-      work[s] += blocks[s].area();
+      work[s] += blocks[s].values();
       if (blocks[s].parent <= s || blocks[s].parent >= count) continue;
       work[blocks[s].parent] += work[s];
       members[blocks[s].parent] += members[s];
     }
     // The blocks are in postorder, so a subtree is a run of them.
     for (int64_t s = count; s-- > 0;) {
-      if (total >= kLeastToShare && work[s] <= total / kParts && work[s] >= total / (kParts * 64)) {
+      if (work[s] <= total / kParts && work[s] >= total / (kParts * 64)) {
         subtrees.push_back({s + 1 - members[s], s + 1});
         s = subtrees.back().begin;
       } else {

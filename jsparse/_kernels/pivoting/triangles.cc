@@ -38,8 +38,8 @@ template <class T>
 void give_triangles(const Pool& pool, const Sparse<T>& a, int bits, Keep keep) {
   auto give = [&](const std::string& name, const auto& array) { hand_over(keep, name.c_str(), array); };
   Store store({});
-  Factoriser<T> factoriser(pool, Kind::kLu, a, nullptr, store);
-  factoriser.run(Use::kUnrefined);
+  Factoriser<T> factoriser(pool, Kind::kLu, a, nullptr, store, Use::kUnrefined);
+  factoriser.run();
   if (!factoriser.is_regular(bits)) return;
   give("scales", factoriser.factors->scales.rows);
   for (int triangle : {0, 1}) {

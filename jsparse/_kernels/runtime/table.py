@@ -140,7 +140,8 @@ def more_columns(kernel: Kernel, axes: tuple[Any, ...], results: int = 1) -> Bat
     def folded(*operands: Any) -> jax.Array:
         *others, b = operands
         b = jnp.moveaxis(b, axis, 1)
-        return jax.tree.map(lambda x: x.reshape(b.shape), kernel(*others, jax.lax.collapse(b, 1)))
+        found = kernel(*others, jax.lax.collapse(b, 1))
+        return jax.tree.map(lambda x: x.reshape(len(x), *b.shape[1:]), found)
 
     return folded, [1] * results
 

@@ -13,7 +13,7 @@ from jsparse._core.values import nan_unless
 from jsparse._kernels.factor.diagnostics import Fault
 from jsparse._kernels.factor.pivots import Pivots
 from jsparse._kernels.pivoting.factors import Decomposition, room_for
-from jsparse._kernels.pivoting.kernels import Backsolve, Decompose, SelectInverse, System
+from jsparse._kernels.pivoting.kernels import Backsolve, Decompose, SelectInverse, Solved, System
 from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.pytrees import static
@@ -52,6 +52,12 @@ def as_decomposition(factors: Factors) -> Decomposition:
     return Decomposition(*jax.tree.leaves(factors))
 
 
+def _as_attempt(solver: Direct, solved: Solved) -> Attempt:
+    """What `solver.check` would give, from the error that the kernel has measured already."""
+    error = solved.error[0] / solver.tolerance(solved.x.dtype)
+    return Attempt(solved.x, solved.residual, jnp.where(error >= 0, error, jnp.inf))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pivoted(Planned):
     """A factorisation that starts from the pivots of a plan. Derivatives of any order come from the inverse."""
@@ -67,8 +73,7 @@ class Pivoted(Planned):
     def apply(self, b: jax.Array, transposed: bool) -> Attempt:
         system = _system(widened(self.A.entries, b.dtype), self.plan._pivots, self.factors.ok)
         kernel = Backsolve(self.hermitian, None, transposed)
-        x, residual = kernel(system, as_decomposition(self.factors), b)
-        return self.check(b, x, residual, transposed)
+        return _as_attempt(self, kernel(system, as_decomposition(self.factors), b))
 
     def _varying_values(self, A: SparseArray) -> jax.Array:
         """The values of `A`, with the derivatives that the inverse is to follow."""
@@ -100,9 +105,8 @@ def _determinant_tangents(
 ) -> Determinant:
     """The logarithm's derivative in each slot is the transposed inverse's entry there."""
     (solver,), (moved,) = inputs, tangents
-    change = (
-        solver.transposed_inverse() * masked(solver.A.entries._mask(), moved.A.entries.values)
-    ).sum()
+    direction = masked(solver.A.entries._mask(), moved.A.entries.values)
+    change = (solver.transposed_inverse() * direction).sum()
     sign, _ = determinant
     if solver.hermitian or not jnp.iscomplexobj(sign):
         return jnp.zeros_like(sign), change.real
@@ -135,10 +139,7 @@ class Unplanned(Direct):
     def apply(self, b: jax.Array, transposed: bool) -> Attempt:
         A, factors = self.A.entries, self.factors
         if factors is None:
-            x, residual = Backsolve(self.hermitian, self.given, transposed)(
-                _system(A, None, A._ok()), None, b
-            )
-        else:
-            kernel = Backsolve(self.hermitian, None, transposed)
-            x, residual = kernel(_system(A, None, factors.ok), as_decomposition(factors), b)
-        return self.check(b, x, residual, transposed)
+            kernel = Backsolve(self.hermitian, self.given, transposed)
+            return _as_attempt(self, kernel(_system(A, None, A._ok()), None, b))
+        kernel = Backsolve(self.hermitian, None, transposed)
+        return _as_attempt(self, kernel(_system(A, None, factors.ok), as_decomposition(factors), b))

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable
 from jsparse._core.convert import to_format
-from jsparse._kernels.factor.diagnostics import Fault, backward_error, sound_error
+from jsparse._kernels.factor.diagnostics import Fault, solution_error, sound_error
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import without_tangent
 from jsparse._kernels.runtime.pytrees import exportable
@@ -108,11 +108,10 @@ class Direct(Solver):
         return A
 
     def error(self, b: jax.Array, size: jax.Array, r: jax.Array, transposed: bool) -> jax.Array:
-        """Each row's residual is set against the size of that row times the solution's."""
-        terms = self.A.row_sizes(transposed)[:, None] * size[None]
-        error = backward_error(r, terms, b) / jnp.maximum(self.rtol, sound_error(b.dtype))
-        # A derivative may underflow. A user's own solution that does is refused later.
-        return jnp.where(size < jnp.finfo(b.dtype).tiny, 0, error)
+        return solution_error(self.A.row_sizes(transposed), b, size, r) / self.tolerance(b.dtype)
+
+    def tolerance(self, dtype: np.dtype) -> jax.Array:
+        return jnp.maximum(self.rtol, sound_error(dtype))
 
     def cause(self, info: SolveInfo) -> str:
         residuals = info.residual[~info.converged & np.isfinite(info.residual)]
@@ -170,10 +169,8 @@ class Planned(Direct):
         sums = wide.A.row_sizes(transposed=True)
         estimate = sums.max(initial=0) * estimate_norm(wide.solve_or_nan, sums.astype(wide.A.dtype))
         # A solution that overflows is NaN.
-        is_infinite = (self.factors.fault == Fault.SINGULAR) | (
-            self.factors.ok & jnp.isnan(estimate)
-        )
-        return jnp.where(is_infinite, jnp.inf, estimate)
+        overflows = self.factors.ok & jnp.isnan(estimate)
+        return jnp.where(overflows | (self.factors.fault == Fault.SINGULAR), jnp.inf, estimate)
 
     def cause(self, info: SolveInfo) -> str:
         return CAUSES.get(worst_fault(self.factors.fault)) or super().cause(info)

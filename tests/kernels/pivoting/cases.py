@@ -49,7 +49,7 @@ def decomposer(system, hermitian):
 def decompose(o, hermitian):
     def use(kernel, system, b):
         found = kernel(system)
-        x, _ = Backsolve(hermitian, None, True)(system, found, b)
+        x = Backsolve(hermitian, None, True)(system, found, b).x
         counts = found.header.positive + 2, found.header.negative + 2
         return found.fault, found.sign, found.logabsdet, counts, x
 
@@ -60,7 +60,7 @@ def decompose(o, hermitian):
 def backsolve(o):
     given = system(o, hermitian=False, planned=False)
     kernel = Through(
-        Backsolve(False, o.dtype, False), lambda kernel, system, b: kernel(system, None, b)[0]
+        Backsolve(False, o.dtype, False), lambda kernel, system, b: kernel(system, None, b).x
     )
     return kernel, given, o.numbers(given.n, 11)
 
