@@ -53,7 +53,7 @@ def main(side=8, cities=16):
         traffic = solve_qp(P, tolls, A, b, plan)
         return traffic[0], traffic
 
-    tolls = np.random.default_rng(0).uniform(0, 0.3, (cities, len(P)))
+    tolls = np.random.default_rng(0).uniform(0, 1, (cities, len(P)))
     responses, traffic = jax.jit(jax.vmap(jax.grad(first_road, has_aux=True)))(tolls)
     return tolls, traffic, responses
 

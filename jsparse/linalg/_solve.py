@@ -184,9 +184,10 @@ def _narrowed(
     x: jax.Array, b: jax.Array, *, dtype: np.dtype, exact: bool, is_vector: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """`x` as a user gets it, with NaN for a column that does not fit; which are solved; and which fit too."""
-    values, sides = jax.lax.stop_gradient((x, b))
-    # If the solve is exact, zero is the solution for zero alone.
-    is_blank = (values == 0) & (sides == 0) if exact else values == 0
+    values = jax.lax.stop_gradient(x)
+    is_blank = values == 0
+    if exact:  # Zero is then the solution for zero alone.
+        is_blank &= jnp.broadcast_to(b == 0, x.shape)
     size = jnp.where(is_blank, -1, abs(values)).max(-2, initial=-1)
     is_zero, limits = size < 0, jnp.finfo(dtype)
     is_solved = ~jnp.isnan(x[..., :1, :]).any(-2)  # A column that failed is NaN throughout.

@@ -65,8 +65,13 @@ void in_tiles(const Pool& pool, Range rows, Range columns, F f) {
 template <class T>
 class Lu {
  public:
-  Lu(const Pool& pool, const PivotedFront<T>& front, T* inverses)
-      : pool_(pool), front_(front), a_(front.values[0]), inverses_(inverses), multipliers_(a_.stride) {}
+  Lu(const Pool& pool, const PivotedFront<T>& front, T* inverses, bool keeps_diagonal)
+      : pool_(pool),
+        front_(front),
+        a_(front.values[0]),
+        inverses_(inverses),
+        multipliers_(a_.stride),
+        good_(keeps_diagonal ? 0 : kGoodPivot) {}
 
   void exchange(int64_t i, int64_t j) const {
     exchange_rows(i, j);
@@ -80,7 +85,7 @@ class Lu {
     T* column = &a_(0, k);
     Range below{k + 1, front_.height};
     double rival = largest(column, below);
-    if (magnitude(column[k]) < std::max(kGoodPivot, threshold) * rival) {
+    if (magnitude(column[k]) < std::max(good_, threshold) * rival) {
       int64_t best = place_of_largest(column, {k, front_.summed});
       if (magnitude(column[best]) < threshold * rival) return 0;
       exchange_rows(k, best);
@@ -144,6 +149,7 @@ class Lu {
   ColumnMajor<T> a_;
   T* inverses_;
   Scratch<T> multipliers_;
+  double good_;
 };
 
 // The steps of L D L^H, with Duff and Reid's test for a 2 by 2 pivot. Vectors that cross the diagonal write
@@ -323,7 +329,8 @@ int64_t eliminate(Steps steps, int64_t summed, int64_t height, Pivoting pivoting
 
 template <class T>
 void eliminate_lu(const Pool& pool, PivotedFront<T>& front, Pivoting pivoting, T* inverses) {
-  front.eliminated = eliminate(Lu<T>(pool, front, inverses), front.summed, front.height, pivoting);
+  front.eliminated =
+      eliminate(Lu<T>(pool, front, inverses, pivoting.keeps_diagonal), front.summed, front.height, pivoting);
 }
 
 template <class T>

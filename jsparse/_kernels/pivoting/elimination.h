@@ -25,6 +25,8 @@ struct Pivoting {
   double threshold;
   // The threshold is lowered if a front would otherwise delay more pivots than this.
   int64_t most_delays;
+  // For LU, whether a diagonal pivot that meets the threshold is taken although a better one is at hand.
+  bool keeps_diagonal;
 };
 
 // Each moves the pivots that it finds to the start, with L below them, and leaves the Schur complement in

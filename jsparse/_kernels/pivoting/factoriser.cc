@@ -7,6 +7,7 @@ namespace jsparse {
 namespace {
 
 constexpr Policy kStrict{.threshold = 0.3, .lenient = false, .growth = 20};
+constexpr Policy kAsMatched{.threshold = 1e-8, .lenient = false, .growth = 20, .keeps_diagonal = true};
 // Factors with this backward error give a determinant as they are, and a solution after one refinement.
 constexpr double kStable = 1e-9;
 // With no refinement, this bounds the residual beside the norms of the matrix and the solution.
@@ -125,6 +126,8 @@ auto Factoriser<T>::ways() const -> std::vector<Way> {
   all.push_back({true, Scaling::kMatched, kStrict});
   // A matching's scales can be extreme, and then favour pivots that are small in the matrix's own units.
   all.push_back({true, Scaling::kBalanced, kStrict});
+  // Scales can drift along a chain and mislead every choice, but the matching does not depend on units.
+  if (kind_ == Kind::kLu) all.push_back({true, Scaling::kMatched, kAsMatched});
   if (kind_ == Kind::kHermitian) all.push_back({true, Scaling::kFavouringPairs, kStrict});
   if (use_ == Use::kUnrefined) all.push_back({true, Scaling::kNone, kStrict});
   return all;

@@ -138,7 +138,8 @@ class Multifrontal {
     add_entries(s, front.values[0].from(delayed, delayed));
 
     Scratch<T> inverses(2 * front.summed);
-    Pivoting pivoting{policy_.threshold, policy_.lenient ? std::max(kFewDelays, s.height) : front.summed};
+    Pivoting pivoting{policy_.threshold, policy_.lenient ? std::max(kFewDelays, s.height) : front.summed,
+                      policy_.keeps_diagonal};
     if (kind_ == Kind::kLu)
       eliminate_lu(pool, front, pivoting, inverses.get());
     else

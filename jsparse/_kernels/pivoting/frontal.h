@@ -37,8 +37,9 @@ class FreshPlan {
 
 struct Policy {
   double threshold;
-  bool lenient;   // Whether the threshold gives way where many pivots would be delayed.
-  double growth;  // How many times the plan's size the factors may reach.
+  bool lenient;                 // Whether the threshold gives way where many pivots would be delayed.
+  double growth;                // How many times the plan's size the factors may reach.
+  bool keeps_diagonal = false;  // As in `Pivoting`.
 };
 
 // The factors of `a` times `scales`, plus `shift` on the plan's diagonal if it is Hermitian. There are none

@@ -94,7 +94,8 @@ class StaticLU:
         is_definite = (jnp.sign(first) * jnp.sign(second)).real < 0
         of_pair = jnp.where(is_definite, 2 * (corner > 0).astype(np.int32), 1)
         begins_pair = (rows == jnp.roll(columns, -1)) & (jnp.arange(len(rows)) < len(rows) - 1)
-        counts = jnp.where(rows == columns, first.real > 0, jnp.where(begins_pair, of_pair, 0))
+        of_single = (first.real > 0).astype(np.int32)
+        counts = jnp.where(rows == columns, of_single, jnp.where(begins_pair, of_pair, 0))
         return counts.sum(dtype=np.int32)
 
     def solve(
