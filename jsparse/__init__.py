@@ -47,6 +47,7 @@ from jsparse._ops.indexing.take import take
 from jsparse._ops.linear_algebra.einsum import einsum
 from jsparse._ops.linear_algebra.kron import kron, kronsum
 from jsparse._ops.linear_algebra.matmul import matmul, tensordot
+from jsparse._ops.linear_algebra.prepared import prepare
 from jsparse._ops.linear_algebra.sampled_matmul import sampled_matmul
 from jsparse._ops.logic import allclose, array_equal
 from jsparse._ops.manipulation.batch import batch, unbatch
@@ -149,6 +150,7 @@ __all__ = [
     "optim",
     "pad",
     "power",
+    "prepare",
     "prod",
     "rad2deg",
     "random",

@@ -17,6 +17,7 @@ from jsparse._core.values import revalue, status_of_match
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, vary_like, without_tangent
 from jsparse._kernels.runtime.poison import is_poisoned, poison
+from jsparse._ops.linear_algebra.prepared import Prepared, unprepared
 
 Function = Callable[..., Any]
 P = ParamSpec("P")
@@ -31,6 +32,22 @@ def _with_patterns(patterns: Any, values: Any) -> Any:
         return x._with_raw_values(values) if isinstance(x, SparseArray) else values
 
     return map_arrays(join, patterns, values)
+
+
+def _is_prepared(x: object) -> bool:
+    return isinstance(x, Prepared)
+
+
+def _plain(tree: T) -> T:
+    """`tree` with the matrix in place of each prepared one, whose copies have no derivative."""
+    return jax.tree.map(unprepared, tree, is_leaf=_is_prepared)
+
+
+def _prepared_like(given: T, plain: T) -> T:
+    """Undoes `_plain(given)`."""
+    return jax.tree.map(
+        lambda x, y: x._holding(y) if _is_prepared(x) else y, given, plain, is_leaf=_is_prepared
+    )
 
 
 def _as_given(_: SparseArray, values: jax.Array) -> jax.Array:
@@ -172,15 +189,16 @@ def value_and_grad(
             raise TypeError(
                 f"argnums={argnums} needs more than the {len(args)} positional arguments given."
             )
-        patterns = {i % len(args): patterns_of(args[i]) for i in chosen}
+        plain = {i % len(args): _plain(args[i]) for i in chosen}
+        patterns = patterns_of(plain)
 
         def of_values(*inputs: Any, **kwargs: Any) -> Any:
             restored: Any = list(inputs)
             for i, pattern in patterns.items():
-                restored[i] = _with_patterns(pattern, inputs[i])
+                restored[i] = _prepared_like(args[i], _with_patterns(pattern, inputs[i]))
             return fun(*restored, **kwargs)
 
-        inputs = [values_of(x) if i in patterns else x for i, x in enumerate(args)]
+        inputs = [values_of(plain[i]) if i in plain else x for i, x in enumerate(args)]
         differentiated = jax.value_and_grad(of_values, chosen, has_aux, holomorphic, allow_int)
         value, gradients = differentiated(*inputs, **kwargs)
         scalar = value[0] if has_aux else value
@@ -230,7 +248,8 @@ def grad(
     Returns:
       A function of `fun`'s arguments that gives the gradient, or with `has_aux` `(gradient, aux)`. The
       gradient has the tree structure of its argument, and each sparse array in it has the format,
-      capacity and slots of its primal. For a sequence `argnums` it is a tuple of those.
+      capacity and slots of its primal. A prepared matrix gets its matrix's. For a sequence `argnums` it is
+      a tuple of those.
 
     Raises:
       TypeError: In a call, `argnums` is out of range, the result is not a scalar, or a dtype does not
@@ -250,12 +269,15 @@ def grad(
     return wrapped
 
 
-def _on_values(fun: Function, patterns: Any, has_aux: bool) -> Function:
+def _on_values(
+    fun: Function, primals: tuple[object, ...], patterns: Any, has_aux: bool
+) -> Function:
     """`fun` from values to values, with its result's patterns and its own aux as the aux."""
 
     def wrapped(*values: Any) -> Any:
-        result = fun(*_with_patterns(patterns, values))
+        result = fun(*_prepared_like(primals, _with_patterns(patterns, values)))
         out, aux = result if has_aux else (result, None)
+        out = _plain(out)
         return values_of(out), (patterns_of(out), aux)
 
     return wrapped
@@ -303,11 +325,11 @@ def jvp(
       >>> js.jvp(js.square, [x], [x.with_values(jnp.ones(1))])[1].todense()
       Array([6., 0.], dtype=float32)
     """
-    primals = tuple(primals)
-    patterns = patterns_of(primals)
-    directions, status = _tangent_values("jvp", patterns, tuple(tangents))
-    f = _on_values(fun, patterns, has_aux)
-    values, derivatives, (out, aux) = jax.jvp(f, values_of(primals), directions, has_aux=True)
+    plain = _plain(tuple(primals))
+    patterns = patterns_of(plain)
+    directions, status = _tangent_values("jvp", patterns, _plain(tuple(tangents)))
+    f = _on_values(fun, tuple(primals), patterns, has_aux)
+    values, derivatives, (out, aux) = jax.jvp(f, values_of(plain), directions, has_aux=True)
     result = _with_patterns(out, values)
     tangent = _as_derivative(out, derivatives, patterns, status=status)
     return (result, tangent, aux) if has_aux else (result, tangent)
@@ -350,9 +372,10 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
       >>> pull_back(y.with_values(jnp.ones(1)))[0].todense()
       Array([6., 0.], dtype=float32)
     """
-    patterns = patterns_of(primals)
-    f = _on_values(fun, patterns, has_aux)
-    values, pullback, (out, aux) = jax.vjp(f, *values_of(primals), has_aux=True)
+    plain = _plain(primals)
+    patterns = patterns_of(plain)
+    f = _on_values(fun, primals, patterns, has_aux)
+    values, pullback, (out, aux) = jax.vjp(f, *values_of(plain), has_aux=True)
     result = _with_patterns(out, values)
     pull_back = jax.tree_util.Partial(_pull_back, pullback, patterns, out)
     return (result, pull_back, aux) if has_aux else (result, pull_back)

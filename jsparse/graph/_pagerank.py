@@ -1,5 +1,6 @@
 """PageRank, as the solution of a linear system."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from jsparse._core.arguments import as_dense, as_operand, as_size
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batched, batched_jit
-from jsparse._core.convert import to_format
+from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._core.dtypes import inexact_dtype, working_floats
 from jsparse._core.values import nan_unless
 from jsparse._kernels.runtime.floats import unit_scale
@@ -22,6 +23,8 @@ from jsparse._kernels.runtime.jax_compat import (
     without_tangent,
 )
 from jsparse._kernels.runtime.poison import poison
+from jsparse._ops.linear_algebra.copies import copied_for_loop
+from jsparse._ops.linear_algebra.prepared import Prepared, unprepared
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse._ops.reductions.lines import weighted_sums
 from jsparse._ops.reductions.reducers import Groups
@@ -57,6 +60,13 @@ def _fixed_point(
     return poison(x, ~moving | (count >= enough))
 
 
+def _for_loop(rows: SparseArray) -> Callable[[jax.Array], jax.Array]:
+    """The product with a CSR, for many vectors in turn."""
+    if copies := copied_for_loop(rows, transposed=False):
+        return functools.partial(copies.times, rows)
+    return functools.partial(weighted_sums, rows, rows.values)
+
+
 @batched_jit
 def _ranks(
     A: SparseArray, personal: Any, alpha: Any, tol: Any, *, maxiter: int | None
@@ -81,14 +91,16 @@ def _ranks(
         degrees = rows.float_sum(weights)
         scales = alpha / jnp.where(degrees == 0, 1, degrees)
         contraction = jax.lax.stop_gradient(jnp.where(valid, alpha, 0))
+        by_columns = A._with_raw_values(weights)
+        forward = _for_loop(swap_matrix_axes(by_columns))
         # Only a gradient uses this, and otherwise XLA drops it.
-        by_rows = to_format(A._with_raw_values(weights), "csr")
+        backward = _for_loop(to_format(by_columns, "csr"))
 
         def follow(x: jax.Array) -> jax.Array:
-            return weighted_sums(A, weights, scales * x)
+            return forward(scales * x)
 
         def follow_back(x: jax.Array) -> jax.Array:
-            return scales * weighted_sums(by_rows, by_rows.values, x)
+            return scales * backward(x)
 
         def all_walks(step: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
             """`b + step(b) + step(step(b)) + ...`, which solves `x - step(x) = b`."""
@@ -109,7 +121,7 @@ def _ranks(
 
 
 def pagerank(
-    A: SparseArray,
+    A: SparseArray | Prepared,
     *,
     alpha: Any = 0.85,
     personalization: Any = None,
@@ -121,7 +133,7 @@ def pagerank(
     It is differentiable in the weights, `alpha` and `personalization`, with no record of the steps.
 
     Args:
-      A: A square matrix of weights, none negative.
+      A: A square matrix of weights, none negative. It may be prepared.
       alpha: The chance, below 1, of following an edge. Otherwise, and from a dead end, the walk jumps.
       personalization: A weight for each node as the end of a jump. By default they are equal.
       tol: The iteration stops when a step changes the result by this share, in the 1-norm. By
@@ -142,7 +154,7 @@ def pagerank(
       Array([0.4, 0.6], dtype=float32)
     """
     op = "pagerank"
-    A = check_if_concrete(as_matrices(op, A))
+    A = check_if_concrete(as_matrices(op, unprepared(A)))
     check_weights(op, A)
     n = A._shape[0]
     personal = None

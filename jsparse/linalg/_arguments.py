@@ -21,12 +21,13 @@ from jsparse._core.values import astype, todense
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._kernels.runtime.segments import accumulator
-from jsparse.linalg._operator import Matrix, Operator, trace_function
+from jsparse._ops.linear_algebra.prepared import Prepared
+from jsparse.linalg._operator import Matrix, Operator, Whole, trace_function
 from jsparse.linalg._vectors import Linear, T
 from jsparse.sharding import ShardedCSR
 
 # What users give for a matrix, and for a vector or columns.
-MatrixLike = SparseArray | ShardedCSR
+MatrixLike = SparseArray | ShardedCSR | Prepared
 OperatorLike = MatrixLike | Linear
 Vectors = jax.Array | npt.ArrayLike | SparseArray
 
@@ -72,14 +73,15 @@ def _check_shape(op: str, name: str, shape: Shape, square: bool) -> None:
 
 def as_compressed(op: str, A: object, name: str = "A", *, square: bool = True) -> SparseArray:
     """A CSR or CSC matrix, or a batch of them."""
-    matrix = as_sparse(op, A, name)
+    matrix = A._entries() if isinstance(A, Prepared) else as_sparse(op, A, name)
     _check_shape(op, name, matrix.shape, square)
     return compressed(as_matrix_batch(matrix))
 
 
 def as_matrix(op: str, A: object, name: str = "A", *, square: bool = False) -> Matrix:
     if not isinstance(A, ShardedCSR):
-        return Matrix.of(as_compressed(op, A, name, square=square))
+        copies = A._copies if isinstance(A, Prepared) else None
+        return Whole(as_compressed(op, A, name, square=square), copies)
     _check_shape(op, name, A.shape, square)
     return Matrix.of(A)
 

@@ -115,7 +115,7 @@ def _evolve(A: Matrix, b: jax.Array, instants: jax.Array) -> tuple[jax.Array, ja
             steps = loops.batch_max(jnp.maximum(needed, 1).astype(jnp.int32))
             h = span / steps.astype(span.dtype)
             x = jnp.where(continues, x, b)
-            stepper = _Stepper(A.with_values(h * A.entries.values), h * shift, steps)
+            stepper = _Stepper(A.scaled(h), h * shift, steps)
             value = _Stepper.adaptive(*jax.lax.stop_gradient((stepper, x)))
             x = with_derivative_of(value, stepper.reversible(x))
             return x, x
@@ -124,7 +124,7 @@ def _evolve(A: Matrix, b: jax.Array, instants: jax.Array) -> tuple[jax.Array, ja
         _, results = jax.lax.scan(reach, b, (spans, goes_on))
         return results[jnp.argsort(order)]
 
-    x = nan_unless(ok, evolve, A, b, instants[order])
+    x = nan_unless(ok, evolve, A.for_loop(), b, instants[order])
     return x * jnp.where(jnp.isfinite(x).all(), 1, jnp.nan).astype(x.dtype), longest
 
 

@@ -173,7 +173,9 @@ def _solve(
     if damp is not None:
         damp = damp.astype(b.dtype)
     units, norms = _choose_units(A, damp, maxiter)
-    solve = functools.partial(_solve_vector, *_in_units(A, damp, units), norms, rtol, maxiter)
+    A, damp = _in_units(A, damp, units)
+    A = A.for_loop().for_loop(transposed=True)
+    solve = functools.partial(_solve_vector, A, damp, norms, rtol, maxiter)
     x, info = map_columns(solve, b)
     x *= units.astype(x.dtype)[:, None]
     is_returned = info.converged | (not strict)

@@ -15,7 +15,7 @@ from jsparse._kernels.runtime.floats import unit_scale
 from jsparse._kernels.runtime.pytrees import static
 from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops.elementwise.binary import divide, multiply
-from jsparse._ops.linear_algebra.times_dense import times_dense
+from jsparse._ops.linear_algebra.copies import Copies, copied_for_loop, times_copied
 from jsparse.linalg._vectors import Linear, dot, length, pseudorandom, safe_divide
 from jsparse.sharding import ShardedCSR
 
@@ -34,6 +34,10 @@ class Operator(abc.ABC):
     def T(self) -> "Operator":
         """The transpose of a square operator."""
         return Function.like(self, Partial(type(self).times, self, transposed=True))
+
+    def for_loop(self, transposed: bool = False) -> Self:
+        """The same map, laid out for many products with it, or with its transpose."""
+        return self
 
     def divided_by(self, gain: jax.Array) -> Linear:
         """The product with `A / gain`."""
@@ -96,7 +100,9 @@ class Matrix(Operator):
     entries: SparseArray | ShardedCSR
 
     @staticmethod
-    def of(entries: SparseArray | ShardedCSR) -> "Matrix":
+    def of(entries: "SparseArray | ShardedCSR | Matrix") -> "Matrix":
+        if isinstance(entries, Matrix):
+            return entries
         return Whole(entries) if isinstance(entries, SparseArray) else Spread(entries)
 
     @property
@@ -109,6 +115,9 @@ class Matrix(Operator):
 
     def with_values(self, values: jax.Array) -> "Matrix":
         return Matrix.of(self.entries.with_values(values))
+
+    def scaled(self, factor: jax.Array) -> "Matrix":
+        return self.with_values(factor * self.entries.values)
 
     def magnitudes(self) -> "Matrix":
         return self.with_values(abs(self.entries.values))
@@ -165,9 +174,19 @@ class Whole(Matrix):
     """A compressed matrix that is all in one place, or a batch of them."""
 
     entries: SparseArray
+    copies: Copies | None = None
 
     def times(self, x: jax.Array, transposed: bool = False) -> jax.Array:
-        return times_dense(self.entries, x, transposed=transposed)
+        return times_copied(self.entries, self.copies, x, transposed)
+
+    def for_loop(self, transposed: bool = False) -> Self:
+        return type(self)(self.entries, copied_for_loop(self.entries, transposed, self.copies))
+
+    def scaled(self, factor: jax.Array) -> Matrix:
+        entries = self.entries.with_values(factor * self.entries.values)
+        fixed = jax.lax.stop_gradient(factor)
+        copies = self.copies and self.copies.map_cells(lambda cells: fixed * cells)
+        return dataclasses.replace(self, entries=entries, copies=copies)
 
 
 @register_dataclass

@@ -15,7 +15,9 @@ from jsparse._core.convert import row_major
 from jsparse._core.sharded import Sharded
 from jsparse._kernels.products.extremes import Extremes
 from jsparse._kernels.runtime.segments import accumulator
-from jsparse._ops.reductions.lines import weighted_sums
+from jsparse._ops.linear_algebra.copies import Copies
+from jsparse._ops.linear_algebra.prepared import Prepared
+from jsparse._ops.reductions.lines import lines_along, weighted_sums
 
 
 def _reduce_rows(A: SparseArray, values: jax.Array, x: jax.Array, how: str) -> jax.Array:
@@ -45,16 +47,30 @@ def _aggregate(A: SparseArray, x: jax.Array, *, how: str) -> jax.Array:
     return out.reshape(len(out), *x.shape[1:])
 
 
+@batched_jit
+def _aggregate_prepared(A: SparseArray, copies: Copies, x: jax.Array, *, how: str) -> jax.Array:
+    features = x.reshape(len(x), math.prod(x.shape[1:]))
+    if how == "sum":
+        out = copies.times(A, features)
+    else:
+        dtype = jnp.result_type(A.dtype, x, 1.0)
+        sums = copies.times(A, features.astype(accumulator(dtype)))
+        counts = jnp.maximum(lines_along(A, 1).sizes(sums), 1)
+        out = (sums / counts.astype(sums.dtype)).astype(dtype)
+    return out.reshape(len(out), *x.shape[1:])
+
+
 # One function for each reduction, so that a sharded matrix compiles it once.
 _OF_BLOCK = {how: functools.partial(_aggregate, how=how) for how in ("sum", "mean", "max", "min")}
 
 
-def aggregate(A: SparseArray | Sharded, x: Any, *, reduce: str = "sum") -> jax.Array:
+def aggregate(A: SparseArray | Sharded | Prepared, x: Any, *, reduce: str = "sum") -> jax.Array:
     """Row `i` reduces `A[i, j] * x[j]` over its stored `j`. An empty row gives 0.
 
     Args:
       A: A matrix, or a batch of them. Its dense axes, for heads, are also axes of `x`: values of
-        shape `(E, H)` or `(E, H, F)` go with `x` of shape `(N, H, F)`. It may be a `ShardedCSR`.
+        shape `(E, H)` or `(E, H, F)` go with `x` of shape `(N, H, F)`. It may be a `ShardedCSR`,
+        or prepared, which speeds up sums and means.
       x: Features with a row for each column of `A`, after the batch axes of `A`.
       reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. In a tie, the first entry gets the gradient.
 
@@ -75,7 +91,8 @@ def aggregate(A: SparseArray | Sharded, x: Any, *, reduce: str = "sum") -> jax.A
         raise ValueError(f"{op}: reduce must be 'sum', 'mean', 'max' or 'min', got {reduce!r}.")
     if isinstance(A, Sharded):
         return A._reduce_neighbours(op, _OF_BLOCK[reduce], x)
-    A = as_sparse(op, A, "A")
+    copies = A._copies if isinstance(A, Prepared) else None
+    A = A._entries() if isinstance(A, Prepared) else as_sparse(op, A, "A")
     if A.sparse_ndim != 2:
         raise ValueError(f"{op}: A must have 2 sparse axes, got {A!r}.")
     x = as_dense(op, "x", x)
@@ -84,4 +101,7 @@ def aggregate(A: SparseArray | Sharded, x: Any, *, reduce: str = "sum") -> jax.A
         raise ValueError(
             f"{op}: for A of shape {A.shape}, the shape of x must start with {start}, got {x.shape}."
         )
-    return _aggregate(row_major(A), Batched(x, x.ndim - len(A.batch_shape)), how=reduce)
+    features = Batched(x, x.ndim - len(A.batch_shape))
+    if copies and reduce in ("sum", "mean"):
+        return _aggregate_prepared(A, copies, features, how=reduce)
+    return _aggregate(row_major(A), features, how=reduce)

@@ -21,7 +21,7 @@ from jsparse._kernels.nn.block_softmax import BlockSoftmax
 from jsparse._kernels.products.block_product import MaskedBlockProduct
 from jsparse._kernels.products.dense_product import BY_ROW, VALUES
 from jsparse._kernels.runtime.segments import accumulator
-from jsparse._ops.linear_algebra.matmul import as_precision
+from jsparse._ops.linear_algebra.arguments import as_precision
 from jsparse._ops.linear_algebra.times_dense import sampled_dense
 from jsparse._ops.reductions.lines import weighted_sums
 from jsparse.nn._softmax import softmax_values

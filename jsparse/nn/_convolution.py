@@ -14,7 +14,7 @@ from jsparse._core.convert import in_format
 from jsparse._core.values import inherit_failure, revalue
 from jsparse._kernels.nn.convolution import INPUT, OUTPUT, Convolution
 from jsparse._kernels.runtime.segments import accumulator
-from jsparse._ops.linear_algebra.matmul import as_precision
+from jsparse._ops.linear_algebra.arguments import as_precision
 from jsparse.nn._grids import as_geometry, as_grid, centred_geometry
 from jsparse.nn._neighbors import (
     Neighbors,

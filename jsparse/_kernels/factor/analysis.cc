@@ -7,6 +7,8 @@
 #include <numeric>
 #include <utility>
 
+#include "runtime/direct.h"
+
 namespace jsparse {
 namespace {
 
@@ -231,13 +233,14 @@ Analysis analyze(int32_t n, const int32_t* indptr, const int32_t* indices, const
 
 }  // namespace jsparse
 
-// Hands each result of `analyze` to `keep`. Returns false if memory ran out.
+// Hands each result of `analyze` to Python. Returns false if memory ran out.
 extern "C" [[gnu::visibility("default")]] bool jsparse_analyze(int32_t n, const int32_t* indptr,
                                                                const int32_t* indices,
                                                                const int32_t* permutation,
-                                                               int64_t max_entries, jsparse::Keep keep) try {
+                                                               int64_t max_entries,
+                                                               jsparse::Allocate allocate) try {
   using namespace jsparse;
-  auto give = [&](const char* name, const Indices& array) { hand_over(keep, name, array); };
+  auto give = [&](const char* name, const Indices& array) { hand_over(allocate, name, array); };
   Analysis found = analyze(n, indptr, indices, permutation, max_entries);
   give("permutation", found.permutation);
   give("counts", found.counts);

@@ -10,14 +10,6 @@ namespace jsparse {
 
 using Indices = std::vector<int32_t>;
 
-// How a function that Python calls directly gives its results. See `collect` in runtime/cpu.py.
-using Keep = void (*)(const char* name, const void* data, int64_t bytes);
-
-template <class T>
-void hand_over(Keep keep, const char* name, const std::vector<T>& array) {
-  keep(name, array.data(), array.size() * sizeof(T));
-}
-
 struct Graph {
   Indices starts, neighbours;
   Indices slots, mirrors;  // For neighbour j of i, the slots of A[i, j] and A[j, i], or -1.

@@ -363,8 +363,9 @@ class SelectInverse(_Pivoting, name="select_inverse"):
         if not (system.pivots and factors):
             task = functools.partial(on_host.invert, capacity=system.a.capacity)
             results = [self.types(system, factors, directions)]
-            operands = system.a, system.values, *directions
-            return on_host.run(task, results, system.needed, *operands)[0]
+            return on_host.run(task, results, system.needed, system.a, system.values, *directions)[
+                0
+            ]
         lu, error = _static_lu(system, system.pivots, factors, has_host)
         own, is_sound = lu.inverse(directions)
         is_sound &= error <= sound_error(error.dtype)

@@ -9,9 +9,6 @@
 
 namespace jsparse {
 
-template <class T>
-using Wide = std::conditional_t<kIsComplex<T>, c128, double>;
-
 // The absolute value, or for a complex number a quick stand-in that is at most 1.42 times it.
 inline double magnitude(double x) { return std::abs(x); }
 inline double magnitude(c128 x) { return std::abs(x.real()) + std::abs(x.imag()); }

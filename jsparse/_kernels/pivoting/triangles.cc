@@ -1,8 +1,7 @@
 // LU as two triangular matrices. Their sizes are ones that no program could know, so Python calls this
 // directly. See triangles.py.
-#include <thread>
-
 #include "pivoting/factoriser.h"
+#include "runtime/direct.h"
 
 namespace jsparse {
 namespace {
@@ -35,8 +34,8 @@ struct Triangle {
 };
 
 template <class T>
-void give_triangles(const Pool& pool, const Sparse<T>& a, int bits, Keep keep) {
-  auto give = [&](const std::string& name, const auto& array) { hand_over(keep, name.c_str(), array); };
+void give_triangles(const Pool& pool, const Sparse<T>& a, int bits, Allocate allocate) {
+  auto give = [&](const std::string& name, const auto& array) { hand_over(allocate, name.c_str(), array); };
   Store store({});
   Factoriser<T> factoriser(pool, Kind::kLu, a, nullptr, store, Use::kUnrefined);
   factoriser.run();
@@ -55,25 +54,18 @@ void give_triangles(const Pool& pool, const Sparse<T>& a, int bits, Keep keep) {
 }  // namespace
 }  // namespace jsparse
 
-// For a canonical, finite matrix in double precision. It hands each result to `keep`, or none if the matrix
+// For a canonical, finite matrix in double precision. It hands each result to Python, or none if the matrix
 // is singular. Returns false if memory ran out.
 extern "C" [[gnu::visibility("default")]] bool jsparse_triangles(int32_t n, const int32_t* indptr,
                                                                  const int32_t* indices, const void* values,
                                                                  bool is_complex, int bits, int threads,
-                                                                 jsparse::Keep keep) try {
+                                                                 jsparse::Allocate allocate) try {
   using namespace jsparse;
-  // XLA's threads are not to be had outside a program.
-  Pool pool{threads, [](std::function<void()> task) {
-              try {
-                std::thread(std::move(task)).detach();
-              } catch (const std::system_error&) {
-                // The caller does this thread's share.
-              }
-            }};
+  Pool pool = own_threads(threads);
   if (is_complex)
-    give_triangles<c128>(pool, {n, indptr, indices, static_cast<const c128*>(values)}, bits, keep);
+    give_triangles<c128>(pool, {n, indptr, indices, static_cast<const c128*>(values)}, bits, allocate);
   else
-    give_triangles<double>(pool, {n, indptr, indices, static_cast<const double*>(values)}, bits, keep);
+    give_triangles<double>(pool, {n, indptr, indices, static_cast<const double*>(values)}, bits, allocate);
   return true;
 } catch (const std::bad_alloc&) {
   return false;

@@ -185,10 +185,9 @@ int64_t next_long_row(const Csr<I>& a, Range rows) {
 // Multiplies short pieces of row i as if each were a row, and adds those up in double precision.
 template <class I, class T>
 void multiply_long_row(const Csr<I>& a, const T* values, const T* x, T* y, int64_t k, int64_t i) {
-  using Wide = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
   constexpr int64_t kPieces = 16, kEntries = 64;
   std::vector<T> pieces(kPieces * k);
-  std::vector<Wide> totals(k);
+  std::vector<Wide<T>> totals(k);
   for (auto [p, end] = a.row(i); p < end;) {
     I indptr[kPieces + 1] = {I(p)};
     int64_t count = 0;
@@ -199,7 +198,7 @@ void multiply_long_row(const Csr<I>& a, const T* values, const T* x, T* y, int64
     multiply(Csr<I>(indptr, a.indices, count, a.columns), values, x, pieces.data(), k, {0, count});
     vectorised([&]<int>() {
       for (int64_t piece = 0; piece < count; ++piece)
-        for (int64_t j = 0; j < k; ++j) totals[j] += Wide(pieces[piece * k + j]);
+        for (int64_t j = 0; j < k; ++j) totals[j] += Wide<T>(pieces[piece * k + j]);
     });
   }
   for (int64_t j = 0; j < k; ++j) y[i * k + j] = T(totals[j]);

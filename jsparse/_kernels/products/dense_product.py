@@ -14,7 +14,16 @@ from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import masked, scatter, take
-from jsparse._kernels.runtime.table import Arrays, Axis, BatchForm, Shape, Shaped, Type, is_batched
+from jsparse._kernels.runtime.table import (
+    Arrays,
+    Axis,
+    BatchForm,
+    Kernel,
+    Shape,
+    Shaped,
+    Type,
+    is_batched,
+)
 from jsparse._kernels.structure.pattern import Pattern
 
 VALUES, BY_ROW, BY_COLUMN = range(3)
@@ -61,14 +70,7 @@ class DenseProduct(Trilinear[Pattern], name="dense_product"):
     ) -> BatchForm | None:
         """A batch of dense operands is one operand with more columns."""
         axis = lone_dense_axis(self, axes)
-        if axis is None:
-            return None
-        _, _, v, _ = operands
-        # Batched vectors stay as they lie, so that nothing needs transposing.
-        vectors_as_rows = v.ndim == 2 and axis == 0
-        if self.column_major or vectors_as_rows:
-            return _fold_into_rows(dataclasses.replace(self, column_major=True), axis)
-        return fold_into_columns(self, axis)
+        return None if axis is None else folding(self, operands[-2], axis)
 
     def _via_matrices(
         self, pattern: Pattern, u: jax.Array, v: jax.Array, ok: ArrayLike
@@ -162,26 +164,37 @@ def lone_dense_axis(kernel: Trilinear, axes: ProductAxes) -> int | None:
     return dense_axis
 
 
-def fold_into_columns(kernel: Trilinear, axis: int) -> BatchForm:
-    """The batch form that makes `axis` of the dense operand more columns."""
+def fold_into_columns(kernel: Kernel, axis: int) -> BatchForm:
+    """The batch form that makes `axis` more columns. The kernel's last operands are the dense one and `ok`."""
 
-    def folded(pattern: Pattern, values: jax.Array, v: jax.Array, ok: jax.Array) -> jax.Array:
+    def folded(*operands: jax.Array) -> jax.Array:
+        *matrix, v, ok = operands
         v = jnp.moveaxis(v, axis, 1)
-        out = kernel(pattern, values, jax.lax.collapse(v, 1), ok)
+        out = kernel(*matrix, jax.lax.collapse(v, 1), ok)
         return out.reshape(len(out), *v.shape[1:])
 
     return folded, [1]
 
 
-def _fold_into_rows(kernel: DenseProduct, axis: int) -> BatchForm:
+def _fold_into_rows(kernel: Kernel, axis: int) -> BatchForm:
     """As `fold_into_columns`, for a kernel that is `column_major`."""
 
-    def folded(pattern: Pattern, values: jax.Array, v: jax.Array, ok: jax.Array) -> jax.Array:
+    def folded(*operands: jax.Array) -> jax.Array:
+        *matrix, v, ok = operands
         v = jnp.moveaxis(v, axis, 0)
-        out = kernel(pattern, values, jax.lax.collapse(v, 0, v.ndim - 1), ok)
+        out = kernel(*matrix, jax.lax.collapse(v, 0, v.ndim - 1), ok)
         return out.reshape(*v.shape[:-1], out.shape[1])
 
     return folded, [0]
+
+
+def folding(kernel: Kernel, v: Type, axis: int) -> BatchForm:
+    """The better of those two for a batch `v`, if the kernel has the option `column_major`."""
+    # Batched vectors stay as they lie, so that nothing needs transposing.
+    by_rows = dataclasses.replace(kernel, column_major=True)  # type: ignore[call-arg]
+    if kernel == by_rows or (v.ndim == 2 and axis == 0):
+        return _fold_into_rows(by_rows, axis)
+    return fold_into_columns(kernel, axis)
 
 
 def chunk_size(entries: int, width: int, *, parallel: bool) -> int:

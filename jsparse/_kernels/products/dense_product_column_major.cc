@@ -1,7 +1,7 @@
 // Sparse @ dense where the dense operand and the result are transposed, so each vector is a row.
-// A panel of vectors at a time is turned round in cache.
 #include <bit>
 
+#include "products/column_major.h"
 #include "products/dense_product.h"
 #include "runtime/binder.h"
 #include "runtime/memory.h"
@@ -57,10 +57,10 @@ void turn(const Pool& pool, const T* from, T* to, int64_t m, int64_t n) {
   pool.ranges((std::max(m, n) + kTile - 1) / kTile, strips, 1 + 4 * kGrain / (kTile * std::min(m, n)));
 }
 
-// Calls multiply(panel of x, panel of y), with each vector as a column.
+}  // namespace
+
 template <class T>
-void by_panels(const Pool& pool, Matrix<const T> x, Matrix<T> y,
-               const std::function<void(Matrix<const T>, Matrix<T>)>& multiply) {
+void by_panels(const Pool& pool, Matrix<const T> x, Matrix<T> y, const PanelProduct<T>& multiply) {
   int64_t k = x.rows, n = x.columns, m = y.columns;
   int64_t fitting = std::bit_floor(uint64_t(kCacheBytes / sizeof(T) / std::max(m, n)));
   int64_t widest = std::min(k, std::clamp<int64_t>(fitting, 64 / sizeof(T), 128));
@@ -76,6 +76,15 @@ void by_panels(const Pool& pool, Matrix<const T> x, Matrix<T> y,
     turn(pool, out, y.row(start), m, width);
   }
 }
+
+template <class T>
+using ByPanels = void(const Pool&, Matrix<const T>, Matrix<T>, const PanelProduct<T>&);
+template ByPanels<float> by_panels;
+template ByPanels<double> by_panels;
+template ByPanels<c64> by_panels;
+template ByPanels<c128> by_panels;
+
+namespace {
 
 template <class I, class T>
 void product_by_panels(const Pool& pool, Leaves<I> a, Span<const T> values, Matrix<const T> x,

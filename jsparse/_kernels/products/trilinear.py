@@ -23,6 +23,11 @@ from jsparse._kernels.runtime.table import Arrays, Kernel, Shape, Shaped, Tangen
 Structure = TypeVar("Structure")
 
 
+def counting_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype to multiply in. Counting the true products keeps booleans on the fast kernels."""
+    return np.dtype("float32") if dtype == np.bool_ else dtype
+
+
 @dataclasses.dataclass(frozen=True)
 class Trilinear(Kernel, Generic[Structure]):
     """`(structure, u, v, ok)` to the array numbered `wanted`. `u` and `v` are the other two, in order.
@@ -56,8 +61,7 @@ class Trilinear(Kernel, Generic[Structure]):
     ) -> jax.Array:
         """The kernel, for arrays of any dtypes."""
         dtype = jnp.result_type(u, v)
-        # Counting the true products keeps booleans on the fast kernels.
-        common = np.dtype("float32") if dtype == np.bool_ else dtype
+        common = counting_dtype(dtype)
         return self(structure, u.astype(common), v.astype(common), ok).astype(dtype)
 
     def results(self, structure: object, u: Type, v: Type, ok: Type) -> Type:

@@ -26,6 +26,9 @@ enum class Bfloat16 : uint16_t {};
 template <class T>
 constexpr bool kIsComplex = std::is_same_v<T, c64> || std::is_same_v<T, c128>;
 
+template <class T>
+using Wide = std::conditional_t<kIsComplex<T>, c128, double>;
+
 constexpr int kAnyRank = std::numeric_limits<int>::max();
 
 template <class T, int kMinRank, int kMaxRank = kMinRank>

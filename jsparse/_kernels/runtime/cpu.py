@@ -28,8 +28,10 @@ MOVABLE = (
     *map(np.dtype, ["bool", "int8", "uint8", "int16", "uint16", "float16", jnp.bfloat16]),
 )
 _PLAIN_JAX = ("portable", "accelerator")
-# The callback through which the C++ hands over an array: its name, address and length in bytes.
-_KEEP = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
+# The callback that gives the C++ the memory for a result, from its name and its length in bytes.
+_ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64)
+# JAX takes over a NumPy array with no copy if it is aligned to this many bytes.
+_ALIGNMENT = 64
 
 
 class Library(NamedTuple):
@@ -85,20 +87,19 @@ def collect(function: str, task: str, *arguments: object) -> dict[str, np.ndarra
     Raises a `MemoryError` that names the `task`.
     """
     found: dict[str, np.ndarray] = {}
-    no_memory: list[bytes] = []
 
-    def keep(name: bytes, data: int, size: int) -> None:
+    def allocate(name: bytes, size: int) -> int | None:
         try:
-            array = np.empty(size, np.uint8)
+            memory = np.empty(size + _ALIGNMENT, np.uint8)
         except MemoryError:  # ctypes would print it and go on.
-            no_memory.append(name)
-            return
-        ctypes.memmove(array.ctypes.data, data, size)
-        found[name.decode()] = array
+            return None
+        skipped = -memory.ctypes.data % _ALIGNMENT
+        found[name.decode()] = memory[skipped : skipped + size]
+        return memory.ctypes.data + skipped
 
     run = getattr(shared_library(), function)
     run.restype = ctypes.c_bool
-    if not run(*arguments, _KEEP(keep)) or no_memory:
+    if not run(*arguments, _ALLOCATE(allocate)):
         raise MemoryError(f"There is no memory to {task}.")
     return found
 

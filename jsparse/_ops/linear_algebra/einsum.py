@@ -9,8 +9,9 @@ import jax
 
 from jsparse._core.array import SparseArray
 from jsparse._core.bsr import without_blocks
+from jsparse._ops.linear_algebra.arguments import as_precision
 from jsparse._ops.linear_algebra.contraction import Labels, contract
-from jsparse._ops.linear_algebra.matmul import as_factor, as_precision
+from jsparse._ops.linear_algebra.matmul import as_factor
 
 
 def _parse(subscripts: str, ndims: Sequence[int]) -> tuple[list[Labels], Labels]:

@@ -16,12 +16,14 @@ from jsparse._core.formats import BSR, Same
 from jsparse._core.values import astype
 from jsparse._ops import reductions
 from jsparse._ops.elementwise.binary import multiply
+from jsparse._ops.linear_algebra.arguments import as_precision, check_inner_sizes
 from jsparse._ops.linear_algebra.contraction import (
     Labels,
     contract,
     label_sizes,
     without_broadcasts,
 )
+from jsparse._ops.linear_algebra.prepared import Prepared, times_prepared, unprepared
 from jsparse._ops.linear_algebra.semirings import SEMIRINGS, semiring_product
 from jsparse._ops.linear_algebra.times_dense import is_matrix, matrix_product
 from jsparse._ops.linear_algebra.times_sparse import contract_sparse
@@ -50,23 +52,6 @@ def _operands(op: str, a: Any, b: Any, capacity: int | None) -> tuple[Any, Any]:
     if sparse == 1 and capacity is not None:
         raise TypeError(f"{op}: the result is dense, since an operand is. Leave capacity out.")
     return a, b
-
-
-def as_precision(precision: Any) -> Any:
-    """Unlike JAX's, the default loses no bits on a GPU or TPU."""
-    if precision is None:
-        return jax.config.values["jax_default_matmul_precision"] or jax.lax.Precision.HIGHEST
-    # JAX raises its own error for a value that it does not take.
-    jax.eval_shape(lambda x: jax.lax.dot(x, x, precision=precision), np.zeros(1, np.float32))
-    return tuple(precision) if isinstance(precision, list) else precision
-
-
-def check_inner_sizes(op: str, a: Any, b: Any, least: int) -> None:
-    if min(a.ndim, b.ndim) < least or a.shape[-1] != b.shape[-min(2, b.ndim)]:
-        raise ValueError(
-            f"{op}: shapes {a.shape} and {b.shape} do not multiply. The columns of the first must "
-            "be as many as the rows of the second."
-        )
 
 
 def _with_dense(op: str, a: Any, b: Any, labels: Sequence[Labels], precision: Any) -> jax.Array:
@@ -108,9 +93,9 @@ def matmul(a: Same, b: Same, **_: Unpack[_MatmulOptions]) -> Same: ...
 @overload
 def matmul(a: SparseArray, b: SparseArray, **_: Unpack[_MatmulOptions]) -> SparseArray: ...
 @overload
-def matmul(a: SparseArray, b: ArrayLike, **_: Unpack[_MatmulOptions]) -> jax.Array: ...
+def matmul(a: SparseArray | Prepared, b: ArrayLike, **_: Unpack[_MatmulOptions]) -> jax.Array: ...
 @overload
-def matmul(a: ArrayLike, b: SparseArray, **_: Unpack[_MatmulOptions]) -> jax.Array: ...
+def matmul(a: ArrayLike, b: SparseArray | Prepared, **_: Unpack[_MatmulOptions]) -> jax.Array: ...
 @overload
 def matmul(a: Any, b: Any, **_: Unpack[_MatmulOptions]) -> Any: ...
 def matmul(
@@ -124,7 +109,7 @@ def matmul(
     """`a @ b`, by NumPy's rules for vectors and stacks of matrices.
 
     Args:
-      a: A sparse or dense array.
+      a: A sparse or dense array, or a result of `prepare`.
       b: Likewise.
       semiring: `"min_plus"`, `"max_plus"`, `"max_times"` or `"or_and"`, to use those two operations as
         sum and product. An absent entry is then the semiring's zero, such as `inf` for `"min_plus"`,
@@ -149,7 +134,11 @@ def matmul(
       >>> js.matmul(A, jnp.array([1, 10])), js.matmul(A, A)
       (Array([20,  3], dtype=int32), CSR(int32[2,2], nnz=2, capacity=2))
     """
-    a, b = _operands("matmul", a, b, capacity)
+    if isinstance(a, Prepared) or isinstance(b, Prepared):
+        other = from_scipy(b if isinstance(a, Prepared) else a)
+        if not isinstance(other, SparseArray | Prepared) and semiring is capacity is None:
+            return times_prepared(a, b, precision)
+    a, b = _operands("matmul", unprepared(a), unprepared(b), capacity)
     check_inner_sizes("matmul", a, b, 1)
     precision = as_precision(precision)
     if a.ndim > 2 and b.ndim > 2:

@@ -17,7 +17,8 @@ from jsparse._core.values import inherit_failure, revalue
 from jsparse._kernels.products.dense_product import VALUES
 from jsparse._kernels.products.sparse_product import LEFT, PRODUCT
 from jsparse._ops.indexing.sample import sample
-from jsparse._ops.linear_algebra.matmul import as_factor, as_precision, check_inner_sizes
+from jsparse._ops.linear_algebra.arguments import as_precision, check_inner_sizes
+from jsparse._ops.linear_algebra.matmul import as_factor
 from jsparse._ops.linear_algebra.times_dense import block_product, sampled_dense
 from jsparse._ops.linear_algebra.times_sparse import masked_product
 from jsparse._ops.manipulation.broadcast import broadcast_member

@@ -45,7 +45,7 @@ def block_product(x: BSR, wanted: int, u: jax.Array, v: jax.Array, precision: An
 
 
 @batched_jit
-def _product(
+def matrix_times(
     x: SparseArray, dense: jax.Array, *, on_left: bool, transposed: bool, precision: Any
 ) -> jax.Array:
     column_major = on_left and dense.ndim > 1
@@ -64,7 +64,7 @@ def matrix_product(x: SparseArray, dense: Any, *, on_left: bool, precision: Any)
     """`x @ dense`, or `dense @ x` if `on_left`, for a batch of matrices `x`."""
     source = vars(x).get("_transposed", x)
     transposed = on_left != (source is not x)
-    return _product(
+    return matrix_times(
         source, Batched(dense, 2), on_left=on_left, transposed=transposed, precision=precision
     )
 

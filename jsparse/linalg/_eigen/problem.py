@@ -215,10 +215,13 @@ def find_eigenpairs(
     least_gain = gain_of(A) if normwise else _typical_gain(A)
     scale = least_gain / _typical_gain(M)
     start = safe_divide(start, length(start))
+    aids = Aids(scale, tolerance, preconditioner or Identity.of(A))
+    if sigma is None or prepared is None:  # No factors will take the place of products.
+        A, M = A.for_loop(), M.for_loop()
+        preconditioner = preconditioner and preconditioner.for_loop()
     problem = _Problem(
         A, M, start, preconditioner, prepared, k, which, tolerance, budget, least_gain, scale
     )
-    aids = Aids(scale, tolerance, preconditioner or Identity.of(A))
     if sigma is None:
         w, V, outcome = problem.at_the_ends()
     else:

@@ -26,6 +26,8 @@ from jsparse.linalg._vectors import Linear, length, map_columns
 _STALLS = 4
 # A run that multiplies the residual by more than this has diverged, and is undone.
 _DIVERGED = 1e4
+# Fewer products than this do not pay for a new layout.
+_LONG_RUN = 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,9 @@ class Krylov:
     restart: int = 0  # The steps in a cycle, for a method that has cycles.
     definite_preconditioner: bool = False
     maxiter: int | None = None
+
+    def may_run_long(self) -> bool:
+        return self.maxiter is None or self.maxiter * max(self.restart, 1) >= _LONG_RUN
 
     def set_up(self, op: str, A: Operator, options: Options) -> Solver:
         name, restart, maxiter = self.run.__name__, options.restart, options.maxiter
@@ -136,7 +141,11 @@ class Iterative(Solver):
         return jnp.maximum(self.rtol * length(b), self.atol)
 
     def apply(self, b: jax.Array, transposed: bool) -> Attempt:
-        A, M = (self.A.T, self.M.T) if transposed else (self.A, self.M)
+        A, M = self.A, self.M
+        if self.method.may_run_long():
+            A, M = A.for_loop(transposed), M.for_loop(transposed)
+        if transposed:
+            A, M = A.T, M.T
 
         def solve(b: jax.Array, x0: jax.Array | None) -> _Progress:
             return iterate(A, b, x0, M, self._target(b), self.method)

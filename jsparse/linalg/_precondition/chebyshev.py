@@ -5,11 +5,12 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit_of_trees
 from jsparse._kernels.runtime.pytrees import exportable
 from jsparse._kernels.runtime.segments import rowwise
-from jsparse.linalg._arguments import MatrixLike
 from jsparse.linalg._operator import Matrix
+from jsparse.sharding import ShardedCSR
 
 # The polynomial's degree, and the ratio of the largest eigenvalue to the least one that it inverts.
 _DEGREE, _SPAN = 4, 30
@@ -20,8 +21,13 @@ _DEGREE, _SPAN = 4, 30
 class Smoother:
     """`scales * matrix` has its eigenvalues within 1."""
 
-    matrix: MatrixLike
+    matrix: (
+        SparseArray | ShardedCSR | Matrix
+    )  # The last only inside a solve, since it is no stored format.
     scales: jax.Array
+
+    def for_loop(self, transposed: bool) -> "Smoother":
+        return Smoother(Matrix.of(self.matrix).for_loop(transposed), self.scales)
 
     def smooth(self, r: jax.Array, degree: int, span: float) -> jax.Array:
         """Chebyshev's iteration from zero, for the eigenvalues from `1 / span` to 1."""

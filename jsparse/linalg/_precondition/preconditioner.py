@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -104,6 +104,23 @@ def _apply(P: Preconditioner, r: jax.Array) -> jax.Array:
     return _KINDS[P.kind].apply(widened(P.parts, dtype), r.astype(dtype))
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Preconditioning(Function):
+    f: Preconditioner
+
+    def for_loop(self, transposed: bool = False) -> Self:
+        def is_smoother(part: object) -> bool:
+            return isinstance(part, chebyshev.Smoother)
+
+        laid_out = jax.tree.map(
+            lambda part: part.for_loop(transposed) if is_smoother(part) else part,
+            self.f,
+            is_leaf=is_smoother,
+        )
+        return dataclasses.replace(self, f=laid_out)
+
+
 def _make(op: str, A: Matrix, name: str) -> Preconditioner:
     if name == "block_jacobi" and isinstance(A, Whole):
         name = "ilu"
@@ -128,7 +145,7 @@ def as_preconditioner(
     if isinstance(given, Preconditioner):
         if definite and given.kind == "jacobi":
             given = dataclasses.replace(given, parts=abs(given.parts).astype(given.parts.dtype))
-        return Function.like(A, given)
+        return _Preconditioning.like(A, given)
     if given is not None and not callable(given):
         raise ValueError(
             f"{op}: preconditioner must be a kind such as 'jacobi', or a function, got {given!r}."

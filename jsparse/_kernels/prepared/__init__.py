@@ -1,0 +1,1 @@
+"""Matrices that are laid out anew for many products."""
