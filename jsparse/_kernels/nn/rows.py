@@ -49,7 +49,7 @@ class WriteRows(Fusion, name="write_rows"):
         if table.dtype not in cpu.MOVABLE or not (table.size and values.size):
             return None
         result = self.types(table, rows, values)
-        return cpu.call("replace", [result], table, rows, values, in_place=True)
+        return cpu.call("replace", [result], table, rows, values, in_place=1)
 
 
 def _suits_kernels(table: jax.Array, coords: tuple[jax.Array, ...]) -> bool:

@@ -11,7 +11,7 @@ namespace {
 // A window of several rows has no more entries than this, and a part has so many windows.
 constexpr int64_t kWindowEntries = 1 << 14, kPartWindows = 2;
 // Longer rows are cut into pieces of so many steps, unless they are regular. Short sums keep rounding low.
-constexpr int64_t kLongRow = 256, kPieceSteps = 64;
+constexpr int64_t kLongRow = 1024, kPieceSteps = 64;
 // So is a row over this length, unless the next longest fill this share of its slice.
 constexpr int64_t kShortRow = 32;
 constexpr double kLeastShare = 0.8;

@@ -2,26 +2,12 @@
 #include "products/dense_product.h"
 
 #include <array>
-#include <bit>
 
 #include "products/rows.h"
 #include "runtime/binder.h"
 
 namespace jsparse {
 namespace {
-
-// Four terms of a row's sum. Plain loads beat the gather instructions on short rows and long.
-template <class I, class T>
-Vector<T, 4> four_terms(const I* indices, const T* values, const T* x) {
-  if constexpr (sizeof(I) == 4 && std::endian::native == std::endian::little) {
-    auto low = load<uint64_t>(indices), high = load<uint64_t>(indices + 2);
-    return load<Vector<T, 4>>(values) *
-           Vector<T, 4>{x[uint32_t(low)], x[low >> 32], x[uint32_t(high)], x[high >> 32]};
-  } else {
-    return load<Vector<T, 4>>(values) *
-           Vector<T, 4>{x[indices[0]], x[indices[1]], x[indices[2]], x[indices[3]]};
-  }
-}
 
 template <class I, class T>
 void row_by_row(const Csr<I>& a, const T* values, const T* x, T* y, Range rows) {

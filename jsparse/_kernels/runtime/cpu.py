@@ -45,17 +45,17 @@ def call(
     *arrays: ArrayLike,
     options: Sequence[int] = (),
     ok: ArrayLike = True,
-    in_place: bool = False,
+    in_place: int = 0,
 ) -> Sequence[jax.Array]:
     """Run the C++ registered as `kernel`. Float results are NaN unless `ok`.
 
-    With `in_place`, the first result starts as the first of `arrays`.
+    The first `in_place` results start as the first of `arrays`.
     """
     handler = jax.ffi.ffi_call(
         "jsparse",
         results,
         vmap_method="broadcast_all" if in_place else "expand_dims",
-        input_output_aliases={1: 0} if in_place else None,
+        input_output_aliases={1 + i: i for i in range(in_place)},
     )
     return handler(
         jnp.asarray(ok), *arrays, kernel=kernel, options=np.array([*options, 0], np.int64)

@@ -135,7 +135,7 @@ class Tidy(Kernel, name="tidy"):
     def on_cpu(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> Arrays | None:
         if values.dtype not in cpu.INEXACT:
             return None
-        return cpu.call("tidy", [self.types(values, nnz, ok)], values, nnz, ok=ok, in_place=True)
+        return cpu.call("tidy", [self.types(values, nnz, ok)], values, nnz, ok=ok, in_place=1)
 
     def jvp(
         self,

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jsparse._kernels.products.orthogonalise import Orthogonalise
 from jsparse._kernels.runtime.jax_compat import vary_like
 from jsparse._kernels.runtime.loops import counted_loop, while_loop
+from jsparse._kernels.vectors.basis import MixRows, Orthogonalise
 from jsparse.linalg._vectors import Linear, dot, pseudorandom, safe_divide
 
 # A copy is missed if the start vector's part along it is this many times below the typical one.
@@ -57,7 +57,7 @@ class _Krylov(NamedTuple):
 
 class _GramSchmidt(NamedTuple):
     w: jax.Array
-    weighted: jax.Array  # `mass(w)`.
+    weighted: jax.Array | None  # `mass(w)`, unless that is `w`.
     shares: jax.Array  # How much of each row was taken out.
     passes: jax.Array
     left: jax.Array  # The length of `w`.
@@ -92,16 +92,22 @@ class Lanczos:
     ) -> tuple[jax.Array, ...]:
         """`w` as a unit vector, its shares of the rows, and what length was left, or 0 for noise."""
 
-        def subtract(first: jax.Array, old: _GramSchmidt) -> _GramSchmidt:
-            w, more = Orthogonalise()(basis, first, count, old.w, old.weighted)
+        def weigh(w: jax.Array) -> jax.Array | None:
             weighted = self.mass(w)
-            left = jnp.sqrt(jnp.vdot(w, weighted, precision="highest").real)
+            return None if weighted is w else weighted
+
+        def subtract(first: jax.Array, old: _GramSchmidt) -> _GramSchmidt:
+            w, more, square = Orthogonalise()(basis, first, count, old.w, old.weighted)
+            weighted = weigh(w)
+            if weighted is not None:
+                square = jnp.vdot(w, weighted, precision="highest").real
+            left = jnp.sqrt(square)
             cancels = jnp.linalg.norm(more) > left
             return _GramSchmidt(w, weighted, old.shares + more, old.passes + 1, left, cancels)
 
         # The last two rows take nearly all, after which one pass over the rest is mostly enough.
         no_shares, zero = jnp.zeros(len(basis), w.dtype), jnp.int32(0)
-        start = subtract(count - 2, _GramSchmidt(w, self.mass(w), no_shares, zero, zero, zero))
+        start = subtract(count - 2, _GramSchmidt(w, weigh(w), no_shares, zero, zero, zero))
         end = while_loop(
             lambda now: now.cancels & (now.passes < _PASSES),
             lambda now: subtract(jnp.int32(0), now),
@@ -194,11 +200,11 @@ class Lanczos:
         new_round = ritz.converged & ritz.changed
         thick = self.k + (full - self.k) // 3
         size = jnp.where(new_round, self.k, thick).astype(jnp.int32)
-        mixing = jnp.pad(ritz.vectors[:, :thick].T, [(0, 0), (0, 1)])
+        # The row that is to be multiplied next comes after them.
+        mixing = jnp.pad(ritz.vectors[:, :thick].T, [(0, 1), (0, 1)]).at[thick, now.size].set(1)
 
         def rotated(rows: jax.Array) -> jax.Array:
-            mixed = jnp.vstack([dot(mixing.astype(rows.dtype), rows), rows[now.size]])
-            return rows.at[: thick + 1].set(mixed)
+            return MixRows()(mixing, rows)
 
         return now._replace(
             basis=rotated(now.basis),

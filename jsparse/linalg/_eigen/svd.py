@@ -25,6 +25,8 @@ from jsparse.linalg._operator import Function, Identity, Matrix, Whole, gain_of
 from jsparse.linalg._vectors import Linear, dot, length, safe_divide
 
 _Given = jax.Array | None
+# If lines have this many entries, reading the matrix once beats reading two copies in a better layout.
+_LONG_LINE = 64
 
 
 def _centred(x: jax.Array) -> jax.Array:
@@ -65,8 +67,8 @@ def _gram(A: Matrix, gain: jax.Array, center: bool) -> Linear:
     def by_products(A: Matrix, gain: jax.Array, x: jax.Array) -> jax.Array:
         return back(A, center, there(A, center, x / gain)) / gain
 
-    if not isinstance(A, Whole):
-        return Partial(by_products, A, gain)
+    if not isinstance(A, Whole) or A.entries.capacity < _LONG_LINE * max(A.shape):
+        return Partial(by_products, A.for_loop().for_loop(transposed=True), gain)
 
     def in_one_pass(A: SparseArray, gain: jax.Array, mean: jax.Array, x: jax.Array) -> jax.Array:
         if x.ndim == 2:

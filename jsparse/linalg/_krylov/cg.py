@@ -3,18 +3,17 @@
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.vectors.descent import StepResidual, StepSearch
 from jsparse.linalg._krylov.run import Run, Search, inner, square
 
 
 def cg(run: Run) -> tuple[jax.Array, jax.Array]:
     def step(_: jax.Array, old: Search) -> Search:
-        q = run.A(old.p)
-        alpha = old.rho / inner(old.p, q)
-        x, r = old.x + alpha * old.p, old.r - alpha * q
+        r, alpha, squared = StepResidual()(old.r, old.p, run.product(old.p), run.gain, old.rho)
         z = run.M(r)
-        rho = inner(r, z)
-        p = z + rho / old.rho * old.p
-        return Search(x, r, p, rho, rho.real if z is r else square(r))
+        rho = squared if z is r else inner(r, z)
+        x, p = StepSearch()(old.x, old.p, z, alpha, rho / old.rho)
+        return Search(x, r, p, rho, squared.real)
 
     def goes_on(count: jax.Array, now: Search) -> jax.Array:
         return (count < run.budget) & (now.square > run.tolerance**2)

@@ -90,7 +90,6 @@ def iterate(
     unit = residual / jnp.where(size > 0, size, 1).astype(b.dtype)
     precondition = M.divided_by(_gain(M.times, unit))
     gain = _gain(A.times, precondition(unit))
-    product = A.divided_by(gain)
     residual = jnp.where(jnp.isnan(gain), gain, residual)  # A failed `A` does not even solve for 0.
 
     def improve(old: _Progress) -> _Progress:
@@ -98,7 +97,7 @@ def iterate(
         tolerance = jnp.maximum(0.5 * target / old.size, eps)
         budget = jnp.minimum(max_iterations - old.iterations, method.maxiter or per_run)
         unit = old.residual / scale
-        run = Run(product, precondition, unit, tolerance, budget, old.runs, method.restart)
+        run = Run(A.times, gain, precondition, unit, tolerance, budget, old.runs, method.restart)
         step, iterations = method.run(run)
         x = old.x + scale / gain * step
         residual = b - A.times(x)

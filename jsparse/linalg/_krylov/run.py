@@ -18,13 +18,17 @@ class Run:
     A method is a function from one of these to a solution and the iterations that it took.
     """
 
-    A: Linear
+    product: Linear
+    gain: jax.Array  # Of `product`.
     M: Linear
     b: jax.Array
     tolerance: jax.Array
     budget: jax.Array
     number: jax.Array  # Of the runs before this one.
     restart: int  # The steps in a cycle, for a method that has cycles.
+
+    def A(self, x: jax.Array) -> jax.Array:
+        return self.product(x) / self.gain
 
     def repeat(
         self,

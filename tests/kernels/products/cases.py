@@ -9,7 +9,6 @@ from jsparse._kernels.products.block_product import BlockProduct, MaskedBlockPro
 from jsparse._kernels.products.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
 from jsparse._kernels.products.extremes import Extremes, WinningTerms
 from jsparse._kernels.products.gram import Gram
-from jsparse._kernels.products.orthogonalise import Orthogonalise
 from jsparse._kernels.products.semiring import LeastTerms, MinPlus
 from jsparse._kernels.products.sparse_product import MaskedProduct, SparseProduct
 from jsparse._kernels.structure.pattern import Pattern
@@ -118,11 +117,3 @@ ROWS.add("min_plus", "min_plus", min_plus)
 ROWS.add("least_terms/sums", "least_terms", least_terms, multiply=False)
 ROWS.add("least_terms/products", "least_terms", least_terms, multiply=True)
 ROWS.add("gram", "gram", gram, complex)
-
-
-def orthogonalise(o):
-    basis, (w, z) = o.numbers(9, o.slots) / o.slots, o.numbers(2, o.slots)
-    return Orthogonalise(), basis, np.int32(1), np.int32(7), w, z
-
-
-ROWS.add("orthogonalise", "orthogonalise", orthogonalise)

@@ -1,0 +1,1 @@
+"""Steps of the iterative methods on dense vectors, which XLA would do in several passes."""
