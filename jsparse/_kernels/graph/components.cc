@@ -54,34 +54,38 @@ void strong_components(Adjacency<I> a, Span<I> labels) {
   struct Visit {
     I node, slot, low;
   };
-  std::vector<Visit> path;
-  std::vector<I> open, place(a.rows, kUnseen);  // A node's place among the open ones.
+  Scratch<Visit> path(a.rows);  // The visits that wait for the present one.
+  Scratch<I> open(a.rows);
+  std::vector<I> place(a.rows, kUnseen);  // A node's place among the open ones.
+  I waiting = 0, opened = 0;
   auto enter = [&](I i) {
-    place[i] = I(open.size());
-    path.push_back({i, a.indptr[i], place[i]});
-    open.push_back(i);
+    place[i] = opened;
+    open[opened] = i;
+    return Visit{i, a.indptr[i], opened++};
   };
-  for (int64_t start = 0; start < a.rows; ++start) {
-    if (place[start] == kUnseen) enter(I(start));
-    while (!path.empty()) {
-      auto [i, p, low] = path.back();
-      for (; p < a.indptr[i + 1] && place[a.target(p)] != kUnseen; ++p)
-        low = std::min(low, place[a.target(p)]);
-      if (p < a.indptr[i + 1]) {
-        path.back() = {i, I(p + 1), low};
-        enter(a.target(p));
+  auto close = [&](I first) {
+    I smallest = *std::min_element(open.get() + first, open.get() + opened);
+    for (; opened > first; --opened) {
+      labels[open[opened - 1]] = smallest;
+      place[open[opened - 1]] = kDone;
+    }
+  };
+  for (I start = 0; start < a.rows; ++start) {
+    if (place[start] != kUnseen) continue;
+    for (Visit now = enter(start);;) {
+      const I end = a.indptr[now.node + 1];
+      for (; now.slot < end && place[a.target(now.slot)] != kUnseen; ++now.slot)
+        now.low = std::min(now.low, place[a.target(now.slot)]);
+      if (now.slot < end) {
+        path[waiting++] = {now.node, I(now.slot + 1), now.low};
+        now = enter(a.target(now.slot));
         continue;
       }
-      path.pop_back();
-      if (low < place[i]) {
-        path.back().low = std::min(path.back().low, low);
-        continue;
-      }
-      I smallest = *std::min_element(open.begin() + low, open.end());
-      for (; std::ssize(open) > low; open.pop_back()) {
-        labels[open.back()] = smallest;
-        place[open.back()] = kDone;
-      }
+      const I low = now.low;
+      if (low == place[now.node]) close(low);
+      if (!waiting) break;
+      now = path[--waiting];
+      now.low = std::min(now.low, low);
     }
   }
   number_components(labels.data, a.rows);

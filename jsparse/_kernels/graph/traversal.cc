@@ -1,4 +1,5 @@
 // Searches from a node: by levels, by distance, and in the order of Cuthill and McKee.
+#include <bit>
 #include <numeric>
 
 #include "graph/adjacency.h"
@@ -26,39 +27,55 @@ void search_with_masks(const Adjacency<I>& a, I* queue, I* levels, I* predecesso
   }
 }
 
-// With many, most lead to nodes that have been seen. Each level is sorted, so the first to arrive is the
-// smallest.
+// `marks` has a bit for each node, and is left as clear as it was found.
 template <class I>
-void search_in_order(const Adjacency<I>& a, I* queue, I* levels, I* predecessors) {
-  int64_t n = a.rows;
-  std::vector<uint8_t> flags(2 * n);
-  uint8_t* seen = flags.data();  // By column, so that the loop need not find the node.
-  const I* columns = a.indices;
-  seen[*queue] = 1;
-  seen[*queue + n] = 1;
+void sort_nodes(std::span<I> nodes, std::vector<uint64_t>& marks) {
+  if (16 * nodes.size() < marks.size()) return std::sort(nodes.begin(), nodes.end());
+  for (I j : nodes) marks[j / 64] |= uint64_t(1) << j % 64;
+  I* to = nodes.data();
+  for (size_t word = 0; word < marks.size(); ++word)
+    for (uint64_t bits = std::exchange(marks[word], 0); bits; bits &= bits - 1)
+      *to++ = I(64 * word + std::countr_zero(bits));
+}
+
+// With many, most lead to nodes that have been seen, so a run of them shares a branch. Each level is sorted,
+// so the first to arrive is the smallest.
+template <class I>
+void search_in_order(const Adjacency<I> a, I* queue, I* levels, I* predecessors) {
+  constexpr int kRun = 8;
+  const int64_t n = a.rows;
+  std::vector<uint8_t> flags(2 * n, 1);
+  std::vector<uint64_t> marks(n / 64 + 1);
+  uint8_t* is_new = flags.data();  // By column, so that the loop need not find the node.
+  is_new[*queue] = 0;
+  is_new[*queue + n] = 0;
+  // A bit for each edge of a run that leads to a new node.
+  auto new_among = [=](int64_t p, int64_t end) {
+    unsigned bits = 0;
+    if (p + kRun > a.nnz) [[unlikely]]
+      return (1u << (end - p)) - 1;
+#pragma GCC unroll 8
+    for (int k = kRun - 1; k >= 0; --k) bits = 2 * bits + is_new[a.indices[p + k]];
+    return bits & ((1u << std::min<int64_t>(end - p, kRun)) - 1);
+  };
   I* tail = queue + 1;
   for (I next = 1; queue < tail; ++next) {
     for (I* last = tail; queue < last; ++queue) {
-#pragma GCC unroll 4
-      for (int64_t p = a.indptr[*queue], end = a.indptr[*queue + 1]; p < end; ++p)
-        if (!seen[columns[p]]) [[unlikely]] {
-          I j = a.target(p);
+      const I i = *queue;
+      for (auto [p, end] = a.row(i); p < end; p += kRun) {
+        for (unsigned bits = new_among(p, end); bits; bits &= bits - 1) {
+          const I j = a.target(p + std::countr_zero(bits));
+          if (!is_new[j]) [[unlikely]]
+            continue;
           *tail++ = j;
-          seen[j] = 1;
-          seen[j + n] = 1;
+          is_new[j] = 0;
+          is_new[j + n] = 0;
           levels[j] = next;
-          predecessors[j] = *queue;
+          predecessors[j] = i;
         }
-    }
-    if (tail - queue < n / 64 + 2) {
-      std::sort(queue, tail);
-    } else {
-      I* to = queue;
-      for (I j = 0; to < tail; ++j) {
-        *to = j;
-        to += levels[j] == next;
       }
     }
+    sort_nodes(std::span(queue, tail), marks);
   }
 }
 

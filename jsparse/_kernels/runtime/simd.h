@@ -101,12 +101,13 @@ V sum_lanes(const V* vectors) {
 #endif
 #if defined(__x86_64__)
 #define JSPARSE_AVX512 gnu::target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,bmi,bmi2,popcnt")
+#define JSPARSE_AVX2 gnu::target("avx2,fma,bmi,bmi2,popcnt")
 template <class F>
 [[JSPARSE_AVX512, gnu::flatten, gnu::noinline]] void on_avx512(F& f) {
   f.template operator()<64>();
 }
 template <class F>
-[[gnu::target("avx2,fma,bmi,bmi2,popcnt"), gnu::flatten, gnu::noinline]] void on_avx2(F& f) {
+[[JSPARSE_AVX2, gnu::flatten, gnu::noinline]] void on_avx2(F& f) {
   f.template operator()<32>();
 }
 #endif

@@ -1,19 +1,9 @@
 // Two patterns of one shape, combined entry by entry.
 #include <bit>
 
-#if defined(__x86_64__)
-// GCC warns about the vectors that its own intrinsics leave undefined on purpose.
-#pragma GCC diagnostic push
-#if !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#endif
-#include <immintrin.h>
-#pragma GCC diagnostic pop
-#endif
-
 #include "runtime/binder.h"
 #include "structure/keys.h"
+#include "structure/merge_x86.h"
 #include "structure/writer.h"
 
 namespace jsparse {
@@ -118,98 +108,20 @@ void merge_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>
   }
 }
 
-#if defined(__x86_64__)
-// Clang lets no vector pass by value between functions for different instruction sets.
-template <class F>
-void combine(F f, __m512& x, const __m512& y) {
-  x = f(x, y);
-}
-
-// As merge_rows, for up to 16 entries of each row at a time and with no branch on their order.
-template <bool kUnion, class F>
-[[JSPARSE_AVX512, gnu::flatten]] void merge_rows_avx512(Csr<int32_t> a, const float* x, Csr<int32_t> b,
-                                                        const float* y, Range rows,
-                                                        Staged<int32_t, float>& staged, F f) {
-  staged.reserve(a.entries(rows).size() + b.entries(rows).size() + 32);
-  int32_t* indices = staged.indices.get();
-  float* values = staged.values.get();
-  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-  const __m512i one = _mm512_set1_epi32(1), beyond = _mm512_set1_epi32(INT32_MAX);
-  int64_t n = 0;
-  for (int64_t i = rows.begin; i < rows.end; ++i) {
-    auto [p, p_end] = a.row(i);
-    auto [q, q_end] = b.row(i);
-    while (true) {
-      uint32_t in_a = _bzhi_u32(0xffff, std::min<int64_t>(p_end - p, 16));
-      uint32_t in_b = _bzhi_u32(0xffff, std::min<int64_t>(q_end - q, 15));
-      __m512i left = _mm512_mask_loadu_epi32(beyond, in_a, a.indices + p);
-      __m512i right = _mm512_mask_loadu_epi32(beyond, in_b, b.indices + q);
-      bool more = p_end - p > 16 || q_end - q > 15;
-      if (more) {  // Go no further than the window that ends first.
-        __m512i last = _mm512_set1_epi32(std::min(p_end - p > 16 ? a.indices[p + 15] : INT32_MAX,
-                                                  q_end - q > 15 ? b.indices[q + 14] : INT32_MAX));
-        in_a = _mm512_mask_cmple_epi32_mask(in_a, left, last);
-        in_b = _mm512_mask_cmple_epi32_mask(in_b, right, last);
-      }
-      // A binary search in each lane counts the entries of b before that of a.
-      __m512i rank = _mm512_setzero_si512();
-      for (int step = 8; step; step /= 2) {
-        __m512i probe = _mm512_permutexvar_epi32(_mm512_add_epi32(rank, _mm512_set1_epi32(step - 1)), right);
-        rank =
-            _mm512_mask_add_epi32(rank, _mm512_cmplt_epi32_mask(probe, left), rank, _mm512_set1_epi32(step));
-      }
-      uint32_t shared = _mm512_mask_cmpeq_epi32_mask(in_a, _mm512_permutexvar_epi32(rank, right), left);
-      __m512 u = _mm512_maskz_loadu_ps(in_a, x + p), v = _mm512_maskz_loadu_ps(in_b, y + q);
-      int taken_a = std::popcount(in_a), taken_b = std::popcount(in_b);
-      if (kUnion) {
-        // Bits for the merged order, first with both entries of a shared column and then with one.
-        uint32_t from_a =
-            _mm512_mask_reduce_or_epi32(in_a, _mm512_sllv_epi32(one, _mm512_add_epi32(lanes, rank)));
-        uint32_t both = _pdep_u32(shared, from_a), single = ~(both << 1);
-        uint32_t from_b = _pext_u32(~from_a | both, single);
-        from_a = _pext_u32(from_a, single);
-        int count = taken_a + taken_b - std::popcount(shared);
-        for (int half = 0;; half += 16) {
-          _mm512_storeu_si512(
-              indices + n + half,
-              _mm512_mask_expand_epi32(_mm512_maskz_expand_epi32(from_b, right), from_a, left));
-          __m512 merged = _mm512_maskz_expand_ps(from_a, u);
-          combine(f, merged, _mm512_maskz_expand_ps(from_b, v));
-          _mm512_storeu_ps(values + n + half, merged);
-          if (half + 16 >= count) break;
-          __m512i rest_a = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_a & 0xffff)));
-          __m512i rest_b = _mm512_add_epi32(lanes, _mm512_set1_epi32(std::popcount(from_b & 0xffff)));
-          left = _mm512_permutexvar_epi32(rest_a, left);
-          u = _mm512_permutexvar_ps(rest_a, u);
-          right = _mm512_permutexvar_epi32(rest_b, right);
-          v = _mm512_permutexvar_ps(rest_b, v);
-          from_a >>= 16;
-          from_b >>= 16;
-        }
-        n += std::max(count, 0);
-      } else {
-        _mm512_storeu_si512(indices + n, _mm512_maskz_compress_epi32(shared, left));
-        combine(f, u, _mm512_permutexvar_ps(rank, v));
-        _mm512_storeu_ps(values + n, _mm512_maskz_compress_ps(shared, u));
-        n += std::popcount(shared);
-      }
-      if (!more) break;
-      p += taken_a;
-      q += taken_b;
-    }
-    staged.ends[i - rows.begin] = n;
-  }
-}
-#endif
-
 template <bool kUnion, class I, class T, class Values, class F>
 void merge_any_rows(Csr<I> a, Values x, Csr<I> b, Values y, Range rows, Staged<I, T>& staged, F f) {
   staged.ends.reserve(rows.size());
 #if defined(__x86_64__)
-  if constexpr (sizeof(I) == 4 && sizeof(T) == 4)
+  constexpr bool kHasVectorForm = sizeof(I) == 4 && sizeof(T) == 4;
+  if constexpr (kHasVectorForm)
     if (vector_bytes() == 64) return merge_rows_avx512<kUnion>(a, x, b, y, rows, staged, f);
 #endif
-  if (is_banded(a, rows) && is_banded(b, rows))
+  bool are_banded = is_banded(a, rows) && is_banded(b, rows);
+#if defined(__x86_64__)
+  if constexpr (kHasVectorForm)
+    if (vector_bytes() == 32) return merge_rows_avx2<kUnion>(a, x, b, y, rows, are_banded, staged, f);
+#endif
+  if (are_banded)
     merge_rows<kUnion, true>(a, x, b, y, rows, staged, f);
   else
     merge_rows<kUnion, false>(a, x, b, y, rows, staged, f);

@@ -63,7 +63,10 @@ void follow(const I* map, Range r, const Rows<T>& rows, T* none, Run run, One on
   };
   for (int64_t start = r.begin; start < r.end; start += kBlock) {
     int64_t end = std::min(start + kBlock, r.end);
-    Survey block = survey(map + start, end - start);
+    // Two arrays need no search, so then a block that is plainly no run and no padding needs no survey.
+    bool is_mixed = within(map[start], total) && int64_t(map[end - 1]) - map[start] != end - 1 - start;
+    Survey block =
+        is_mixed && rows.arrays.size() <= 2 ? Survey{0, total - 1, false} : survey(map + start, end - start);
     if (block.highest < 0 || block.lowest >= total) {
       run(nullptr, start, end - start);
       continue;

@@ -112,6 +112,70 @@ Mark inside(const Pattern<I>& a, std::vector<std::pair<int64_t, Slice<I>>> slice
   };
 }
 
+// The entries of a row that lie in `columns`. The tests at the ends spare most searches in a banded matrix.
+template <class I>
+Range run_in(const I* indices, Range row, Range columns) {
+  if (!row.size() || indices[row.begin] >= columns.end || indices[row.end - 1] < columns.begin)
+    return {row.begin, row.begin};
+  if (indices[row.begin] < columns.begin)
+    row.begin = bisect(row, [=](int64_t p) { return indices[p] < columns.begin; });
+  if (row.size() && indices[row.end - 1] >= columns.end)
+    row.end = bisect(row, [=](int64_t p) { return indices[p] < columns.end; });
+  return row;
+}
+
+// Whether finding a run in each row beats testing each entry: if rows are long, or few of them are cut.
+template <class I>
+bool has_long_runs(const Csr<I>& a, Range rows, Range columns) {
+  constexpr int64_t kSamples = 32, kLongRow = 24, kShortRow = 4;
+  int64_t entries = a.entries(rows).size(), cut = 0;
+  if (rows.size() < kSamples || entries < kShortRow * rows.size()) return false;
+  for (int64_t sample = 0; sample < kSamples; ++sample) {
+    int64_t i = rows.begin + piece(rows.size(), sample, kSamples).begin;
+    Range row = a.entries(a.bounded({i, i + 1}));
+    int64_t kept = run_in(a.indices, row, columns).size();
+    cut += 0 < kept && kept < row.size();
+  }
+  return entries >= kLongRow * rows.size() || cut <= kSamples / 16;
+}
+
+// Keeps a run of `columns` in `rows` of a compressed matrix. Returns the number of entries.
+template <class I, class T>
+int64_t select_runs(const Block<I, T>& block, const Csr<I>& a, Range rows, Range columns,
+                    const Result<I, T>& out) {
+  int64_t tasks = tasks_for(a.entries(rows).size() + rows.size(), 4 * kGrain);
+  std::vector<Scratch<Range>> scratch(out.pool.threads);
+  Turns turns;
+  return turns.run(out.pool, tasks, [&](int64_t task, int worker) {
+    const I* indptr = a.indptr + rows.begin;
+    Range own = balanced(rows.size(), task, tasks, [=](int64_t i) { return indptr[i] + i; });
+    a.bounded({rows.begin + own.begin, rows.begin + own.end});
+    I* ends = out.indptr + 1;
+    Range* runs = scratch[worker].reserve(own.size() + 1);
+    Range* last = runs;
+    *last = {0, 0};
+    int64_t count = 0;
+    for (int64_t i = own.begin; i < own.end; ++i) {
+      Range run = run_in(a.indices, {indptr[i], indptr[i + 1]}, columns);
+      count += run.size();
+      ends[i] = I(count);
+      if (run.begin == last->end)
+        last->end = run.end;
+      else if (run.size())
+        *++last = run;
+    }
+    const int64_t first = turns.claim(task, count);
+    vectorised([=, &block, &out]<int kBytes>() {
+      for (int64_t i = own.begin, capacity = out.capacity; i < own.end; ++i)
+        ends[i] = I(std::min(first + ends[i], capacity));
+      for (int64_t slot = first; Range run : std::span(runs, last + 1)) {
+        copy_row<kBytes, 1>(block, run, out, slot, out.clip(first + count));
+        slot += run.size();
+      }
+    });
+  });
+}
+
 // A slice along each axis, whose step is positive.
 template <class I, class T>
 void window(const Pool& pool, Entries<I, T> entries, Shape shape, OptionList size_start_step,
@@ -130,6 +194,15 @@ void window(const Pool& pool, Entries<I, T> entries, Shape shape, OptionList siz
     if (axis ? slice.length < size : slice.step > 1) tested.emplace_back(axis, slice);
   }
   Slice<I> rows = slices[0];
+  if (out.compressed && !tested.empty() && rows.step == 1 && slices[1].step == 1) {
+    Csr<I> matrix = entries.leaves.as_csr(0);
+    Range own{rows.start, rows.start + rows.length},
+        columns{slices[1].start, slices[1].start + slices[1].length};
+    if (has_long_runs(matrix, own, columns)) {
+      out.finish(select_runs(a, matrix, own, columns, out));
+      return;
+    }
+  }
   int64_t stored = out.finish(tested.empty() ? copy_rows(a, {rows.start, rows.start + rows.length}, out, 0, 0)
                                              : select(a, rows, out, inside(a, tested)));
   for (size_t axis = out.compressed; axis < slices.size(); ++axis)

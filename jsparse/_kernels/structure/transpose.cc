@@ -1,6 +1,7 @@
 // The transpose of a compressed matrix, at the same capacity.
 #include <bit>
 #include <bitset>
+#include <numeric>
 #include <utility>
 
 #include "runtime/binder.h"
@@ -18,6 +19,8 @@ void distribute(const Pool& pool, const Csr<I>& a, int shift, int64_t groups, I*
   int64_t stride = groups + 16;
   Scratch<I> next(parts * stride);
   std::vector<Range> rows(parts);
+  // For each run of groups, its entries in each part.
+  std::vector<I> totals(parts * parts);
   pool.run(parts, [&](int64_t part, int) {
     I* counts = next.get() + part * stride;
     std::fill_n(counts, groups, 0);
@@ -27,12 +30,18 @@ void distribute(const Pool& pool, const Csr<I>& a, int shift, int64_t groups, I*
 #pragma GCC unroll 4
       for (int64_t p = e.begin; p < e.end; ++p) ++counts[a.indices[p] >> shift];
     });
+    for (int64_t run = 0; run + 1 < parts; ++run) {
+      Range own = piece(groups, run, parts);
+      totals[run * parts + part] = std::reduce(counts + own.begin, counts + own.end);
+    }
   });
-  I total = 0;
-  for (int64_t j = 0; j < groups; ++j) {
-    for (int64_t part = 0; part < parts; ++part) total += std::exchange(next[part * stride + j], total);
-    ends[j] = total;
-  }
+  (groups > 4 * kGrain ? pool : Pool{}).run(parts, [=, &totals, next = next.get()](int64_t run, int) {
+    I total = std::reduce(totals.begin(), totals.begin() + run * parts);
+    for (auto [j, end] = piece(groups, run, parts); j < end; ++j) {
+      for (int64_t part = 0; part < parts; ++part) total += std::exchange(next[part * stride + j], total);
+      ends[j] = total;
+    }
+  });
   pool.run(parts, [&](int64_t part, int) {
     vectorised([&, slots = next.get() + part * stride]<int>() {
       for_each_entry(a, rows[part],
