@@ -1,11 +1,13 @@
 """Every use of a JAX interface that changes between releases."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
+import numpy as np
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir
@@ -143,6 +145,26 @@ class Target(NamedTuple):
     platform: str  # One of `PLATFORMS`, or "other".
     exported: bool  # It may then run in a process that has no jsparse.
     partitioned: bool  # XLA splits it over devices, and gathers the operands of a C++ call on each.
+    can_split: bool = False  # Whether `custom_partitioning` can tell it to do better.
+
+
+def device_grid(x: jax.ShapeDtypeStruct) -> np.ndarray:
+    """The numbers of the devices, by the part of `x` that they hold along each axis, and then by its copies."""
+    tiling = x.sharding._to_xla_hlo_sharding(x.ndim)
+    if tiling.is_replicated():
+        return np.arange(x.sharding.num_devices).reshape(*[1] * x.ndim, -1)
+    tiles = tiling.tile_assignment_dimensions()[: x.ndim]
+    return np.reshape(tiling.tile_assignment_devices(), (*tiles, -1))
+
+
+def _with_devices(module: mlir.ModuleContext) -> mlir.ModuleContext:
+    """`custom_partitioning` describes shardings by devices, for which any will do.
+
+    JAX supplies them only if it finds that primitive before lowering begins.
+    """
+    context: Any = module.axis_context
+    devices = tuple(jax.devices("cpu")[: context.num_devices])
+    return module.replace(axis_context=dataclasses.replace(context, device_assignment=devices))
 
 
 def define(
@@ -171,7 +193,12 @@ def define(
     ) -> Any:
         module = ctx.module_context
         partitioned = getattr(module.axis_context, "num_devices", 1) > 1
-        target = Target(platform, module.lowering_parameters.for_export, partitioned)
+        exported = module.lowering_parameters.for_export
+        has_rules = jax.config.values["jax_use_shardy_partitioner"]
+        can_split = partitioned and platform == "cpu" and has_rules and not exported
+        if can_split:
+            ctx = ctx.replace(module_context=_with_devices(module))
+        target = Target(platform, exported, partitioned, can_split)
         f = functools.partial(implementation, target=target, **params)
         # Kernels are written for one device, so they are traced without the mesh.
         types = cast(Sequence[ShapedArray], ctx.avals_in)

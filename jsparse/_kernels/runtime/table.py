@@ -17,7 +17,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.tree_util import PyTreeDef
 from jax.typing import DTypeLike
 
-from jsparse._kernels.runtime import jax_compat, rules
+from jsparse._kernels.runtime import cpu, jax_compat, partition, rules
 from jsparse._kernels.runtime.forms import Form, declared_forms, ranked_forms
 from jsparse._kernels.runtime.jax_compat import ad, batching
 from jsparse._kernels.runtime.jaxprs import type_of
@@ -91,9 +91,9 @@ class Kernel(abc.ABC):
         return None
 
     def column_axis(self, *operands: Any, **_: Any) -> int | None:
-        """The axis of the last matrix operand along which XLA can split the reference form, if any.
+        """The axis of the last matrix operand along which devices can share out the work, if any.
 
-        A result that is a matrix has that axis too.
+        Each float matrix has that axis, and there is one result, which is a matrix or a sum over it.
         """
         return None
 
@@ -161,9 +161,19 @@ def _lower(
 ) -> Arrays:
     """The results from the first form that covers the operands."""
 
+    column_axis = kernel.column_axis(*tree.unflatten(rules.member_types(arrays, rank)))
+
+    def product(*parts: jax.Array) -> jax.Array:
+        return kernel.primitive.bind(*parts, kernel=kernel, tree=tree, rank=rank)[0]
+
+    if column_axis is not None and target.can_split and cpu.in_use():
+        result = jax.eval_shape(product, *arrays)
+        if partition.can_split(arrays, result, rank):
+            return [partition.split_by_columns(product, arrays, result, rank, column_axis)]
+
     def member(*arrays: jax.Array) -> Arrays:
         operands = tree.unflatten(arrays)
-        shards = kernel.shards or kernel.column_axis(*operands) is not None
+        shards = kernel.shards or column_axis is not None
         names = ranked_forms(kernel.forms, target, batched=rank > 0, shards=shards)
         attempts = (getattr(kernel, name)(*operands) for name in [*names, "reference"])
         return jax.tree.leaves(next(results for results in attempts if results is not None))
