@@ -12,6 +12,7 @@ from benchmarks import compare, report
 
 SECTIONS = [
     "comparison",
+    "preparing",
     "transforms",
     "properties",
     "workloads",

@@ -26,6 +26,12 @@ LIBRARIES = {
 STANDARD = ("random 1M", "stencil 1M")
 # The ops that run on every input, and what the manual calls them.
 MAIN_OPS = {
+    "P @ x": "P @ x",
+    "P @ X, 16": "P @ X, 16 columns",
+    "P @ X, 64": "P @ X, 64 columns",
+    "P.T @ x": "P.T @ x",
+    "P.T @ X, 16": "P.T @ X, 16 columns",
+    "P.T @ X, 64": "P.T @ X, 64 columns",
     "A @ x": "A @ x",
     "A @ X, 16": "A @ X, 16 columns",
     "A @ X, 64": "A @ X, 64 columns",
@@ -66,12 +72,22 @@ def _module(library):
     return importlib.import_module(f"benchmarks.libraries.{LIBRARIES[library]}")
 
 
+def _ops_of(library):
+    """A peer that cannot tune a matrix can still transpose it beforehand."""
+    ops = dict(_module(library).OPS)
+    if library in ("SciPy", "PyTorch", "GraphBLAS"):
+        for operand in ("x", "X, 16", "X, 64"):
+            plain = ops[f"P @ {operand}"] = ops[f"A @ {operand}"]
+            ops[f"P.T @ {operand}"] = lambda o, plain=plain: plain(o.transposed)
+    return ops
+
+
 def describe(library):
     try:
         module = _module(library)
     except ImportError as error:
         return f"missing ({error})", [], []
-    return module.VERSION, list(module.OPS), list(getattr(module, "TRANSFORMS", []))
+    return module.VERSION, list(_ops_of(library)), list(getattr(module, "TRANSFORMS", []))
 
 
 def measure(library, matrix, ops, expected):
@@ -81,7 +97,7 @@ def measure(library, matrix, ops, expected):
         if op == "sparse @ sparse" and operands.factor is None:
             continue
         gc.collect()
-        call = (module.OPS.get(op) or module.TRANSFORMS[op])(operands)
+        call = (_ops_of(library).get(op) or module.TRANSFORMS[op])(operands)
         if library in (JAX_SPARSE, PORTABLE):
             call.compiled = call.compiled.lower(*call.args).compile()
         start = time.perf_counter()

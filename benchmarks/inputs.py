@@ -99,6 +99,10 @@ class Operands:
         return np.random.default_rng(2).random((rows, *columns), np.float32)
 
     @functools.cached_property
+    def transposed(self):
+        return Operands(narrow(self.a.T))
+
+    @functools.cached_property
     def other(self):
         """A matrix of the same kind with another pattern: the rows moved round by one."""
         return narrow(self.a[np.roll(np.arange(self.m), 1)])

@@ -123,7 +123,7 @@ def comparison(versions, seconds):
 def plot(speeds):
     from matplotlib.figure import Figure
 
-    axes = (fig := Figure((9, 6.5), layout="constrained")).subplots()
+    axes = (fig := Figure((9, 8), layout="constrained")).subplots()
     for y, by_input in enumerate(speeds.values()):
         values = list(by_input.values())
         colours = ["tab:red" if is_slower(value) else "tab:blue" for value in values]

@@ -1,4 +1,4 @@
-"""The five founding ops and a product in one program, under `jit`, `vmap` and `grad`.
+"""The five founding ops and a product in one program, under `jit`, `vmap` and `grad`; then prepared products.
 
 Usage: python examples/demo.py [MATRIX]
 """
@@ -78,6 +78,43 @@ def compiled(value_and_grad, loss, field):
     return jax.jit(jax.vmap(program, in_axes=(None, None, None, 0)))
 
 
+def compare_products(A, steps=20):
+    """Prints the time of a power iteration on `A.T @ A`. Returns whether the results agree."""
+
+    def step(A, x):
+        x = A.T @ (A @ x)
+        return x / abs(x).max()
+
+    def by_scipy(a, x):
+        for _ in range(steps):
+            x = step(a, x)
+        return x
+
+    by_jax = jax.jit(lambda A, x: jax.lax.fori_loop(0, steps, lambda _, x: step(A, x), x))
+    A, x = abs(A), np.ones(A.shape[1], np.float32)
+    runs = {
+        "jsparse, prepared": timed(by_jax, js.prepare(A), x),
+        "jsparse": timed(by_jax, A, x),
+        "SciPy": timed(by_scipy, js.io.to_scipy(A), x),
+    }
+    print(f"\n{steps} products with the matrix, and as many with its transpose:")
+    return print_runs(runs)
+
+
+def print_runs(runs):
+    """From each library's results and time, ours first. Returns whether ours agree with SciPy's."""
+    (expected, _), (_, first) = runs["SciPy"], next(iter(runs.values()))
+    agreed = True
+    for name, (result, took) in runs.items():
+        pairs = zip(jax.tree.leaves(result), jax.tree.leaves(expected), strict=True)
+        error = np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
+        print(
+            f"  {name:24} {took * 1e3:9.2f} ms {took / first:6.1f}x   error against SciPy {error:.0e}"
+        )
+        agreed &= error < 1e-4 or not name.startswith("jsparse")
+    return agreed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("matrix", nargs="?", help="a .mtx, .mtx.gz or .npz file")
@@ -104,29 +141,15 @@ def main():
         rng.integers(0, 1000, (BATCH, A.shape[1]), np.int32),
     )
     dense = jax.device_put((weights, table, batch))
-    ours, seconds = timed(compiled(js.value_and_grad, loss, "values"), A, *dense)
-    expected, scipy_seconds = timed(in_scipy, js.io.to_scipy(A), weights, table, batch)
-    theirs, jax_seconds = timed(
-        compiled(jax_sparse.value_and_grad, loss_in_jax_sparse, "data"), js.io.to_bcoo(A), *dense
-    )
-
+    in_jax_sparse = compiled(jax_sparse.value_and_grad, loss_in_jax_sparse, "data")
+    runs = {
+        "jsparse": timed(compiled(js.value_and_grad, loss, "values"), A, *dense),
+        "SciPy": timed(in_scipy, js.io.to_scipy(A), weights, table, batch),
+        "jax.experimental.sparse": timed(in_jax_sparse, js.io.to_bcoo(A), *dense),
+    }
     print(f"\n{BATCH} losses with their gradients:")
-    agreed = True
-    for name, result, took in [
-        ("jsparse", ours, seconds),
-        ("SciPy", expected, scipy_seconds),
-        ("jax.experimental.sparse", theirs, jax_seconds),
-    ]:
-        error = np.max(
-            [
-                np.linalg.norm(a - b) / np.linalg.norm(b)
-                for a, b in zip(result, expected, strict=True)
-            ]
-        )
-        print(
-            f"  {name:24} {took * 1e3:9.2f} ms {took / seconds:6.1f}x   error against SciPy {error:.0e}"
-        )
-        agreed &= error < 1e-4 or name != "jsparse"
+    agreed = print_runs(runs)
+    agreed &= compare_products(A)
     parser.exit(
         0 if agreed else 1, f"\njsparse {'agrees with' if agreed else 'DIFFERS from'} SciPy.\n"
     )

@@ -861,6 +861,7 @@ CASES = ARRAYS | PRODUCTS | TRANSFORMS | LEARNING | COMPAT | GRAPHS | LINEAR_ALG
 # The public names that can have no row, by the reason.
 WITHOUT_A_ROW = {
     "They take or give host data.": "find spy show_config io.read io.write io.to_scipy io.to_bcoo",
+    "It needs a concrete pattern, and tests/ops/test_prepared.py transforms its result.": "prepare",
     "It is an exception.": "CapacityError",
     "They are the types of what functions with a row return.": (
         "linalg.Factorization linalg.Plan linalg.Preconditioner linalg.SolveInfo"

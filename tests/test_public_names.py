@@ -14,7 +14,7 @@ def test_public_names():
             block_diag kron tril triu diagonal trace take matmul tensordot sampled_matmul einsum
             grad value_and_grad jvp vjp auto_jit show_config nn io compat optim linalg sharding
             jacobian jacobian_pattern hessian spy hstack vstack kronsum find issparse allclose
-            array_equal""",
+            array_equal prepare""",
         js.nn: """relu relu6 leaky_relu dropout softmax log_softmax attention aggregate embedding
             embedding_bag active_rows attention_mask conv submanifold_conv conv_transpose max_pool
             avg_pool batch_norm neighbors voxelize""",

@@ -30,6 +30,10 @@ def csr(o):
     return js.asarray(o.a)
 
 
+def prepared(o):
+    return js.prepare(csr(o))
+
+
 def coo(o):
     return csr(o).tocoo()
 
@@ -45,6 +49,12 @@ def transposed(a, x):
 
 
 OPS = {
+    "P @ x": lambda o: repeated(js.matmul, prepared(o), o.dense(o.n)),
+    "P @ X, 16": lambda o: Call(js.matmul, prepared(o), o.dense(o.n, 16)),
+    "P @ X, 64": lambda o: Call(js.matmul, prepared(o), o.dense(o.n, 64)),
+    "P.T @ x": lambda o: repeated(transposed, prepared(o), o.dense(o.m)),
+    "P.T @ X, 16": lambda o: Call(transposed, prepared(o), o.dense(o.m, 16)),
+    "P.T @ X, 64": lambda o: Call(transposed, prepared(o), o.dense(o.m, 64)),
     "A @ x": lambda o: repeated(js.matmul, csr(o), o.dense(o.n)),
     "A @ X, 16": lambda o: Call(js.matmul, csr(o), o.dense(o.n, 16)),
     "A @ X, 64": lambda o: Call(js.matmul, csr(o), o.dense(o.n, 64)),

@@ -38,16 +38,21 @@ def address(array):
     return ctypes.c_void_p(array.ctypes.data)
 
 
-def tuned(a, x, operation):
-    """Times products through a handle that MKL has optimised for them beforehand."""
-    handle, (m, n), columns = ctypes.c_void_p(), a.shape, x.shape[1:]
-    arrays = map(address, (a.indptr, a.indptr[1:], a.indices, a.data))
-    mkl("s_create_csr", ctypes.byref(handle), ZERO_BASED, m, n, *arrays)
+def tune(handle, operation, columns):
     if columns:
         mkl("set_mm_hint", handle, operation, GENERAL, ROW_MAJOR, *columns, EXPECTED_CALLS)
     else:
         mkl("set_mv_hint", handle, operation, GENERAL, EXPECTED_CALLS)
     mkl("optimize", handle)
+
+
+def by_handle(a, x, operation, tuned=False):
+    """Times products through a handle, which MKL may have optimised for them beforehand."""
+    handle, (m, n), columns = ctypes.c_void_p(), a.shape, x.shape[1:]
+    arrays = map(address, (a.indptr, a.indptr[1:], a.indices, a.data))
+    mkl("s_create_csr", ctypes.byref(handle), ZERO_BASED, m, n, *arrays)
+    if tuned:
+        tune(handle, operation, columns)
     shape, matrix = (m if operation == PLAIN else n, *columns), (operation, ONE, handle, GENERAL)
     source = address(x)
 
@@ -65,11 +70,17 @@ def tuned(a, x, operation):
 
 
 OPS = {
-    "A @ x": lambda o: tuned(o.a, o.dense(o.n), PLAIN),
-    "A @ X, 16": lambda o: tuned(o.a, o.dense(o.n, 16), PLAIN),
-    "A @ X, 64": lambda o: tuned(o.a, o.dense(o.n, 64), PLAIN),
-    "A.T @ x": lambda o: tuned(o.a, o.dense(o.m), TRANSPOSED),
-    "A.T @ X, 64": lambda o: tuned(o.a, o.dense(o.m, 64), TRANSPOSED),
+    "P @ x": lambda o: by_handle(o.a, o.dense(o.n), PLAIN, tuned=True),
+    "P @ X, 16": lambda o: by_handle(o.a, o.dense(o.n, 16), PLAIN, tuned=True),
+    "P @ X, 64": lambda o: by_handle(o.a, o.dense(o.n, 64), PLAIN, tuned=True),
+    "P.T @ x": lambda o: by_handle(o.a, o.dense(o.m), TRANSPOSED, tuned=True),
+    "P.T @ X, 16": lambda o: by_handle(o.a, o.dense(o.m, 16), TRANSPOSED, tuned=True),
+    "P.T @ X, 64": lambda o: by_handle(o.a, o.dense(o.m, 64), TRANSPOSED, tuned=True),
+    "A @ x": lambda o: by_handle(o.a, o.dense(o.n), PLAIN),
+    "A @ X, 16": lambda o: by_handle(o.a, o.dense(o.n, 16), PLAIN),
+    "A @ X, 64": lambda o: by_handle(o.a, o.dense(o.n, 64), PLAIN),
+    "A.T @ x": lambda o: by_handle(o.a, o.dense(o.m), TRANSPOSED),
+    "A.T @ X, 64": lambda o: by_handle(o.a, o.dense(o.m, 64), TRANSPOSED),
     "sparse @ sparse": lambda o: call(
         lambda a, b: sparse_dot_mkl.dot_product_mkl(a, b, reorder_output=True), o.a, o.factor
     ),

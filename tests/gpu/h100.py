@@ -37,6 +37,7 @@ class Program(NamedTuple):
     loops: int
     comparison_sorts: int
     temporary_bytes: int
+    scatters: int
 
 
 @functools.cache
@@ -54,6 +55,6 @@ def inspect(f, *types):
     """What `f` compiles to, for pytrees of `jax.ShapeDtypeStruct`."""
     placed = jax.tree.map(lambda x: x.update(sharding=_card()), types)
     compiled = jax.jit(f).lower(*placed).compile()
-    opcodes = re.findall(r" (while|sort)\(", compiled.as_text())
+    opcodes = re.findall(r" (while|sort|scatter)\(", compiled.as_text())
     memory = compiled.memory_analysis().temp_size_in_bytes
-    return Program(opcodes.count("while"), opcodes.count("sort"), memory)
+    return Program(opcodes.count("while"), opcodes.count("sort"), memory, opcodes.count("scatter"))

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import pytest
 
 import jsparse as js
-from benchmarks.inputs import poisson
+from benchmarks.inputs import narrow, poisson, power_law
+from jsparse._kernels.runtime import choice
 from tests.gpu import h100
 
 ROWS, ENTRIES, WIDTH = 10**6, 10**7, 64
@@ -73,6 +74,7 @@ PROGRAMS = {
     "shortest_path": (lambda A: js.graph.shortest_path(A, 0), [CSR], 2, 32),
     "minimum_spanning_tree": (js.graph.minimum_spanning_tree, [CSR], 3, 64),
     "pagerank": (js.graph.pagerank, [CSR], 1, 64),
+    "CG": (functools.partial(js.linalg.solve, method="cg"), [CSR, x], 2, 24),
     "min_plus": (functools.partial(js.matmul, semiring="min_plus"), [CSR, X], 0, 64),
 }
 
@@ -87,11 +89,24 @@ def test_program_suits_a_gpu(name):
     assert program.temporary_bytes <= bytes_per_entry * ENTRIES
 
 
-def test_the_inspection_sees_loops_and_sorts():
+@pytest.mark.parametrize("columns", [(), (WIDTH,)], ids=["x", "X"])
+def test_a_prepared_product_has_no_scatter(columns):
+    a = narrow(power_law(ENTRIES // 10))
+    with choice.override("accelerator"):
+        P = js.prepare(js.asarray(a))
+    f = jax.grad(lambda x, P: ((P @ x) ** 2).sum())
+    program = h100.inspect(f, Type((a.shape[1], *columns), "float32"), jax.eval_shape(lambda: P))
+    print(f"prepared {columns}: {program.temporary_bytes / a.nnz:.1f} bytes per entry")
+    assert (program.loops, program.comparison_sorts, program.scatters) == (0, 0, 0)
+    assert program.temporary_bytes <= (16 + 2 * sum(columns)) * a.nnz
+
+
+def test_the_inspection_sees_loops_sorts_and_scatters():
     def f(a, b):
         return jax.lax.fori_loop(0, a[0], lambda _, b: jnp.sin(b), b), jnp.lexsort([a, a // 3])
 
     assert h100.inspect(f, IDS, x)[:2] == (1, 1)
+    assert h100.inspect(js.matmul, CSR, x).scatters > 0
 
 
 def test_cholesky_has_loops_by_size_of_front_and_none_by_row():
@@ -112,7 +127,9 @@ def test_static_pivots_have_no_loop_by_row(kind):
     A = js.asarray(poisson(100, 2), dtype="float32")
     plan = js.linalg.analyze(A, kind=kind)
     f = js.grad(lambda A, plan: js.linalg.slogdet(A, plan=plan)[1])
-    program = h100.inspect(f, *jax.eval_shape(lambda: (A, plan)))
+    # The way back to the host cannot be lowered with no card, and an export leaves it out.
+    exported = jax.export.export(jax.jit(f), platforms=["cuda"])(A, plan)
+    program = h100.inspect(exported.call, *jax.eval_shape(lambda: (A, plan)))
     print(
         f"{kind}: {program.loops} loops, {program.temporary_bytes / plan.nnz:.0f} bytes per entry"
     )

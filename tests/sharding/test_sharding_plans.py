@@ -299,6 +299,7 @@ def test_a_plain_product_leaves_its_operand_in_place(dims, spec, format, mesh):
     product = compiled(lambda A, X: A @ X, A, X)
     gradient = compiled(js.grad(lambda A, X: ((A @ X) ** 2).sum() / 2, (0, 1)), A, X)
     assert received_bytes(product, 4) == 0
+    assert "kernel = " in product.as_text(), "it must stay in the C++"
     assert "all-gather" not in gradient.as_text()
     y, (dA, dX) = dense @ x, gradient(A, X)
     by_entry = (y @ x.mT).reshape(-1, 12, 20).sum(0) * (dense != 0)
@@ -324,3 +325,18 @@ def test_errors():
     ]:
         with pytest.raises(error, match=message):
             op()
+
+
+@pytest.mark.parametrize("spec", [P("other", "rows"), P(None, "other"), P()], ids=str)
+@pytest.mark.parametrize("wrap", [lambda A: A, js.prepare], ids=["plain", "prepared"])
+def test_a_product_on_several_devices_takes_any_sharding(wrap, spec, x64):
+    mesh, dense, x = (
+        make_mesh((2, 2)),
+        random_dense((12, 20), dtype=float),
+        random_dense((20, 8), 1, 1, float),
+    )
+    A, X = jax.device_put(
+        (wrap(js.asarray(dense)), x), (NamedSharding(mesh, P()), NamedSharding(mesh, spec))
+    )
+    dA, dX = jax.jit(js.grad(lambda A, X: ((A @ X) ** 2).sum() / 2, (0, 1)))(A, X)
+    assert_same([dX, dA], [dense.T @ dense @ x, (dense @ x @ x.T) * (dense != 0)])

@@ -19,9 +19,9 @@ def _is_dense(x: Type | jax.Array, rank: int) -> bool:
 def can_split(arrays: Sequence[jax.Array], result: Type, rank: int) -> bool:
     """Whether there are dense matrices of floats, and only those have the batch axes."""
     batch = result.shape[:rank]
-    has_dense = any(_is_dense(x, rank) for x in arrays)
-    return has_dense and all(
-        x.shape[:rank] == (batch if _is_dense(x, rank) else (1,) * rank) for x in (*arrays, result)
+    types: list[Type | jax.Array] = [*arrays, result]
+    return any(_is_dense(x, rank) for x in arrays) and all(
+        x.shape[:rank] == (batch if _is_dense(x, rank) else (1,) * rank) for x in types
     )
 
 

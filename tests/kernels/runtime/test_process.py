@@ -122,10 +122,11 @@ assert "scipy.linalg" not in sys.modules
 def test_other_instruction_sets(widest, name):
     if widest == "avx2" and "avx2" not in pathlib.Path("/proc/cpuinfo").read_text().split():
         pytest.skip("this CPU lacks AVX2")
-    chosen = "row_length or bfloat16 or largest_neighbour or csr-float32 or every_size"
+    chosen = "row_length or bfloat16 or largest_neighbour or csr-float32 or every_size or banded or test_slices"
     files = [
         "tests/kernels/structure/test_against_scipy.py",
         "tests/kernels/products/test_against_scipy.py",
+        "tests/kernels/prepared/test_layouts.py",
         "tests/linalg/test_factorizations.py",
     ]
     code = f"""

@@ -93,6 +93,18 @@ def test_merging_banded_matrices(dtype, x64):
     assert_matches(js.eliminate_zeros(x > y), a > b)
 
 
+@pytest.mark.parametrize("offsets", [range(-2, 3), range(-20, 21)], ids=["short", "long"])
+def test_columns_of_banded_rows(offsets):
+    n = 20_000
+    a = sp.diags_array(
+        [k % 3 + 1.0 for k in offsets], offsets=offsets, shape=(n, n), dtype=np.float32
+    ).tocsr()
+    x = js.asarray(a, capacity=a.nnz + 5)
+    for key in (np.s_[:, :9000], np.s_[3:-5, 9000:], np.s_[:, 7000:7003]):
+        assert_matches(x[key], a[key])
+    assert not jax.jit(lambda x: js.split(x, [9000], 1, capacity=1000)[0])(x).ok
+
+
 @pytest.mark.parametrize("name", ["maximum", "minimum"])
 def test_extremes_keep_nan(name):
     a, b = (random_dense((40, 40), seed) for seed in (0, 1))
