@@ -14,6 +14,7 @@ nav:
   - model.md
   - sharp-edges.md
   - coming-from.md
+  - prepared.md
   - learning.md
   - graphs.md
   - linalg.md

@@ -63,7 +63,7 @@ def _fixed_point(
 def _for_loop(rows: SparseArray) -> Callable[[jax.Array], jax.Array]:
     """The product with a CSR, for many vectors in turn."""
     if copies := copied_for_loop(rows, transposed=False):
-        return functools.partial(copies.times, rows)
+        return functools.partial(copies.times, rows, careful=True)
     return functools.partial(weighted_sums, rows, rows.values)
 
 

@@ -51,10 +51,10 @@ def _aggregate(A: SparseArray, x: jax.Array, *, how: str) -> jax.Array:
 def _aggregate_prepared(A: SparseArray, copies: Copies, x: jax.Array, *, how: str) -> jax.Array:
     features = x.reshape(len(x), math.prod(x.shape[1:]))
     if how == "sum":
-        out = copies.times(A, features)
+        out = copies.times(A, features, careful=True)
     else:
         dtype = jnp.result_type(A.dtype, x, 1.0)
-        sums = copies.times(A, features.astype(accumulator(dtype)))
+        sums = copies.times(A, features.astype(accumulator(dtype)), careful=True)
         counts = jnp.maximum(lines_along(A, 1).sizes(sums), 1)
         out = (sums / counts.astype(sums.dtype)).astype(dtype)
     return out.reshape(len(out), *x.shape[1:])

@@ -20,7 +20,7 @@ def matrix(symmetric):
     """Large enough to be copied, with a band, scattered entries and three outstanding eigenvalues."""
     a = sp.random_array((N, N), density=3 / N, rng=0) + sp.eye_array(N, k=1) + sp.eye_array(N, k=2)
     a = a + a.T if symmetric else a + 0.5 * a.T
-    return (a + sp.diags_array(np.r_[90, 70, 50, np.full(N - 3, 20)])).tocsr()
+    return (a + sp.diags_array(np.r_[90.0, 70, 50, np.full(N - 3, 20)])).tocsr()
 
 
 def solve(**options):
@@ -110,6 +110,6 @@ def test_direct_methods_use_the_matrix():
     for x in (
         js.linalg.solve(P, b),
         js.linalg.factorize(P).solve(b),
-        js.linalg.solve_triangular(P, b),
+        js.linalg.solve_triangular(P, b, lower=True),
     ):
         assert_allclose(x, [1, 2], rtol=1e-6)

@@ -101,6 +101,14 @@ def test_traced_values_can_be_prepared():
     assert_same(gradient(values, js.prepare), gradient(values, lambda A: A))
 
 
+def test_a_jacobian_finds_its_pattern():
+    P, _, a = prepared(spare=False)
+    x = dense(SHAPE[1])
+    J = js.jacobian(lambda x: P @ jnp.sin(x))(x)
+    assert J.nnz == np.count_nonzero(a)
+    assert_same(J, a * np.cos(x)[None])
+
+
 def test_a_batch_on_one_pattern():
     _, A, a = prepared()
     batch, x = jax.vmap(lambda scale: A * scale)(jnp.float32([1, 2])), dense(SHAPE[1])

@@ -40,11 +40,12 @@ class PreparedProduct(Kernel, name="prepared_product"):
 
     transposed: bool
     column_major: bool = False
+    careful: bool = False
 
     @property
     def _plain(self) -> DenseProduct:
         wanted = BY_COLUMN if self.transposed else BY_ROW
-        return DenseProduct(wanted, column_major=self.column_major, careful=True)
+        return DenseProduct(wanted, column_major=self.column_major, careful=self.careful)
 
     def results(self, pattern: Pattern, copies: Pair, values: Type, x: Type, ok: Type) -> Type:
         if copy := copies[self.transposed]:

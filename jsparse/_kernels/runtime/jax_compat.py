@@ -203,7 +203,10 @@ def define(
         # Kernels are written for one device, so they are traced without the mesh.
         types = cast(Sequence[ShapedArray], ctx.avals_in)
         plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in types]
-        with jax.sharding.use_abstract_mesh(_NO_MESH):
+        # A device's part of a product is lowered on a thread of XLA's, which lacks the user's settings.
+        is_wide = any(jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype for x in types)
+        wide = jax.enable_x64(True) if is_wide else contextlib.nullcontext()
+        with jax.sharding.use_abstract_mesh(_NO_MESH), wide:
             return mlir.lower_fun(f, multiple_results)(ctx.replace(avals_in=plain), *args)
 
     mlir.register_lowering(primitive, functools.partial(lower, "other"))

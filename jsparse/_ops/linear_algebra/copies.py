@@ -117,14 +117,15 @@ class Copies(Batchable):
         *,
         transposed: bool = False,
         column_major: bool = False,
+        careful: bool = False,
     ) -> jax.Array:
-        """As `times_dense`, for the matrix `x` that these are copies of."""
+        """As `times_dense`, for the matrix `x` that these are copies of. See `DenseProduct` for `careful`."""
         values, ok = x.values, x._ok() & (self.drift == 0)
         if jnp.issubdtype(x.dtype, jnp.inexact):
             values = with_derivative_of(values, values * (1 + self.drift).astype(x.dtype))
         dtype = jnp.result_type(values, dense)
         common = counting_dtype(dtype)
-        kernel = PreparedProduct(transposed != x._by_columns, column_major)
+        kernel = PreparedProduct(transposed != x._by_columns, column_major, careful)
         operands = x._kernel_pattern, self.pair, values.astype(common), dense.astype(common), ok
         return kernel(*operands).astype(dtype)
 

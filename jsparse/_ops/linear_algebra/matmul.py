@@ -136,7 +136,8 @@ def matmul(
     """
     if isinstance(a, Prepared) or isinstance(b, Prepared):
         other = from_scipy(b if isinstance(a, Prepared) else a)
-        if not isinstance(other, SparseArray | Prepared) and semiring is capacity is None:
+        is_dense = not isinstance(other, SparseArray | Prepared)
+        if is_dense and semiring is None and capacity is None:
             return times_prepared(a, b, precision)
     a, b = _operands("matmul", unprepared(a), unprepared(b), capacity)
     check_inner_sizes("matmul", a, b, 1)

@@ -67,7 +67,7 @@ def _gram(A: Matrix, gain: jax.Array, center: bool) -> Linear:
     def by_products(A: Matrix, gain: jax.Array, x: jax.Array) -> jax.Array:
         return back(A, center, there(A, center, x / gain)) / gain
 
-    if not isinstance(A, Whole) or A.entries.capacity < _LONG_LINE * max(A.shape):
+    if not isinstance(A, Whole) or A.copies or A.entries.capacity < _LONG_LINE * max(A.shape):
         return Partial(by_products, A.for_loop().for_loop(transposed=True), gain)
 
     def in_one_pass(A: SparseArray, gain: jax.Array, mean: jax.Array, x: jax.Array) -> jax.Array:

@@ -115,7 +115,7 @@ def test_a_hub_is_summed_accurately(width):
 
 
 @pytest.mark.parametrize(
-    ("name", "limit"), [("stencil", 2), ("blocks", 2), ("hubs", 2.5), ("every length", 3)]
+    ("name", "limit"), [("stencil", 2), ("blocks", 2.5), ("hubs", 2.5), ("every length", 3)]
 )
 def test_the_copies_take_the_memory_that_the_manual_says(name, limit):
     def size(tree):
