@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as theirs
 
 import jsparse as js
-from tests.helpers import assert_allclose, assert_close, assert_equal, slow
+from tests.helpers import assert_allclose, assert_close, assert_equal, make_mesh, slow
 
 N = 2500
 B = np.random.default_rng(0).standard_normal(N)
@@ -79,6 +79,22 @@ def test_a_prepared_matrix_is_not_copied_again(x64):
     assert_close(lowered.compile()(P), solved(matrix(False).astype(np.float32).astype(float)), 1e-9)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("wrap", [lambda A: A, js.prepare], ids=["plain", "prepared"])
+@pytest.mark.parametrize("name", ["cg", "lstsq", "pagerank"])
+def test_gradients_in_shard_map_under_strict_promotion(name, wrap, x64):
+    def loss(v, M):
+        return (SOLVERS[name][1](M.with_values(v)) ** 2).sum()
+
+    A = js.asarray(matrix(True))
+    M, values, spec = wrap(A), np.stack([A.values, 2 * A.values]), jax.P("rows")
+    gradient = jax.vmap(jax.grad(loss), (0, None))
+    spread = jax.shard_map(gradient, mesh=make_mesh((2,)), in_specs=(spec, jax.P()), out_specs=spec)
+    with jax.numpy_dtype_promotion("strict"):
+        found = jax.jit(spread)(values, M)
+    assert_close(found, jax.jit(gradient)(values, A), 1e-7)
+
+
 def test_a_short_run_makes_no_copy():
     short = jax.jit(solve(method="cg", maxiter=5))
     assert "copy_in_slices" not in short.lower(js.asarray(matrix(True))).as_text()
@@ -109,7 +125,8 @@ def test_direct_methods_use_the_matrix():
     P, b = js.prepare(js.asarray(a)).T, np.float32([2, 9])
     for x in (
         js.linalg.solve(P, b),
-        js.linalg.factorize(P).solve(b),
+        js.linalg.factorize(P, plan=js.linalg.analyze(P, kind="lu")).solve(b),
         js.linalg.solve_triangular(P, b, lower=True),
     ):
         assert_allclose(x, [1, 2], rtol=1e-6)
+    assert_allclose(js.linalg.slogdet(P), [1, np.log(8)], rtol=1e-6)

@@ -88,8 +88,9 @@ class Copies(Batchable):
 
     pair: Pair
     # This is 0, but has a gradient. An optimiser that took all leaves for parameters would change the
-    # matrix and not its copies. It then changes this too, so that the products fail.
-    drift: jax.Array
+    # matrix and not its copies. It then changes this too, so that the products fail. Copies that stay
+    # inside a solver have none.
+    drift: jax.Array | None = None
 
     @classmethod
     def of(cls, layouts: Layouts, values: jax.Array) -> Self:
@@ -103,7 +104,11 @@ class Copies(Batchable):
 
     @property
     def batch_shape(self) -> Shape:
-        return self.drift.shape
+        return () if self.drift is None else self.drift.shape
+
+    @property
+    def ok(self) -> jax.Array:
+        return jnp.asarray(True) if self.drift is None else self.drift == 0
 
     def map_cells(self, f: Callable[[jax.Array], jax.Array]) -> Self:
         """Those of the matrix whose values are `f` of this one's. It must keep zeros."""
@@ -120,8 +125,8 @@ class Copies(Batchable):
         careful: bool = False,
     ) -> jax.Array:
         """As `times_dense`, for the matrix `x` that these are copies of. See `DenseProduct` for `careful`."""
-        values, ok = x.values, x._ok() & (self.drift == 0)
-        if jnp.issubdtype(x.dtype, jnp.inexact):
+        values, ok = x.values, x._ok() & self.ok
+        if self.drift is not None and jnp.issubdtype(x.dtype, jnp.inexact):
             values = with_derivative_of(values, values * (1 + self.drift).astype(x.dtype))
         dtype = jnp.result_type(values, dense)
         common = counting_dtype(dtype)
@@ -145,7 +150,7 @@ def copied_for_loop(x: SparseArray, transposed: bool, given: Copies | None = Non
     source = jax.lax.stop_gradient(x)
     source = _by_other_axis(source) if side else source
     new = CopyInSlices()(source._kernel_pattern, source.values)
-    copies = copies or Copies((None, None), jnp.float32(0))
+    copies = copies or Copies((None, None))
     own, other = copies.pair
     return dataclasses.replace(copies, pair=(own, new) if side else (new, other))
 

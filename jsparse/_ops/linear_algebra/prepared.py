@@ -64,7 +64,7 @@ class Prepared:
     @property
     def ok(self) -> jax.Array:
         """False if the matrix has failed, or if arithmetic on the leaves has changed it."""
-        return self._matrix.ok & (self._copies.drift == 0)
+        return self._matrix.ok & self._copies.ok
 
     @property
     def T(self) -> Self:

@@ -17,6 +17,7 @@ from jsparse._kernels.pivoting.factors import Layout
 from jsparse._kernels.pivoting.on_host import MOST_ROWS_FOR_INERTIA
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, vary_together
+from jsparse._ops.linear_algebra.prepared import Prepared, unprepared
 from jsparse.linalg._arguments import Vectors, as_choice, as_compressed
 from jsparse.linalg._direct.lu import StaticLU
 from jsparse.linalg._direct.methods import DIRECT, method_name
@@ -276,7 +277,7 @@ def _with_plan(
 
 
 def factorize(
-    A: SparseArray,
+    A: SparseArray | Prepared,
     *,
     method: str | None = None,
     plan: Plan | None = None,
@@ -313,7 +314,7 @@ def factorize(
       >>> js.linalg.factorize(js.diags([1., 4.]), method="cholesky").selected_inverse().values
       Array([1.  , 0.25], dtype=float32)
     """
-    op = "factorize"
+    op, A = "factorize", unprepared(A)
     kind = as_choice(op, "method", method_name(method, plan), DIRECT)
     if static_pivots:
         if kind.kind != "lu":
@@ -327,7 +328,7 @@ def factorize(
 
 
 def slogdet(
-    A: SparseArray, *, method: str | None = None, plan: Plan | None = None
+    A: SparseArray | Prepared, *, method: str | None = None, plan: Plan | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """The sign of the determinant, and the logarithm of its size.
 
@@ -355,4 +356,4 @@ def slogdet(
     """
     op = "slogdet"
     kind = as_choice(op, "method", method_name(method, plan), DIRECT)
-    return _with_plan(op, A, kind, plan, Fault.SINGULAR).slogdet()
+    return _with_plan(op, unprepared(A), kind, plan, Fault.SINGULAR).slogdet()

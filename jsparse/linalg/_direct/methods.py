@@ -4,6 +4,7 @@ from numpy.typing import ArrayLike
 
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import to_format
+from jsparse._ops.linear_algebra.prepared import Prepared
 from jsparse.linalg._arguments import as_choice, as_compressed
 from jsparse.linalg._direct.augmented import make_lstsq_plan
 from jsparse.linalg._direct.cholesky import Cholesky
@@ -20,7 +21,9 @@ def method_name(method: str | None, plan: Plan | None, default: str = "lu") -> s
     return getattr(plan, "kind", default) if method is None else method
 
 
-def analyze(A: SparseArray, *, kind: str = "cholesky", ordering: ArrayLike = "auto") -> Plan:
+def analyze(
+    A: SparseArray | Prepared, *, kind: str = "cholesky", ordering: ArrayLike = "auto"
+) -> Plan:
     """Plan the factorisation of all matrices that store the entries which `A` stores.
 
     Args:

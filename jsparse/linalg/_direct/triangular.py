@@ -8,6 +8,7 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.values import nan_unless
 from jsparse._kernels.factor.triangular import Substitute
 from jsparse._kernels.runtime.jax_compat import vary_together
+from jsparse._ops.linear_algebra.prepared import Prepared
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._arguments import Vectors, as_compressed
 from jsparse.linalg._solve import Solution, invert, run
@@ -44,7 +45,7 @@ def _solve(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> jax.Arra
 
 
 def solve_triangular(
-    A: SparseArray, b: Vectors, *, lower: bool = False, unit_diagonal: bool = False
+    A: SparseArray | Prepared, b: Vectors, *, lower: bool = False, unit_diagonal: bool = False
 ) -> jax.Array:
     """Solve `A x = b` with one triangle of `A`. Entries in the other are ignored.
 
