@@ -157,6 +157,12 @@ def device_grid(x: jax.ShapeDtypeStruct) -> np.ndarray:
     return np.reshape(tiling.tile_assignment_devices(), (*tiles, -1))
 
 
+def _takes_rules(module: mlir.ModuleContext) -> bool:
+    context: Any = module.axis_context
+    has_devices = context.num_devices <= len(jax.devices("cpu"))
+    return has_devices and jax.config.values["jax_use_shardy_partitioner"]
+
+
 def _with_devices(module: mlir.ModuleContext) -> mlir.ModuleContext:
     """`custom_partitioning` describes shardings by devices, for which any will do.
 
@@ -194,8 +200,7 @@ def define(
         module = ctx.module_context
         partitioned = getattr(module.axis_context, "num_devices", 1) > 1
         exported = module.lowering_parameters.for_export
-        has_rules = jax.config.values["jax_use_shardy_partitioner"]
-        can_split = partitioned and platform == "cpu" and has_rules and not exported
+        can_split = partitioned and platform == "cpu" and not exported and _takes_rules(module)
         if can_split:
             ctx = ctx.replace(module_context=_with_devices(module))
         target = Target(platform, exported, partitioned, can_split)
@@ -204,7 +209,7 @@ def define(
         types = cast(Sequence[ShapedArray], ctx.avals_in)
         plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in types]
         # A device's part of a product is lowered on a thread of XLA's, which lacks the user's settings.
-        is_wide = any(jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype for x in types)
+        is_wide = any(x.dtype.name in ("int64", "uint64", "float64", "complex128") for x in types)
         wide = jax.enable_x64(True) if is_wide else contextlib.nullcontext()
         with jax.sharding.use_abstract_mesh(_NO_MESH), wide:
             return mlir.lower_fun(f, multiple_results)(ctx.replace(avals_in=plain), *args)

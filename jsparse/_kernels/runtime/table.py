@@ -160,7 +160,6 @@ def _lower(
     *arrays: jax.Array, target: jax_compat.Target, kernel: Kernel, tree: PyTreeDef, rank: int
 ) -> Arrays:
     """The results from the first form that covers the operands."""
-
     column_axis = kernel.column_axis(*tree.unflatten(rules.member_types(arrays, rank)))
 
     def product(*parts: jax.Array) -> jax.Array:
