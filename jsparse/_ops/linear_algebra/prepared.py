@@ -188,7 +188,7 @@ def _shared_pattern(op: str, x: SparseArray) -> SparseArray:
 def prepare(A: SparseArray) -> Prepared:
     """Lay a matrix and its transpose out for many products with dense arrays.
 
-    That takes the time of a few dozen products, and about twice the matrix's memory besides the matrix.
+    That takes the time of about 100 products, and about twice the matrix's memory besides the matrix.
 
     Args:
       A: A matrix in any format, or a batch on one pattern. Its values may be traced, but not its pattern.
