@@ -16,6 +16,7 @@ SECTIONS = [
     "transforms",
     "properties",
     "workloads",
+    "notebook",
     "learning",
     "networks",
     "graphs",

@@ -10,6 +10,7 @@ import pathlib
 import subprocess
 import sys
 from typing import NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ import scipy.sparse
 
 import jsparse as js
 from jsparse._core import status
+from jsparse._kernels.eager import routes
 
 FORMATS = ["coo", "csr", "csc"]
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -239,6 +241,39 @@ def compilations():
     start, found = len(_compiled), []
     yield found
     found += _compiled[start:]
+
+
+def always_compiling():
+    """A context in which eager calls take the compiled route."""
+    return mock.patch.object(routes, "place_for", lambda leaves: None)
+
+
+def awkward(dtype):
+    """The values of a dtype at which two implementations are most likely to differ."""
+    dtype = np.dtype(dtype)
+    if dtype.kind in "biu":
+        limits = [] if dtype.kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+        return np.concatenate([np.array([0, 1, -1, 7, -7, 31, 32, 65]).astype(dtype), np.array(limits, dtype)])
+    limits = jnp.finfo(dtype)
+    tiny, large = float(limits.tiny), float(limits.max)
+    values = [0, -0.0, tiny / 4, -tiny / 4, tiny, -1.5 * tiny, large, -np.inf, np.nan, 1, 1 / 3, -2.7]
+    values = np.array(values).astype(dtype)
+    if dtype.kind == "c":
+        values.imag = np.roll(values.real, 5)
+    return values
+
+
+def assert_identical(actual, expected):
+    """Two pytrees have the same structure, types, devices and bits, but for those of a NaN."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (type(ours), jax.typeof(ours)) == (type(theirs), jax.typeof(theirs))
+        if isinstance(ours, jax.Array):
+            assert (ours.sharding, ours.committed) == (theirs.sharding, theirs.committed)
+        for part in (np.real, np.imag):
+            x, y = (np.ravel(part(np.asarray(z))) for z in (ours, theirs))
+            assert_equal(x != x, y != y)
+            assert x[x == x].tobytes() == y[y == y].tobytes(), (x, y)
 
 
 def import_nnx():

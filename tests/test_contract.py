@@ -25,10 +25,14 @@ from tests.helpers import (
     KERNELS,
     LAYOUTS,
     PUBLIC,
+    always_compiling,
+    assert_identical,
     assert_same,
+    awkward,
     failed,
     make,
     make_mesh,
+    replace,
     stacked,
 )
 
@@ -146,6 +150,32 @@ def padding_of(x):
 def test_eager_at_exact_capacity(row):
     (x, dx), (y, dy) = row.first(spare=False), row.second(spare=False)
     assert_same(row.op(x, y), row.case.expected(dx, dy))
+
+
+def with_awkward_values(x):
+    values = np.array(x.values)
+    values.reshape(-1)[::2] = np.resize(awkward(x.dtype), (values.size + 1) // 2)
+    return replace(x, values=jax.device_put(values))
+
+
+def outcome(op, *operands):
+    try:
+        return op(*operands)
+    except (ValueError, IndexError) as error:
+        return error
+
+
+@check()
+def test_eager_routes_give_the_same_bits(row):
+    x, y = row.first()[0], row.second()[0]
+    for operands in [(x, y), (with_awkward_values(x), with_awkward_values(y)), (failed(x), y)]:
+        found = outcome(row.op, *operands)
+        with always_compiling():
+            expected = outcome(row.op, *operands)
+        if isinstance(expected, Exception):
+            assert repr(found) == repr(expected)
+        else:
+            assert_identical(found, expected)
 
 
 @check()

@@ -2,15 +2,18 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self, TypeVar
 
 import jax
 
 from jsparse._core.arguments import Shape, broadcast_shapes
+from jsparse._kernels.eager.routes import Routed
+from jsparse._kernels.runtime import direct
 from jsparse._kernels.runtime.jax_compat import (
     Tracer,
     is_concrete,
+    is_untransformed,
     run_now,
     without_explicit_sharding,
 )
@@ -70,6 +73,8 @@ def over_batches(f: Callable[..., Any], *args: Any) -> Any:
     shapes = [x.batch_shape if isinstance(x, Batchable) else () for x in args]
     if not any(shapes):
         return f(*(x._member() if isinstance(x, Batchable) else x for x in args))
+    if direct.on_numpy.get():
+        raise direct.NeedsJax
     batch = broadcast_shapes("batch axes", *shapes)
     leading = [shape[0] if len(shape) == len(batch) else None for shape in shapes]
     args = tuple(
@@ -80,28 +85,41 @@ def over_batches(f: Callable[..., Any], *args: Any) -> Any:
     return jax.vmap(functools.partial(over_batches, f), axes)(*args)
 
 
-def batched_jit(f: Callable[..., Any]) -> Callable[..., Any]:
-    """`jit` of `f`, mapped over batch axes, so that `f` sees one member. Keyword arguments are static."""
+# The keyword arguments of a call, and the places among its leaves of the large constants.
+_Static = tuple[tuple[tuple[str, Hashable], ...], tuple[int, ...]]
 
-    def run(static: Any, args: Any) -> Any:
+
+def batched_jit(
+    f: Callable[..., Any], runs_on_numpy: Callable[..., bool] = lambda **options: False
+) -> Callable[..., Any]:
+    """`jit` of `f`, mapped over batch axes, so that `f` sees one member. Keyword arguments are static.
+
+    `runs_on_numpy` says, from those, whether `f` is written for NumPy too. See `Routed`.
+    """
+
+    def run(static: _Static, args: Any) -> Any:
         options, constant = static
+        member = functools.partial(f, **dict(options))
+        if direct.on_numpy.get():
+            return over_batches(member, *args)
         leaves, tree = jax.tree.flatten(args)
         for i in constant:
             leaves[i] = jax.lax.optimization_barrier(leaves[i])
-        member = without_explicit_sharding(functools.partial(f, **dict(options)))
-        return over_batches(member, *jax.tree.unflatten(tree, leaves))
+        return over_batches(without_explicit_sharding(member), *jax.tree.unflatten(tree, leaves))
 
     run.__name__ = f.__name__.lstrip("_")
-    compiled = jax.jit(run, static_argnums=0)
+    routed = Routed(run, lambda static: runs_on_numpy(**dict(static[0])))
 
     @functools.wraps(f)
     def call(*args: Any, **options: Any) -> Any:
+        if is_untransformed():
+            return routed((tuple(options.items()), ()), args)
         constant = [
             i
             for i, leaf in enumerate(jax.tree.leaves(args))
             if not isinstance(leaf, Tracer) and getattr(leaf, "size", 0) > _LARGEST_FOLDED
         ]
-        return compiled((tuple(options.items()), tuple(constant)), args)
+        return routed.compiled((tuple(options.items()), tuple(constant)), args)
 
     return call
 

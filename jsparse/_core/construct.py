@@ -28,7 +28,7 @@ from jsparse._core.convert import resize, to_format
 from jsparse._core.coordinates import in_range
 from jsparse._core.entries import draft_entries
 from jsparse._core.formats import BSR
-from jsparse._core.restructure import Draft, at_most, restructure
+from jsparse._core.restructure import Draft, at_most, restructure, runs_on_numpy
 from jsparse._core.values import astype
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete
@@ -105,6 +105,7 @@ def _cast(x: SparseArray, cast: Cast) -> SparseArray:
     return x if cast.dtype is None else astype(x, cast.target(x))
 
 
+@runs_on_numpy
 def _draft_triplets(
     indices: jax.Array, mask: Any, values: jax.Array, *, shape: Shape, format: str
 ) -> Draft:
@@ -171,6 +172,7 @@ def from_triplets(
     return sum_then_cast(op, build, values, cast, used, lambda: to_numpy(indices)[used])
 
 
+@runs_on_numpy
 def _draft_compressed(
     indptr: jax.Array, indices: jax.Array, values: jax.Array, *, shape: Shape, format: str
 ) -> Draft:

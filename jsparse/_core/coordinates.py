@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import INT32_MAX, Shape, index_dtype
+from jsparse._kernels.runtime.direct import array_module
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.structure.assemble import Assemble
 from jsparse._kernels.structure.pattern import Pattern
@@ -138,9 +139,9 @@ class Numbering:
 
 
 def in_range(coords: Sequence[jax.Array], shape: Shape) -> jax.Array:
-    inside = jnp.ones((), bool)
+    inside = array_module().ones((), bool)
     for index, size in zip(coords, shape, strict=True):
-        inside = inside & (index >= 0) & (index <= min(size - 1, jnp.iinfo(index.dtype).max))
+        inside = inside & (index >= 0) & (index <= min(size - 1, np.iinfo(index.dtype).max))
     return inside
 
 

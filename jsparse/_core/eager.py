@@ -10,6 +10,8 @@ import numpy as np
 from jsparse._core.arguments import INT32_MAX
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit
+from jsparse._kernels.eager.placement import place_for
+from jsparse._kernels.runtime.direct import aligned_copy
 from jsparse._kernels.runtime.host import to_numpy
 
 # Below this, spare slots cost less than compiling for another capacity ever would.
@@ -54,7 +56,7 @@ def _cut_on_device(x: SparseArray, *, capacity: int) -> SparseArray:
 def _first_slots(leaf: jax.Array, rank: int, capacity: int) -> np.ndarray:
     part = to_numpy(leaf)[(slice(None),) * rank + (slice(capacity),)]
     # A view would keep all of the leaf alive.
-    return part if 2 * part.size > leaf.size else part.copy()
+    return part if 2 * part.size > leaf.size else aligned_copy(part)
 
 
 def drop_padding(x: SparseArray, capacity: int) -> SparseArray:
@@ -65,5 +67,8 @@ def drop_padding(x: SparseArray, capacity: int) -> SparseArray:
     if others or device.platform != "cpu":
         return _cut_on_device(x, capacity=capacity)
     parts = [_first_slots(leaf, len(x.batch_shape), capacity) for leaf in (x.indices, x.values)]
-    indices, values = jax.device_put(parts, x.values.sharding if x.values.committed else None)
+    if place := place_for([x.values]):
+        indices, values = map(place.adopt, parts)
+    else:
+        indices, values = jax.device_put(parts, x.values.sharding if x.values.committed else None)
     return x._replace(indices=indices, values=values)

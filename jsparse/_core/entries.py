@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jsparse._core.arguments import Shape
 from jsparse._core.array import FORMATS, SparseArray, format_for
 from jsparse._core.restructure import Draft
+from jsparse._kernels.runtime.direct import array_module
 from jsparse._kernels.structure.assemble import Assemble
 from jsparse._kernels.structure.select import Retain
 
@@ -59,7 +59,7 @@ def draft_entries(
         repeats=repeats or combine is not None,
     )
     first, *rest = (coords[axis] for axis in wanted)
-    structure = [jnp.where(keep, first, -1), *rest]
+    structure = [array_module().where(keep, first, -1), *rest]
     draft = Draft.of_kernel(kernel, structure, (values,), shape, result.format, status)
     if combine is None:
         return draft

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +20,22 @@ from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import SparseArray, wrap
 from jsparse._core.batching import Batchable, batched_jit, over_batches
 from jsparse._core.eager import drop_padding, hint_for
+from jsparse._kernels.runtime.direct import array_module, converted
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
 from jsparse._kernels.runtime.poison import guard, poison
 from jsparse._kernels.runtime.segments import masked
 from jsparse._kernels.structure.pattern import Leaves
 from jsparse._kernels.structure.structural import NewPattern, Structural, Values
+
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+def runs_on_numpy(draft: Function) -> Function:
+    """Marks a function that makes a `Draft` as written for NumPy too, so eager calls need not trace it."""
+    vars(draft)["runs_on_numpy"] = True
+    return draft
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,15 +86,17 @@ class Draft:
             kernel, structure = sized(capacity)
             return kernel(structure, values, ok)
 
-        return cls(shape, format, jnp.asarray(status, jnp.int32), values, plan, move, build)
+        status = array_module().asarray(status, np.int32)
+        return cls(shape, format, status, values, plan, move, build)
 
     @classmethod
+    @runs_on_numpy
     def of_arrays(cls, *arrays: SparseArray, kernel: Structural, shape: Shape, format: str) -> Self:
         """The draft of what `kernel` makes of the patterns and promoted values of `arrays`."""
         patterns = tuple(x._kernel_pattern for x in arrays)
         structure = patterns if kernel.takes_several else patterns[0]
-        dtype = jnp.result_type(*(x.dtype for x in arrays))
-        values = tuple(x.values.astype(dtype) for x in arrays)
+        dtype = jnp.result_type(*{x.dtype for x in arrays})
+        values = tuple(converted(x.values, dtype) for x in arrays)
         return cls.of_kernel(kernel, structure, values, shape, format, statuses.of_arrays(*arrays))
 
     def as_coo(self, shape: Shape, indices_of: Callable[[Leaves], jax.Array]) -> Self:
@@ -200,7 +212,8 @@ def _checked(draft: Draft, new: NewPattern, capacity: int) -> _Plan:
     status = statuses.combine(draft.status, statuses.of_count(new.count, capacity))
     # A failed input stays the reason for the failure, whatever it makes of the count.
     healthy = draft.status == statuses.HEALTHY
-    needed = jnp.where(healthy, new.count, jnp.minimum(new.count, capacity))
+    xp = array_module()
+    needed = xp.where(healthy, new.count, xp.minimum(new.count, capacity))
     return _Plan(wrap(draft.format, new.leaves, None, status, draft.shape), needed, new.payload)
 
 
@@ -210,7 +223,11 @@ def _moved_values(draft: Draft, plan: _Plan) -> jax.Array:
     return poison(masked(plan.pattern._mask(), values), ok)
 
 
-@batched_jit
+def _is_for_numpy(recipe: _Recipe, capacity: int) -> bool:
+    return hasattr(recipe.function, "runs_on_numpy")
+
+
+@functools.partial(batched_jit, runs_on_numpy=_is_for_numpy)
 def _build(*args: Any, recipe: _Recipe, capacity: int) -> tuple[SparseArray, jax.Array]:
     """The result, and the slots that it needs."""
     draft = recipe.draft(args)

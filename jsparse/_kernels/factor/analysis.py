@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jsparse._kernels.factor.supernodes import Supernodes
-from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime import cpu, direct
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -34,7 +34,7 @@ def analyze(matrix: "csr_array", permutation: np.ndarray | None, entry_limit: in
     pointers = [x if x is None else np.ascontiguousarray(x, np.int32).ctypes for x in arrays]
     task = f"analyse a matrix with {matrix.nnz} entries"
     limit = ctypes.c_int64(entry_limit)
-    found = cpu.collect("jsparse_analyze", task, matrix.shape[0], *pointers, limit)
+    found = direct.collect("jsparse_analyze", task, matrix.shape[0], *pointers, limit)
     return {name: array.view(np.int32) for name, array in found.items()}
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jsparse._kernels.factor.diagnostics import precision_of
-from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime import direct
 
 if TYPE_CHECKING:
     from scipy.sparse import coo_array, csr_array
@@ -69,12 +69,11 @@ def by_cpp(matrix: csr_array, given: np.dtype) -> ScaledTriangles | None:
     """For a canonical, finite matrix in double precision. None if it is singular for entries of dtype `given`."""
     import scipy.sparse
 
-    n, library = matrix.shape[0], cpu.load()
-    assert isinstance(library, cpu.Library)
+    n = matrix.shape[0]
     indptr, indices = (np.ascontiguousarray(x, np.int32) for x in (matrix.indptr, matrix.indices))
     arrays = (x.ctypes for x in (indptr, indices, matrix.data))
-    options = ctypes.c_bool(np.iscomplexobj(matrix.data)), precision_of(given), library.threads
-    found = cpu.collect(
+    options = ctypes.c_bool(np.iscomplexobj(matrix.data)), precision_of(given), direct.threads()
+    found = direct.collect(
         "jsparse_triangles", f"factorise a matrix with {matrix.nnz} entries", n, *arrays, *options
     )
     if not found:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jsparse._kernels.prepared.cells import HEIGHT, Sources
-from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime import cpu, direct
 from jsparse._kernels.runtime.pytrees import exportable
 from jsparse._kernels.runtime.table import Shape, Type, expect
 
@@ -37,11 +37,9 @@ class Slices:
         cls, indptr: np.ndarray, indices: np.ndarray, slots: np.ndarray | None, shape: Shape
     ) -> tuple[Self, Sources]:
         """For sound int32 rows, on the host. `slots` has each entry's, if that is not its own."""
-        library = cpu.load()
-        assert isinstance(library, cpu.Library)
         arrays = (x if x is None else x.ctypes for x in (indptr, indices, slots))
         task = f"prepare a matrix with {indptr[-1]} entries"
-        found = cpu.collect("jsparse_slice", task, *shape, *arrays, library.threads)
+        found = direct.collect("jsparse_slice", task, *shape, *arrays, direct.threads())
         dtypes = dict.fromkeys(["windows", "starts", "least"], "int32")
         dtypes |= {"heads": "uint16", "offsets": "uint16", "masks": "uint8"}
         dtypes["slots"] = "uint16" if "least" in found else "int32"

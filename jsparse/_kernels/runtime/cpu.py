@@ -1,9 +1,7 @@
 """Loads the C++ kernels and calls them."""
 
 import concurrent.futures
-import ctypes
 import functools
-import pathlib
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jsparse import _kernels
+from jsparse._kernels.runtime import direct
 from jsparse._kernels.runtime.choice import requested
+from jsparse._kernels.runtime.direct import library_path, shared_library
 from jsparse._kernels.runtime.host import to_numpy
 
 REAL = tuple(map(np.dtype, ["float32", "float64"]))
@@ -28,10 +27,7 @@ MOVABLE = (
     *map(np.dtype, ["bool", "int8", "uint8", "int16", "uint16", "float16", jnp.bfloat16]),
 )
 _PLAIN_JAX = ("portable", "accelerator")
-# The callback that gives the C++ the memory for a result, from its name and its length in bytes.
-_ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64)
-# JAX takes over a NumPy array with no copy if it is aligned to this many bytes.
-_ALIGNMENT = 64
+TARGET = "jsparse"  # The handler's name in XLA.
 
 
 class Library(NamedTuple):
@@ -51,8 +47,10 @@ def call(
 
     The first `in_place` results start as the first of `arrays`.
     """
+    if direct.on_numpy.get():
+        return direct.call(kernel, results, [ok, *arrays], [*options, 0], in_place)
     handler = jax.ffi.ffi_call(
-        "jsparse",
+        TARGET,
         results,
         vmap_method="broadcast_all" if in_place else "expand_dims",
         input_output_aliases={1 + i: i for i in range(in_place)},
@@ -69,52 +67,17 @@ def _describe() -> list[int]:
         return to_numpy(jax.jit(lambda ok: call("describe", [pair], ok=ok)[0])(ok)).tolist()
 
 
-def _path() -> pathlib.Path | None:
-    # An editable install keeps the library in a second folder of that package.
-    paths = [pathlib.Path(folder, "libkernels.so") for folder in _kernels.__path__]
-    return next((path for path in paths if path.exists()), None)
-
-
-@functools.cache
-def shared_library() -> ctypes.CDLL:
-    """For the functions that are not kernels. Ask `in_use` first."""
-    return ctypes.CDLL(str(_path()))
-
-
-def collect(function: str, task: str, *arguments: object) -> dict[str, np.ndarray]:
-    """Call C++ whose results have sizes that no program could know. They come as bytes, by name.
-
-    Raises a `MemoryError` that names the `task`.
-    """
-    found: dict[str, np.ndarray] = {}
-
-    def allocate(name: bytes, size: int) -> int | None:
-        try:
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
-        except MemoryError:  # ctypes would print it and go on.
-            return None
-        skipped = -memory.ctypes.data % _ALIGNMENT
-        found[name.decode()] = memory[skipped : skipped + size]
-        return memory.ctypes.data + skipped
-
-    run = getattr(shared_library(), function)
-    run.restype = ctypes.c_bool
-    if not run(*arguments, _ALLOCATE(allocate)):
-        raise MemoryError(f"There is no memory to {task}.")
-    return found
-
-
 @functools.cache
 def register() -> str | None:
     """Give XLA the handler, which starts no backend. Returns why not, if it cannot be done."""
-    if (path := _path()) is None:
+    if (path := library_path()) is None:
         return (
             "jsparse was installed without a C++20 compiler such as GCC 11 or Clang 16, "
             "or is imported from its source tree"
         )
     try:
         handler = jax.ffi.pycapsule(shared_library().jsparse_handler)
-        jax.ffi.register_ffi_target("jsparse", handler, platform="cpu")
+        jax.ffi.register_ffi_target(TARGET, handler, platform="cpu")
     except (OSError, RuntimeError) as error:
         return f"{path} failed to load: {error}"
     return None
@@ -131,7 +94,7 @@ def load() -> Library | str:
         with concurrent.futures.ThreadPoolExecutor(1) as fresh:
             vector_bytes, threads = fresh.submit(_describe).result()
     except RuntimeError as error:
-        return f"{_path()} failed to load: {error}"
+        return f"{library_path()} failed to load: {error}"
     return Library({16: "baseline", 32: "AVX2", 64: "AVX-512"}[vector_bytes], threads)
 
 
@@ -157,6 +120,11 @@ def in_use() -> bool:
         raise RuntimeError(f"JSPARSE_KERNELS=native, but {library}. Reinstall it with a compiler.")
     _warn_once(library)
     return False
+
+
+def can_call_directly() -> bool:
+    """Whether the C++ may run outside a program. Unlike `in_use`, this compiles nothing."""
+    return requested() not in _PLAIN_JAX and register() is None
 
 
 def show_config() -> None:

@@ -1,11 +1,11 @@
-// For functions that Python calls directly, since their results have sizes that no program could know.
-// See `collect` in cpu.py.
+// For functions that Python calls with no program around them. See direct.py.
 #pragma once
 
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include "runtime/float_mode.h"
 #include "runtime/pool.h"
 
 namespace jsparse {
@@ -29,7 +29,11 @@ void hand_over(Allocate allocate, const char* name, const std::vector<T>& array)
 inline Pool own_threads(int threads) {
   auto start = [](std::function<void()> task) {
     try {
-      std::thread(std::move(task)).detach();
+      auto like_caller = [task = std::move(task), mode = float_mode()] {
+        set_float_mode(mode);
+        task();
+      };
+      std::thread(std::move(like_caller)).detach();
     } catch (const std::system_error&) {
       // The caller does this thread's share.
     }

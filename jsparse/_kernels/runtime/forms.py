@@ -59,6 +59,8 @@ def _platforms(target: Target, shards: bool) -> list[str]:
     """The platforms whose forms suit `target`, the narrowest first."""
     if target.platform != "cpu":
         return [target.platform, "accelerator", "any"]
+    if target.interpreted:
+        return ["cpu", "any"]
     if choice.requested() == "accelerator":
         return ["accelerator", "any"]
     if target.exported or (target.partitioned and shards) or not cpu.in_use():

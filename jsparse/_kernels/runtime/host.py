@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from jax.typing import ArrayLike, DTypeLike
 
 
@@ -15,7 +16,11 @@ def to_numpy(x: object) -> np.ndarray:
     NumPy's functions, `int`, `bool`, `tolist` and `jax.device_get` all wait where Ctrl-C is ignored,
     and hang or abort if the program ran out of memory.
     """
-    jax.block_until_ready([leaf for leaf in jax.tree.leaves(x) if isinstance(leaf, jax.Array)])
+    if type(x) is np.ndarray:
+        return x
+    for leaf in jax.tree.leaves(x):
+        if isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer):
+            leaf.block_until_ready()
     return np.asarray(x)
 
 

@@ -8,11 +8,16 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
+from jax._src import config as _config
+from jax._src import core as _core
+from jax._src.interpreters import pxla as _pxla
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, Sharding
 from jax.typing import ArrayLike, DTypeLike
+
+from jsparse._kernels.runtime.host import to_numpy
 
 __all__ = ["Primitive", "Tracer", "ad", "batching"]
 
@@ -26,6 +31,41 @@ MeshAxes = str | tuple[str, ...] | None
 
 def is_concrete(tree: object) -> bool:
     return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_untransformed() -> bool:
+    """Whether no `jit`, `grad` or other transformation is under way, or `run_now` hides it."""
+    return _core.trace_ctx.trace is _core.eval_trace
+
+
+def settings() -> Hashable:
+    """All options of JAX's on which a trace may depend."""
+    return _config.trace_context()
+
+
+def has_plain_settings() -> bool:
+    """Whether a `jit` would just run on one device, with no mesh, debugging or guard on transfers."""
+    options: Any = jax.config
+    return jax.sharding.get_abstract_mesh().empty and not (
+        options.jax_disable_jit
+        or options.jax_debug_nans
+        or options.jax_debug_infs
+        or options.jax_transfer_guard_host_to_device
+        or options.jax_transfer_guard_device_to_host
+    )
+
+
+def adopt(
+    x: np.ndarray, aval: ShapedArray, sharding: Sharding, device: jax.Device, committed: bool
+) -> jax.Array:
+    """`jax.device_put` in a tenth of its time, for a result of any weak type."""
+    return _pxla.batched_device_put(aval, sharding, [x], [device], committed)
+
+
+def kernel_and_options(eqn: JaxprEqn) -> tuple[str, list[int]]:
+    """The attributes that `cpu.call` gave an equation."""
+    attributes = dict(eqn.params["attributes"])
+    return attributes["kernel"], attributes["options"].val.tolist()
 
 
 def without_tangent(x: Any) -> Any:
@@ -146,6 +186,12 @@ class Target(NamedTuple):
     exported: bool  # It may then run in a process that has no jsparse.
     partitioned: bool  # XLA splits it over devices, and gathers the operands of a C++ call on each.
     can_split: bool = False  # Whether `custom_partitioning` can tell it to do better.
+    interpreted: bool = False  # XLA never sees it, and the C++ is called directly.
+
+
+NO_PROGRAM = Target("cpu", exported=False, partitioned=False, interpreted=True)
+# What each primitive from `define` lowers to.
+IMPLEMENTATIONS: dict[Primitive, Callable[..., object]] = {}
 
 
 def device_grid(x: jax.ShapeDtypeStruct) -> np.ndarray:
@@ -173,6 +219,12 @@ def _with_devices(module: mlir.ModuleContext) -> mlir.ModuleContext:
     return module.replace(axis_context=dataclasses.replace(context, device_assignment=devices))
 
 
+def _check_if_debugging(name: str, results: Sequence[jax.Array]) -> None:
+    for kind, test in [("nan", np.isnan), ("inf", np.isinf)]:
+        if getattr(jax.config, f"jax_debug_{kind}s") and any(test(to_numpy(x)).any() for x in results):
+            raise FloatingPointError(f"invalid value ({kind}) encountered in {name}")
+
+
 def define(
     name: str,
     abstract: Callable[..., Any],
@@ -184,6 +236,7 @@ def define(
     primitive = Primitive(f"jsparse_{name}")
     primitive.multiple_results = multiple_results
     primitive.def_abstract_eval(abstract)
+    IMPLEMENTATIONS[primitive] = implementation
 
     compiled = jax.jit(
         lambda params, *args: primitive.bind(*args, **dict(params)), static_argnums=0
@@ -191,8 +244,11 @@ def define(
 
     @primitive.def_impl
     def _(*args: jax.Array, **params: Hashable) -> jax.Array | Sequence[jax.Array]:
-        with jax.disable_jit(False):
-            return compiled(tuple(params.items()), *args)
+        # To find a NaN's source, JAX would bind this primitive again, without end.
+        with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+            results = compiled(tuple(params.items()), *args)
+        _check_if_debugging(primitive.name, jax.tree.leaves(results))
+        return results
 
     def lower(
         platform: str, ctx: mlir.LoweringRuleContext, *args: object, **params: Hashable

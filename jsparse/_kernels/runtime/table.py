@@ -17,7 +17,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.tree_util import PyTreeDef
 from jax.typing import DTypeLike
 
-from jsparse._kernels.runtime import cpu, jax_compat, partition, rules
+from jsparse._kernels.runtime import cpu, direct, jax_compat, partition, rules
 from jsparse._kernels.runtime.forms import Form, declared_forms, ranked_forms
 from jsparse._kernels.runtime.jax_compat import ad, batching
 from jsparse._kernels.runtime.jaxprs import type_of
@@ -61,11 +61,22 @@ class Kernel(abc.ABC):
 
     def __call__(self, *operands: object) -> Any:
         leaves, tree = jax.tree.flatten(operands)
+        if direct.on_numpy.get():
+            return self._on_numpy([np.asarray(x) for x in leaves], tree)
         arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in leaves]
         result_types = rules.result_types(self, tree, rules.member_types(arrays, rank=0))
         arrays = jax_compat.vary_like(arrays, arrays)
         results = self.primitive.bind(*arrays, kernel=self, tree=tree, rank=0)
         return jax.tree.unflatten(jax.tree.structure(result_types), results)
+
+    def _on_numpy(self, arrays: Sequence[np.ndarray], tree: PyTreeDef) -> object:
+        """The results from a form for a CPU, which calls the C++ at once."""
+        result_types = rules.result_types(self, tree, rules.member_types(arrays, rank=0))
+        operands = tree.unflatten(arrays)
+        for name in ranked_forms(self.forms, jax_compat.NO_PROGRAM, batched=False, shards=False):
+            if (results := getattr(self, name)(*operands)) is not None:
+                return jax.tree.unflatten(jax.tree.structure(result_types), jax.tree.leaves(results))
+        raise direct.NeedsJax
 
     @abc.abstractmethod
     def results(self, *operands: Any, **_: Any) -> object:

@@ -18,6 +18,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.direct import converted
 from jsparse._kernels.runtime.segments import scatter
 from jsparse._kernels.runtime.table import (
     Arrays,
@@ -64,7 +65,7 @@ class Structural(Kernel, Generic[Structure]):
         dtype = np.int64 if has_int64 else index_dtype
 
         def widen(leaf: jax.Array) -> jax.Array:
-            return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.integer) else leaf
+            return converted(leaf, dtype) if leaf.dtype.kind in "iu" else leaf
 
         widened = jax.tree.map(widen, structure)
         return dataclasses.replace(self, capacity=capacity), widened

@@ -23,7 +23,7 @@ from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import in_format, resize, row_major, suits_compression
 from jsparse._core.coordinates import Numbering, in_range, padded, unravel
 from jsparse._core.lookup import read_points
-from jsparse._core.restructure import Draft, at_most, restructure
+from jsparse._core.restructure import Draft, at_most, restructure, runs_on_numpy
 from jsparse._core.values import revalue
 from jsparse._kernels.runtime import segments
 from jsparse._kernels.structure.pattern import Leaves, Pattern
@@ -49,6 +49,7 @@ def as_positions(op: str, index: Any, axis: int, size: int) -> Any:
     return _from_start(index, size=size)
 
 
+@runs_on_numpy
 def _draft_along(x: SparseArray, index: jax.Array, *, axis: int) -> Draft:
     """`axis` is the one that changes slowest along the slots, or the other of a matrix."""
     status = statuses.unless(in_range([index], (x._shape[axis],)), statuses.BAD_INDEX)

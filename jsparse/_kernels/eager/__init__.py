@@ -1,0 +1,1 @@
+"""Calls on concrete arrays that compile nothing."""
