@@ -118,7 +118,11 @@ def _small_and_repeated():
     rows = []
     for name, ours, theirs in [
         ("A @ x", lambda: A @ x, lambda: a @ b),
-        ("solve", lambda: js.linalg.solve(A, x), lambda: scipy.sparse.linalg.spsolve(by_columns, b)),
+        (
+            "solve",
+            lambda: js.linalg.solve(A, x),
+            lambda: scipy.sparse.linalg.spsolve(by_columns, b),
+        ),
     ]:
         check(ours(), theirs())
 

@@ -253,10 +253,25 @@ def awkward(dtype):
     dtype = np.dtype(dtype)
     if dtype.kind in "biu":
         limits = [] if dtype.kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
-        return np.concatenate([np.array([0, 1, -1, 7, -7, 31, 32, 65]).astype(dtype), np.array(limits, dtype)])
+        return np.concatenate(
+            [np.array([0, 1, -1, 7, -7, 31, 32, 65]).astype(dtype), np.array(limits, dtype)]
+        )
     limits = jnp.finfo(dtype)
     tiny, large = float(limits.tiny), float(limits.max)
-    values = [0, -0.0, tiny / 4, -tiny / 4, tiny, -1.5 * tiny, large, -np.inf, np.nan, 1, 1 / 3, -2.7]
+    values = [
+        0,
+        -0.0,
+        tiny / 4,
+        -tiny / 4,
+        tiny,
+        -1.5 * tiny,
+        large,
+        -np.inf,
+        np.nan,
+        1,
+        1 / 3,
+        -2.7,
+    ]
     values = np.array(values).astype(dtype)
     if dtype.kind == "c":
         values.imag = np.roll(values.real, 5)

@@ -13,7 +13,7 @@ import numpy as np
 
 from jsparse._core import status as statuses
 from jsparse._core.arguments import INT32, INT64, Shape, as_dense, index_dtype
-from jsparse._core.batching import Batchable, batched_jit, constant_folded
+from jsparse._core.batching import Batchable, batched_jit, constant_folded, runs_on_numpy
 from jsparse._core.leaves import check_leaves
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import Tracer, run_now
@@ -382,6 +382,7 @@ class SparseArray(Batchable, Methods):
 
 @constant_folded
 @batched_jit
+@runs_on_numpy
 def query(x: SparseArray, *, what: Any) -> Any:
     """`what` of each member of the batch."""
     return what(x)

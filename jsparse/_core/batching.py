@@ -19,6 +19,7 @@ from jsparse._kernels.runtime.jax_compat import (
 )
 
 T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., object])
 
 # XLA folds larger constants slowly, one op at a time.
 _LARGEST_FOLDED = 1024
@@ -85,16 +86,37 @@ def over_batches(f: Callable[..., Any], *args: Any) -> Any:
     return jax.vmap(functools.partial(over_batches, f), axes)(*args)
 
 
-# The keyword arguments of a call, and the places among its leaves of the large constants.
-_Static = tuple[tuple[tuple[str, Hashable], ...], tuple[int, ...]]
+Options = tuple[tuple[str, Hashable], ...]  # The keyword arguments of a call.
+_Static = tuple[Options, tuple[int, ...]]  # With the places, among its leaves, of large constants.
 
 
-def batched_jit(
-    f: Callable[..., Any], runs_on_numpy: Callable[..., bool] = lambda **options: False
-) -> Callable[..., Any]:
+def runs_on_numpy(f: Function) -> Function:
+    """Marks a function for `batched_jit`, or one that makes a `Draft`, as written for NumPy too.
+
+    Eager calls then need not trace it. See `direct.py` for what such a function may use.
+    """
+    return runs_on_numpy_if(lambda **options: True)(f)
+
+
+def runs_on_numpy_if(test: Callable[..., bool]) -> Callable[[Function], Function]:
+    """As `runs_on_numpy`, for calls whose keyword arguments pass `test`."""
+
+    def mark(f: Function) -> Function:
+        vars(f)["runs_on_numpy"] = test
+        return f
+
+    return mark
+
+
+def is_for_numpy(f: Callable[..., object], options: Options) -> bool:
+    test = getattr(f, "runs_on_numpy", None)
+    return test is not None and test(**dict(options))
+
+
+def batched_jit(f: Callable[..., Any]) -> Callable[..., Any]:
     """`jit` of `f`, mapped over batch axes, so that `f` sees one member. Keyword arguments are static.
 
-    `runs_on_numpy` says, from those, whether `f` is written for NumPy too. See `Routed`.
+    An eager call is compiled only if it must be, or comes often: see `Routed`.
     """
 
     def run(static: _Static, args: Any) -> Any:
@@ -108,7 +130,7 @@ def batched_jit(
         return over_batches(without_explicit_sharding(member), *jax.tree.unflatten(tree, leaves))
 
     run.__name__ = f.__name__.lstrip("_")
-    routed = Routed(run, lambda static: runs_on_numpy(**dict(static[0])))
+    routed = Routed(run, lambda static: is_for_numpy(f, static[0]))
 
     @functools.wraps(f)
     def call(*args: Any, **options: Any) -> Any:

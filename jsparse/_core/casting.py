@@ -9,6 +9,7 @@ import numpy as np
 
 from jsparse._core.array import SparseArray
 from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import option
 
 
 class Cast(NamedTuple):
@@ -47,7 +48,7 @@ class Cast(NamedTuple):
             lost = result != np.trunc(values.real)
         if lost.any():
             narrowed = self.dtype is None or result.dtype != np.dtype(self.dtype)
-            helps = narrowed and not jax.config.values["jax_enable_x64"]
+            helps = narrowed and not option("jax_enable_x64")
             fix = "Turn jax_enable_x64 on." if helps else "Pass a wider dtype."
             raise ValueError(
                 f"{op}: the value {values[lost][0]} does not fit {result.dtype}. {fix}"

@@ -21,14 +21,14 @@ from jsparse._core.arguments import (
     pad_widths,
 )
 from jsparse._core.array import FORMATS, SparseArray, format_for
-from jsparse._core.batching import Batched
+from jsparse._core.batching import Batched, runs_on_numpy
 from jsparse._core.bsr import as_blocksize
 from jsparse._core.casting import Cast, sum_then_cast
 from jsparse._core.convert import resize, to_format
 from jsparse._core.coordinates import in_range
 from jsparse._core.entries import draft_entries
 from jsparse._core.formats import BSR
-from jsparse._core.restructure import Draft, at_most, restructure, runs_on_numpy
+from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._core.values import astype
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete
@@ -107,9 +107,15 @@ def _cast(x: SparseArray, cast: Cast) -> SparseArray:
 
 @runs_on_numpy
 def _draft_triplets(
-    indices: jax.Array, mask: Any, values: jax.Array, *, shape: Shape, format: str
+    indices: jax.Array, mask: Any, values: jax.Array, *, shape: Shape, format: str, checked: bool
 ) -> Draft:
+    """`checked` says that the indices are known to be in range, but for those that `mask` leaves out."""
     coords = [indices[:, axis] for axis in range(len(shape))]
+    if checked:
+        keep = True if mask is None else mask
+        return draft_entries(
+            coords, values, shape, format, statuses.HEALTHY, keep=keep, repeats=True
+        )
     inside = in_range(coords, shape)
     keep = inside if mask is None else inside & mask
     status = statuses.unless(inside if mask is None else inside | ~mask, statuses.BAD_INDEX)
@@ -147,7 +153,7 @@ def from_triplets(
     slots = indices.shape[:-1]
     shape = _sparse_shape(op, shape, slots, indices.shape[-1], values)
     mask = None if mask is None else _as_mask(op, mask, slots)
-    if is_concrete((indices, mask)):
+    if checked := is_concrete((indices, mask)):
         host, where = to_numpy(indices), True if mask is None else mask
         for axis, size in enumerate(shape):
             check_range(op, f"axis {axis} of indices", host[..., axis], size, where=where)
@@ -162,8 +168,9 @@ def from_triplets(
         operands = (Batched(coords, 2), None if keep is None else Batched(keep, 1))
         data = [Batched(values, values.ndim - len(slots) + 1)]
         options: dict[str, Any] = {"capacity": capacity, "shape": shape, "format": format}
+        bound = at_most(slots[-1], shape)
         return restructure(
-            op, _draft_triplets, operands, data, bound=at_most(slots[-1], shape), **options
+            op, _draft_triplets, operands, data, bound=bound, checked=checked, **options
         )
 
     if not on_host:

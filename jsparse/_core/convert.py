@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import FORMATS, S, SparseArray, format_for, wrap
 from jsparse._core.axes import fold_batches, sparsify, split_batches, without_dense_axes
-from jsparse._core.batching import batched_jit, constant_folded
+from jsparse._core.batching import batched_jit, constant_folded, runs_on_numpy
 from jsparse._core.bsr import as_blocksize, without_blocks
 from jsparse._core.coordinates import is_modest
 from jsparse._core.entries import draft_entries, draft_moved
@@ -25,6 +25,7 @@ from jsparse._kernels.structure.transpose import Transpose
 
 @constant_folded
 @batched_jit
+@runs_on_numpy
 def _other_layout(x: SparseArray) -> Any:
     """COO's pattern as CSR's, or the reverse. The slots stay as they are."""
     return x._kernel_pattern.in_layout(compressed=not x._compressed).leaves

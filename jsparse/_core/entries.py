@@ -59,7 +59,7 @@ def draft_entries(
         repeats=repeats or combine is not None,
     )
     first, *rest = (coords[axis] for axis in wanted)
-    structure = [array_module().where(keep, first, -1), *rest]
+    structure = [first if keep is True else array_module().where(keep, first, -1), *rest]
     draft = Draft.of_kernel(kernel, structure, (values,), shape, result.format, status)
     if combine is None:
         return draft

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, index_dtype
 from jsparse._core.array import FORMATS, SparseArray
-from jsparse._core.batching import Batched
+from jsparse._core.batching import Batched, runs_on_numpy_if
 from jsparse._core.convert import to_format
 from jsparse._core.coordinates import padded, unravel
 from jsparse._core.entries import draft_entries
@@ -19,13 +19,18 @@ from jsparse._kernels.structure.from_dense import FromDense
 from jsparse._kernels.structure.pattern import Leaves, Pattern
 
 
-def _draft_nonzeros(pattern: jax.Array, x: jax.Array, *, ndim: int, compressed: bool) -> Draft:
+@runs_on_numpy_if(lambda ndim, compressed, is_matrix: is_matrix)
+def _draft_nonzeros(
+    pattern: jax.Array, x: jax.Array, *, ndim: int, compressed: bool, is_matrix: bool
+) -> Draft:
     shape, dense = x.shape[:ndim], x.shape[ndim:]
     m, n = math.prod(shape[:-1]), shape[-1]
     if dense:
         pattern = (pattern != jnp.zeros((), x.dtype)).any(range(ndim, x.ndim))
 
     def indices_of(leaves: Leaves) -> jax.Array:
+        if is_matrix:
+            return Pattern(leaves, shape).in_layout(compressed=False).leaves[0]
         rows, columns = Pattern(leaves, (m, n)).coords()
         return padded([*unravel(rows, shape[:-1]), columns], shape, rows < m)
 
@@ -50,6 +55,7 @@ def from_dense(
         bound=None,
         ndim=sparse_ndim,
         compressed=FORMATS[format]._compressed,
+        is_matrix=ndim == sparse_ndim == 2,
     )
     return to_format(result, format)
 

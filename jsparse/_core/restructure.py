@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,24 +18,22 @@ from jsparse._core import guesses
 from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_size, index_dtype
 from jsparse._core.array import SparseArray, wrap
-from jsparse._core.batching import Batchable, batched_jit, over_batches
+from jsparse._core.batching import (
+    Batchable,
+    batched_jit,
+    is_for_numpy,
+    over_batches,
+    runs_on_numpy,
+    runs_on_numpy_if,
+)
 from jsparse._core.eager import drop_padding, hint_for
-from jsparse._kernels.runtime.direct import array_module, converted
+from jsparse._kernels.runtime.direct import array_module, choose, converted
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
 from jsparse._kernels.runtime.poison import guard, poison
 from jsparse._kernels.runtime.segments import masked
 from jsparse._kernels.structure.pattern import Leaves
 from jsparse._kernels.structure.structural import NewPattern, Structural, Values
-
-
-Function = TypeVar("Function", bound=Callable[..., object])
-
-
-def runs_on_numpy(draft: Function) -> Function:
-    """Marks a function that makes a `Draft` as written for NumPy too, so eager calls need not trace it."""
-    vars(draft)["runs_on_numpy"] = True
-    return draft
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +93,8 @@ class Draft:
         """The draft of what `kernel` makes of the patterns and promoted values of `arrays`."""
         patterns = tuple(x._kernel_pattern for x in arrays)
         structure = patterns if kernel.takes_several else patterns[0]
-        dtype = jnp.result_type(*{x.dtype for x in arrays})
+        dtypes = {x.dtype for x in arrays}
+        dtype = jnp.result_type(*dtypes) if len(dtypes) > 1 else arrays[0].dtype
         values = tuple(converted(x.values, dtype) for x in arrays)
         return cls.of_kernel(kernel, structure, values, shape, format, statuses.of_arrays(*arrays))
 
@@ -212,8 +211,7 @@ def _checked(draft: Draft, new: NewPattern, capacity: int) -> _Plan:
     status = statuses.combine(draft.status, statuses.of_count(new.count, capacity))
     # A failed input stays the reason for the failure, whatever it makes of the count.
     healthy = draft.status == statuses.HEALTHY
-    xp = array_module()
-    needed = xp.where(healthy, new.count, xp.minimum(new.count, capacity))
+    needed = choose(healthy, new.count, array_module().minimum(new.count, capacity))
     return _Plan(wrap(draft.format, new.leaves, None, status, draft.shape), needed, new.payload)
 
 
@@ -223,11 +221,8 @@ def _moved_values(draft: Draft, plan: _Plan) -> jax.Array:
     return poison(masked(plan.pattern._mask(), values), ok)
 
 
-def _is_for_numpy(recipe: _Recipe, capacity: int) -> bool:
-    return hasattr(recipe.function, "runs_on_numpy")
-
-
-@functools.partial(batched_jit, runs_on_numpy=_is_for_numpy)
+@batched_jit
+@runs_on_numpy_if(lambda recipe, capacity: is_for_numpy(recipe.function, recipe.options))
 def _build(*args: Any, recipe: _Recipe, capacity: int) -> tuple[SparseArray, jax.Array]:
     """The result, and the slots that it needs."""
     draft = recipe.draft(args)

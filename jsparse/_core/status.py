@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.runtime.direct import array_module
+from jsparse._kernels.runtime.direct import array_module, choose
 from jsparse._kernels.runtime.host import to_numpy
 
 # Neither arithmetic nor a trip through float32 preserves this value.
@@ -86,21 +86,19 @@ def too_small(op: str, needed: int, capacity: int) -> CapacityError:
 
 def unless(ok: Any, failure: int) -> jax.Array:
     """A status that is healthy if all of `ok` is true."""
-    xp = array_module()
-    return xp.where(xp.all(ok), np.int32(HEALTHY), np.int32(failure))
+    return choose(array_module().asarray(ok).all(), np.int32(HEALTHY), np.int32(failure))
 
 
 def of_count(count: jax.Array, capacity: int) -> jax.Array:
     """The status of a result that needs `count` slots. Kernels count -1 for damaged input."""
-    xp = array_module()
-    overflow = OVERFLOW - xp.minimum(count, MOST_NEEDED).astype(np.int32)
-    return xp.where(count > capacity, overflow, unless(count >= 0, DAMAGED))
+    needed = choose(count < MOST_NEEDED, count.astype(np.int32), np.int32(MOST_NEEDED))
+    if_it_fits = choose(count >= 0, np.int32(HEALTHY), np.int32(DAMAGED))
+    return choose(count > capacity, OVERFLOW - needed, if_it_fits)
 
 
 def combine(*statuses: Any) -> Any:
     """The first failure, since the later ones may only be its effects."""
-    xp = array_module()
-    return functools.reduce(lambda a, b: xp.where(a == HEALTHY, b, a), statuses)
+    return functools.reduce(lambda a, b: choose(a == HEALTHY, b, a), statuses)
 
 
 def of_arrays(*arrays: Any) -> jax.Array:

@@ -23,7 +23,9 @@ class Windows(NamedTuple):
         later = len(self.shape) - axis - 1
         return np.arange(self.shape[axis]).reshape(-1, *[1] * later)
 
-    def places(self, sizes: Shape, indices: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    def places(
+        self, sizes: Shape, indices: np.ndarray
+    ) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
         """Each element's index, with windows moved into the operand; and whether it lay there."""
         between = [axis for axis in range(len(self.shape)) if axis not in self.within]
         wide = [axis for axis in range(len(sizes)) if axis not in (*self.flat, *self.batches)]

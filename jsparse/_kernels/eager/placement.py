@@ -10,6 +10,7 @@ from jax.core import ShapedArray
 from jax.sharding import SingleDeviceSharding
 
 from jsparse._kernels.runtime import direct, jax_compat
+from jsparse._kernels.runtime.jax_compat import ConcreteArray
 
 _sharding_on = functools.cache(SingleDeviceSharding)
 
@@ -39,7 +40,7 @@ _strong_type = functools.lru_cache(maxsize=4096)(ShapedArray)
 
 
 def default_device() -> jax.Device:
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    chosen = jax_compat.option("jax_default_device")
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
@@ -47,7 +48,7 @@ def place_for(leaves: Sequence[object]) -> Place | None:
     """Where the results of a call on these go, or None if the host should not compute them."""
     if not jax_compat.has_plain_settings():
         return None
-    arrays = [x for x in leaves if isinstance(x, jax.Array)]
+    arrays = [x for x in leaves if type(x) is ConcreteArray]
     if not arrays:
         device = default_device()
         has_host_data = any(isinstance(x, np.ndarray) for x in leaves)
@@ -58,7 +59,7 @@ def place_for(leaves: Sequence[object]) -> Place | None:
     (device,) = sharding.device_set
     if device.platform != "cpu" or sharding != _sharding_on(device):
         return None
-    if any(x.is_deleted() for x in arrays):
+    if any(map(ConcreteArray.is_deleted, arrays)):
         return None
     committed = any(x.committed for x in arrays)
     return Place(device, committed) if committed or device == default_device() else None
@@ -67,6 +68,6 @@ def place_for(leaves: Sequence[object]) -> Place | None:
 def read(leaves: Sequence[object], types: Sequence[ShapedArray]) -> list[np.ndarray]:
     """The arguments as a program would get them, with no copy of those that have its dtypes."""
     for x in leaves:
-        if isinstance(x, jax.Array):
+        if type(x) is ConcreteArray:
             x.block_until_ready()  # See `to_numpy`.
     return [np.asarray(x, aval.dtype) for x, aval in zip(leaves, types, strict=True)]

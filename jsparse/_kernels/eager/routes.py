@@ -9,6 +9,7 @@ A call on concrete arrays takes the first of these routes that can serve it. All
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
@@ -30,7 +31,8 @@ COMPILING = 50_000_000
 _CALL = 50_000
 _STEP = 2_000
 
-_LEAVES = (jax.Array, np.ndarray, np.generic, bool, int, float, complex)
+_DTYPES = frozenset(cpu.MOVABLE)
+_LEAVES = (jax_compat.ConcreteArray, np.ndarray, np.generic, bool, int, float, complex)
 
 
 @dataclasses.dataclass
@@ -60,6 +62,11 @@ def _history_of(*signature: Hashable) -> _History:
     return _History()
 
 
+@functools.lru_cache(maxsize=256)
+def _are_plain(classes: frozenset[type]) -> bool:
+    return all(issubclass(each, _LEAVES) for each in classes)
+
+
 class Routed(Generic[Static, Results]):
     """`jax.jit(f, static_argnums=0)`, for an `f(static, args)`.
 
@@ -77,9 +84,9 @@ class Routed(Generic[Static, Results]):
     def __call__(self, static: Static, args: object) -> Results:
         """Under a transformation, use `compiled`."""
         leaves, tree = jax.tree.flatten(args)
-        if not all(isinstance(x, _LEAVES) for x in leaves):
+        if not _are_plain(frozenset(map(type, leaves))):
             return self.compiled(static, args)
-        types = tuple(map(jax.typeof, leaves))
+        types = jax_compat.types_of(leaves)
         history = _history_of(self, static, tree, types, jax_compat.settings())
         if not history.compiles and (place := place_for(leaves)):
             try:
@@ -98,12 +105,10 @@ class Routed(Generic[Static, Results]):
         types: Sequence[ShapedArray],
         place: Place,
     ) -> Results:
-        if not cpu.can_call_directly() or any(x.dtype not in cpu.MOVABLE for x in types):
-            raise NeedsJax
-        if not jax_compat.is_concrete(leaves):
+        if not cpu.can_call_directly() or not {x.dtype for x in types} <= _DTYPES:
             raise NeedsJax
         if not history.needs_tracing and self._runs_on_numpy(static):
-            history.charge(sum(x.size for x in types))
+            history.charge(sum([math.prod(x.shape) for x in types]))
             try:
                 return self._on_numpy(static, tree.unflatten(read(leaves, types)), place)
             except NeedsJax:

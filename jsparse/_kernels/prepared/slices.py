@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jsparse._kernels.prepared.cells import HEIGHT, Sources
-from jsparse._kernels.runtime import cpu, direct
+from jsparse._kernels.runtime import direct
 from jsparse._kernels.runtime.pytrees import exportable
 from jsparse._kernels.runtime.table import Shape, Type, expect
 

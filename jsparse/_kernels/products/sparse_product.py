@@ -98,6 +98,7 @@ class SparseProduct(Structural[Pair], name="sparse_product"):
     """The structure is the patterns of two compressed matrices. The product's own is its map."""
 
     takes_several = True
+    moves_on_numpy = False
 
     def pattern_type(self, pair: Pair) -> Pattern:
         a, b = pair

@@ -78,6 +78,13 @@ def array_module() -> ModuleType:
     return np if on_numpy.get() else jnp
 
 
+def choose(condition: ArrayLike, if_true: Array, if_false: Array) -> Array:
+    """`where` for scalars of one dtype, in code that is written for both."""
+    if on_numpy.get():
+        return if_true if condition else if_false
+    return jnp.where(condition, if_true, if_false)
+
+
 def converted(x: Array, dtype: DTypeLike) -> Array:
     """`x.astype(dtype)`, for code that is written for both."""
     if not on_numpy.get():
@@ -85,6 +92,18 @@ def converted(x: Array, dtype: DTypeLike) -> Array:
     if x.dtype != dtype and x.dtype.kind not in "iu":
         raise NeedsJax  # NumPy treats subnormal numbers in its own way.
     return x.astype(dtype, copy=False)  # type: ignore[return-value]
+
+
+def elementwise(name: str, x: Array, y: Array) -> Array:
+    """The function of that name of two arrays of one dtype, for code that is written for both."""
+    if not on_numpy.get():
+        return getattr(jnp, name)(x, y)
+    is_float_sum = name in ("add", "subtract") and x.dtype.char in "fdFD"
+    is_defined_alike = x.dtype.kind in "iu" or (x.dtype.kind == "b" and name != "subtract")
+    if not (is_float_sum or is_defined_alike):
+        raise NeedsJax
+    with flushing_subnormals(), np.errstate(all="ignore"):
+        return getattr(np, name)(x, y)
 
 
 class _Memory(np.ndarray):
@@ -106,6 +125,8 @@ def is_aligned_result(x: np.ndarray) -> bool:
 
 
 def aligned_copy(x: np.ndarray) -> np.ndarray:
+    if x.nbytes < _WORTH_ALIGNING:
+        return x.copy()
     copy = empty(x.shape, x.dtype)
     copy[...] = x
     return copy

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax._src import config as _config
 from jax._src import core as _core
+from jax._src.array import ArrayImpl as ConcreteArray
 from jax._src.interpreters import pxla as _pxla
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import JaxprEqn, Primitive
@@ -19,11 +20,18 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jsparse._kernels.runtime.host import to_numpy
 
-__all__ = ["Primitive", "Tracer", "ad", "batching"]
+__all__ = ["ConcreteArray", "Primitive", "Tracer", "ad", "batching"]
 
 # The platforms that a kernel can have a form of its own for.
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _NO_MESH = AbstractMesh((), ())
+_SPECIAL_OPTIONS = (
+    "jax_disable_jit",
+    "jax_debug_nans",
+    "jax_debug_infs",
+    "jax_transfer_guard_host_to_device",
+    "jax_transfer_guard_device_to_host",
+)
 
 # The axes of a mesh that split one axis of an array, as a `PartitionSpec` names them.
 MeshAxes = str | tuple[str, ...] | None
@@ -33,9 +41,18 @@ def is_concrete(tree: object) -> bool:
     return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def types_of(leaves: Sequence[object]) -> tuple[ShapedArray, ...]:
+    return tuple([x.aval if type(x) is ConcreteArray else jax.typeof(x) for x in leaves])
+
+
 def is_untransformed() -> bool:
     """Whether no `jit`, `grad` or other transformation is under way, or `run_now` hides it."""
     return _core.trace_ctx.trace is _core.eval_trace
+
+
+def option(name: str) -> Any:
+    """One of JAX's. `jax.config.values` would read them all."""
+    return getattr(jax.config, name)
 
 
 def settings() -> Hashable:
@@ -45,14 +62,7 @@ def settings() -> Hashable:
 
 def has_plain_settings() -> bool:
     """Whether a `jit` would just run on one device, with no mesh, debugging or guard on transfers."""
-    options: Any = jax.config
-    return jax.sharding.get_abstract_mesh().empty and not (
-        options.jax_disable_jit
-        or options.jax_debug_nans
-        or options.jax_debug_infs
-        or options.jax_transfer_guard_host_to_device
-        or options.jax_transfer_guard_device_to_host
-    )
+    return jax.sharding.get_abstract_mesh().empty and not any(map(option, _SPECIAL_OPTIONS))
 
 
 def adopt(
@@ -206,7 +216,7 @@ def device_grid(x: jax.ShapeDtypeStruct) -> np.ndarray:
 def _takes_rules(module: mlir.ModuleContext) -> bool:
     context: Any = module.axis_context
     has_devices = context.num_devices <= len(jax.devices("cpu"))
-    return has_devices and jax.config.values["jax_use_shardy_partitioner"]
+    return has_devices and option("jax_use_shardy_partitioner")
 
 
 def _with_devices(module: mlir.ModuleContext) -> mlir.ModuleContext:
@@ -221,7 +231,7 @@ def _with_devices(module: mlir.ModuleContext) -> mlir.ModuleContext:
 
 def _check_if_debugging(name: str, results: Sequence[jax.Array]) -> None:
     for kind, test in [("nan", np.isnan), ("inf", np.isinf)]:
-        if getattr(jax.config, f"jax_debug_{kind}s") and any(test(to_numpy(x)).any() for x in results):
+        if option(f"jax_debug_{kind}s") and any(test(to_numpy(x)).any() for x in results):
             raise FloatingPointError(f"invalid value ({kind}) encountered in {name}")
 
 

@@ -36,10 +36,14 @@ def is_inexact(x: jax.Array) -> bool:
     return jnp.issubdtype(x.dtype, jnp.inexact)
 
 
+# A cache compares types fastest if equal ones are one object.
+_shared_type = functools.lru_cache(maxsize=4096)(Type)
+
+
 def member_types(arrays: Sequence[jax.Array | ShapedArray], rank: int) -> tuple[Type, ...]:
     """The types of `arrays` without their batch axes."""
     shaped = (x if hasattr(x, "shape") else jax.typeof(x) for x in arrays)
-    return tuple(Type(x.shape[rank:], x.dtype) for x in shaped)
+    return tuple([_shared_type(x.shape[rank:], x.dtype) for x in shaped])
 
 
 @functools.lru_cache(maxsize=4096)

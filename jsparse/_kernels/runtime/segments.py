@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from jsparse._kernels.runtime.direct import Array, NeedsJax, on_numpy
 from jsparse._kernels.runtime.jax_compat import vary_like
 
 Index = jax.Array | tuple[jax.Array, ...]
@@ -43,6 +44,8 @@ def masked(mask: jax.Array, values: jax.Array, fill: ArrayLike = 0) -> jax.Array
 def take(values: jax.Array, index: Index, fill: complex = 0) -> jax.Array:
     """`values[index]`, with `fill` where an index is negative or too large."""
     index = index if isinstance(index, tuple) else (index,)
+    if on_numpy.get():
+        return _take_on_numpy(values, index, fill)
     if values.size == 0:
         shape = jnp.broadcast_shapes(*(i.shape for i in index)) + values.shape[len(index) :]
         return jnp.full(shape, fill, values.dtype)
@@ -50,6 +53,14 @@ def take(values: jax.Array, index: Index, fill: complex = 0) -> jax.Array:
     return values.at[index].get(
         mode="fill", fill_value=fill, wrap_negative_indices=False, out_sharding=sharding
     )
+
+
+def _take_on_numpy(values: Array, index: tuple[Array, ...], fill: complex) -> Array:
+    places, *others = index
+    if others or values.ndim > 1 or not values.size:
+        raise NeedsJax
+    inside = (places >= 0) & (places < len(values))
+    return np.where(inside, np.take(values, places, mode="clip"), np.array(fill, values.dtype))
 
 
 def _gathered_sharding(

@@ -60,23 +60,22 @@ class Kernel(abc.ABC):
         batching.primitive_batchers[cls.primitive] = rules.batch
 
     def __call__(self, *operands: object) -> Any:
-        leaves, tree = jax.tree.flatten(operands)
         if direct.on_numpy.get():
-            return self._on_numpy([np.asarray(x) for x in leaves], tree)
+            return self._on_numpy(operands)
+        leaves, tree = jax.tree.flatten(operands)
         arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in leaves]
         result_types = rules.result_types(self, tree, rules.member_types(arrays, rank=0))
         arrays = jax_compat.vary_like(arrays, arrays)
         results = self.primitive.bind(*arrays, kernel=self, tree=tree, rank=0)
         return jax.tree.unflatten(jax.tree.structure(result_types), results)
 
-    def _on_numpy(self, arrays: Sequence[np.ndarray], tree: PyTreeDef) -> object:
+    def _on_numpy(self, operands: tuple[object, ...]) -> object:
         """The results from a form for a CPU, which calls the C++ at once."""
-        result_types = rules.result_types(self, tree, rules.member_types(arrays, rank=0))
-        operands = tree.unflatten(arrays)
-        for name in ranked_forms(self.forms, jax_compat.NO_PROGRAM, batched=False, shards=False):
+        tree = jax.tree.structure(self.types(*operands))
+        for name in _forms_on_numpy(type(self)):
             if (results := getattr(self, name)(*operands)) is not None:
-                return jax.tree.unflatten(jax.tree.structure(result_types), jax.tree.leaves(results))
-        raise direct.NeedsJax
+                return tree.unflatten(jax.tree.leaves(results))
+        return self.reference_on_numpy(*operands)
 
     @abc.abstractmethod
     def results(self, *operands: Any, **_: Any) -> object:
@@ -85,6 +84,10 @@ class Kernel(abc.ABC):
     @abc.abstractmethod
     def reference(self, *operands: Any, **_: Any) -> object:
         """The form that defines the kernel, in plain JAX and other kernels."""
+
+    def reference_on_numpy(self, *operands: Any, **_: Any) -> object:
+        """`reference`, as far as that is written for NumPy too."""
+        raise direct.NeedsJax
 
     def jvp(self, operands: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[object, object]:
         """The results, and the tangents of the inexact ones. A tangent that is zero comes as None."""
@@ -112,6 +115,11 @@ class Kernel(abc.ABC):
         """The types of the results for these arrays."""
         leaves, tree = jax.tree.flatten(operands)
         return rules.result_types(self, tree, rules.member_types(leaves, rank=0))
+
+
+@functools.cache
+def _forms_on_numpy(kernel: type[Kernel]) -> list[str]:
+    return ranked_forms(kernel.forms, jax_compat.NO_PROGRAM, batched=False, shards=False)
 
 
 class Fusion(Kernel):
@@ -157,9 +165,16 @@ def more_columns(kernel: Kernel, axes: tuple[Any, ...], results: int = 1) -> Bat
     return folded, [1] * results
 
 
+@functools.lru_cache(maxsize=4096)
+def _fits(shape: Shape, wanted: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(wanted) and all(
+        n in (None, m) for m, n in zip(shape, wanted, strict=True)
+    )
+
+
 def expect(name: str, x: Shaped, shape: Sequence[int | None], *dtypes: DTypeLike) -> None:
     """Raise unless `x` has one of `dtypes`, if any are given, and `shape`, in which None is any size."""
-    if x.ndim != len(shape) or any(n not in (None, m) for m, n in zip(x.shape, shape, strict=True)):
+    if not _fits(x.shape, tuple(shape)):
         wanted = ", ".join("any" if n is None else str(n) for n in shape)
         raise ValueError(f"{name} has shape {x.shape}, but must have ({wanted}).")
     if dtypes and x.dtype not in dtypes:

@@ -25,6 +25,7 @@ class FromDense(Structural[jax.Array], name="from_dense"):
     """
 
     index_dtype: np.dtype = INDEX[0]
+    moves_on_numpy = False
 
     def sized(self, x: jax.Array, capacity: int, index_dtype: np.dtype) -> tuple[Self, jax.Array]:
         return type(self)(index_dtype, capacity=capacity), x

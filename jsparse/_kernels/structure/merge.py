@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jsparse._kernels.runtime import direct
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, segment_sum, take
 from jsparse._kernels.runtime.table import Type
@@ -65,7 +66,7 @@ class Merge(Structural[Pair], name="merge"):
         self, structure: Pair, maps: tuple[jax.Array, jax.Array], values: Values, ok: ArrayLike
     ) -> jax.Array:
         x, y = (Gather()(source, (part,), ok) for source, part in zip(maps, values, strict=True))
-        return getattr(jnp, self.function)(x, y)
+        return direct.elementwise(self.function, x, y)
 
     def plan_reference(self, pair: Pair) -> NewPattern:
         a, b = pair

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from jsparse._kernels.runtime.direct import array_module
 from jsparse._kernels.runtime.table import INDEX, Shape, Type, expect
 from jsparse._kernels.structure.index import Compress, Expand, compress, expand
 
@@ -59,7 +60,7 @@ class Pattern:
 
     def mask(self) -> jax.Array:
         if self.is_compressed:
-            return jnp.arange(self.capacity, dtype=self.dtype) < self.nnz()
+            return array_module().arange(self.capacity, dtype=self.dtype) < self.nnz()
         return self.leaves[0][:, 0] < self.shape[0]
 
     def coords(self) -> list[jax.Array]:

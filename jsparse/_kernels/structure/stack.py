@@ -1,6 +1,7 @@
 """Patterns that follow each other along an axis, joined."""
 
 import dataclasses
+import operator
 from collections.abc import Sequence
 
 import jax
@@ -26,10 +27,11 @@ class Stack(Structural[Sequence[Pattern]], name="stack"):
 
     def _ends(self, blocks: Sequence[Pattern]) -> list[Shape]:
         """The corner opposite to each block's own."""
-        return [
-            tuple(start + size for start, size in zip(corner, a.shape, strict=True))
-            for a, corner in zip(blocks, self.corners, strict=True)
-        ]
+        pairs = zip(blocks, self.corners, strict=True)
+        return [tuple(map(operator.add, corner, a.shape)) for a, corner in pairs]
+
+    def result_shape(self, blocks: Sequence[Pattern]) -> Shape:
+        return self.shape
 
     def _axis(self, blocks: Sequence[Pattern]) -> int:
         """The first axis along which each block ends before the next starts."""
@@ -44,7 +46,7 @@ class Stack(Structural[Sequence[Pattern]], name="stack"):
         axis = self._axis(blocks)
         for a, corner, end in zip(blocks, self.corners, self._ends(blocks), strict=True):
             a.check(first)
-            outside = min(corner) < 0 or any(i > n for i, n in zip(end, self.shape, strict=True))
+            outside = min(corner) < 0 or any(map(operator.gt, end, self.shape))
             if outside or a.shape[:axis] != self.shape[:axis]:
                 raise ValueError(
                     f"a block of shape {a.shape} at {corner} does not fit {self.shape}."

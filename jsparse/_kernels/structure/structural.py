@@ -18,13 +18,15 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jsparse._kernels.runtime import cpu
-from jsparse._kernels.runtime.direct import converted
+from jsparse._kernels.runtime.direct import NeedsJax, converted
 from jsparse._kernels.runtime.segments import scatter
 from jsparse._kernels.runtime.table import (
+    INDEX,
     Arrays,
     Axis,
     BatchForm,
     Kernel,
+    Shape,
     Type,
     differentiate,
     expect,
@@ -56,18 +58,19 @@ class Structural(Kernel, Generic[Structure]):
     capacity: int = dataclasses.field(default=0, kw_only=True)
     takes_several: ClassVar[bool] = False  # Whether the structure is a sequence of patterns.
     distinct: ClassVar[bool] = True  # Whether no entry is taken twice.
+    moves_on_numpy: ClassVar[bool] = True  # Whether `move` is written for NumPy too.
 
     def sized(
         self, structure: Structure, capacity: int, index_dtype: np.dtype
     ) -> tuple[Self, Structure]:
         """This kernel at `capacity`, and `structure` with indices all of `index_dtype` or wider."""
-        has_int64 = any(leaf.dtype == np.int64 for leaf in jax.tree.leaves(structure))
-        dtype = np.int64 if has_int64 else index_dtype
+        dtypes = {leaf.dtype for leaf in jax.tree.leaves(structure)}
+        dtype = INDEX[1] if INDEX[1] in dtypes else index_dtype
 
         def widen(leaf: jax.Array) -> jax.Array:
             return converted(leaf, dtype) if leaf.dtype.kind in "iu" else leaf
 
-        widened = jax.tree.map(widen, structure)
+        widened = structure if dtypes == {dtype} else jax.tree.map(widen, structure)
         return dataclasses.replace(self, capacity=capacity), widened
 
     def plan(self, structure: Structure) -> NewPattern:
@@ -81,6 +84,10 @@ class Structural(Kernel, Generic[Structure]):
     @abc.abstractmethod
     def plan_reference(self, structure: Structure) -> NewPattern:
         """The reference form of `plan`."""
+
+    def result_shape(self, structure: Structure) -> Shape:
+        """The new pattern's."""
+        return self.pattern_type(structure).shape
 
     def slots(self, structure: Any) -> list[int]:
         """The length of each array of values."""
@@ -118,6 +125,13 @@ class Structural(Kernel, Generic[Structure]):
         if values:
             return self._plan_then_move(structure, values, ok)
         return self.plan_reference(structure)
+
+    def reference_on_numpy(
+        self, structure: Structure, values: Values | None, ok: jax.Array
+    ) -> NewPattern:
+        if not (values and self.moves_on_numpy):
+            raise NeedsJax
+        return self._plan_then_move(structure, values, ok)
 
     def _plan_then_move(
         self,
@@ -195,7 +209,7 @@ class Structural(Kernel, Generic[Structure]):
         inputs: list[ArrayLike] = []
         for pattern, payload in zip(patterns, payloads, strict=True):
             inputs += [*pattern.for_cpu(), payload]
-        shape = self.pattern_type(structure).shape
+        shape = self.result_shape(structure)
         options = [len(shape), *shape, *options]
         return self.run(kernel, self.types(*operands), *inputs, *arrays, options=options, ok=ok)
 

@@ -20,9 +20,11 @@ from jsparse._core.arguments import (
     index_dtype,
 )
 from jsparse._core.array import FORMATS, SparseArray, on_device
+from jsparse._core.batching import runs_on_numpy
 from jsparse._core.construct import from_entries
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, restructure
+from jsparse._kernels.runtime.direct import array_module, converted
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.structure.index import expand
@@ -63,6 +65,7 @@ def _diagonal_length(shape: Shape, k: int) -> int:
     return max(0, min(shape[0] + min(k, 0), shape[1] - max(k, 0)))
 
 
+@runs_on_numpy
 def _draft_diagonals(*diagonals: jax.Array, offsets: Shape, shape: Shape, format: str) -> Draft:
     # In the order of their offsets, the diagonals give each row's entries in order.
     by_columns = FORMATS[format]._by_columns
@@ -72,17 +75,19 @@ def _draft_diagonals(*diagonals: jax.Array, offsets: Shape, shape: Shape, format
     total = int(lengths.sum())
     index, dtype = index_dtype((*shape, total)), jnp.result_type(*diagonals)
     starts = np.cumulative_sum(lengths, include_initial=True).astype(index)
-    owner = expand(jax.lax.optimization_barrier(starts), total)
+    xp = array_module()
+    # The barrier keeps XLA from folding all that follows, which is slow.
+    owner = expand(starts if xp is np else jax.lax.optimization_barrier(starts), total)
 
     # Facts of each diagonal are looked up, so that the program does not grow with their number.
     def of_owner(facts: Any) -> jax.Array:
-        return take(jnp.asarray(to_numpy(facts)[ranks], index), owner)
+        return take(xp.asarray(to_numpy(facts)[ranks], index), owner)
 
     k, first, size = of_owner(offsets), of_owner(np.cumsum(sizes) - sizes), of_owner(sizes)
-    step = jnp.arange(total, dtype=index) - take(jnp.asarray(starts), owner)
-    given = tuple(diagonal.astype(dtype).ravel() for diagonal in diagonals)
-    values = Gather(distinct=False)(first + jnp.minimum(step, size - 1), given, True)
-    coords = [step - jnp.minimum(k, 0), step + jnp.maximum(k, 0)]
+    step = xp.arange(total, dtype=index) - take(xp.asarray(starts), owner)
+    given = tuple(converted(diagonal, dtype).ravel() for diagonal in diagonals)
+    values = Gather(distinct=False)(first + xp.minimum(step, size - 1), given, True)
+    coords = [step - xp.minimum(k, 0), step + xp.maximum(k, 0)]
     order = [0 if by_columns else 1]
     return draft_entries(coords, values, shape, format, statuses.HEALTHY, keep=True, order=order)
 

@@ -18,12 +18,12 @@ from jsparse._core.arguments import (
 )
 from jsparse._core.array import SparseArray
 from jsparse._core.axes import make_axes_sparse
-from jsparse._core.batching import batched_jit, constant_folded
+from jsparse._core.batching import batched_jit, constant_folded, runs_on_numpy
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import in_format, resize, row_major, suits_compression
 from jsparse._core.coordinates import Numbering, in_range, padded, unravel
 from jsparse._core.lookup import read_points
-from jsparse._core.restructure import Draft, at_most, restructure, runs_on_numpy
+from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._core.values import revalue
 from jsparse._kernels.runtime import segments
 from jsparse._kernels.structure.pattern import Leaves, Pattern

@@ -5,11 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparse._kernels.runtime.jax_compat import option
+
 
 def as_precision(precision: Any) -> Any:
     """Unlike JAX's, the default loses no bits on a GPU or TPU."""
     if precision is None:
-        return jax.config.values["jax_default_matmul_precision"] or jax.lax.Precision.HIGHEST
+        return option("jax_default_matmul_precision") or jax.lax.Precision.HIGHEST
     # JAX raises its own error for a value that it does not take.
     jax.eval_shape(lambda x: jax.lax.dot(x, x, precision=precision), np.zeros(1, np.float32))
     return tuple(precision) if isinstance(precision, list) else precision

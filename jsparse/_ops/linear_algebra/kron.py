@@ -4,13 +4,16 @@ import math
 from typing import Any
 
 from jsparse._core import status as statuses
-from jsparse._core.arguments import index_dtype
+from jsparse._core.arguments import INT32_MAX, index_dtype
 from jsparse._core.array import FORMATS, SparseArray, expect_sparse, format_for
 from jsparse._core.axes import align_batch_axes, without_dense_axes
 from jsparse._core.bsr import without_blocks
+from jsparse._core.convert import in_format, to_format
+from jsparse._core.coordinates import is_modest
 from jsparse._core.entries import draft_entries
 from jsparse._core.foreign import from_scipy
-from jsparse._core.restructure import Draft, restructure
+from jsparse._core.restructure import Draft, apply_kernel, restructure
+from jsparse._kernels.products.kronecker import Kronecker
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.elementwise.intersection import all_pairs
@@ -29,6 +32,23 @@ def _draft_kron(a: SparseArray, b: SparseArray, *, format: str) -> Draft:
     return draft_entries(
         coords, values, shape, format, statuses.of_arrays(a, b), keep=keep, order=[last]
     )
+
+
+def _suits_kernel(a: SparseArray, b: SparseArray, format: str) -> bool:
+    """Whether both are matrices, and they and their product can be compressed at little cost."""
+    slots = a.capacity * b.capacity
+    if not (a.sparse_ndim == b.sparse_ndim == 2 and slots <= INT32_MAX):
+        return False
+    axis = FORMATS[format]._axis_order(2)[0]
+    lines = a._shape[axis], b._shape[axis]
+    return is_modest(max(*lines, math.prod(lines)), slots)
+
+
+def _of_matrices(a: SparseArray, b: SparseArray, format: str, capacity: int | None) -> SparseArray:
+    pair = [to_format(x, "csc" if format == "csc" else "csr") for x in (a, b)]
+    shape = (a._shape[0] * b._shape[0], a._shape[1] * b._shape[1])
+    bound = a.capacity * b.capacity
+    return apply_kernel("kron", Kronecker(), pair, capacity=capacity, bound=bound, shape=shape)
 
 
 def _operands(op: str, a: Any, b: Any) -> tuple[SparseArray, SparseArray, str]:
@@ -62,6 +82,8 @@ def kron(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
     a, b, format = _operands("kron", a, b)
     operands = align_batch_axes(without_dense_axes(a), without_dense_axes(b))
     bound = math.prod(x.capacity for x in operands)
+    if _suits_kernel(*operands, format):
+        return in_format(_of_matrices(*operands, format, capacity), format)
     return restructure("kron", _draft_kron, operands, capacity=capacity, bound=bound, format=format)
 
 

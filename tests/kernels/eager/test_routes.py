@@ -56,9 +56,9 @@ print([program["fun_name"] for program in compiled])
 def test_a_call_that_is_repeated_is_compiled_in_the_end(op):
     A = js.asarray(unseen())
     with compilations() as at_first:
-        first = [op(A) for _ in range(100)][0]
+        first, *_ = [op(A) for _ in range(100)]
     with compilations() as later:
-        last = [op(A) for _ in range(1000)][-1]
+        *_, last = [op(A) for _ in range(1000)]
     assert later and not at_first
     assert_identical(first, last)
 
@@ -88,7 +88,9 @@ def test_results_lie_where_jit_puts_them(op):
     A, (_, second, third, *_) = js.asarray(unseen()), jax.devices("cpu")
     with jax.default_device(second):
         uncommitted = js.asarray(unseen())
-    for operand, default in itertools.product([A, uncommitted, jax.device_put(A, third)], [None, second]):
+    for operand, default in itertools.product(
+        [A, uncommitted, jax.device_put(A, third)], [None, second]
+    ):
         with jax.default_device(default):
             found = op(operand)
             with always_compiling():
@@ -105,7 +107,7 @@ def test_host_data_alone_is_assembled_on_the_host_for_an_accelerator(monkeypatch
     class Accelerator:
         platform = "gpu"
 
-    monkeypatch.setattr(placement, "default_device", lambda device=Accelerator(): device)
+    monkeypatch.setattr(placement, "default_device", Accelerator)
     assert placement.place_for([np.ones(3), 2.0]).device.platform == "gpu"
     assert placement.place_for([np.ones(3), jnp.ones(3)]) is None
     assert placement.place_for([2.0]) is None
@@ -166,7 +168,9 @@ def test_a_concrete_pattern_under_grad_compiles_for_its_values_alone():
 def test_calls_from_several_threads():
     def work(a):
         A = js.asarray(a)
-        return js.io.to_scipy(js.kron(A + A.T, js.eye(2)) * 2), 2 * sp.kron(a + a.T, sp.eye_array(2))
+        return js.io.to_scipy(js.kron(A + A.T, js.eye(2)) * 2), 2 * sp.kron(
+            a + a.T, sp.eye_array(2)
+        )
 
     matrices = [unseen(1000) for _ in range(3)] * 8
     with concurrent.futures.ThreadPoolExecutor(6) as pool:

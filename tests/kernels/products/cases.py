@@ -4,12 +4,14 @@ import functools
 
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 
 from jsparse._kernels.products.block_product import BlockProduct, MaskedBlockProduct
 from jsparse._kernels.products.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
 from jsparse._kernels.products.extremes import Extremes, WinningTerms
 from jsparse._kernels.products.gram import Gram
 from jsparse._kernels.products.semiring import LeastTerms, MinPlus
+from jsparse._kernels.products.kronecker import Kronecker
 from jsparse._kernels.products.sparse_product import MaskedProduct, SparseProduct
 from jsparse._kernels.structure.pattern import Pattern
 from tests.kernels.operands import OK
@@ -66,6 +68,12 @@ def masked_product(o, wanted):
     return trilinear(MaskedProduct(wanted), *factors_and_product(o))
 
 
+def kronecker(o, with_values):
+    (a, u), (b, v) = o.matrix(), o.filled(sp.csr_array([[1, 0, 1], [0, 0, 0], [0, 1, 0]]), 4)
+    payload = ((u, v), OK) if with_values else (None, np.True_)
+    return Kronecker(capacity=3 * o.slots), (a, b), *payload
+
+
 def sparse_product(o, with_values):
     patterns, values = factors_and_product(o)
     payload = (tuple(values[:2]), OK) if with_values else (None, np.True_)
@@ -89,6 +97,8 @@ ROWS.add_products(
 ROWS.add("masked_block_product", "block_product", masked_block_product, float, wanted=BY_ROW)
 ROWS.add_products("winning_terms", winning_terms, "won_sampled", None, "won_transposed")
 ROWS.add_products("masked_product", masked_product, *["masked_product"] * 3)
+ROWS.add("kronecker", "kronecker", kronecker, complex, with_values=True)
+ROWS.add("kronecker/plan", "kronecker", kronecker, with_values=False)
 ROWS.add("sparse_product", "sparse_product", sparse_product, float, with_values=True)
 ROWS.add("sparse_product/plan", "sparse_product", sparse_product, with_values=False)
 
