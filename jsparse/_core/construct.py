@@ -26,6 +26,7 @@ from jsparse._core.bsr import as_blocksize
 from jsparse._core.casting import Cast, sum_then_cast
 from jsparse._core.convert import resize, to_format
 from jsparse._core.coordinates import in_range
+from jsparse._core.eager import assembled_on_host
 from jsparse._core.entries import draft_entries
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import Draft, at_most, restructure
@@ -131,6 +132,7 @@ def _as_mask(op: str, mask: Any, slots: Shape) -> Any:
     return mask if mask.dtype == bool else mask.astype(bool)
 
 
+@assembled_on_host
 def from_triplets(
     op: str,
     indices: Any,
@@ -202,6 +204,7 @@ def _shape_in_blocks(op: str, shape: Shape, slots: Shape, values: Any) -> Shape:
     return (*shape[:-2], shape[-2] // height, shape[-1] // width, height, width)
 
 
+@assembled_on_host
 def from_compressed(
     op: str,
     format: str,

@@ -1,21 +1,28 @@
-"""Giving an eager result exactly the slots that it needs, with no program compiled for that number."""
+"""Eager results with no program compiled for their sizes: their exact capacity, and their assembly."""
 
 import dataclasses
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
-from jsparse._core.arguments import INT32_MAX
-from jsparse._core.array import SparseArray
+from jsparse._core.arguments import INT32_MAX, on_host
+from jsparse._core.array import SparseArray, on_device
 from jsparse._core.batching import batched_jit
-from jsparse._kernels.eager.placement import place_for
+from jsparse._kernels.eager.placement import default_device, place_for
 from jsparse._kernels.runtime.direct import aligned_copy
 from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import has_plain_settings, is_concrete, is_untransformed
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 # Below this, spare slots cost less than compiling for another capacity ever would.
 _FEW_SLOTS = 1 << 16
+# An array of so few elements comes back from an accelerator far faster than a program compiles.
+_WORTH_FETCHING = 1 << 12
 
 
 def _rounded_up(needed: int) -> int:
@@ -72,3 +79,35 @@ def drop_padding(x: SparseArray, capacity: int) -> SparseArray:
     else:
         indices, values = jax.device_put(parts, x.values.sharding if x.values.committed else None)
     return x._replace(indices=indices, values=values)
+
+
+def _host_for(arguments: object) -> jax.Device | None:
+    """The CPU, if an eager call on these is better run there than on the default device."""
+    if default_device().platform == "cpu" or not (is_untransformed() and has_plain_settings()):
+        return None
+    arrays = [x for x in jax.tree.leaves(arguments) if isinstance(x, jax.Array)]
+    if not is_concrete(arrays) or any(x.committed or x.size > _WORTH_FETCHING for x in arrays):
+        return None
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out.
+        return None
+
+
+def _sent(leaf: object) -> object:
+    return on_device(to_numpy(leaf)) if isinstance(leaf, jax.Array) else leaf
+
+
+def assembled_on_host(f: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`f`, but for an accelerator it runs on the host if its data is there or small, and is sent once."""
+
+    @functools.wraps(f)
+    def call(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if (host := _host_for((args, options))) is None:
+            return f(*args, **options)
+        args, options = jax.tree.map(on_host, (args, options))
+        with jax.default_device(host):
+            result = f(*args, **options)
+        return jax.tree.map(_sent, result)
+
+    return call

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from jsparse._core.arguments import as_format
 from jsparse._core.array import SparseArray, expect_sparse
+from jsparse._core.eager import assembled_on_host
 from jsparse._core.status import CapacityError
 from jsparse._kernels.runtime.jax_compat import run_now
 from jsparse.io._kinds import COMPRESSIONS, Kind, by_contents, choose, matrix_in_folder
@@ -163,7 +164,7 @@ def read(
         if kind is None:
             chosen = by_contents(file, chosen)
             _check_arguments("this file", chosen, format, given)
-        return chosen.read(file, format, dtype, capacity, **given)
+        return assembled_on_host(chosen.read)(file, format, dtype, capacity, **given)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jsparse._kernels.factor.diagnostics import scrambled
+from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.jax_compat import is_sharded
+from jsparse._kernels.vectors.lengths import Lengths, lengths
 
 T = TypeVar("T")
 Linear = Callable[[jax.Array], jax.Array]
@@ -20,9 +23,8 @@ def dot(x: jax.Array, y: jax.Array) -> jax.Array:
 
 def length(x: jax.Array) -> jax.Array:
     """The 2-norm along the first axis, which neither overflows nor underflows."""
-    scale = abs(jax.lax.stop_gradient(x)).max(0, keepdims=True, initial=0)
-    scaled = x / jnp.where(scale > 0, scale, 1).astype(x.dtype)
-    return scale[0] * jnp.linalg.norm(scaled, axis=0)
+    # A kernel's result cannot follow the columns of a sharded operand.
+    return lengths(x) if is_sharded(x) or x.dtype not in cpu.INEXACT else Lengths()(x)
 
 
 def safe_divide(x: jax.Array, y: jax.Array) -> jax.Array:

@@ -13,8 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jsparse._kernels.eager.interpreter import Interpreter
 from jsparse._kernels.runtime import choice, table
-from tests.helpers import assert_same
+from jsparse._kernels.runtime.direct import NeedsJax
+from jsparse._kernels.structure.structural import Structural
+from tests.helpers import assert_identical, assert_same
 from tests.kernels.cases import CASES, compiled
 from tests.kernels.operands import OK
 from tests.kernels.rows import SMALL, Through
@@ -41,13 +44,30 @@ def reference(name):
     return run(name, "portable", jax.devices("cpu")[0])[1]
 
 
+@functools.cache
+def native(name):
+    return run(name, "native", jax.devices("cpu")[0])
+
+
 @each_case
 def test_native(name):
-    text, results = run(name, "native", jax.devices("cpu")[0])
+    text, results = native(name)
     called = re.findall(r'kernel = "(\w+)"', text)
     assert CASES[name].cpp in called or (CASES[name].cpp is None and not called)
     assert_same(results, reference(name))
     assert all(len(np.unique(x)) > 1 for x in results if x.size > 1), "the row tests too little"
+
+
+@each_case
+def test_interpreted(name):
+    kernel, operands = CASES[name].operands(SMALL)
+    program = jax.make_jaxpr(compiled(kernel))(operands)
+    try:
+        results = Interpreter(program)([np.asarray(x) for x in jax.tree.leaves(operands)])
+    except NeedsJax:
+        assert not isinstance(kernel, Structural), "eager ops that make a pattern would compile"
+    else:
+        assert_identical(results, native(name)[1])
 
 
 @each_case

@@ -1,7 +1,7 @@
 """NumPy's form of each of JAX's primitives that rounds nothing: those that move, count and compare.
 
 A rule takes an equation and returns the function of its operands. It raises `NeedsJax` for dtypes or
-options with which NumPy's result could differ from XLA's.
+options with which NumPy's result could differ from XLA's, and so does the function for such values.
 """
 
 import functools
@@ -54,11 +54,33 @@ def flushing(f: Function) -> Function:
     return call
 
 
-def _on_integers(f: Function, eqn: JaxprEqn) -> Function:
+def _is_ambiguous(x: np.ndarray) -> bool:
+    """Whether floats have a NaN, a -0.0 or a subnormal number, which each `max` treats in its own way."""
+    bits = np.asarray(x).view(f"u{x.itemsize}")
+    return not ((abs(x) >= np.finfo(x.dtype).tiny) | (bits == 0)).all()
+
+
+def _of_plain_floats(f: Function) -> Function:
+    def call(*operands: np.ndarray) -> object:
+        if any(_is_ambiguous(x) for x in operands if x.dtype.kind == "f"):
+            raise NeedsJax
+        return f(*operands)
+
+    return call
+
+
+def _checked(f: Function, combine: object, eqn: JaxprEqn) -> Function:
+    """`f`, which applies `combine`. That rounds nothing if it is on integers, or only picks a float."""
+    if combine in (np.maximum, np.minimum) and _operand_dtype(eqn) in cpu.REAL:
+        return _of_plain_floats(f)
     _expect_integers(eqn)
+    return f
+
+
+def _arithmetic(f: Function, eqn: JaxprEqn) -> Function:
     if eqn.params.get("out_dtype") is not None:
         raise NeedsJax
-    return f
+    return _checked(f, f, eqn)
 
 
 def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -76,7 +98,7 @@ def _shift_in_zeros(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.right_shift(x.view(unsigned), y.view(unsigned)).view(x.dtype)
 
 
-_INTEGER_FUNCTIONS: dict[str, Function] = {
+_ARITHMETIC: dict[str, Function] = {
     "abs": np.abs,
     "add": np.add,
     "and": np.bitwise_and,
@@ -95,7 +117,7 @@ _INTEGER_FUNCTIONS: dict[str, Function] = {
     "sub": np.subtract,
     "xor": np.bitwise_xor,
 }
-RULES |= {name: functools.partial(_on_integers, f) for name, f in _INTEGER_FUNCTIONS.items()}
+RULES |= {name: functools.partial(_arithmetic, f) for name, f in _ARITHMETIC.items()}
 
 
 def _comparison(f: np.ufunc, eqn: JaxprEqn) -> Function:
@@ -118,11 +140,10 @@ RULES |= {name: functools.partial(_comparison, f) for name, f in _COMPARISONS.it
 
 
 def _reduction(f: np.ufunc, eqn: JaxprEqn) -> Function:
-    _expect_integers(eqn)
     axes, dtype = tuple(eqn.params["axes"]), _result_dtype(eqn)
     if f.identity is None and type_of(eqn.invars[0]).size == 0:
         raise NeedsJax
-    return lambda x: f.reduce(x, axes, dtype)
+    return _checked(lambda x: f.reduce(x, axes, dtype), f, eqn)
 
 
 def _scan(f: np.ufunc, eqn: JaxprEqn) -> Function:
@@ -138,9 +159,7 @@ def _scatter(combine: np.ufunc | None, eqn: JaxprEqn) -> Function:
     f = functools.partial(indexing.scatter, numbers=numbers, mode=mode, combine=combine)
     if combine is np.add and _operand_dtype(eqn) in cpu.INEXACT:
         return flushing(f)
-    if combine is not None:
-        _expect_integers(eqn)
-    return f
+    return f if combine is None else _checked(f, combine, eqn)
 
 
 _FOLDS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}

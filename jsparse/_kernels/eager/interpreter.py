@@ -6,6 +6,7 @@ raises `NeedsJax`, as does one with a loop or an unknown primitive.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ from jsparse._kernels.runtime.jaxprs import (
 )
 
 _IDENTITIES = frozenset(["copy", "name", "optimization_barrier", "stop_gradient"])
-_KNOWN = _IDENTITIES | CALLS | ELEMENTWISE | exact.RULES.keys() | {"cond"}
+_KNOWN = _IDENTITIES | ELEMENTWISE | exact.RULES.keys() | {"cond"}
 # XLA divides by a repeated number by multiplying with its reciprocal.
 _DIVISIONS = ("div", "pow", "rem")
 
@@ -39,8 +40,11 @@ class _Value(NamedTuple):
     register: int
     scalar: np.ndarray | None = None  # Its value, if it is a scalar that no argument affects.
     constant: bool = False  # Whether no argument affects it.
-    rounded: bool = False  # Whether arithmetic on floats leads to it, with no kernel since.
+    rounded: bool = False  # Whether arithmetic that XLA may fuse leads to it, with no kernel since.
     repeated: bool = False  # Whether a broadcast does.
+
+
+_UNUSED = _Value(-1)
 
 
 @dataclasses.dataclass
@@ -97,17 +101,28 @@ class Interpreter:
         array = np.asarray(x, aval.dtype)
         return _Value(self._new_register(array), None if array.ndim else array, constant=True)
 
-    def _inline(self, program: Program, arguments: Sequence[_Value]) -> list[_Value]:
+    def _inline(
+        self, program: Program, arguments: Sequence[_Value], wanted: Sequence[bool] | None = None
+    ) -> list[_Value]:
+        """The results of `program`, of which those that are not `wanted` may be `_UNUSED`."""
         jaxpr, constants = opened(program)
+        equations, needed = _needed_in(jaxpr, wanted)
         values = dict(zip(jaxpr.invars, arguments, strict=True))
         for var, x in zip(jaxpr.constvars, constants, strict=True):
             values[var] = self._constant(x, type_of(var))
 
         def read(x: Var | Literal) -> _Value:
-            return self._constant(x.val, type_of(x)) if isinstance(x, Literal) else values[x]
+            if isinstance(x, Literal):
+                return self._constant(x.val, type_of(x))
+            return values.get(x, _UNUSED)
 
-        for eqn in _needed_equations(jaxpr):
-            results = self._add(eqn, [read(x) for x in eqn.invars])
+        for eqn in equations:
+            operands = [read(x) for x in eqn.invars]
+            if eqn.primitive.name in CALLS:
+                (inner,) = inner_programs(eqn)
+                results = self._inline(inner, operands, [x in needed for x in eqn.outvars])
+            else:
+                results = self._add(eqn, operands)
             values.update(zip(eqn.outvars, results, strict=True))
         return [read(x) for x in jaxpr.outvars]
 
@@ -115,9 +130,6 @@ class Interpreter:
         name = eqn.primitive.name
         if name in _IDENTITIES:
             return operands
-        if name in CALLS:
-            (inner,) = inner_programs(eqn)
-            return self._inline(inner, operands)
         if name == "cond":
             which, *others = operands
             if which.scalar is None:
@@ -140,10 +152,9 @@ class Interpreter:
             with np.errstate(all="ignore"):
                 return [self._constant(function(*scalars), types[0])]
 
-        origin = _Value(-1)
+        origin = _UNUSED
         if name != "ffi_call":
-            origin = _Value(
-                -1,
+            origin = origin._replace(
                 constant=all(x.constant for x in operands),
                 rounded=rounds or any(x.rounded for x in operands),
                 repeated=name == "broadcast_in_dim" or any(x.repeated for x in operands),
@@ -171,7 +182,9 @@ def _function_for(eqn: JaxprEqn, operands: Sequence[_Value]) -> tuple[exact.Func
         if name not in ELEMENTWISE:
             raise NeedsJax from None
         _check_stands_alone(eqn, operands)
-        return rounding.rule(eqn, [x.scalar for x in operands]), True
+        scalars = [x.scalar for x in operands]
+        is_plain_sum = name in ("add", "sub") and all(x is None for x in scalars)
+        return rounding.rule(eqn, scalars), not is_plain_sum
     if name == "scatter-add" and any(x.rounded for x in operands):
         raise NeedsJax
     # XLA turns a product with booleans that were converted into a choice, which drops a NaN.
@@ -193,18 +206,27 @@ def _check_stands_alone(eqn: JaxprEqn, operands: Sequence[_Value]) -> None:
             raise NeedsJax
 
 
-def _needed_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
-    """Those that lead to a result. Raises at once if one is unknown, to save work on the others."""
-    needed = {x for x in jaxpr.outvars if isinstance(x, Var)}
+def _needed_in(jaxpr: Jaxpr, wanted: Sequence[bool] | None) -> tuple[list[JaxprEqn], set[Var]]:
+    """The equations and variables that lead to the `wanted` results, or by default to any.
+
+    Raises at once if an equation is unknown, which saves tracing the kernels before it.
+    """
+    results = jaxpr.outvars if wanted is None else itertools.compress(jaxpr.outvars, wanted)
+    needed = {x for x in results if isinstance(x, Var)}
     equations = []
     for eqn in reversed(jaxpr.eqns):
         if needed.isdisjoint(eqn.outvars):
             continue
-        if eqn.primitive.name not in _KNOWN and eqn.primitive not in jax_compat.IMPLEMENTATIONS:
+        operands = eqn.invars
+        if eqn.primitive.name in CALLS:
+            inner, _ = opened(*inner_programs(eqn))
+            _, used = _needed_in(inner, [x in needed for x in eqn.outvars])
+            operands = [x for x, own in zip(operands, inner.invars, strict=True) if own in used]
+        elif eqn.primitive.name not in _KNOWN and eqn.primitive not in jax_compat.IMPLEMENTATIONS:
             raise NeedsJax(eqn.primitive.name)
         equations.append(eqn)
-        needed.update(x for x in eqn.invars if isinstance(x, Var))
-    return equations[::-1]
+        needed.update(x for x in operands if isinstance(x, Var))
+    return equations[::-1], needed
 
 
 @functools.lru_cache(maxsize=256)

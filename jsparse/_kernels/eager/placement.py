@@ -51,8 +51,7 @@ def place_for(leaves: Sequence[object]) -> Place | None:
     arrays = [x for x in leaves if type(x) is ConcreteArray]
     if not arrays:
         device = default_device()
-        has_host_data = any(isinstance(x, np.ndarray) for x in leaves)
-        return Place(device, False) if device.platform == "cpu" or has_host_data else None
+        return Place(device, False) if device.platform == "cpu" else None
     sharding, *others = {x.sharding for x in arrays}
     if others or not isinstance(sharding, SingleDeviceSharding):
         return None

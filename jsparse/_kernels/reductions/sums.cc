@@ -34,7 +34,7 @@ struct Sum<double> {
 };
 
 template <class T>
-T sum_of(const T* terms, int64_t count) {
+Sum<T> sum_of(const T* terms, int64_t count) {
   Sum<T> sums[4];  // One would wait on each addition in turn.
   int64_t p = 0;
   for (; p + 4 <= count; p += 4)
@@ -43,7 +43,7 @@ T sum_of(const T* terms, int64_t count) {
   sums[2].add(sums[3]);
   for (; p < count; ++p) sums[0].add(terms[p]);
   sums[0].add(sums[2]);
-  return sums[0].rounded();
+  return sums[0];
 }
 
 template <class I, class T>
@@ -59,7 +59,7 @@ void sum_real_runs(const Pool& pool, const I* indptr, Matrix<const T> addends, M
       int64_t start = indptr[i], end = indptr[i + 1];
       if (start < 0 || start > end || end > slots) throw Damaged();
       if (k == 1) {
-        out[i] = sum_of(values + start, end - start);
+        out[i] = sum_of(values + start, end - start).rounded();
         continue;
       }
       std::fill(sums.begin(), sums.end(), Sum<T>{});
@@ -75,6 +75,28 @@ void sum_runs(const Pool& pool, Span<const I> indptr, Table<const T> values, Tab
   sum_real_runs(pool, indptr.data, as_reals(values), as_reals(totals));
 }
 Register sum_runs_kernel("sum_runs", JSPARSE_TEMPLATE(sum_runs), kIndices, kInexact);
+
+template <class T, class R = decltype(std::real(T{}))>
+void total(const Pool& pool, Table<const T> values, Array<T, 0, kAnyRank> sums) {
+  Matrix<const R> addends = as_reals(values);
+  int64_t k = addends.columns;
+  int64_t parts = tasks_for(addends.rows, 8 * kGrain);
+  std::vector<Sum<R>> partial(parts * k);
+  pool.run(parts, [&](int64_t part, int) {
+    Range rows = piece(addends.rows, part, parts);
+    if (k == 1) {
+      partial[part] = sum_of(addends.row(rows.begin), rows.size());
+      return;
+    }
+    std::vector<Sum<R>> own(k);
+    for (int64_t p = rows.begin; p < rows.end; ++p)
+      for (int64_t c = 0; c < k; ++c) own[c].add(addends.row(p)[c]);
+    std::ranges::copy(own, &partial[part * k]);
+  });
+  for (int64_t i = k; i < parts * k; ++i) partial[i % k].add(partial[i]);
+  for (int64_t c = 0; c < k; ++c) reinterpret_cast<R*>(sums.data)[c] = partial[c].rounded();
+}
+Register total_kernel("total", JSPARSE_TEMPLATE(total), kInexact);
 
 // Adds the terms that belong to the groups `own`, whose sums start at `to`.
 template <class I, class T>

@@ -123,6 +123,32 @@ class Sums(Kernel, name="sums"):
 
 
 @dataclasses.dataclass(frozen=True)
+class Total(Kernel, name="total"):
+    """The sum along the first axis. Unlike XLA's, the C++ adds in an order that an eager call can follow."""
+
+    shards = True
+
+    def results(self, values: Type) -> Type:
+        expect("values", values, [None, *values.shape[1:]], *cpu.INEXACT)
+        return Type(values.shape[1:], values.dtype)
+
+    def reference(self, values: jax.Array) -> jax.Array:
+        return values.sum(0)
+
+    @Form("cpu")
+    def on_cpu(self, values: jax.Array) -> Arrays | None:
+        return cpu.call("total", [self.types(values)], values) if values.size else None
+
+    def jvp(
+        self, operands: tuple[jax.Array], tangents: tuple[jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
+        return self(*operands), self(*tangents)
+
+    def transpose(self, cotangent: jax.Array, values: Type) -> jax.Array:
+        return jnp.broadcast_to(cotangent, values.shape)
+
+
+@dataclasses.dataclass(frozen=True)
 class Spread(Kernel, name="spread"):
     """`(groups, totals)` to the total of each value's group, or 0. Its gradient adds up as `Sums` does."""
 

@@ -7,6 +7,7 @@ from jsparse._core.array import FORMATS, SparseArray
 from jsparse._core.axes import with_sparse_ndim
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import resize, to_format
+from jsparse._core.eager import assembled_on_host
 from jsparse._core.foreign import from_foreign, from_foreign_blocks
 from jsparse._core.formats import BSR, COO, CSC, CSR
 from jsparse._core.from_dense import from_dense
@@ -42,6 +43,7 @@ def asarray(x: Any, *, format: Literal["csc"], **options: Unpack[_Options]) -> C
 def asarray(x: Any, *, format: Literal["bsr"], **options: Unpack[_Options]) -> BSR: ...
 @overload
 def asarray(x: Any, *, format: str | None = None, **options: Unpack[_Options]) -> SparseArray: ...
+@assembled_on_host
 def asarray(
     x: Any,
     *,

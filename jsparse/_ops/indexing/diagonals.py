@@ -142,7 +142,8 @@ def diagonal(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) ->
     if isinstance(x, Sharded) and (axis1, axis2) == (0, 1):
         return x.diagonal(offset)
     line, axis = _on_diagonal("diagonal", x, offset, axis1, axis2)
-    return jnp.moveaxis(todense(line) if isinstance(line, SparseArray) else line, axis, -1)
+    dense = todense(line) if isinstance(line, SparseArray) else line
+    return dense if axis == dense.ndim - 1 else jnp.moveaxis(dense, axis, -1)
 
 
 def trace(x: SparseArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> jax.Array:

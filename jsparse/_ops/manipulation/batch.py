@@ -11,6 +11,7 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, as_shape, as_size, index_dtype, pad_widths
 from jsparse._core.array import S, SparseArray, expect_sparse, on_device, wrap
 from jsparse._core.axes import map_leaves
+from jsparse._core.batching import batched_jit, runs_on_numpy
 from jsparse._core.bsr import as_blocksize, without_blocks
 from jsparse._core.convert import in_format, resize
 from jsparse._core.formats import BSR
@@ -135,8 +136,14 @@ def batch(
     return jax.tree.map(_stack, *(_enlarged(x, shape, capacity, index) for x in members))
 
 
-def member(x: S, index: Any) -> S:
-    return map_leaves(lambda leaf: leaf[index], x)
+@batched_jit
+@runs_on_numpy
+def _at(leaf: jax.Array, index: jax.Array) -> jax.Array:
+    return leaf[index]
+
+
+def member(x: S, index: int) -> S:
+    return map_leaves(lambda leaf: _at(leaf, index), x)
 
 
 def unbatch(x: S) -> list[S]:

@@ -10,6 +10,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.axes import fold_batches, sparsify, with_batch_shape
 from jsparse._core.bsr import without_blocks
 from jsparse._core.convert import in_format, resize
+from jsparse._core.eager import assembled_on_host
 from jsparse._core.entries import draft_moved
 from jsparse._core.restructure import Draft, restructure
 from jsparse._ops.creation.matrices import zeros
@@ -162,4 +163,6 @@ def block_diag(
     ends = np.cumsum([(0, 0), *(x._sparse_shape for x in blocks)], axis=0, dtype=object)
     *corners, natural = map(tuple, ends.tolist())
     shape = _diagonal_shape(shape, natural, blocks[0]._dense_shape)
-    return place("block_diag", blocks, corners, shape, blocks[0].format, capacity)
+    return assembled_on_host(place)(
+        "block_diag", blocks, corners, shape, blocks[0].format, capacity
+    )

@@ -11,7 +11,7 @@ from jsparse._core.batching import batched_jit_of_trees
 from jsparse.linalg._arguments import OperatorLike, as_operator_for, as_tolerance, widened
 from jsparse.linalg._direct.plan import Plan
 from jsparse.linalg._eigen import inverses
-from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs
+from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs, is_found
 from jsparse.linalg._errors import check_gradients, raise_unless
 from jsparse.linalg._operator import Identity, Operator, Whole, trace_function
 from jsparse.linalg._precondition.preconditioner import Preconditioner, as_preconditioner
@@ -151,6 +151,6 @@ def eigsh(
         maxiter=None if maxiter is None else as_size(op, "maxiter", maxiter),
     )
     raise_unless(
-        op, outcome == Outcome.FOUND, (operator, mass), lambda worst: _CAUSES[worst.max()], outcome
+        op, is_found(outcome), (operator, mass), lambda worst: _CAUSES[worst.max()], outcome
     )
     return w.astype(jnp.finfo(dtype).dtype), V.astype(dtype)

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
 from jsparse._ops.creation.matrices import eye
@@ -33,6 +35,12 @@ class Shifted(NamedTuple):
     plan: Plan | None  # None for a traced pattern, or a batch.
 
 
+@constant_folded
+@batched_jit
+def _negated(shift: jax.Array | int, *, dtype: np.dtype) -> jax.Array:
+    return -jnp.asarray(shift).astype(dtype)
+
+
 def prepare(
     op: str, A: Operator, M: Operator, shift: jax.Array | int, plan: Plan | None, kind: str
 ) -> Shifted | None:
@@ -42,7 +50,7 @@ def prepare(
     A, M = jax.tree.map(without_tangent, (A, M))
     matrix = to_format(A.entries, "csr")
     mass = M.entries if isinstance(M, Whole) else eye(A.shape[-1], dtype=A.dtype, format="csr")
-    shifted = add(matrix, mass, beta=-jnp.asarray(shift).astype(A.dtype))
+    shifted = add(matrix, mass, beta=_negated(shift, dtype=A.dtype))
     if plan is None:  # `eigsh` lets a matrix be further from Hermitian than a factorisation does.
         shifted = add(shifted, conj(swap_matrix_axes(shifted)), alpha=0.5, beta=0.5)
     can_plan = is_concrete(shifted._pattern()) and not shifted.batch_shape

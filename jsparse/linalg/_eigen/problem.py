@@ -10,6 +10,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jsparse._core.arguments import INT32_MAX
+from jsparse._core.batching import batched_jit
 from jsparse._core.values import nan_unless
 from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.loops import counted_loop
@@ -27,6 +28,11 @@ class Outcome(enum.IntEnum):
     INACCURATE = 2
     BROKE_DOWN = 3
     NOT_HERMITIAN = 4
+
+
+@batched_jit
+def is_found(outcome: jax.Array) -> jax.Array:
+    return outcome == Outcome.FOUND
 
 
 class _Found(NamedTuple):

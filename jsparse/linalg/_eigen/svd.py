@@ -19,7 +19,7 @@ from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse._ops import reductions
 from jsparse.linalg._arguments import MatrixLike, as_matrix, as_tolerance, widened
 from jsparse.linalg._eigen.eigsh import as_count
-from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs
+from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs, is_found
 from jsparse.linalg._errors import check_gradients, raise_unless
 from jsparse.linalg._operator import Function, Identity, Matrix, Whole, gain_of
 from jsparse.linalg._vectors import Linear, dot, length, safe_divide
@@ -159,7 +159,7 @@ def svds(
     tol = None if tol is None else as_tolerance(op, "tol", tol)
     maxiter = None if maxiter is None else as_size(op, "maxiter", maxiter)
     U, s, V, outcome = _svds(matrix, None, tol, k=k, center=False, maxiter=maxiter)
-    raise_unless(op, outcome == Outcome.FOUND, matrix, _cause, outcome)
+    raise_unless(op, is_found(outcome), matrix, _cause, outcome)
     return U.astype(dtype), s.astype(jnp.finfo(dtype).dtype), V.conj().mT.astype(dtype)
 
 
@@ -233,5 +233,5 @@ def pca(
     op = "pca"
     matrix, k, dtype = _as_problem(op, A, k)
     result, outcome = _pca(matrix, key, k=k, center=bool(center), dtype=dtype)
-    raise_unless(op, outcome == Outcome.FOUND, matrix, _cause, outcome)
+    raise_unless(op, is_found(outcome), matrix, _cause, outcome)
     return result

@@ -48,16 +48,36 @@ def test_integers(dtype, x64):
 
 def on_floats(x, y):
     binary = [jnp.add, jnp.subtract, jnp.multiply, jnp.divide, jnp.equal, jnp.not_equal]
-    binary += [] if jnp.iscomplexobj(x) else [lax.max, *COMPARISONS[2:]]
+    binary += [] if jnp.iscomplexobj(x) else COMPARISONS[2:]
     unary = [jnp.negative, jnp.abs, jnp.exp, jnp.isfinite, jnp.conj, jnp.real, jnp.imag]
     casts = [x.real.astype(dtype) for dtype in ("int32", "float32", "float64")]
-    with_constants = [x * 1, x + 0, x / 3, jnp.maximum(x.real, 0), x.astype(bool)]
-    return [f(x, y) for f in binary], [f(x) for f in unary], casts, with_constants, x * y[7]
+    with_constants = [x * 1, x + 0, x / 3, x.astype(bool)]
+    return (
+        [f(x, y) for f in binary],
+        [f(x) for f in unary],
+        casts,
+        with_constants,
+        x * y[7],
+        (x - y) * y,
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 def test_floats(dtype, x64):
     assert_as_compiled(on_floats, *all_pairs(jnp.dtype(dtype)))
+
+
+def extremes(x):
+    places = jnp.arange(len(x)) % 3
+    return jnp.maximum(x, 0), jnp.minimum(x, x[::-1]), x.max(), x.at[places].min(x)
+
+
+def test_extremes_of_floats_unless_they_are_ambiguous():
+    plain = np.float32([3, 0, -np.inf, -2, 1e-37, 0, 7])
+    assert_as_compiled(extremes, plain)
+    for ambiguous in (np.nan, -0.0, 1e-40):
+        with pytest.raises(NeedsJax):
+            interpreted(extremes, np.append(plain, np.float32(ambiguous)))
 
 
 def test_one_program_for_a_function_serves_every_size():

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import pytest
 import scipy.sparse as sp
 
 import jsparse as js
+from jsparse._core import eager
 from jsparse._kernels.eager import placement
 from jsparse._kernels.runtime import direct
 from tests.helpers import (
@@ -43,7 +45,8 @@ with compilations() as compiled:
     js.COO([[1, 0], [0, 1], [1, 0]], [1.0, 2.0, 3.0], (2, 2)), js.eye(3), js.diags(np.ones(4), 1)
     A.tocoo(), A.tocsc(), B.tocsr(), B.T, A + B, A * B, 2 * A, -A, A[[3, 1]], A[2:9], js.tril(A)
     js.concatenate([A, B]), js.split(A, 2), js.kron(A, B), js.block_diag([A, B]), A.todense()
-    A @ np.ones(50), A @ B, A.sum(0), A.nnz, repr(A), A._repr_html_(), js.io.to_scipy(A)
+    A @ np.ones(50), A @ B, A.sum(0), A.sum(), A.max(1), js.nn.relu(A), A.diagonal()
+    js.unbatch(js.batch([A, B])), A.nnz, repr(A), A._repr_html_(), js.io.to_scipy(A)
     for name in ("a.npz", "a.mtx", "a.tns"):
         js.io.write(path := os.path.join(os.environ["FOLDER"], name), A)
         js.io.read(path)
@@ -103,14 +106,26 @@ def test_operands_on_different_devices_are_refused():
         js.add(*(jax.device_put(A, device) for device in jax.devices("cpu")[:2]))
 
 
-def test_host_data_alone_is_assembled_on_the_host_for_an_accelerator(monkeypatch):
-    class Accelerator:
-        platform = "gpu"
+def test_host_data_for_an_accelerator_is_assembled_on_the_host(monkeypatch, tmp_path):
+    """The second CPU stands for the accelerator."""
+    a, accelerator = unseen(), jax.devices("cpu")[1]
+    js.io.write(tmp_path / "a.mtx", js.asarray(a))
+    default_device = placement.default_device
 
-    monkeypatch.setattr(placement, "default_device", Accelerator)
-    assert placement.place_for([np.ones(3), 2.0]).device.platform == "gpu"
-    assert placement.place_for([np.ones(3), jnp.ones(3)]) is None
-    assert placement.place_for([2.0]) is None
+    def disguised():
+        device = default_device()
+        return types.SimpleNamespace(platform="gpu") if device == accelerator else device
+
+    monkeypatch.setattr(placement, "default_device", disguised)
+    monkeypatch.setattr(eager, "default_device", disguised)
+    twice = np.tile(np.stack(a.tocoo().coords, 1), (2, 1)), np.tile(a.data, 2).astype(float)
+    with jax.default_device(accelerator), compilations() as compiled:
+        found = [js.asarray(a, format="csc"), js.asarray(a.toarray()), js.COO(*twice, a.shape)]
+        found += [js.io.read(tmp_path / "a.mtx"), js.block_diag(found[:2])]
+    assert not compiled
+    for leaf in jax.tree.leaves(found):
+        assert leaf.devices() == {accelerator} and not leaf.committed
+    assert_same(found, [a, a, 2 * a, a, sp.block_diag([a, a])])
 
 
 @pytest.mark.parametrize("entries", [10, 100_000])

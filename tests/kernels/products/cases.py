@@ -10,8 +10,8 @@ from jsparse._kernels.products.block_product import BlockProduct, MaskedBlockPro
 from jsparse._kernels.products.dense_product import BY_COLUMN, BY_ROW, VALUES, DenseProduct
 from jsparse._kernels.products.extremes import Extremes, WinningTerms
 from jsparse._kernels.products.gram import Gram
-from jsparse._kernels.products.semiring import LeastTerms, MinPlus
 from jsparse._kernels.products.kronecker import Kronecker
+from jsparse._kernels.products.semiring import LeastTerms, MinPlus
 from jsparse._kernels.products.sparse_product import MaskedProduct, SparseProduct
 from jsparse._kernels.structure.pattern import Pattern
 from tests.kernels.operands import OK

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jsparse._kernels.reductions.largest import Largest
-from jsparse._kernels.reductions.sums import Spread, Sums
+from jsparse._kernels.reductions.sums import Spread, Sums, Total
 from tests.kernels.operands import OK
 from tests.kernels.rows import Rows
 
@@ -21,6 +21,10 @@ def sums(o, runs):
     return Sums(o.m if runs else o.n, runs), groups, values, OK
 
 
+def total(o, columns):
+    return Total(), o.numbers(o.slots + 3, *columns) / o.slots
+
+
 def spread(o):
     return Spread(), o.integers(o.n, o.slots, start=-1), o.numbers(o.m, 3)
 
@@ -28,4 +32,6 @@ def spread(o):
 ROWS.add("largest", "largest", largest)
 ROWS.add("sums/runs", "sum_runs", sums, float, runs=True)
 ROWS.add("sums/groups", "sum_groups", sums, float, runs=False)
+ROWS.add("total", "total", total, float, columns=())
+ROWS.add("total/columns", "total", total, complex, columns=(3,))
 ROWS.add("spread", None, spread, float)
