@@ -19,6 +19,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Va
 from jsparse._kernels.eager import exact, rounding
 from jsparse._kernels.runtime import cpu, jax_compat
 from jsparse._kernels.runtime.direct import NeedsJax
+from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jaxprs import (
     CALLS,
     ELEMENTWISE,
@@ -28,8 +29,11 @@ from jsparse._kernels.runtime.jaxprs import (
     type_of,
 )
 
-_IDENTITIES = frozenset(["copy", "name", "optimization_barrier", "stop_gradient"])
-_KNOWN = _IDENTITIES | ELEMENTWISE | exact.RULES.keys() | {"cond"}
+# Their results are their first operands.
+_IDENTITIES = frozenset(
+    ["copy", "name", "optimization_barrier", "stop_gradient", "jsparse_with_tangent"]
+)
+_KNOWN = ELEMENTWISE | exact.RULES.keys() | {"cond"}
 # XLA divides by a repeated number by multiplying with its reciprocal.
 _DIVISIONS = ("div", "pow", "rem")
 
@@ -98,7 +102,7 @@ class Interpreter:
     def _constant(self, x: object, aval: ShapedArray) -> _Value:
         if aval.dtype not in cpu.MOVABLE or not jax_compat.is_concrete(x):
             raise NeedsJax
-        array = np.asarray(x, aval.dtype)
+        array = np.asarray(to_numpy(x), aval.dtype)
         return _Value(self._new_register(array), None if array.ndim else array, constant=True)
 
     def _inline(
@@ -129,7 +133,7 @@ class Interpreter:
     def _add(self, eqn: JaxprEqn, operands: list[_Value]) -> list[_Value]:
         name = eqn.primitive.name
         if name in _IDENTITIES:
-            return operands
+            return operands[: len(eqn.outvars)]
         if name == "cond":
             which, *others = operands
             if which.scalar is None:
@@ -222,6 +226,8 @@ def _needed_in(jaxpr: Jaxpr, wanted: Sequence[bool] | None) -> tuple[list[JaxprE
             inner, _ = opened(*inner_programs(eqn))
             _, used = _needed_in(inner, [x in needed for x in eqn.outvars])
             operands = [x for x, own in zip(operands, inner.invars, strict=True) if own in used]
+        elif eqn.primitive.name in _IDENTITIES:
+            operands = operands[: len(eqn.outvars)]
         elif eqn.primitive.name not in _KNOWN and eqn.primitive not in jax_compat.IMPLEMENTATIONS:
             raise NeedsJax(eqn.primitive.name)
         equations.append(eqn)

@@ -10,6 +10,7 @@ from jax.core import ShapedArray
 from jax.sharding import SingleDeviceSharding
 
 from jsparse._kernels.runtime import direct, jax_compat
+from jsparse._kernels.runtime.host import wait_for
 from jsparse._kernels.runtime.jax_compat import ConcreteArray
 
 _sharding_on = functools.cache(SingleDeviceSharding)
@@ -66,7 +67,5 @@ def place_for(leaves: Sequence[object]) -> Place | None:
 
 def read(leaves: Sequence[object], types: Sequence[ShapedArray]) -> list[np.ndarray]:
     """The arguments as a program would get them, with no copy of those that have its dtypes."""
-    for x in leaves:
-        if type(x) is ConcreteArray:
-            x.block_until_ready()  # See `to_numpy`.
+    wait_for(leaves)
     return [np.asarray(x, aval.dtype) for x, aval in zip(leaves, types, strict=True)]

@@ -18,10 +18,15 @@ def to_numpy(x: object) -> np.ndarray:
     """
     if type(x) is np.ndarray:
         return x
-    for leaf in jax.tree.leaves(x):
+    wait_for(jax.tree.leaves(x))
+    return np.asarray(x)
+
+
+def wait_for(leaves: Sequence[object]) -> None:
+    """Return once those that JAX is computing are ready, or raise the error of their program."""
+    for leaf in leaves:
         if isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer):
             leaf.block_until_ready()
-    return np.asarray(x)
 
 
 def device_memory() -> int:

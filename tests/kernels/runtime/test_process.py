@@ -170,7 +170,9 @@ def test_results_are_read_through_to_numpy():
     direct = re.compile(r"\b(np\.asarray|np\.asanyarray|jax\.device_get)\b")
     readers = {path for path in package.rglob("*.py") if direct.search(path.read_text())}
     of_files = {package / "io" / name for name in ("_hdf5.py", "_matlab.py")}
-    assert readers - of_files == {package / "_kernels" / "runtime" / "host.py"}
+    # These have NumPy's arrays alone, or call `wait_for` first.
+    on_host = {package / "_kernels/runtime/direct.py", *package.glob("_kernels/eager/*.py")}
+    assert readers - of_files - on_host == {package / "_kernels" / "runtime" / "host.py"}
 
 
 @linux_only
@@ -197,7 +199,7 @@ faulthandler.dump_traceback_later(200, exit=True)
 A = js.diags([-1.0, 2, -1], [-1, 0, 1], shape=(200_000, 200_000), format="csr")
 def is_waiting():
     stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident])
-    return any(frame.name == "to_numpy" for frame in stack)
+    return any(frame.name == "wait_for" for frame in stack)
 def interrupt():
     while not all(time.sleep(0.1) or is_waiting() for _ in range(5)): pass
     os.kill(os.getpid(), signal.SIGINT)
