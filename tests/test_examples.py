@@ -40,9 +40,7 @@ def test_graph_attention_compiles_once():
     first = next(training)
     with compilations() as compiled:
         losses = list(training)
-    # Its constructor is called often enough to be compiled too.
-    assert [program["fun_name"] for program in compiled] in ([], ["jit(build)"])
-    assert np.mean(losses[-5:]) < first / 10
+    assert not compiled and np.mean(losses[-5:]) < first / 10
 
 
 def test_recommender_continues_identically():

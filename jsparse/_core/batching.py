@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import jax
 
 from jsparse._core.arguments import Shape, broadcast_shapes
-from jsparse._kernels.eager.routes import Routed
+from jsparse._kernels.eager.routes import LazyJit, try_on_numpy
 from jsparse._kernels.runtime import direct
 from jsparse._kernels.runtime.jax_compat import (
     Tracer,
@@ -17,6 +17,7 @@ from jsparse._kernels.runtime.jax_compat import (
     run_now,
     without_explicit_sharding,
 )
+from jsparse._kernels.runtime.numpy_too import on_numpy
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -74,7 +75,7 @@ def over_batches(f: Callable[..., Any], *args: Any) -> Any:
     shapes = [x.batch_shape if isinstance(x, Batchable) else () for x in args]
     if not any(shapes):
         return f(*(x._member() if isinstance(x, Batchable) else x for x in args))
-    if direct.on_numpy.get():
+    if on_numpy.get():
         raise direct.NeedsJax
     batch = broadcast_shapes("batch axes", *shapes)
     leading = [shape[0] if len(shape) == len(batch) else None for shape in shapes]
@@ -86,14 +87,14 @@ def over_batches(f: Callable[..., Any], *args: Any) -> Any:
     return jax.vmap(functools.partial(over_batches, f), axes)(*args)
 
 
-Options = tuple[tuple[str, Hashable], ...]  # The keyword arguments of a call.
-_Static = tuple[Options, tuple[int, ...]]  # With the places, among its leaves, of large constants.
+# The keyword arguments of a call, and the places among its leaves of the large constants.
+_Static = tuple[tuple[tuple[str, Hashable], ...], tuple[int, ...]]
 
 
 def runs_on_numpy(f: Function) -> Function:
     """Marks a function for `batched_jit`, or one that makes a `Draft`, as written for NumPy too.
 
-    Eager calls then need not trace it. See `direct.py` for what such a function may use.
+    Eager calls then need not trace it. See `numpy_too.py` for what such a function may use.
     """
     return runs_on_numpy_if(lambda **options: True)(f)
 
@@ -108,40 +109,43 @@ def runs_on_numpy_if(test: Callable[..., bool]) -> Callable[[Function], Function
     return mark
 
 
-def is_for_numpy(f: Callable[..., object], options: Options) -> bool:
+def is_for_numpy(f: Callable[..., object], options: Mapping[str, object]) -> bool:
     test = getattr(f, "runs_on_numpy", None)
-    return test is not None and test(**dict(options))
+    return test is not None and test(**options)
 
 
 def batched_jit(f: Callable[..., Any]) -> Callable[..., Any]:
     """`jit` of `f`, mapped over batch axes, so that `f` sees one member. Keyword arguments are static.
 
-    An eager call is compiled only if it must be, or comes often: see `Routed`.
+    An eager call is compiled only if it must be, or comes often: see `routes.py`.
     """
 
     def run(static: _Static, args: Any) -> Any:
         options, constant = static
         member = functools.partial(f, **dict(options))
-        if direct.on_numpy.get():
-            return over_batches(member, *args)
         leaves, tree = jax.tree.flatten(args)
         for i in constant:
             leaves[i] = jax.lax.optimization_barrier(leaves[i])
         return over_batches(without_explicit_sharding(member), *jax.tree.unflatten(tree, leaves))
 
     run.__name__ = f.__name__.lstrip("_")
-    routed = Routed(run, lambda static: is_for_numpy(f, static[0]))
+    lazy_jit = LazyJit(run)
 
     @functools.wraps(f)
     def call(*args: Any, **options: Any) -> Any:
+        if on_numpy.get():
+            return over_batches(functools.partial(f, **options), *args)
         if is_untransformed():
-            return routed((tuple(options.items()), ()), args)
+            static, results = (tuple(options.items()), ()), None
+            if is_for_numpy(f, options):
+                results = try_on_numpy(functools.partial(call, **options), args, (f, static))
+            return lazy_jit(static, args) if results is None else results
         constant = [
             i
             for i, leaf in enumerate(jax.tree.leaves(args))
             if not isinstance(leaf, Tracer) and getattr(leaf, "size", 0) > _LARGEST_FOLDED
         ]
-        return routed.compiled((tuple(options.items()), tuple(constant)), args)
+        return lazy_jit.compiled((tuple(options.items()), tuple(constant)), args)
 
     return call
 

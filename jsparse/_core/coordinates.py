@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import INT32_MAX, Shape, index_dtype
-from jsparse._kernels.runtime.direct import array_module
+from jsparse._kernels.runtime.numpy_too import array_module
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.structure.assemble import Assemble
 from jsparse._kernels.structure.pattern import Pattern

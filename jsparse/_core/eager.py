@@ -12,9 +12,15 @@ from jsparse._core.arguments import INT32_MAX, on_host
 from jsparse._core.array import SparseArray, on_device
 from jsparse._core.batching import batched_jit
 from jsparse._kernels.eager.placement import default_device, place_for
-from jsparse._kernels.runtime.direct import aligned_copy
+from jsparse._kernels.runtime import direct
 from jsparse._kernels.runtime.host import to_numpy
-from jsparse._kernels.runtime.jax_compat import has_plain_settings, is_concrete, is_untransformed
+from jsparse._kernels.runtime.jax_compat import (
+    Device,
+    has_plain_settings,
+    is_concrete,
+    is_untransformed,
+)
+from jsparse._kernels.runtime.numpy_too import on_numpy
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -63,13 +69,16 @@ def _cut_on_device(x: SparseArray, *, capacity: int) -> SparseArray:
 def _first_slots(leaf: jax.Array, rank: int, capacity: int) -> np.ndarray:
     part = to_numpy(leaf)[(slice(None),) * rank + (slice(capacity),)]
     # A view would keep all of the leaf alive.
-    return part if 2 * part.size > leaf.size else aligned_copy(part)
+    return part if 2 * part.size > leaf.size else direct.aligned_copy(part)
 
 
 def drop_padding(x: SparseArray, capacity: int) -> SparseArray:
     """A concrete array without its slots from `capacity` on, which are padding."""
     if capacity == x.capacity:
         return x
+    if on_numpy.get():
+        cut = [direct.first_rows(to_numpy(leaf), capacity) for leaf in (x.indices, x.values)]
+        return x._replace(indices=cut[0], values=cut[1])
     device, *others = x.values.devices()
     if others or device.platform != "cpu":
         return _cut_on_device(x, capacity=capacity)
@@ -81,7 +90,7 @@ def drop_padding(x: SparseArray, capacity: int) -> SparseArray:
     return x._replace(indices=indices, values=values)
 
 
-def _host_for(arguments: object) -> jax.Device | None:
+def _host_for(arguments: object) -> Device | None:
     """The CPU, if an eager call on these is better run there than on the default device."""
     if default_device().platform == "cpu" or not (is_untransformed() and has_plain_settings()):
         return None

@@ -9,7 +9,7 @@ import jax
 from jsparse._core.arguments import Shape
 from jsparse._core.array import FORMATS, SparseArray, format_for
 from jsparse._core.restructure import Draft
-from jsparse._kernels.runtime.direct import array_module
+from jsparse._kernels.runtime.numpy_too import array_module
 from jsparse._kernels.structure.assemble import Assemble
 from jsparse._kernels.structure.select import Retain
 

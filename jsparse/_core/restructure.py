@@ -24,12 +24,12 @@ from jsparse._core.batching import (
     is_for_numpy,
     over_batches,
     runs_on_numpy,
-    runs_on_numpy_if,
 )
 from jsparse._core.eager import drop_padding, hint_for
-from jsparse._kernels.runtime.direct import array_module, choose, converted
+from jsparse._kernels.eager.routes import try_on_numpy
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
+from jsparse._kernels.runtime.numpy_too import array_module, choose, converted
 from jsparse._kernels.runtime.poison import guard, poison
 from jsparse._kernels.runtime.segments import masked
 from jsparse._kernels.structure.pattern import Leaves
@@ -222,7 +222,6 @@ def _moved_values(draft: Draft, plan: _Plan) -> jax.Array:
 
 
 @batched_jit
-@runs_on_numpy_if(lambda recipe, capacity: is_for_numpy(recipe.function, recipe.options))
 def _build(*args: Any, recipe: _Recipe, capacity: int) -> tuple[SparseArray, jax.Array]:
     """The result, and the slots that it needs."""
     draft = recipe.draft(args)
@@ -272,21 +271,31 @@ def _slots_needed(op: str, needed: jax.Array, capacity: int | None) -> int:
 def _eagerly(
     op: str, recipe: _Recipe, args: Any, capacity: int | None, bound: int | None
 ) -> SparseArray:
+    build = functools.partial(_exactly_sized, op, recipe, capacity, bound)
     with run_now():
-        if capacity is not None:
-            result, needed = _build(*args, recipe=recipe, capacity=capacity)
-            _slots_needed(op, needed, capacity)
-            return result
-        if bound is not None:
-            result, needed = _build(*args, recipe=recipe, capacity=bound)
-            return drop_padding(result, _slots_needed(op, needed, None))
-        hint = hint_for((recipe, *(x.shape for x in jax.tree.leaves(args))))
-        result, needed = _build(*args, recipe=recipe, capacity=hint.capacity)
-        most = _slots_needed(op, needed, None)
-        enough = hint.fit(most)
-        if most > result.capacity:
-            result, _ = _build(*args, recipe=recipe, capacity=enough)
-        return drop_padding(result, most)
+        result = None
+        if is_for_numpy(recipe.function, dict(recipe.options)):
+            result = try_on_numpy(build, args, (recipe, capacity))
+        return build(*args) if result is None else result
+
+
+def _exactly_sized(
+    op: str, recipe: _Recipe, capacity: int | None, bound: int | None, *args: Any
+) -> SparseArray:
+    if capacity is not None:
+        result, needed = _build(*args, recipe=recipe, capacity=capacity)
+        _slots_needed(op, needed, capacity)
+        return result
+    if bound is not None:
+        result, needed = _build(*args, recipe=recipe, capacity=bound)
+        return drop_padding(result, _slots_needed(op, needed, None))
+    hint = hint_for((recipe, *(x.shape for x in jax.tree.leaves(args))))
+    result, needed = _build(*args, recipe=recipe, capacity=hint.capacity)
+    most = _slots_needed(op, needed, None)
+    enough = hint.fit(most)
+    if most > result.capacity:
+        result, _ = _build(*args, recipe=recipe, capacity=enough)
+    return drop_padding(result, most)
 
 
 def _on_known_pattern(

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.runtime.direct import array_module, choose
 from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.numpy_too import array_module, choose
 
 # Neither arithmetic nor a trip through float32 preserves this value.
 HEALTHY = 2**24 + 1

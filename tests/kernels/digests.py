@@ -15,7 +15,9 @@ def digest(name):
     kernel, operands = CASES[name].operands(LARGE)
     results = jax.device_get(compiled(kernel)(operands))
     # A kernel that has failed writes the same bits on any number of threads.
-    assert not any(np.isnan(x).any() or (x.dtype.kind == "i" and (x == -1).all()) for x in results), name
+    assert not any(
+        np.isnan(x).any() or (x.dtype.kind == "i" and (x == -1).all()) for x in results
+    ), name
     return hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest()
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 Shape = tuple[int, ...]
+Axes = Sequence[int]
 Mode = jax.lax.GatherScatterMode
 
 
@@ -14,9 +15,9 @@ class Windows(NamedTuple):
     """The parts of an operand that a gather reads or a scatter writes, as one array holds them all."""
 
     shape: Shape  # Of that array.
-    within: Shape  # Its axes that run within a window. The others run along the indices.
-    flat: Shape  # The operand's axes along which a window has one element, and no axis in `within`.
-    indexed: Shape  # The operand's axis for each component of an index.
+    within: Axes  # Its axes that run within a window. The others run along the indices.
+    flat: Axes  # The operand's axes along which a window has one element, and no axis in `within`.
+    indexed: Axes  # The operand's axis for each component of an index.
     batches: dict[int, int]  # For each batch axis of the operand, that of the indices.
 
     def _along(self, axis: int) -> np.ndarray:
@@ -89,7 +90,7 @@ def scatter(
     return result
 
 
-def _paired(ours: Sequence[int], theirs: Sequence[int]) -> dict[int, int]:
+def _paired(ours: Axes, theirs: Axes) -> dict[int, int]:
     return dict(zip(ours, theirs, strict=True))
 
 

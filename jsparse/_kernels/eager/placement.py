@@ -1,6 +1,7 @@
 """Where `jit` would put a call's results, and how NumPy's arrays get there."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,15 +10,16 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.sharding import SingleDeviceSharding
 
-from jsparse._kernels.runtime import direct, jax_compat
+from jsparse._kernels.runtime import cpu, direct, jax_compat
 from jsparse._kernels.runtime.host import wait_for
-from jsparse._kernels.runtime.jax_compat import ConcreteArray
+from jsparse._kernels.runtime.jax_compat import ConcreteArray, Device
 
+_DTYPES = frozenset(cpu.MOVABLE)
 _sharding_on = functools.cache(SingleDeviceSharding)
 
 
 class Place(NamedTuple):
-    device: jax.Device
+    device: Device
     committed: bool
 
     def adopt(self, x: np.ndarray, aval: ShapedArray | None = None) -> jax.Array:
@@ -26,11 +28,14 @@ class Place(NamedTuple):
         return jax_compat.adopt(x, aval, _sharding_on(self.device), self.device, self.committed)
 
     def receive(
-        self, results: Sequence[np.ndarray], types: Sequence[ShapedArray | None]
+        self, results: Sequence[np.ndarray], types: Sequence[ShapedArray] = ()
     ) -> list[jax.Array]:
-        """`results` as JAX arrays that share memory neither with the arguments nor with each other."""
+        """`results` as JAX arrays that share memory neither with the arguments nor with each other.
+
+        With no `types`, none is weak.
+        """
         arrays, taken = [], set()
-        for x, aval in zip(results, types, strict=True):
+        for x, aval in itertools.zip_longest(results, types):
             is_free = direct.is_aligned_result(x) and id(x) not in taken
             taken.add(id(x))
             arrays.append(self.adopt(x if is_free else direct.aligned_copy(x), aval))
@@ -40,7 +45,7 @@ class Place(NamedTuple):
 _strong_type = functools.lru_cache(maxsize=4096)(ShapedArray)
 
 
-def default_device() -> jax.Device:
+def default_device() -> Device:
     chosen = jax_compat.option("jax_default_device")
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
@@ -65,7 +70,27 @@ def place_for(leaves: Sequence[object]) -> Place | None:
     return Place(device, committed) if committed or device == default_device() else None
 
 
-def read(leaves: Sequence[object], types: Sequence[ShapedArray]) -> list[np.ndarray]:
-    """The arguments as a program would get them, with no copy of those that have its dtypes."""
+def are_plain(leaves: Sequence[object]) -> bool:
+    """Whether all are concrete arrays or Python's numbers."""
+    return _are_plain(frozenset(map(type, leaves)))
+
+
+@functools.lru_cache(maxsize=256)
+def _are_plain(classes: frozenset[type]) -> bool:
+    others = classes - {ConcreteArray, np.ndarray, bool, int, float, complex}
+    return all(issubclass(each, np.generic) for each in others)
+
+
+def read(leaves: Sequence[object]) -> list[np.ndarray]:
+    """Plain leaves as a program would get them, with no copy of those that have its dtypes."""
     wait_for(leaves)
-    return [np.asarray(x, aval.dtype) for x, aval in zip(leaves, types, strict=True)]
+    arrays = [np.asarray(x) if type(x) is ConcreteArray else _canonical(x) for x in leaves]
+    if not {x.dtype for x in arrays} <= _DTYPES:
+        raise direct.NeedsJax
+    return arrays
+
+
+def _canonical(x: object) -> np.ndarray:
+    if isinstance(x, np.ndarray) and x.dtype == jax.dtypes.canonicalize_dtype(x.dtype):
+        return x
+    return np.asarray(x, jax.typeof(x).dtype)

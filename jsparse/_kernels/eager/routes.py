@@ -1,17 +1,18 @@
-"""A `jit` that compiles only what is called often enough to repay it.
-
-A call on concrete arrays takes the first of these routes that can serve it. All give the same bits.
+"""The routes that a call on concrete arrays can take on a CPU. All give the same bits.
 
 1. *On NumPy:* a function that is written for NumPy too just runs, and its kernels call the C++.
 2. *Interpreted:* the function is traced, once for each signature, and `interpreter.py` runs that.
-3. *Compiled:* once the other routes have cost a signature about what compiling does.
+3. *Compiled:* by `jax.jit`.
+
+Each is quicker to start than the next, and slower to repeat. A signature moves on when a route refuses
+it, or has cost it about what compiling does.
 """
 
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -19,24 +20,22 @@ from jax.core import ShapedArray
 from jax.tree_util import PyTreeDef
 
 from jsparse._kernels.eager.interpreter import Interpreter
-from jsparse._kernels.eager.placement import Place, place_for, read
+from jsparse._kernels.eager.placement import Place, are_plain, place_for, read
 from jsparse._kernels.runtime import cpu, direct, jax_compat
 from jsparse._kernels.runtime.direct import NeedsJax
+from jsparse._kernels.runtime.numpy_too import on_numpy
 
 Static = TypeVar("Static", bound=Hashable)
 Results = TypeVar("Results")
 
-# Rough costs in nanoseconds. An element that NumPy reads or writes costs 1.
-COMPILING = 50_000_000
+# Rough costs, in nanoseconds.
+_COMPILING = 50_000_000
 _CALL = 50_000
 _STEP = 2_000
-
-_DTYPES = frozenset(cpu.MOVABLE)
-_LEAVES = (jax_compat.ConcreteArray, np.ndarray, np.generic, bool, int, float, complex)
+_ELEMENT = 4
 
 
-@dataclasses.dataclass
-class _Traced:
+class _Traced(NamedTuple):
     interpreter: Interpreter
     types: Sequence[ShapedArray]
     tree: PyTreeDef
@@ -44,17 +43,21 @@ class _Traced:
 
 @dataclasses.dataclass
 class _History:
-    """What is known of the calls with one signature."""
+    """What is known of the calls with one signature, on one route."""
 
-    spent: int = 0
-    compiles: bool = False
-    needs_tracing: bool = False
     traced: _Traced | None = None
+    spent: float = 0
 
-    def charge(self, cost: int) -> None:
-        self.spent += _CALL + cost
-        if self.spent > COMPILING:
-            raise NeedsJax
+    @property
+    def moves_on(self) -> bool:
+        return self.spent > _COMPILING
+
+    def charge(self, steps: int, elements: int) -> None:
+        self.spent += _CALL + _STEP * steps + _ELEMENT * elements
+
+    def give_up(self) -> None:
+        self.spent = math.inf
+        self.traced = None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,71 +65,65 @@ def _history_of(*signature: Hashable) -> _History:
     return _History()
 
 
-@functools.lru_cache(maxsize=256)
-def _are_plain(classes: frozenset[type]) -> bool:
-    return all(issubclass(each, _LEAVES) for each in classes)
+def try_on_numpy(
+    f: Callable[..., Results], args: Sequence[object], name: Hashable
+) -> Results | None:
+    """`f(*args)` on NumPy's views of the arguments, or None for the next route. `name` stands for `f`."""
+    leaves, tree = jax.tree.flatten(args)
+    if not are_plain(leaves):
+        return None
+    history = _history_of(name, tree, jax_compat.types_of(leaves))
+    if history.moves_on or not (place := place_for(leaves)) or not cpu.can_call_directly():
+        return None
+    before = on_numpy.set(True)
+    try:
+        found, result_tree = jax.tree.flatten(f(*jax.tree.unflatten(tree, read(leaves))))
+        results = [np.asarray(x) for x in found]
+        # XLA would fuse NumPy's loops, but could not speed up those of a kernel.
+        by_numpy = [x.size for x in results if not direct.is_aligned_result(x)]
+        history.charge(len(leaves), sum(by_numpy))
+        return jax.tree.unflatten(result_tree, place.receive(results))
+    except (NeedsJax, MemoryError):
+        history.give_up()
+        return None
+    finally:
+        on_numpy.reset(before)
 
 
-class Routed(Generic[Static, Results]):
-    """`jax.jit(f, static_argnums=0)`, for an `f(static, args)`.
+class LazyJit(Generic[Static, Results]):
+    """`jax.jit(f, static_argnums=0)` for an `f(static, args)`, which interprets until compiling pays."""
 
-    `runs_on_numpy(static)` says whether `f` is written for NumPy too. It may still raise `NeedsJax`.
-    """
-
-    def __init__(
-        self,
-        f: Callable[[Static, object], Results],
-        runs_on_numpy: Callable[[Static], bool] = lambda static: False,
-    ) -> None:
-        self._f, self._runs_on_numpy = f, runs_on_numpy
+    def __init__(self, f: Callable[[Static, object], Results]) -> None:
         self.compiled = jax.jit(f, static_argnums=0)
 
     def __call__(self, static: Static, args: object) -> Results:
-        """Under a transformation, use `compiled`."""
+        """Under a transformation, call `compiled` instead."""
         leaves, tree = jax.tree.flatten(args)
-        if not _are_plain(frozenset(map(type, leaves))):
-            return self.compiled(static, args)
-        types = jax_compat.types_of(leaves)
-        history = _history_of(self, static, tree, types, jax_compat.settings())
-        if not history.compiles and (place := place_for(leaves)):
-            try:
-                return self._on_host(history, static, args, leaves, tree, types, place)
-            except (NeedsJax, MemoryError):
-                history.compiles, history.traced = True, None
+        if are_plain(leaves):
+            types = jax_compat.types_of(leaves)
+            history = _history_of(self, static, tree, types, jax_compat.settings())
+            if not history.moves_on and (place := place_for(leaves)):
+                try:
+                    return _interpret(history, self._trace(history, static, args), leaves, place)
+                except (NeedsJax, MemoryError):
+                    history.give_up()
         return self.compiled(static, args)
 
-    def _on_host(
-        self,
-        history: _History,
-        static: Static,
-        args: object,
-        leaves: Sequence[object],
-        tree: PyTreeDef,
-        types: Sequence[ShapedArray],
-        place: Place,
-    ) -> Results:
-        if not cpu.can_call_directly() or not {x.dtype for x in types} <= _DTYPES:
-            raise NeedsJax
-        if not history.needs_tracing and self._runs_on_numpy(static):
-            history.charge(sum([math.prod(x.shape) for x in types]))
-            try:
-                return self._on_numpy(static, tree.unflatten(read(leaves, types)), place)
-            except NeedsJax:
-                history.needs_tracing = True
-        traced = history.traced = history.traced or self._trace(static, args)
-        history.charge(traced.interpreter.elements + _STEP * len(traced.interpreter.steps))
-        results = traced.interpreter(read(leaves, types))
-        return traced.tree.unflatten(place.receive(results, traced.types))
+    def _trace(self, history: _History, static: Static, args: object) -> _Traced:
+        traced = history.traced  # Read once, since another thread may drop it.
+        if traced is None:
+            if not cpu.can_call_directly():
+                raise NeedsJax
+            # `compiled` keeps the trace, so none is wasted.
+            found = self.compiled.trace(static, args)
+            traced = _Traced(Interpreter(found.jaxpr), found.jaxpr.out_avals, found.out_tree)
+            history.traced = traced
+        return traced
 
-    def _on_numpy(self, static: Static, args: object, place: Place) -> Results:
-        before = direct.on_numpy.set(True)
-        try:
-            results, tree = jax.tree.flatten(self._f(static, args))
-        finally:
-            direct.on_numpy.reset(before)
-        arrays = [np.asarray(x) for x in results]
-        return tree.unflatten(place.receive(arrays, [None] * len(arrays)))
 
-    def _trace(self, static: Static, args: object) -> _Traced:
-        traced = self.compiled.trace(static, args)
-        return _Traced(Interpreter(traced.jaxpr), traced.jaxpr.out_avals, traced.out_tree)
+def _interpret(history: _History, traced: _Traced, leaves: Sequence[object], place: Place) -> Any:
+    interpreter, types, tree = traced
+    history.charge(len(interpreter.steps), interpreter.elements)
+    if history.moves_on:
+        raise NeedsJax
+    return tree.unflatten(place.receive(interpreter(read(leaves)), types))

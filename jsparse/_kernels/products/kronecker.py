@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jsparse._kernels.runtime import cpu, direct
+from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
+from jsparse._kernels.runtime.numpy_too import elementwise
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.runtime.table import Type, expect
 from jsparse._kernels.structure.index import expand
@@ -46,7 +47,7 @@ class Kronecker(Structural[Pair], name="kronecker"):
     ) -> jax.Array:
         gather = Gather(distinct=False)
         x, y = (gather(source, (part,), ok) for source, part in zip(maps, values, strict=True))
-        return direct.elementwise("multiply", x, y)
+        return elementwise("multiply", x, y)
 
     def plan_reference(self, pair: Pair) -> NewPattern:
         a, b = pair

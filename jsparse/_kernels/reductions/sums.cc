@@ -76,27 +76,19 @@ void sum_runs(const Pool& pool, Span<const I> indptr, Table<const T> values, Tab
 }
 Register sum_runs_kernel("sum_runs", JSPARSE_TEMPLATE(sum_runs), kIndices, kInexact);
 
-template <class T, class R = decltype(std::real(T{}))>
-void total(const Pool& pool, Table<const T> values, Array<T, 0, kAnyRank> sums) {
-  Matrix<const R> addends = as_reals(values);
-  int64_t k = addends.columns;
-  int64_t parts = tasks_for(addends.rows, 8 * kGrain);
-  std::vector<Sum<R>> partial(parts * k);
-  pool.run(parts, [&](int64_t part, int) {
-    Range rows = piece(addends.rows, part, parts);
-    if (k == 1) {
-      partial[part] = sum_of(addends.row(rows.begin), rows.size());
-      return;
-    }
-    std::vector<Sum<R>> own(k);
-    for (int64_t p = rows.begin; p < rows.end; ++p)
-      for (int64_t c = 0; c < k; ++c) own[c].add(addends.row(p)[c]);
-    std::ranges::copy(own, &partial[part * k]);
+template <class I, class T>
+void total(const Pool& pool, Span<const T> values, Scalar<const I> nnz, Scalar<T> out) {
+  int64_t count = std::clamp<int64_t>(*nnz, 0, values.size);
+  std::vector<Sum<T>> parts(tasks_for(count, 8 * kGrain));
+  pool.run(parts.size(), [&](int64_t part, int) {
+    Range terms = piece(count, part, parts.size());
+    parts[part] = sum_of(values.data + terms.begin, terms.size());
   });
-  for (int64_t i = k; i < parts * k; ++i) partial[i % k].add(partial[i]);
-  for (int64_t c = 0; c < k; ++c) reinterpret_cast<R*>(sums.data)[c] = partial[c].rounded();
+  Sum<T> sum;
+  for (const Sum<T>& part : parts) sum.add(part);
+  *out = sum.rounded();
 }
-Register total_kernel("total", JSPARSE_TEMPLATE(total), kInexact);
+Register total_kernel("total", JSPARSE_TEMPLATE(total), kIndices, kReals);
 
 // Adds the terms that belong to the groups `own`, whose sums start at `to`.
 template <class I, class T>

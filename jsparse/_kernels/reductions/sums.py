@@ -11,10 +11,10 @@ from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.floats import unit_scale
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
-from jsparse._kernels.runtime.segments import scatter, segment_sum, take
+from jsparse._kernels.runtime.segments import masked, scatter, segment_sum, take
 from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Shaped, Type, expect
 from jsparse._kernels.structure.index import expand
-from jsparse._kernels.structure.move import Gather
+from jsparse._kernels.structure.move import Gather, Tidy
 
 # Fixed point keeps this many bits of each term, from the top of its group's largest.
 _FIXED_POINT_BITS = 56
@@ -124,28 +124,37 @@ class Sums(Kernel, name="sums"):
 
 @dataclasses.dataclass(frozen=True)
 class Total(Kernel, name="total"):
-    """The sum along the first axis. Unlike XLA's, the C++ adds in an order that an eager call can follow."""
+    """`(values, nnz, ok)` to the sum of the first `nnz` values."""
 
     shards = True
 
-    def results(self, values: Type) -> Type:
-        expect("values", values, [None, *values.shape[1:]], *cpu.INEXACT)
-        return Type(values.shape[1:], values.dtype)
+    def results(self, values: Type, nnz: Type, ok: Type) -> Type:
+        expect("values", values, [None], *cpu.REAL)
+        expect("nnz", nnz, [], *INDEX)
+        expect("ok", ok, [], bool)
+        return Type((), values.dtype)
 
-    def reference(self, values: jax.Array) -> jax.Array:
-        return values.sum(0)
+    def reference(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> jax.Array:
+        stored = jnp.arange(len(values), dtype=nnz.dtype) < nnz
+        return poison(masked(stored, values).sum(), ok)
 
     @Form("cpu")
-    def on_cpu(self, values: jax.Array) -> Arrays | None:
-        return cpu.call("total", [self.types(values)], values) if values.size else None
+    def on_cpu(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> Arrays:
+        return cpu.call("total", [self.types(values, nnz, ok)], values, nnz, ok=ok)
 
     def jvp(
-        self, operands: tuple[jax.Array], tangents: tuple[jax.Array]
+        self,
+        operands: tuple[jax.Array, jax.Array, jax.Array],
+        tangents: tuple[jax.Array, None, None],
     ) -> tuple[jax.Array, jax.Array]:
-        return self(*operands), self(*tangents)
+        _, nnz, ok = operands
+        change, _, _ = tangents
+        return self(*operands), self(change, nnz, ok)
 
-    def transpose(self, cotangent: jax.Array, values: Type) -> jax.Array:
-        return jnp.broadcast_to(cotangent, values.shape)
+    def transpose(
+        self, cotangent: jax.Array, values: Type, nnz: jax.Array, ok: jax.Array
+    ) -> jax.Array:
+        return Tidy()(jnp.broadcast_to(cotangent, values.shape), nnz, ok)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ import concurrent.futures
 import functools
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jsparse._kernels.runtime import direct
 from jsparse._kernels.runtime.choice import requested
 from jsparse._kernels.runtime.direct import library_path, shared_library
 from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.numpy_too import on_numpy
 
 REAL = tuple(map(np.dtype, ["float32", "float64"]))
 INEXACT = (*REAL, *map(np.dtype, ["complex64", "complex128"]))
@@ -47,8 +48,9 @@ def call(
 
     The first `in_place` results start as the first of `arrays`.
     """
-    if direct.on_numpy.get():
-        return direct.call(kernel, results, [ok, *arrays], [*options, 0], in_place)
+    if on_numpy.get():
+        found = direct.call(kernel, results, [ok, *arrays], [*options, 0], in_place)
+        return cast(list[jax.Array], found)
     handler = jax.ffi.ffi_call(
         TARGET,
         results,

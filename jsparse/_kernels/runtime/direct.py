@@ -1,7 +1,6 @@
 """Calls the C++ kernels on NumPy arrays, with no program around them."""
 
 import contextlib
-import contextvars
 import ctypes
 import functools
 import math
@@ -9,45 +8,25 @@ import os
 import pathlib
 import struct
 from collections.abc import Iterator, Sequence
-from types import ModuleType
-from typing import Protocol, TypeVar
+from typing import Protocol, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from jsparse import _kernels
 
 # The bits of `Dtype` in binder.h. Any other dtype has bit 0.
+_DTYPES_BY_BIT = "bool,int16 uint16,int32 uint32,int64 uint64,float16,bfloat16,float32,float64,complex64,complex128"
 _DTYPE_BITS = {
-    np.dtype(dtype): 1 << bit
-    for bit, dtypes in enumerate(
-        [
-            [],
-            [np.bool_],
-            [np.int16, np.uint16],
-            [np.int32, np.uint32],
-            [np.int64, np.uint64],
-            [np.float16],
-            [jnp.bfloat16],
-            [np.float32],
-            [np.float64],
-            [np.complex64],
-            [np.complex128],
-        ]
-    )
-    for dtype in dtypes
+    jnp.dtype(name): 1 << bit
+    for bit, names in enumerate(_DTYPES_BY_BIT.split(","), start=1)
+    for name in names.split()
 }
 # JAX takes over a NumPy array with no copy if it is aligned to this many bytes.
 _ALIGNMENT = 64
 # Fewer bytes are quicker to copy than to align.
 _WORTH_ALIGNING = 16384
-
-Array = TypeVar("Array", np.ndarray, jax.Array)
-
-# True while code that is written for both JAX and NumPy runs on NumPy.
-on_numpy = contextvars.ContextVar("on_numpy", default=False)
 
 
 class NeedsJax(Exception):
@@ -73,39 +52,6 @@ def shared_library() -> ctypes.CDLL:
     return ctypes.CDLL(str(library_path()))
 
 
-def array_module() -> ModuleType:
-    """`numpy` or `jax.numpy`, for code that is written for both."""
-    return np if on_numpy.get() else jnp
-
-
-def choose(condition: ArrayLike, if_true: Array, if_false: Array) -> Array:
-    """`where` for scalars of one dtype, in code that is written for both."""
-    if on_numpy.get():
-        return if_true if condition else if_false
-    return jnp.where(condition, if_true, if_false)
-
-
-def converted(x: Array, dtype: DTypeLike) -> Array:
-    """`x.astype(dtype)`, for code that is written for both."""
-    if not on_numpy.get():
-        return x.astype(dtype)  # type: ignore[return-value]
-    if x.dtype != dtype and x.dtype.kind not in "iu":
-        raise NeedsJax  # NumPy treats subnormal numbers in its own way.
-    return x.astype(dtype, copy=False)  # type: ignore[return-value]
-
-
-def elementwise(name: str, x: Array, y: Array) -> Array:
-    """The function of that name of two arrays of one dtype, for code that is written for both."""
-    if not on_numpy.get():
-        return getattr(jnp, name)(x, y)
-    is_float_sum = name in ("add", "subtract") and x.dtype.char in "fdFD"
-    is_defined_alike = x.dtype.kind in "iu" or (x.dtype.kind == "b" and name != "subtract")
-    if not (is_float_sum or is_defined_alike):
-        raise NeedsJax
-    with flushing_subnormals(), np.errstate(all="ignore"):
-        return getattr(np, name)(x, y)
-
-
 class _Memory(np.ndarray):
     """The bytes under one array from `empty`."""
 
@@ -115,13 +61,24 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
-    memory = _Memory(size + _ALIGNMENT, np.uint8)
+    return _aligned_in(_Memory(size + _ALIGNMENT, np.uint8), shape, dtype)
+
+
+def _aligned_in(memory: _Memory, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % _ALIGNMENT)
 
 
 def is_aligned_result(x: np.ndarray) -> bool:
     """Whether `x` is a large array from `empty`, and no mere view of one."""
     return type(x.base) is _Memory
+
+
+def first_rows(x: np.ndarray, count: int) -> np.ndarray:
+    """`x[:count]`. It is an aligned result if `x` is one, unless it would keep much memory idle."""
+    part = x[:count]
+    if not is_aligned_result(x) or 2 * count < len(x):
+        return part
+    return _aligned_in(cast(_Memory, x.base), part.shape, x.dtype)
 
 
 def aligned_copy(x: np.ndarray) -> np.ndarray:

@@ -1,4 +1,5 @@
-// Finds a kernel by name and runs it on each member of a batch: for XLA, as its one FFI handler, or for Python.
+// Finds a kernel by name and runs it on each member of a batch: for XLA, as its one FFI handler, or for
+// Python.
 #include <atomic>
 #include <cstdlib>
 #include <string>
@@ -7,7 +8,6 @@
 
 #include "runtime/binder.h"
 #include "runtime/direct.h"
-#include "runtime/float_mode.h"
 #include "runtime/memory.h"
 #include "runtime/simd.h"
 #include "xla/ffi/api/ffi.h"
@@ -74,8 +74,8 @@ void run_member(Overload kernel, Call& call) {
       std::fill_n(static_cast<char*>(call.data_of(result)), result.bytes, char(-1));
 }
 
-// `buffers` has the operands and then the results. The last option is padding, which keeps the list from being
-// empty.
+// `buffers` has the operands and then the results. The last option is padding, which keeps the list from
+// being empty.
 void run_batch(const Pool& pool, std::string_view name, std::span<const Buffer> buffers, size_t operands,
                std::span<const int64_t> options) {
   if (operands == 0 || operands == buffers.size() || options.empty())

@@ -33,6 +33,7 @@ _SPECIAL_OPTIONS = (
     "jax_transfer_guard_device_to_host",
 )
 
+Device = Any  # Type checkers cannot see the members of `jax.Device`.
 # The axes of a mesh that split one axis of an array, as a `PartitionSpec` names them.
 MeshAxes = str | tuple[str, ...] | None
 
@@ -66,7 +67,7 @@ def has_plain_settings() -> bool:
 
 
 def adopt(
-    x: np.ndarray, aval: ShapedArray, sharding: Sharding, device: jax.Device, committed: bool
+    x: np.ndarray, aval: ShapedArray, sharding: Sharding, device: Device, committed: bool
 ) -> jax.Array:
     """`jax.device_put` in a tenth of its time, for a result of any weak type."""
     return _pxla.batched_device_put(aval, sharding, [x], [device], committed)

@@ -1,12 +1,15 @@
 """Gathers and scatters along the leading axes, which skip indices that are out of range."""
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from jsparse._kernels.runtime.direct import Array, NeedsJax, on_numpy
+from jsparse._kernels.runtime.direct import NeedsJax
 from jsparse._kernels.runtime.jax_compat import vary_like
+from jsparse._kernels.runtime.numpy_too import on_numpy
 
 Index = jax.Array | tuple[jax.Array, ...]
 
@@ -55,12 +58,13 @@ def take(values: jax.Array, index: Index, fill: complex = 0) -> jax.Array:
     )
 
 
-def _take_on_numpy(values: Array, index: tuple[Array, ...], fill: complex) -> Array:
+def _take_on_numpy(values: jax.Array, index: tuple[jax.Array, ...], fill: complex) -> jax.Array:
     places, *others = index
     if others or values.ndim > 1 or not values.size:
         raise NeedsJax
     inside = (places >= 0) & (places < len(values))
-    return np.where(inside, np.take(values, places, mode="clip"), np.array(fill, values.dtype))
+    found = np.take(values, places, mode="clip")
+    return cast(jax.Array, np.where(inside, found, np.array(fill, values.dtype)))
 
 
 def _gathered_sharding(

@@ -21,6 +21,7 @@ from jsparse._kernels.runtime import cpu, direct, jax_compat, partition, rules
 from jsparse._kernels.runtime.forms import Form, declared_forms, ranked_forms
 from jsparse._kernels.runtime.jax_compat import ad, batching
 from jsparse._kernels.runtime.jaxprs import type_of
+from jsparse._kernels.runtime.numpy_too import on_numpy
 
 Shape = tuple[int, ...]
 Type = jax.ShapeDtypeStruct
@@ -60,7 +61,7 @@ class Kernel(abc.ABC):
         batching.primitive_batchers[cls.primitive] = rules.batch
 
     def __call__(self, *operands: object) -> Any:
-        if direct.on_numpy.get():
+        if on_numpy.get():
             return self._on_numpy(operands)
         leaves, tree = jax.tree.flatten(operands)
         arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in leaves]
@@ -74,7 +75,7 @@ class Kernel(abc.ABC):
         tree = jax.tree.structure(self.types(*operands))
         for name in _forms_on_numpy(type(self)):
             if (results := getattr(self, name)(*operands)) is not None:
-                return tree.unflatten(jax.tree.leaves(results))
+                return jax.tree.unflatten(tree, jax.tree.leaves(results))
         return self.reference_on_numpy(*operands)
 
     @abc.abstractmethod

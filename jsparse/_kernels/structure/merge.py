@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jsparse._kernels.runtime import direct
 from jsparse._kernels.runtime.forms import Form
+from jsparse._kernels.runtime.numpy_too import elementwise
 from jsparse._kernels.runtime.segments import scatter, segment_sum, take
 from jsparse._kernels.runtime.table import Type
 from jsparse._kernels.structure.move import Gather
@@ -66,7 +66,7 @@ class Merge(Structural[Pair], name="merge"):
         self, structure: Pair, maps: tuple[jax.Array, jax.Array], values: Values, ok: ArrayLike
     ) -> jax.Array:
         x, y = (Gather()(source, (part,), ok) for source, part in zip(maps, values, strict=True))
-        return direct.elementwise(self.function, x, y)
+        return elementwise(self.function, x, y)
 
     def plan_reference(self, pair: Pair) -> NewPattern:
         a, b = pair

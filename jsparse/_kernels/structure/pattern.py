@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jsparse._kernels.runtime.direct import array_module
+from jsparse._kernels.runtime.numpy_too import array_module
 from jsparse._kernels.runtime.table import INDEX, Shape, Type, expect
 from jsparse._kernels.structure.index import Compress, Expand, compress, expand
 

@@ -18,7 +18,8 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jsparse._kernels.runtime import cpu
-from jsparse._kernels.runtime.direct import NeedsJax, converted
+from jsparse._kernels.runtime.direct import NeedsJax
+from jsparse._kernels.runtime.numpy_too import converted
 from jsparse._kernels.runtime.segments import scatter
 from jsparse._kernels.runtime.table import (
     INDEX,

@@ -20,15 +20,18 @@ from jsparse._core.arguments import (
     index_dtype,
 )
 from jsparse._core.array import FORMATS, SparseArray, on_device
-from jsparse._core.batching import runs_on_numpy
+from jsparse._core.batching import runs_on_numpy_if
 from jsparse._core.construct import from_entries
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels.runtime.direct import array_module, converted
 from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.numpy_too import array_module, converted, not_folded
 from jsparse._kernels.runtime.segments import take
 from jsparse._kernels.structure.index import expand
 from jsparse._kernels.structure.move import Gather
+
+# For more, XLA's fused loops may repay their compilation.
+_FEW_ENTRIES = 1 << 20
 
 
 def zeros(
@@ -65,7 +68,7 @@ def _diagonal_length(shape: Shape, k: int) -> int:
     return max(0, min(shape[0] + min(k, 0), shape[1] - max(k, 0)))
 
 
-@runs_on_numpy
+@runs_on_numpy_if(lambda offsets, shape, format: len(offsets) * min(shape) <= _FEW_ENTRIES)
 def _draft_diagonals(*diagonals: jax.Array, offsets: Shape, shape: Shape, format: str) -> Draft:
     # In the order of their offsets, the diagonals give each row's entries in order.
     by_columns = FORMATS[format]._by_columns
@@ -76,8 +79,7 @@ def _draft_diagonals(*diagonals: jax.Array, offsets: Shape, shape: Shape, format
     index, dtype = index_dtype((*shape, total)), jnp.result_type(*diagonals)
     starts = np.cumulative_sum(lengths, include_initial=True).astype(index)
     xp = array_module()
-    # The barrier keeps XLA from folding all that follows, which is slow.
-    owner = expand(starts if xp is np else jax.lax.optimization_barrier(starts), total)
+    owner = expand(not_folded(starts), total)
 
     # Facts of each diagonal are looked up, so that the program does not grow with their number.
     def of_owner(facts: Any) -> jax.Array:

@@ -80,11 +80,11 @@ def kron(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:
       Array([2, 3, 0, 0], dtype=int32)
     """
     a, b, format = _operands("kron", a, b)
-    operands = align_batch_axes(without_dense_axes(a), without_dense_axes(b))
-    bound = math.prod(x.capacity for x in operands)
-    if _suits_kernel(*operands, format):
-        return in_format(_of_matrices(*operands, format, capacity), format)
-    return restructure("kron", _draft_kron, operands, capacity=capacity, bound=bound, format=format)
+    a, b = align_batch_axes(without_dense_axes(a), without_dense_axes(b))
+    if _suits_kernel(a, b, format):
+        return in_format(_of_matrices(a, b, format, capacity), format)
+    bound = a.capacity * b.capacity
+    return restructure("kron", _draft_kron, [a, b], capacity=capacity, bound=bound, format=format)
 
 
 def kronsum(a: Any, b: Any, *, capacity: int | None = None) -> SparseArray:

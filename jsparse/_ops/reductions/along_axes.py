@@ -16,6 +16,7 @@ from jsparse._core.coordinates import ravel
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._core.values import nan_unless
+from jsparse._kernels.reductions.sums import Total
 from jsparse._ops.reductions import reducers
 from jsparse._ops.reductions.reducers import Groups
 
@@ -68,9 +69,12 @@ def _to_dense(
     indptr = x._index_leaves[0] if x._compressed and kept == [x._order[0]] else None
     count, cells = math.prod(sizes), math.prod(x._shape[axis] for axis in axes)
     plain = reducer in (reducers.total, reducers.mean) and dict(options)["dtype"] is None
-    if plain and kept and not x._dense_shape and x.dtype in (jnp.float32, jnp.float64):
-        # The kernel skips the padding and carries failure itself, which spares two passes.
-        result = Groups(ids, count, cells, indptr=indptr).float_sum(x.values, x._ok())
+    if plain and not x._dense_shape and x.dtype in (jnp.float32, jnp.float64):
+        # The kernels skip the padding and carry failure themselves, which spares two passes.
+        if kept:
+            result = Groups(ids, count, cells, indptr=indptr).float_sum(x.values, x._ok())
+        else:
+            result = Total()(x.values, x._nnz(), x._ok())
         result = result / float(cells) if reducer is reducers.mean else result
     else:
         result = nan_unless(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._core.arguments import index_dtype
-from jsparse._kernels.reductions.sums import Spread, Sums, Total
+from jsparse._kernels.reductions.sums import Spread, Sums
 from jsparse._kernels.runtime.segments import (
     accumulator,
     masked,
@@ -44,10 +44,8 @@ class Groups:
 
     def sum(self, values: jax.Array) -> jax.Array:
         if self.count == 1:  # A plain sum is faster and rounds less.
-            terms = masked(self.mask, values).astype(accumulator(values.dtype))
-            is_float = jnp.issubdtype(terms.dtype, jnp.inexact)
-            total = Total()(terms) if is_float else terms.sum(0, terms.dtype)
-            return total[None].astype(values.dtype)
+            total = masked(self.mask, values).sum(0, accumulator(values.dtype), keepdims=True)
+            return total.astype(values.dtype)
         if not jnp.issubdtype(values.dtype, jnp.inexact):
             return segment_sum(values, self.ids, self.count)
         return self.float_sum(values)

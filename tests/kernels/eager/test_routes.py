@@ -61,7 +61,7 @@ def test_a_call_that_is_repeated_is_compiled_in_the_end(op):
     with compilations() as at_first:
         first, *_ = [op(A) for _ in range(100)]
     with compilations() as later:
-        *_, last = [op(A) for _ in range(1000)]
+        *_, last = [op(A) for _ in range(2000)]
     assert later and not at_first
     assert_identical(first, last)
 

@@ -21,8 +21,9 @@ def sums(o, runs):
     return Sums(o.m if runs else o.n, runs), groups, values, OK
 
 
-def total(o, columns):
-    return Total(), o.numbers(o.slots + 3, *columns) / o.slots
+def total(o):
+    a, values = o.matrix()
+    return Total(), values.real / o.slots, a.leaves[0][-1], OK
 
 
 def spread(o):
@@ -32,6 +33,5 @@ def spread(o):
 ROWS.add("largest", "largest", largest)
 ROWS.add("sums/runs", "sum_runs", sums, float, runs=True)
 ROWS.add("sums/groups", "sum_groups", sums, float, runs=False)
-ROWS.add("total", "total", total, float, columns=())
-ROWS.add("total/columns", "total", total, complex, columns=(3,))
+ROWS.add("total", "total", total, float)
 ROWS.add("spread", None, spread, float)
