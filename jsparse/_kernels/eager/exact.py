@@ -179,6 +179,19 @@ RULES |= {
 }
 
 
+@_rule("complex")
+def _complex(eqn: JaxprEqn) -> Function:
+    shape, dtype = _result_shape(eqn), _result_dtype(eqn)
+
+    def join(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
+        result = np.empty(shape, dtype)
+        result.real = real
+        result.imag = imaginary
+        return result
+
+    return join
+
+
 @_rule("argmax")
 def _argmax(eqn: JaxprEqn) -> Function:
     _expect_integers(eqn)

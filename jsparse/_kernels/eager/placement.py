@@ -8,14 +8,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from jsparse._kernels.runtime import cpu, direct, jax_compat
 from jsparse._kernels.runtime.host import wait_for
 from jsparse._kernels.runtime.jax_compat import ConcreteArray, Device
 
 _DTYPES = frozenset(cpu.MOVABLE)
-_sharding_on = functools.cache(SingleDeviceSharding)
+_sharding_on = functools.cache(make_single_device_sharding)
 
 
 class Place(NamedTuple):
@@ -47,7 +47,7 @@ _strong_type = functools.lru_cache(maxsize=4096)(ShapedArray)
 
 def default_device() -> Device:
     chosen = jax_compat.option("jax_default_device")
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
 def place_for(leaves: Sequence[object]) -> Place | None:
@@ -56,13 +56,11 @@ def place_for(leaves: Sequence[object]) -> Place | None:
         return None
     arrays = [x for x in leaves if type(x) is ConcreteArray]
     if not arrays:
-        device = default_device()
-        return Place(device, False) if device.platform == "cpu" else None
+        default = default_device()
+        return Place(default, False) if default.platform == "cpu" else None
     sharding, *others = {x.sharding for x in arrays}
-    if others or not isinstance(sharding, SingleDeviceSharding):
-        return None
-    (device,) = sharding.device_set
-    if device.platform != "cpu" or sharding != _sharding_on(device):
+    device: Device = next(iter(sharding.device_set))
+    if others or device.platform != "cpu" or sharding != _sharding_on(device):
         return None
     if any(map(ConcreteArray.is_deleted, arrays)):
         return None
@@ -85,8 +83,10 @@ def read(leaves: Sequence[object]) -> list[np.ndarray]:
     """Plain leaves as a program would get them, with no copy of those that have its dtypes."""
     wait_for(leaves)
     arrays = [np.asarray(x) if type(x) is ConcreteArray else _canonical(x) for x in leaves]
-    if not {x.dtype for x in arrays} <= _DTYPES:
-        raise direct.NeedsJax
+    for dtype in {x.dtype for x in arrays}:
+        # An array may be from a time when jax_enable_x64 was on.
+        if dtype not in _DTYPES or dtype != jax.dtypes.canonicalize_dtype(dtype):
+            raise direct.NeedsJax
     return arrays
 
 

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 from jax._src import config as _config
-from jax._src import core as _core
 from jax._src.array import ArrayImpl as ConcreteArray
 from jax._src.interpreters import pxla as _pxla
 from jax.core import ShapedArray, Tracer
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core import JaxprEqn, Primitive, find_top_trace
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, Sharding
 from jax.typing import ArrayLike, DTypeLike
@@ -25,6 +24,8 @@ __all__ = ["ConcreteArray", "Primitive", "Tracer", "ad", "batching"]
 # The platforms that a kernel can have a form of its own for.
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _NO_MESH = AbstractMesh((), ())
+with jax.core.eval_context():
+    _NO_TRACE = find_top_trace(())
 _SPECIAL_OPTIONS = (
     "jax_disable_jit",
     "jax_debug_nans",
@@ -48,7 +49,7 @@ def types_of(leaves: Sequence[object]) -> tuple[ShapedArray, ...]:
 
 def is_untransformed() -> bool:
     """Whether no `jit`, `grad` or other transformation is under way, or `run_now` hides it."""
-    return _core.trace_ctx.trace is _core.eval_trace
+    return find_top_trace(()) is _NO_TRACE
 
 
 def option(name: str) -> Any:
@@ -70,7 +71,7 @@ def adopt(
     x: np.ndarray, aval: ShapedArray, sharding: Sharding, device: Device, committed: bool
 ) -> jax.Array:
     """`jax.device_put` in a tenth of its time, for a result of any weak type."""
-    return _pxla.batched_device_put(aval, sharding, [x], [device], committed)
+    return _pxla.batched_device_put(aval, sharding, [x], [device], committed, enable_x64=True)
 
 
 def kernel_and_options(eqn: JaxprEqn) -> tuple[str, list[int]]:

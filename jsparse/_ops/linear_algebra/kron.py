@@ -1,6 +1,5 @@
 """`kron` and `kronsum`."""
 
-import math
 from typing import Any
 
 from jsparse._core import status as statuses
@@ -40,8 +39,9 @@ def _suits_kernel(a: SparseArray, b: SparseArray, format: str) -> bool:
     if not (a.sparse_ndim == b.sparse_ndim == 2 and slots <= INT32_MAX):
         return False
     axis = FORMATS[format]._axis_order(2)[0]
-    lines = a._shape[axis], b._shape[axis]
-    return is_modest(max(*lines, math.prod(lines)), slots)
+    sizes = [(x._shape[axis], x.capacity) for x in (a, b)]
+    sizes.append((a._shape[axis] * b._shape[axis], slots))
+    return all(is_modest(lines, entries) for lines, entries in sizes)
 
 
 def _of_matrices(a: SparseArray, b: SparseArray, format: str, capacity: int | None) -> SparseArray:

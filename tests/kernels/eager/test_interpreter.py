@@ -50,6 +50,7 @@ def on_floats(x, y):
     binary = [jnp.add, jnp.subtract, jnp.multiply, jnp.divide, jnp.equal, jnp.not_equal]
     binary += [] if jnp.iscomplexobj(x) else COMPARISONS[2:]
     unary = [jnp.negative, jnp.abs, jnp.exp, jnp.isfinite, jnp.conj, jnp.real, jnp.imag]
+    unary += [lambda x: lax.complex(x.real, x.real[::-1])]
     casts = [x.real.astype(dtype) for dtype in ("int32", "float32", "float64")]
     with_constants = [x * 1, x + 0, x / 3, x.astype(bool)]
     return (

@@ -163,6 +163,16 @@ def test_numpy_operands_in_any_layout():
         assert_same(js.asarray(a) @ dense, a @ dense)
 
 
+@pytest.mark.parametrize("op", [lambda A: A + A.T, lambda A: A[[1, 0]], js.nn.relu])
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
+def test_wide_arrays_that_outlive_x64(op):
+    with jax.enable_x64(True):
+        A = js.asarray(unseen().astype(float))
+    with always_compiling():
+        expected = op(A)
+    assert_identical(op(A), expected)
+
+
 def test_debugging_options_still_apply():
     A = js.asarray(unseen()) * np.inf
     with jax.debug_nans(True), pytest.raises(FloatingPointError):
