@@ -21,9 +21,9 @@ from jsparse._core.values import astype, todense
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._kernels.runtime.segments import accumulator
+from jsparse._kernels.vectors.dense import Linear, T
 from jsparse._ops.linear_algebra.prepared import Prepared
 from jsparse.linalg._operator import Matrix, Operator, Whole, trace_function
-from jsparse.linalg._vectors import Linear, T
 from jsparse.sharding import ShardedCSR
 
 # What users give for a matrix, and for a vector or columns.

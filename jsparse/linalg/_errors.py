@@ -14,7 +14,7 @@ from jsparse._core.trees import map_arrays
 from jsparse._kernels.runtime.derivative_errors import check_derivative
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
-from jsparse.linalg._vectors import T
+from jsparse._kernels.vectors.dense import T
 
 SINGULAR = "the matrix is singular to the precision of its entries"
 _DERIVATIVE = (

@@ -15,6 +15,7 @@ from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, vary_together
 from jsparse._kernels.runtime.poison import guard
 from jsparse._kernels.runtime.tangents import with_derivative_of
+from jsparse._kernels.vectors.dense import Linear, length, map_columns, pseudorandom, safe_divide
 from jsparse.linalg._arguments import MatrixLike, Vectors, as_choice, as_matrix, as_tolerance
 from jsparse.linalg._direct.augmented import solve_augmented
 from jsparse.linalg._direct.plan import Plan
@@ -22,7 +23,6 @@ from jsparse.linalg._errors import if_concrete
 from jsparse.linalg._krylov.lsmr import lsmr
 from jsparse.linalg._operator import Matrix
 from jsparse.linalg._solve import Options, Solution, SolveInfo, invert, run
-from jsparse.linalg._vectors import Linear, length, map_columns, pseudorandom, safe_divide
 
 # Columns whose norms are within this ratio are left as they are.
 _EVEN = 16

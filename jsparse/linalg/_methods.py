@@ -6,6 +6,7 @@ import jax
 from jax.typing import ArrayLike
 
 from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.vectors.dense import Linear
 from jsparse.linalg._arguments import (
     OperatorLike,
     Vectors,
@@ -19,7 +20,6 @@ from jsparse.linalg._direct.plan import Plan
 from jsparse.linalg._krylov.methods import KRYLOV
 from jsparse.linalg._operator import Operator
 from jsparse.linalg._solve import Method, Options, Solution, SolveInfo, run, solve_columns
-from jsparse.linalg._vectors import Linear
 
 METHODS: dict[str, Method] = {**DIRECT, **KRYLOV}
 

@@ -14,9 +14,9 @@ from jsparse._core.array import SparseArray
 from jsparse._kernels.runtime.floats import unit_scale
 from jsparse._kernels.runtime.pytrees import static
 from jsparse._kernels.runtime.segments import accumulator
+from jsparse._kernels.vectors.dense import Linear, dot, length, pseudorandom, safe_divide
 from jsparse._ops.elementwise.binary import divide, multiply
 from jsparse._ops.linear_algebra.copies import Copies, copied_for_loop, times_copied
-from jsparse.linalg._vectors import Linear, dot, length, pseudorandom, safe_divide
 from jsparse.sharding import ShardedCSR
 
 

@@ -17,10 +17,10 @@ from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.poison import guard, poison
 from jsparse._kernels.runtime.segments import accumulator
 from jsparse._kernels.runtime.tangents import with_tangent
+from jsparse._kernels.vectors.dense import Linear, length, safe_divide
 from jsparse.linalg._arguments import Shaped, Vectors, as_columns, as_vectors, widened
 from jsparse.linalg._errors import check_gradients, check_operands, check_tangent, fail, if_concrete
 from jsparse.linalg._operator import Operator
-from jsparse.linalg._vectors import Linear, length, safe_divide
 
 
 class SolveInfo(NamedTuple):

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparse._kernels.runtime.floats import scrambled
 from jsparse._kernels.runtime.loops import batch_max, counted_loop
 
 Array = TypeVar("Array", np.ndarray, jax.Array)
@@ -63,13 +64,6 @@ def is_hermitian(
     """Whether rounding explains each entry's asymmetry. `bounds` has the root of its two diagonal entries."""
     rounding = float(jnp.finfo(jnp.result_type(given, 1.0)).eps) ** 0.75
     return (abs(asymmetry) <= rounding * jnp.maximum(bounds, abs(entries))).all()
-
-
-def scrambled(keys: Array, seed: Array | int, dtype: np.dtype) -> Array:
-    """For each uint32 key, a fixed number that is as good as uniform on [-1, 1)."""
-    for _ in range(3):
-        keys = (keys ^ keys >> 15) * np.uint32(0x9E3779B1) + seed
-    return (keys >> 8).astype(dtype) / 2**23 - 1
 
 
 def largest_of(sizes: Array) -> Array:

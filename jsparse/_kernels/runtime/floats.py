@@ -1,7 +1,12 @@
 """Steps on floats that round nothing."""
 
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+Array = TypeVar("Array", np.ndarray, jax.Array)
 
 
 def unit_scale(sizes: jax.Array) -> jax.Array:
@@ -22,3 +27,10 @@ def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     taken = total - a
     lost = (a - (total - taken)) + (b - taken)
     return total, jnp.where(jnp.isfinite(total), lost, 0)
+
+
+def scrambled(keys: Array, seed: Array | int, dtype: np.dtype) -> Array:
+    """For each uint32 key, a fixed number that is as good as uniform on [-1, 1)."""
+    for _ in range(3):
+        keys = (keys ^ keys >> 15) * np.uint32(0x9E3779B1) + seed
+    return (keys >> 8).astype(dtype) / 2**23 - 1

@@ -1,86 +1,25 @@
 // Steps on the rows of a basis. See basis.py.
-#include "products/tiles.h"
+#include "vectors/basis.h"
+
 #include "runtime/binder.h"
-#include "vectors/parts.h"
 
 namespace jsparse {
 namespace {
 
-// Calls f.operator()<count>(row) for runs of 4 rows and then of 1, which share the loads of a vector.
-template <class F>
-void in_fours(Range rows, F f) {
-  int64_t row = rows.begin;
-  for (; row + 4 <= rows.end; row += 4) f.template operator()<4>(row);
-  for (; row < rows.end; ++row) f.template operator()<1>(row);
-}
-
-template <int kCount, class T>
-JSPARSE_INLINE void subtract(const T* rows, int64_t stride, const T* shares, Range part, T* __restrict out) {
-  for (int64_t i = part.begin; i < part.end; ++i)
-    for (int k = 0; k < kCount; ++k) out[i] -= times(shares[k], rows[k * stride + i]);
-}
-
 // `w` is in place. With no `weighted`, the shares are of `w` itself.
-template <class T, class Real = decltype(std::real(T{}))>
-void orthogonalise(const Pool& all_threads, Span<const T>, Matrix<const T> basis,
-                   Scalar<const int32_t> first_row, Scalar<const int32_t> end_row,
-                   Optional<Span<const T>> weighted, Span<T> w, Span<T> shares, Scalar<Real> square) {
-  int64_t size = basis.rows, n = basis.columns, parts = tasks_for(n, kPart);
-  Range rows{std::clamp<int64_t>(*first_row, 0, size), std::clamp<int64_t>(*end_row, 0, size)};
-  Pool pool = threads_for(all_threads, (1 + rows.size()) * n);
-  const T* z = weighted.data ? weighted.data : w.data;
-  std::vector<T> partial(parts * size);
-  pool.run(parts, [&](int64_t task, int) {
-    vectorised([&]<int kBytes>() {
-      in_fours(rows, [&]<int kCount>(int64_t row) {
-        inner_products<kCount, kBytes>(basis.row(row), n, z, piece(n, task, parts),
-                                       &partial[task * size + row]);
-      });
-    });
-  });
-  std::fill_n(shares.data, size, T{});
-  for (int64_t task = 0; task < parts; ++task)
-    for (int64_t row = rows.begin; row < rows.end; ++row) shares[row] += partial[task * size + row];
-  *square = std::real(sum_over_parts<T>(pool, n, [&]<int kBytes>(Range part) JSPARSE_INLINE {
-    in_fours(rows, [&]<int kCount>(int64_t row) {
-      subtract<kCount>(basis.row(row), n, shares.data + row, part, w.data);
-    });
-    return inner_product<kBytes>(w.data, w.data, part);
-  }));
+template <class T>
+void orthogonalise(const Pool& pool, Span<const T>, Matrix<const T> basis, Scalar<const int32_t> first_row,
+                   Scalar<const int32_t> end_row, Optional<Span<const T>> weighted, Span<T> w, Span<T> shares,
+                   Scalar<RealOf<T>> square) {
+  Range rows{std::clamp<int64_t>(*first_row, 0, basis.rows), std::clamp<int64_t>(*end_row, 0, basis.rows)};
+  *square = take_out_rows(pool, basis, rows, weighted.data ? weighted.data : w.data, w.data, shares.data);
 }
 Register orthogonalise_kernel("orthogonalise", JSPARSE_TEMPLATE(orthogonalise), kInexact);
 
-// `columns` of the first rows of `basis` become those of `mixing @ basis`.
-template <int kBytes, class R>
-JSPARSE_INLINE void mix_columns(Matrix<const R> mixing, Matrix<R> basis, Range columns) {
-  constexpr int kRows = kTileRows<kBytes>;
-  int64_t width = columns.size();
-  std::vector<R> old(basis.rows * width);
-  for (int64_t row = 0; row < basis.rows; ++row)
-    std::copy_n(basis.row(row) + columns.begin, width, &old[row * width]);
-  for_column_tiles<kBytes, R>(width, [&]<int kWidth>(int64_t first) JSPARSE_INLINE {
-    for (int64_t top = 0; top < mixing.rows; top += kRows) {
-      Tile<kBytes, R, kRows, kWidth> tile;
-      tile.multiply_add(
-          basis.rows,
-          [&](int row, int64_t step) { return mixing.row(std::min(top + row, mixing.rows - 1))[step]; },
-          [&](int64_t step) { return &old[step * width + first]; });
-      tile.template write<false>(mixing.rows - top,
-                                 [&](int row) { return basis.row(top + row) + columns.begin + first; });
-    }
-  });
-}
-
 // `basis` is in place.
-template <class T, class R = decltype(std::real(T{}))>
-void mix_rows(const Pool& pool, Matrix<const T>, Matrix<const R> mixing, Matrix<T> basis) {
-  constexpr int64_t kColumns = 128;
-  Matrix<R> real{reinterpret_cast<R*>(basis.data), basis.rows,
-                 basis.columns * int64_t(sizeof(T) / sizeof(R))};
-  threads_for(pool, real.size()).run((real.columns + kColumns - 1) / kColumns, [&](int64_t task, int) {
-    Range columns{task * kColumns, std::min((task + 1) * kColumns, real.columns)};
-    vectorised([&]<int kBytes>() { mix_columns<kBytes>(mixing, real, columns); });
-  });
+template <class T>
+void mix_rows(const Pool& pool, Matrix<const T>, Matrix<const RealOf<T>> mixing, Matrix<T> basis) {
+  mix(pool, mixing, as_reals(basis));
 }
 Register mix_kernel("mix_rows", JSPARSE_TEMPLATE(mix_rows), kInexact);
 

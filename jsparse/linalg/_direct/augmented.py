@@ -16,6 +16,7 @@ from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._kernels.factor.diagnostics import Fault
 from jsparse._kernels.runtime.floats import unit_scale
 from jsparse._kernels.runtime.jax_compat import vary_together
+from jsparse._kernels.vectors.dense import length, safe_divide
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import multiply
 from jsparse._ops.elementwise.unary import conj
@@ -26,7 +27,6 @@ from jsparse.linalg._direct.solver import CAUSES, Direct, check_plan, worst_faul
 from jsparse.linalg._errors import fail
 from jsparse.linalg._operator import Matrix, Whole
 from jsparse.linalg._solve import Options, Solution, SolveInfo, solve_columns
-from jsparse.linalg._vectors import length, safe_divide
 
 KIND = "lstsq"
 _CAUSES = CAUSES | {

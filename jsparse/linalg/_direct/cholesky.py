@@ -18,12 +18,12 @@ from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.loops import counted_loop
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import scatter, take
+from jsparse._kernels.vectors.dense import pseudorandom
 from jsparse.linalg._arguments import working_dtype
 from jsparse.linalg._direct.plan import Plan
 from jsparse.linalg._direct.solver import Factors, Planned, first_fault
 from jsparse.linalg._operator import Operator
 from jsparse.linalg._solve import Attempt, invert
-from jsparse.linalg._vectors import pseudorandom
 
 _PROBES = 4
 _PASSES = 4  # The most substitutions for one solution.

@@ -8,11 +8,11 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.values import nan_unless
 from jsparse._kernels.factor.triangular import Substitute
 from jsparse._kernels.runtime.jax_compat import vary_together
+from jsparse._kernels.vectors.dense import nan_unless_finite
 from jsparse._ops.linear_algebra.prepared import Prepared
 from jsparse._ops.linear_algebra.times_dense import times_dense
 from jsparse.linalg._arguments import Vectors, as_compressed
 from jsparse.linalg._solve import Solution, invert, run
-from jsparse.linalg._vectors import nan_unless_finite
 
 
 def substitute(A: SparseArray, b: jax.Array, *, lower: bool, unit: bool) -> jax.Array:

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jsparse._kernels.runtime.tangents import with_tangent
+from jsparse._kernels.vectors.dense import Linear, dot, length, safe_divide
 from jsparse.linalg._krylov.driver import Krylov, iterate
 from jsparse.linalg._krylov.methods import KRYLOV
 from jsparse.linalg._operator import Function, Identity, Operator
 from jsparse.linalg._solve import invert
-from jsparse.linalg._vectors import Linear, dot, length, safe_divide
 
 _GMRES = dataclasses.replace(KRYLOV["gmres"], restart=40, maxiter=50)
 

@@ -8,6 +8,8 @@ from jax.typing import ArrayLike
 
 from jsparse._core.arguments import as_dense, as_int, as_size
 from jsparse._core.batching import batched_jit_of_trees
+from jsparse._kernels.vectors.dense import Linear
+from jsparse._kernels.vectors.lanczos import WHICH
 from jsparse.linalg._arguments import OperatorLike, as_operator_for, as_tolerance, widened
 from jsparse.linalg._direct.plan import Plan
 from jsparse.linalg._eigen import inverses
@@ -15,9 +17,7 @@ from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs, is_found
 from jsparse.linalg._errors import check_gradients, raise_unless
 from jsparse.linalg._operator import Identity, Operator, Whole, trace_function
 from jsparse.linalg._precondition.preconditioner import Preconditioner, as_preconditioner
-from jsparse.linalg._vectors import Linear
 
-_WHICH = ("LM", "SM", "LA", "SA", "BE")
 _CAUSES = {
     Outcome.NOT_CONVERGED: "the iteration did not converge. Raise maxiter or tol, or pass sigma for "
     "eigenvalues that lie close together",
@@ -111,8 +111,8 @@ def eigsh(
       Array([5., 5.], dtype=float32)
     """
     op = "eigsh"
-    if which not in _WHICH:
-        raise ValueError(f"{op}: which must be one of {str(_WHICH)[1:-1]}, got {which!r}.")
+    if which not in WHICH:
+        raise ValueError(f"{op}: which must be one of {str(WHICH)[1:-1]}, got {which!r}.")
     start = None if v0 is None else as_dense(op, "v0", v0)
     operator, mass, dtype = _as_pencil(op, A, M, start)
     n, wide = operator.shape[-1], operator.dtype
@@ -148,6 +148,7 @@ def eigsh(
         prepared,
         k=k,
         which=which,
+        is_local=isinstance(operator, Whole) and aid is None,
         maxiter=None if maxiter is None else as_size(op, "maxiter", maxiter),
     )
     raise_unless(

@@ -11,6 +11,7 @@ from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.convert import swap_matrix_axes, to_format
 from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
+from jsparse._kernels.vectors.dense import length, pseudorandom
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.elementwise.unary import conj
@@ -24,7 +25,6 @@ from jsparse.linalg._krylov.driver import iterate
 from jsparse.linalg._krylov.methods import KRYLOV
 from jsparse.linalg._operator import Function, Identity, Operator, Whole
 from jsparse.linalg._solve import Options, Solver
-from jsparse.linalg._vectors import length, pseudorandom
 
 
 class Shifted(NamedTuple):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jsparse._kernels.runtime.loops import counted_loop
-from jsparse.linalg._vectors import Linear, dot, length, pseudorandom, safe_divide
+from jsparse._kernels.vectors.dense import Linear, dot, length, pseudorandom, safe_divide
 
 # Further vectors, which keep a close eigenvalue from slowing the last wanted one.
 _GUARDS = 2

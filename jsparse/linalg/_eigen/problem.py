@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -14,12 +15,12 @@ from jsparse._core.batching import batched_jit
 from jsparse._core.values import nan_unless
 from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.loops import counted_loop
+from jsparse._kernels.vectors.dense import dot, length, pseudorandom, safe_divide
+from jsparse._kernels.vectors.lanczos import Lanczos, RunLanczos, basis_size, by_merit
 from jsparse.linalg._eigen import inverses, ritz
 from jsparse.linalg._eigen.derivatives import Aids, eigenpairs
-from jsparse.linalg._eigen.lanczos import Lanczos, basis_size, by_merit
 from jsparse.linalg._eigen.lobpcg import block_size, lobpcg
 from jsparse.linalg._operator import Function, Identity, Operator, gain_of, is_hermitian
-from jsparse.linalg._vectors import dot, length, pseudorandom, safe_divide
 
 
 class Outcome(enum.IntEnum):
@@ -74,6 +75,7 @@ class _Problem:
     budget: jax.Array
     least_gain: jax.Array  # No row of `A` counts as smaller.
     scale: jax.Array  # Of a typical eigenvalue.
+    is_local: bool
 
     @property
     def eps(self) -> float:
@@ -91,9 +93,14 @@ class _Problem:
         """For the product of `steps`. If that is an inverse, `noise` is the error in what it inverts."""
         operator = Function.like(self.A, Partial(_in_turn, steps))
         gain = gain_of(operator)
-        unit, mass = operator.divided_by(gain), self.M.divided_by(gain_of(self.M))
-        method = Lanczos(unit, mass, self.start, self.k, self.which, self.tol, noise * gain)
-        V, converged, values = method.run(self.budget)
+        if self.is_local and isinstance(self.M, Identity):
+            tol, blur = (jnp.asarray(x, gain.dtype) for x in (self.tol, noise * gain))
+            kernel, times = RunLanczos(self.k, self.which), Partial(Function.times, operator)
+            V, converged, values = kernel(times, gain, self.start, tol, blur, self.budget)
+        else:
+            unit, mass = operator.divided_by(gain), self.M.divided_by(gain_of(self.M))
+            method = Lanczos(unit, mass, self.start, self.k, self.which, self.tol, noise * gain)
+            V, converged, values = method.run(self.budget)
         return V, converged, gain * values
 
     def inverse_below(self, sigma: jax.Array, offset: jax.Array) -> Operator:
@@ -202,11 +209,13 @@ def find_eigenpairs(
     k: int,
     which: str,
     maxiter: int | None,
+    is_local: bool,
     normwise: bool = False,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """For one member of a batch, `w`, `V` and an `Outcome`.
 
-    With `normwise`, an eigenvalue need only be accurate beside the largest.
+    With `normwise`, an eigenvalue need only be accurate beside the largest. `is_local` says that the
+    products call no function of a user's, and need no other device.
     """
     A, M, start, sigma, preconditioner = vary_together(A, M, start, sigma, preconditioner)
     given = A, M
@@ -217,7 +226,7 @@ def find_eigenpairs(
     tolerance = eps**0.75 if tol is None else tol.astype(start.real.dtype)
     is_symmetric = is_hermitian(A) & is_hermitian(M)
     maxiter = 10 * n if maxiter is None else maxiter
-    budget = jnp.where(is_symmetric, min(maxiter, INT32_MAX), 0)
+    budget = jnp.where(is_symmetric, np.int32(min(maxiter, INT32_MAX)), np.int32(0))
     least_gain = gain_of(A) if normwise else _typical_gain(A)
     scale = least_gain / _typical_gain(M)
     start = safe_divide(start, length(start))
@@ -226,7 +235,18 @@ def find_eigenpairs(
         A, M = A.for_loop(), M.for_loop()
         preconditioner = preconditioner and preconditioner.for_loop()
     problem = _Problem(
-        A, M, start, preconditioner, prepared, k, which, tolerance, budget, least_gain, scale
+        A,
+        M,
+        start,
+        preconditioner,
+        prepared,
+        k,
+        which,
+        tolerance,
+        budget,
+        least_gain,
+        scale,
+        is_local,
     )
     if sigma is None:
         w, V, outcome = problem.at_the_ends()

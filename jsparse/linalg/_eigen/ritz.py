@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.vectors.dense import dot, length, pseudorandom, safe_divide
 from jsparse.linalg._operator import Operator
-from jsparse.linalg._vectors import dot, length, pseudorandom, safe_divide
 
 _ACCURACY = 0.01  # The most that an eigenvalue's error bound may be, beside the eigenvalue.
 # In multiples of the rounding, where no eigenvalue may be if one is to count as zero.

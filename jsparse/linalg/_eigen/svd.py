@@ -16,13 +16,13 @@ from jsparse._core.convert import to_format
 from jsparse._kernels.products.gram import Gram
 from jsparse._kernels.runtime.poison import guard, poison
 from jsparse._kernels.runtime.tangents import with_derivative_of
+from jsparse._kernels.vectors.dense import Linear, dot, length, safe_divide
 from jsparse._ops import reductions
 from jsparse.linalg._arguments import MatrixLike, as_matrix, as_tolerance, widened
 from jsparse.linalg._eigen.eigsh import as_count
 from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs, is_found
 from jsparse.linalg._errors import check_gradients, raise_unless
 from jsparse.linalg._operator import Function, Identity, Matrix, Whole, gain_of
-from jsparse.linalg._vectors import Linear, dot, length, safe_divide
 
 _Given = jax.Array | None
 # If lines have this many entries, reading the matrix once beats reading two copies in a better layout.
@@ -94,7 +94,15 @@ def _triplets(
     gram = Function(_gram(A, gain.astype(A.dtype), center), (size, size), A.dtype)
     start = jnp.zeros(size, A.dtype) if key is None else jax.random.normal(key, (size,), A.dtype)
     w, V, outcome = find_eigenpairs(
-        gram, Identity.of(gram), start, tol=tol, k=k, which="LA", maxiter=maxiter, normwise=True
+        gram,
+        Identity.of(gram),
+        start,
+        tol=tol,
+        k=k,
+        which="LA",
+        maxiter=maxiter,
+        normwise=True,
+        is_local=isinstance(A, Whole),
     )
     product = _forward if is_tall else _backward
     images = product(guard(A, outcome == Outcome.FOUND), center, V)

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.vectors.dense import pseudorandom, safe_divide
 from jsparse.linalg._krylov.run import Run, Search, inner, square
-from jsparse.linalg._vectors import pseudorandom, safe_divide
 
 
 def bicgstab(run: Run) -> tuple[jax.Array, jax.Array]:

@@ -14,12 +14,12 @@ from jsparse._core.batching import Batched
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import vary_like
 from jsparse._kernels.runtime.pytrees import static
+from jsparse._kernels.vectors.dense import Linear, length, map_columns
 from jsparse.linalg._arguments import as_columns
 from jsparse.linalg._krylov.run import Run
 from jsparse.linalg._operator import Function, Identity, Operator
 from jsparse.linalg._precondition.preconditioner import Preconditioner, as_preconditioner
 from jsparse.linalg._solve import Attempt, Options, SolveInfo, Solver
-from jsparse.linalg._vectors import Linear, length, map_columns
 
 # Rounding makes a method's own residual drift from the true one, and a new run corrects that.
 # A solve gives up once this many runs have not improved on the best.

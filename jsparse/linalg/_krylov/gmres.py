@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.vectors.dense import dot, safe_divide
 from jsparse.linalg._krylov.run import Run, square
-from jsparse.linalg._vectors import dot, safe_divide
 
 
 class _Arnoldi(NamedTuple):

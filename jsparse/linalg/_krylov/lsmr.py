@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jsparse._kernels.runtime.loops import counted_loop
+from jsparse._kernels.vectors.dense import Linear, length, safe_divide
 from jsparse.linalg._solve import SolveInfo
-from jsparse.linalg._vectors import Linear, length, safe_divide
 
 
 class _Bidiagonal(NamedTuple):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jsparse._kernels.vectors.dense import safe_divide
 from jsparse.linalg._krylov.run import Run, inner
-from jsparse.linalg._vectors import safe_divide
 
 
 class _Minres(NamedTuple):

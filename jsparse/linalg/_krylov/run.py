@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._kernels.runtime.loops import counted_loop
-from jsparse.linalg._vectors import Linear, T
+from jsparse._kernels.vectors.dense import Linear, T
 
 
 @dataclasses.dataclass(frozen=True)

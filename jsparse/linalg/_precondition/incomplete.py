@@ -10,12 +10,12 @@ from jsparse._core.batching import batched_jit
 from jsparse._core.convert import to_format
 from jsparse._kernels.factor.incomplete import IncompleteLU
 from jsparse._kernels.runtime.loops import counted_loop
+from jsparse._kernels.vectors.dense import dot, pseudorandom, safe_divide
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
 from jsparse._ops.indexing.diagonals import diagonal
 from jsparse.linalg._direct.triangular import substitute
 from jsparse.linalg._operator import Spread, Whole, is_hermitian
-from jsparse.linalg._vectors import dot, pseudorandom, safe_divide
 from jsparse.sharding import ShardedCSR
 
 # How much of the dropped fill goes to the diagonal, in each attempt at an incomplete factor.

@@ -10,13 +10,13 @@ from jsparse._core.array import SparseArray, on_device
 from jsparse._core.batching import constant_folded
 from jsparse._core.extras import from_extra
 from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.vectors.dense import dot
 from jsparse._ops.creation.asarray import asarray
 from jsparse.io import to_scipy
 from jsparse.linalg._errors import check_finite
 from jsparse.linalg._operator import Matrix, Whole
 from jsparse.linalg._precondition import chebyshev
 from jsparse.linalg._precondition.chebyshev import Smoother
-from jsparse.linalg._vectors import dot
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray

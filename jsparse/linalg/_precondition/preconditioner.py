@@ -13,11 +13,11 @@ from jsparse._core.arguments import as_dense
 from jsparse._core.batching import Batchable, Batched, batched_jit
 from jsparse._kernels.runtime.jax_compat import without_tangent
 from jsparse._kernels.runtime.pytrees import exportable, static
+from jsparse._kernels.vectors.dense import Linear
 from jsparse.linalg._arguments import MatrixLike, as_choice, as_matrix, rows_of, widened
 from jsparse.linalg._errors import raise_unless
 from jsparse.linalg._operator import Function, Matrix, Operator, Whole
 from jsparse.linalg._precondition import chebyshev, incomplete, jacobi, multigrid
-from jsparse.linalg._vectors import Linear
 
 
 class _Kind(NamedTuple):

@@ -1,11 +1,14 @@
 """The table's rows for steps on dense vectors."""
 
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jsparse._kernels.vectors.basis import MixRows, Orthogonalise
 from jsparse._kernels.vectors.descent import StepResidual, StepSearch
+from jsparse._kernels.vectors.lanczos import RunLanczos
 from jsparse._kernels.vectors.lengths import Lengths
-from tests.kernels.rows import Rows
+from tests.kernels.rows import Rows, Through
 
 ROWS = Rows()
 
@@ -17,6 +20,24 @@ def orthogonalise(o, weighted):
 
 def lengths(o, columns):
     return Lengths(), o.numbers(o.slots + 3, *columns)
+
+
+def lanczos(o, which):
+    def use(kernel, diagonal, start):
+        gain, tol, blur = (jnp.asarray(x, start.real.dtype) for x in (2, 1e-6, 0))
+        V, found, values = kernel(
+            Partial(jnp.multiply, diagonal), gain, start, tol, blur, np.int32(30)
+        )
+        return abs(V), found, values[: kernel.k]
+
+    diagonal = o.numbers(o.m + 30).real / 4
+    diagonal[:4] = [9, -7, 5, -4]
+    start = o.numbers(o.m + 30)
+    return (
+        Through(RunLanczos(3, which), use),
+        diagonal.astype(o.dtype),
+        start / np.linalg.norm(start),
+    )
 
 
 def mix_rows(o):
@@ -38,3 +59,5 @@ ROWS.add("step_residual", "step_residual", step_residual)
 ROWS.add("step_search", "step_search", step_search)
 ROWS.add("lengths", "lengths", lengths, float, columns=())
 ROWS.add("lengths/columns", "lengths", lengths, complex, columns=(5,))
+ROWS.add("lanczos", "lanczos", lanczos, which="LM")
+ROWS.add("lanczos/both_ends", "lanczos", lanczos, which="BE")

@@ -13,10 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.jax_compat import vary_like
 from jsparse._kernels.runtime.loops import counted_loop, while_loop
+from jsparse._kernels.runtime.table import Arrays, Kernel, Type, expect
 from jsparse._kernels.vectors.basis import MixRows, Orthogonalise
-from jsparse.linalg._vectors import Linear, dot, pseudorandom, safe_divide
+from jsparse._kernels.vectors.dense import Linear, dot, pseudorandom, safe_divide
 
 # A copy is missed if the start vector's part along it is this many times below the typical one.
 _UNLIKELY = 1e4
@@ -24,6 +27,9 @@ _STEPS_PER_TEST = 4
 # LAPACK starts threads for a larger basis, which spin for long afterwards.
 _UNTHREADED = 60
 _PASSES = 4  # Of Gram-Schmidt.
+# As `Which` and `Counter` in lanczos.cc.
+WHICH = ("LM", "SM", "LA", "SA", "BE")
+_COUNTERS = 5
 
 
 def basis_size(k: int) -> int:
@@ -246,3 +252,84 @@ class Lanczos:
         ritz = _Ritz(square[0], square, converged=no, changed=no, harmless=none)
         _, (end, ritz) = counted_loop(goes_on, cycle, (start, ritz), self.start)
         return end.basis[: self.k].T, is_done(end, ritz), ritz.values
+
+
+class _Request(NamedTuple):
+    vector: jax.Array  # To multiply next.
+    goes_on: jax.Array
+    found: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class RunLanczos(Kernel, name="lanczos"):
+    """`(operator, gain, start, tol, blur, restarts)` to `Lanczos.run` of `operator / gain`, with no mass.
+
+    The operator is a pytree, and is traced only when the program is lowered, so it must have no effects
+    and use no mesh. XLA takes over half a second to compile the steps that the C++ takes in one call.
+    """
+
+    k: int
+    which: str
+    shards = True
+
+    def results(
+        self, operator: Linear, gain: Type, start: Type, tol: Type, blur: Type, restarts: Type
+    ) -> tuple[Type, ...]:
+        expect("start", start, [None], *cpu.INEXACT)
+        real = jnp.finfo(start.dtype).dtype
+        for name, scalar in [("gain", gain), ("tol", tol), ("blur", blur)]:
+            expect(name, scalar, [], real)
+        expect("restarts", restarts, [], np.int32)
+        if self.k < 1:
+            raise ValueError(f"k must be 1 or more, got {self.k}.")
+        vectors = Type((*start.shape, self.k), start.dtype)
+        return vectors, Type((), bool), Type((basis_size(self.k),), real)
+
+    def reference(
+        self,
+        operator: Linear,
+        gain: jax.Array,
+        start: jax.Array,
+        tol: jax.Array,
+        blur: jax.Array,
+        restarts: jax.Array,
+    ) -> tuple[jax.Array, ...]:
+        def unit(x: jax.Array) -> jax.Array:
+            return operator(x) / gain.astype(x.dtype)
+
+        return Lanczos(unit, lambda x: x, start, self.k, self.which, tol, blur).run(restarts)
+
+    def _state_types(self, start: jax.Array) -> list[Type]:
+        """Those of `State` in lanczos.cc."""
+        full, real = basis_size(self.k), jnp.finfo(start.dtype).dtype
+        shapes = [(full, full), (full + 1, self.k), (self.k,), (full,), ()]
+        return [
+            Type((full + 1, len(start)), start.dtype),
+            *(Type(shape, real) for shape in shapes),
+            Type((self.k,), bool),
+            Type((_COUNTERS,), np.int32),
+        ]
+
+    @Form("cpu", batched=False)
+    def on_cpu(
+        self, operator: Linear, gain: jax.Array, start: jax.Array, *limits: jax.Array
+    ) -> tuple[jax.Array, ...] | None:
+        if basis_size(self.k) > _UNTHREADED:  # LAPACK is then the quicker on the projection.
+            return None
+        types = self._state_types(start)
+        results = [*types, Type(start.shape, start.dtype), Type((), bool), Type((), bool)]
+        options = [WHICH.index(self.which)]
+
+        def call(*operands: jax.Array, in_place: int) -> tuple[Arrays, _Request]:
+            found = cpu.call(
+                "lanczos", results, *operands, start, *limits, options=options, in_place=in_place
+            )
+            return found[: len(types)], _Request(*found[len(types) :])
+
+        def step(carry: tuple[Arrays, _Request]) -> tuple[Arrays, _Request]:
+            state, request = carry
+            return call(*state, operator(request.vector), gain, in_place=len(types))
+
+        state, request = jax.lax.while_loop(lambda carry: carry[1].goes_on, step, call(in_place=0))
+        basis, _, _, _, values, *_ = state
+        return basis[: self.k].T, request.found, values

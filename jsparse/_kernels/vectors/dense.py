@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jsparse._kernels.factor.diagnostics import scrambled
 from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.floats import scrambled
 from jsparse._kernels.runtime.jax_compat import is_sharded
 from jsparse._kernels.vectors.lengths import Lengths, lengths
 
