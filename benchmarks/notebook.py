@@ -137,6 +137,26 @@ def _small_and_repeated():
     return rows
 
 
+def _eager_over_jitted():
+    A, x = js.random(jax.random.key(0), (30, 30), 100, format="csr"), jnp.ones(30)
+    B = A.T.tocsr()
+    rows = []
+    for name, f in {
+        "A @ x": lambda A, B, x: A @ x,
+        "A + B": lambda A, B, x: A + B,
+        "2 * A": lambda A, B, x: 2 * A,
+        "relu(A)": lambda A, B, x: js.nn.relu(A),
+        "A.sum(1)": lambda A, B, x: A.sum(1),
+        "concatenate": lambda A, B, x: js.concatenate([A, B], 1),
+        "A[:, 5:]": lambda A, B, x: A[:, 5:],
+    }.items():
+        compiled = jax.jit(f)
+        eager, jitted = ((lambda g=g: jax.block_until_ready(g(A, B, x))) for g in (f, compiled))
+        cost = ratio(eager, jitted, pause=0)
+        rows.append(row(f"`{name}` on 100 entries, repeated", "time, over a jitted call", cost))
+    return rows
+
+
 def _first_eigsh(**options):
     a = poisson(50, 2).astype(np.float32)
     A = js.asarray(a)
@@ -159,7 +179,7 @@ def hamiltonian():
 
 
 def small_calls():
-    return in_new_process(_small_and_repeated)
+    return in_new_process(_small_and_repeated) + in_new_process(_eager_over_jitted)
 
 
 def first_eigenvalues():

@@ -1,4 +1,4 @@
-"""Costs measured against jsparse itself or the machine: dtypes, padding, dispatch, compiling, scale."""
+"""Costs measured against jsparse itself or the machine: dtypes, padding, compiling, scale."""
 
 import functools
 import itertools
@@ -59,24 +59,6 @@ def half_precision(millions=1):
     check(half().astype(np.float32), o.a @ X, 1e-2)
     single = checked(Call(js.matmul, A, X), o.a @ X)
     yield row("`A @ X` in bfloat16", "time, over float32", ratio(half, single))
-
-
-def eager_calls():
-    A, x = js.random(jax.random.key(0), (30, 30), 100, format="csr"), jnp.ones(30)
-    B = A.T.tocsr()
-    for name, f in {
-        "A @ x": lambda A, B, x: A @ x,
-        "A + B": lambda A, B, x: A + B,
-        "2 * A": lambda A, B, x: 2 * A,
-        "relu(A)": lambda A, B, x: js.nn.relu(A),
-        "A.sum(1)": lambda A, B, x: A.sum(1),
-        "concatenate": lambda A, B, x: js.concatenate([A, B], 1),
-        "A[:, 5:]": lambda A, B, x: A[:, 5:],
-    }.items():
-        compiled = jax.jit(f)
-        eager, jitted = ((lambda g=g: jax.block_until_ready(g(A, B, x))) for g in (f, compiled))
-        cost = ratio(eager, jitted, pause=0)
-        yield row(f"eager `{name}` on 100 entries", "time, over a jitted call", cost)
 
 
 def compiling():
@@ -220,7 +202,6 @@ def displaying():
 PARTS = [
     products,
     half_precision,
-    eager_calls,
     compiling,
     scaling,
     memory,
