@@ -42,9 +42,8 @@ RealOf<T> take_out_rows(const Pool& all_threads, Matrix<const T> basis, Range ro
   for (int64_t task = 0; task < parts; ++task)
     for (int64_t row = rows.begin; row < rows.end; ++row) shares[row] += partial[task * size + row];
   return std::real(sum_over_parts<T>(pool, n, [&]<int kBytes>(Range part) JSPARSE_INLINE {
-    in_fours(rows, [&]<int kCount>(int64_t row) {
-      subtract<kCount>(basis.row(row), n, shares + row, part, w);
-    });
+    in_fours(rows,
+             [&]<int kCount>(int64_t row) { subtract<kCount>(basis.row(row), n, shares + row, part, w); });
     return inner_product<kBytes>(w, w, part);
   }));
 }
