@@ -131,7 +131,7 @@ def test_moving_values(f):
     assert_as_compiled(f, x, np.int32([2, -1, 7, 0, 2, -9, 4, 3, 1]))
 
 
-def test_every_rule_is_tested():
+def test_every_rule_is_tested(x64):
     def names(jaxpr):
         for eqn in jaxpr.eqns:
             yield eqn.primitive.name
