@@ -63,7 +63,7 @@ template <class T>
 bool Widened<T>::is_finite() const {
   bool holds = true;
   for (T x : std::span(matrix.values, matrix.nnz()))
-    holds &= std::isfinite(std::real(x)) & std::isfinite(std::imag(x));
+    holds &= std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
   return holds;
 }
 

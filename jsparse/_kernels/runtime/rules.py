@@ -60,8 +60,8 @@ def map_members(f: Callable[..., Results], rank: int, *arrays: jax.Array) -> Res
     if rank == 0:
         return f(*arrays)
     (size,) = jnp.broadcast_shapes(*(x.shape[:1] for x in arrays))
-    in_axes = [0 if len(x) == size else None for x in arrays]
-    squeezed = [x if len(x) == size else x[0] for x in arrays]
+    in_axes = [0 if x.shape[0] == size else None for x in arrays]
+    squeezed = [x if x.shape[0] == size else x[0] for x in arrays]
     over_later_axes = functools.partial(map_members, f, rank - 1)
     return jax.vmap(over_later_axes, in_axes)(*squeezed)
 
