@@ -166,7 +166,7 @@ class Ldl {
         inverses_(inverses) {}
 
   // For i <= j, of which neither is eliminated.
-  void exchange(int64_t i, int64_t j) const {
+  JSPARSE_INLINE void exchange(int64_t i, int64_t j) const {
     if (i == j) return;
     for (int64_t k = 0; k < i; ++k) std::swap(a_(i, k), a_(j, k));
     for (int64_t k = 0; k < eliminated_; ++k) std::swap(w_(i, k), w_(j, k));

@@ -34,7 +34,7 @@ struct Tile {
 
   // Stores each of the first `rows` at place(row), or with kAdd adds it to what is there.
   template <bool kAdd, class Place>
-  void write(int64_t rows, Place place) const {
+  JSPARSE_INLINE void write(int64_t rows, Place place) const {
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       if (row >= rows) break;
@@ -49,7 +49,7 @@ struct Tile {
 
 // Covers `width` columns with calls of f.operator()<kWidth>(first column), the widest first.
 template <int kBytes, class T, int kWidth = 2 * kBytes / sizeof(T), class F>
-void for_column_tiles(int64_t width, F f, int64_t start = 0) {
+JSPARSE_INLINE void for_column_tiles(int64_t width, F f, int64_t start = 0) {
   for (; start + kWidth <= width; start += kWidth) f.template operator()<kWidth>(start);
   if constexpr (kWidth > 1) for_column_tiles<kBytes, T, kWidth / 2>(width, f, start);
 }

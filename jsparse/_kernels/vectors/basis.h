@@ -11,7 +11,7 @@ using RealOf = decltype(std::real(T{}));
 
 // Calls f.operator()<count>(row) for runs of 4 rows and then of 1, which share the loads of a vector.
 template <class F>
-void in_fours(Range rows, F f) {
+JSPARSE_INLINE void in_fours(Range rows, F f) {
   int64_t row = rows.begin;
   for (; row + 4 <= rows.end; row += 4) f.template operator()<4>(row);
   for (; row < rows.end; ++row) f.template operator()<1>(row);
@@ -32,7 +32,7 @@ RealOf<T> take_out_rows(const Pool& all_threads, Matrix<const T> basis, Range ro
   std::vector<T> partial(parts * size);
   pool.run(parts, [&](int64_t task, int) {
     vectorised([&]<int kBytes>() {
-      in_fours(rows, [&]<int kCount>(int64_t row) {
+      in_fours(rows, [&]<int kCount>(int64_t row) JSPARSE_INLINE {
         inner_products<kCount, kBytes>(basis.row(row), n, z, piece(n, task, parts),
                                        &partial[task * size + row]);
       });
@@ -42,8 +42,8 @@ RealOf<T> take_out_rows(const Pool& all_threads, Matrix<const T> basis, Range ro
   for (int64_t task = 0; task < parts; ++task)
     for (int64_t row = rows.begin; row < rows.end; ++row) shares[row] += partial[task * size + row];
   return std::real(sum_over_parts<T>(pool, n, [&]<int kBytes>(Range part) JSPARSE_INLINE {
-    in_fours(rows,
-             [&]<int kCount>(int64_t row) { subtract<kCount>(basis.row(row), n, shares + row, part, w); });
+    in_fours(rows, [&]<int kCount>(int64_t row)
+                       JSPARSE_INLINE { subtract<kCount>(basis.row(row), n, shares + row, part, w); });
     return inner_product<kBytes>(w, w, part);
   }));
 }
