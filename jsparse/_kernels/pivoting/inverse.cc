@@ -44,7 +44,8 @@ class SelectedInverse {
       std::vector<T> memory;
       Panels<const T> panels = block.as_panels(memory);
       Supernode shape{.width = block.width, .height = block.height};
-      Recurrence<T>{front, panels, shape, pool}.solve({0, block.width}, block.height);
+      // A block whose pivots were all delayed has no panel to point into.
+      if (block.width > 0) Recurrence<T>{front, panels, shape, pool}.solve({0, block.width}, block.height);
       for (const Entry& e : entries_of(number))
         result[e.slot] = front[0](e.column_place, e.row_place) * factors_.scales.rows[e.row] *
                          factors_.scales.columns[a_.indices[e.slot]];
