@@ -283,8 +283,9 @@ def test_an_embedding_step_moves_only_the_batch(mesh):
     assert 0 < received_bytes(program, mesh.shape["rows"]) <= 2 * 4 * values[ids].nbytes
     new, state = program(table, state, ids * 65)
     assert all(x.sharding.is_equivalent_to(table.sharding, 2) for x in (new, state[0].mu))
-    values[ids * 65] -= np.float32(0.1) * np.sign(values[ids * 65])
-    assert_same(new, values)
+    expected = values.copy()  # The table may share `values`, and the program may still be running.
+    expected[ids * 65] -= np.float32(0.1) * np.sign(values[ids * 65])
+    assert_same(new, expected)
 
 
 @pytest.mark.parametrize(
