@@ -112,14 +112,12 @@ def _draft_triplets(
 ) -> Draft:
     """`checked` says that the indices are known to be in range, but for those that `mask` leaves out."""
     coords = [indices[:, axis] for axis in range(len(shape))]
-    if checked:
-        keep = True if mask is None else mask
-        return draft_entries(
-            coords, values, shape, format, statuses.HEALTHY, keep=keep, repeats=True
-        )
-    inside = in_range(coords, shape)
-    keep = inside if mask is None else inside & mask
-    status = statuses.unless(inside if mask is None else inside | ~mask, statuses.BAD_INDEX)
+    keep = True if mask is None else mask
+    status: int | jax.Array = statuses.HEALTHY
+    if not checked:
+        inside = in_range(coords, shape)
+        keep = inside if mask is None else inside & mask
+        status = statuses.unless(inside if mask is None else inside | ~mask, statuses.BAD_INDEX)
     return draft_entries(coords, values, shape, format, status, keep=keep, repeats=True)
 
 

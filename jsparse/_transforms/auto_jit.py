@@ -9,7 +9,7 @@ import jax
 
 from jsparse._core import guesses
 from jsparse._core.arguments import INT32_MAX
-from jsparse._kernels.runtime.jax_compat import is_staging
+from jsparse._kernels.runtime.jax_compat import is_staging, option
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -79,7 +79,7 @@ def auto_jit(fun: Callable[P, T], **jit_options: Any) -> Callable[P, T]:
                 break
             key, capacity = overflows.next_guess()
             capacities[key] = capacity
-        if jax.config.values["jax_debug_nans"]:
+        if option("jax_debug_nans"):
             with guesses.current(known):
                 return compiled(*args, **kwargs)
         return result

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-Shape = tuple[int, ...]
+from jsparse._kernels.runtime.table import Shape
+
 Axes = Sequence[int]
 Mode = jax.lax.GatherScatterMode
 

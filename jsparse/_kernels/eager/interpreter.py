@@ -11,7 +11,6 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var
@@ -28,6 +27,7 @@ from jsparse._kernels.runtime.jaxprs import (
     opened,
     type_of,
 )
+from jsparse._kernels.runtime.rules import is_inexact
 
 # Their results are their first operands.
 _IDENTITIES = frozenset(
@@ -168,13 +168,9 @@ class Interpreter:
         self.steps.append(_Step(function, inputs, results, eqn.primitive.multiple_results))
         self.elements += sum(x.size for x in types)
         return [
-            origin._replace(register=i, rounded=origin.rounded and _is_float(x))
+            origin._replace(register=i, rounded=origin.rounded and is_inexact(x))
             for i, x in zip(results, types, strict=True)
         ]
-
-
-def _is_float(x: ShapedArray) -> bool:
-    return x.dtype.kind in "fc" or x.dtype == jnp.bfloat16
 
 
 def _function_for(eqn: JaxprEqn, operands: Sequence[_Value]) -> tuple[exact.Function, bool]:
@@ -193,14 +189,14 @@ def _function_for(eqn: JaxprEqn, operands: Sequence[_Value]) -> tuple[exact.Func
         raise NeedsJax
     # XLA turns a product with booleans that were converted into a choice, which drops a NaN.
     from_booleans = name == "convert_element_type" and type_of(eqn.invars[0]).dtype == np.bool_
-    return function, _is_float(result) and (from_booleans or name == "scatter-add")
+    return function, is_inexact(result) and (from_booleans or name == "scatter-add")
 
 
 def _check_stands_alone(eqn: JaxprEqn, operands: Sequence[_Value]) -> None:
     """Raise unless XLA computes this arithmetic as it would in a program that had nothing else."""
     # XLA widens narrow floats in one place or another, and flushes subnormal numbers accordingly.
     types = [type_of(x) for x in (*eqn.invars, *eqn.outvars)]
-    if any(_is_float(x) and x.dtype not in cpu.INEXACT for x in types):
+    if any(is_inexact(x) and x.dtype not in cpu.INEXACT for x in types):
         raise NeedsJax
     if any(x.rounded or (x.constant and x.scalar is None) for x in operands):
         raise NeedsJax

@@ -14,10 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._kernels.runtime.floats import scrambled
+from jsparse._kernels.runtime.floats import Array, scrambled
 from jsparse._kernels.runtime.loops import batch_max, counted_loop
 
-Array = TypeVar("Array", np.ndarray, jax.Array)
 State = TypeVar("State")
 
 # A backward error of this many `eps` is rounding alone.

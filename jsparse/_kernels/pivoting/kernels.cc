@@ -49,7 +49,7 @@ struct System {
   }
 };
 
-template <class T, class Real = decltype(std::real(T{}))>
+template <class T, class Real = RealOf<T>>
 void decompose(const Pool& pool, bool& is_unwanted, System<T> system, Span<uint32_t> words,
                Scalar<int32_t> fault, Scalar<Real> error, Scalar<T> sign, Scalar<Real> logabsdet) {
   Store store(words);
@@ -127,7 +127,7 @@ void solve_columns(const Sparse<Wide<T>>& a, const Factors<Wide<T>>& factors, bo
   std::ranges::copy(errors, result.error.data + columns.begin);
 }
 
-template <class T, class Real = decltype(std::real(T{}))>
+template <class T, class Real = RealOf<T>>
 void backsolve(const Pool& pool, bool& failed, System<T> system, Span<const uint32_t> words,
                Matrix<const T> b, bool transposed, Matrix<T> x, Matrix<T> residual, Matrix<Real> error) {
   if (failed || !b.size()) return;

@@ -14,7 +14,7 @@ namespace {
 // registers.
 template <class Offset, class T>
 bool multiply_all(const WindowReader<Offset>& window, const T* cells, Matrix<const T> x, T* y) {
-  using R = decltype(std::real(T{}));
+  using R = RealOf<T>;
   bool is_finite = false;
   if (x.columns == 1) {
     vectorised([=, &is_finite]<int kBytes>() { is_finite = times_vector<kBytes>(window, cells, x.data, y); });

@@ -27,7 +27,7 @@ struct Operand {
 // The sums are of real numbers: a complex product is a Re(b) + (i a) Im(b), and so has two parts.
 template <class T, int kBytes>
 struct BlockProduct {
-  using Real = decltype(std::real(T{}));
+  using Real = RealOf<T>;
   static constexpr int kParts = sizeof(T) / sizeof(Real);
   static constexpr int kLanes = kBytes / sizeof(T);
   // With AVX2, a tile of six columns takes 12 of the 16 registers.

@@ -141,7 +141,7 @@ void times_matrix(const Csr<I>& a, const T* values, const R* x, R* y, int64_t st
 
 template <class I, class T>
 void multiply(const Csr<I>& a, const T* values, const T* x, T* y, int64_t k, Range rows) {
-  using R = decltype(std::real(T{}));
+  using R = RealOf<T>;
   vectorised([&]<int kBytes>() {
     constexpr int kWidest = (kIsComplex<T> ? 4 : 8) * kBytes / sizeof(R);
     if (k == 1)

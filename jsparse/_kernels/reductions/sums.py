@@ -12,7 +12,7 @@ from jsparse._kernels.runtime.floats import unit_scale
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import masked, scatter, segment_sum, take
-from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Shaped, Type, expect
+from jsparse._kernels.runtime.table import INDEX, Arrays, LinearMap, Shaped, Type, expect
 from jsparse._kernels.structure.index import expand
 from jsparse._kernels.structure.move import Gather, Tidy
 
@@ -54,7 +54,7 @@ def _sums_in_fixed_point(values: jax.Array, ids: jax.Array, count: int) -> jax.A
 
 
 @dataclasses.dataclass(frozen=True)
-class Sums(Kernel, name="sums"):
+class Sums(LinearMap, name="sums"):
     """`(groups, values, ok)` to the sum of each of `count` groups.
 
     `groups` has each value's group, out of range for none; or with `runs` it is an `indptr`.
@@ -107,15 +107,6 @@ class Sums(Kernel, name="sums"):
         kernel = "sum_runs" if self.runs else "sum_groups"
         return cpu.call(kernel, [self.types(groups, values, ok)], groups, values, ok=ok)
 
-    def jvp(
-        self,
-        operands: tuple[jax.Array, jax.Array, jax.Array],
-        tangents: tuple[None, jax.Array, None],
-    ) -> tuple[jax.Array, jax.Array]:
-        groups, _, ok = operands
-        _, change, _ = tangents
-        return self(*operands), self(groups, change, ok)
-
     def transpose(
         self, cotangent: jax.Array, groups: jax.Array, values: Type, ok: jax.Array
     ) -> jax.Array:
@@ -123,7 +114,7 @@ class Sums(Kernel, name="sums"):
 
 
 @dataclasses.dataclass(frozen=True)
-class Total(Kernel, name="total"):
+class Total(LinearMap, name="total"):
     """`(values, nnz, ok)` to the sum of the first `nnz` values."""
 
     shards = True
@@ -142,15 +133,6 @@ class Total(Kernel, name="total"):
     def on_cpu(self, values: jax.Array, nnz: jax.Array, ok: jax.Array) -> Arrays:
         return cpu.call("total", [self.types(values, nnz, ok)], values, nnz, ok=ok)
 
-    def jvp(
-        self,
-        operands: tuple[jax.Array, jax.Array, jax.Array],
-        tangents: tuple[jax.Array, None, None],
-    ) -> tuple[jax.Array, jax.Array]:
-        _, nnz, ok = operands
-        change, _, _ = tangents
-        return self(*operands), self(change, nnz, ok)
-
     def transpose(
         self, cotangent: jax.Array, values: Type, nnz: jax.Array, ok: jax.Array
     ) -> jax.Array:
@@ -158,7 +140,7 @@ class Total(Kernel, name="total"):
 
 
 @dataclasses.dataclass(frozen=True)
-class Spread(Kernel, name="spread"):
+class Spread(LinearMap, name="spread"):
     """`(groups, totals)` to the total of each value's group, or 0. Its gradient adds up as `Sums` does."""
 
     shards = True
@@ -170,13 +152,6 @@ class Spread(Kernel, name="spread"):
 
     def reference(self, groups: jax.Array, totals: jax.Array) -> jax.Array:
         return take(totals, groups)
-
-    def jvp(
-        self, operands: tuple[jax.Array, jax.Array], tangents: tuple[None, jax.Array]
-    ) -> tuple[jax.Array, jax.Array]:
-        groups, _ = operands
-        _, change = tangents
-        return self(*operands), self(groups, change)
 
     def transpose(self, cotangent: jax.Array, groups: jax.Array, totals: Type) -> jax.Array:
         return Sums(totals.shape[0])(groups, cotangent, True)

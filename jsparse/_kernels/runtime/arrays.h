@@ -27,6 +27,9 @@ template <class T>
 constexpr bool kIsComplex = std::is_same_v<T, c64> || std::is_same_v<T, c128>;
 
 template <class T>
+using RealOf = decltype(std::real(T{}));
+
+template <class T>
 using Wide = std::conditional_t<kIsComplex<T>, c128, double>;
 
 constexpr int kAnyRank = std::numeric_limits<int>::max();
@@ -114,7 +117,7 @@ struct Damaged {};
 // Each complex column as two real ones.
 template <class T>
 auto as_reals(Matrix<T> x) {
-  using Real = decltype(std::real(*x.data));
+  using Real = RealOf<T>;
   using Part = std::conditional_t<std::is_const_v<T>, const Real, Real>;
   return Matrix<Part>{reinterpret_cast<Part*>(x.data), x.rows, x.columns * int64_t(sizeof(T) / sizeof(Real))};
 }

@@ -8,10 +8,12 @@ import os
 import pathlib
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Protocol, cast
+from typing import cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 from numpy.typing import ArrayLike
 
 from jsparse import _kernels
@@ -31,13 +33,6 @@ _WORTH_ALIGNING = 16384
 
 class NeedsJax(Exception):
     """What was asked cannot be done on NumPy arrays, or not with the bits that XLA would give."""
-
-
-class Shaped(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype: ...
 
 
 def library_path() -> pathlib.Path | None:
@@ -118,7 +113,7 @@ def _in_memory(x: ArrayLike) -> np.ndarray:
 
 def call(
     kernel: str,
-    types: Sequence[Shaped],
+    types: Sequence[jax.ShapeDtypeStruct | ShapedArray],
     operands: Sequence[ArrayLike],
     options: Sequence[int],
     in_place: int,

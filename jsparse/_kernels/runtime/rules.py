@@ -32,7 +32,7 @@ class Row(Hashable, Protocol):
     column_axis: Callable[..., int | None]
 
 
-def is_inexact(x: jax.Array) -> bool:
+def is_inexact(x: jax.Array | ShapedArray) -> bool:
     return jnp.issubdtype(x.dtype, jnp.inexact)
 
 

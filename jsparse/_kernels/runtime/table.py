@@ -130,6 +130,17 @@ class Fusion(Kernel):
         return differentiate(self.reference, operands, tangents)
 
 
+class LinearMap(Kernel):
+    """A kernel that is linear in its one inexact operand. Each operand is a single array."""
+
+    def jvp(
+        self, operands: tuple[jax.Array, ...], tangents: tuple[Tangent, ...]
+    ) -> tuple[jax.Array, jax.Array]:
+        pairs = zip(operands, tangents, strict=True)
+        changed = [x if change is None else change for x, change in pairs]
+        return self(*operands), self(*changed)
+
+
 def differentiate(
     f: Callable[..., Results], operands: Sequence[object], tangents: Sequence[object]
 ) -> tuple[Results, Arrays]:

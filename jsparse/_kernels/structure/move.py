@@ -14,7 +14,16 @@ from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.poison import poison
 from jsparse._kernels.runtime.segments import masked, rowwise, scatter, segment_sum, take, take_last
-from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Shaped, Tangent, Type, expect
+from jsparse._kernels.runtime.table import (
+    INDEX,
+    Arrays,
+    Kernel,
+    LinearMap,
+    Shaped,
+    Tangent,
+    Type,
+    expect,
+)
 
 
 def _can_move(x: Shaped) -> bool:
@@ -115,7 +124,7 @@ class Scatter(Kernel, name="scatter"):
 
 
 @dataclasses.dataclass(frozen=True)
-class Tidy(Kernel, name="tidy"):
+class Tidy(LinearMap, name="tidy"):
     """`(values, nnz, ok)` to the values with zeros from slot `nnz` on. Gradients ignore `ok`."""
 
     shards = True
@@ -136,15 +145,6 @@ class Tidy(Kernel, name="tidy"):
         if values.dtype not in cpu.INEXACT:
             return None
         return cpu.call("tidy", [self.types(values, nnz, ok)], values, nnz, ok=ok, in_place=1)
-
-    def jvp(
-        self,
-        operands: tuple[jax.Array, jax.Array, jax.Array],
-        tangents: tuple[jax.Array, None, None],
-    ) -> tuple[jax.Array, jax.Array]:
-        _, nnz, ok = operands
-        change, _, _ = tangents
-        return self(*operands), self(change, nnz, ok)
 
     def transpose(
         self, cotangent: jax.Array, values: Type, nnz: jax.Array, ok: jax.Array

@@ -6,9 +6,6 @@
 
 namespace jsparse {
 
-template <class T>
-using RealOf = decltype(std::real(T{}));
-
 // Calls f.operator()<count>(row) for runs of 4 rows and then of 1, which share the loads of a vector.
 template <class F>
 JSPARSE_INLINE void in_fours(Range rows, F f) {

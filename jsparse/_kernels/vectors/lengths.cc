@@ -30,7 +30,7 @@ std::vector<double> sums_of_squares(const Pool& pool, Matrix<const R> x, double 
   return totals;
 }
 
-template <class T, class R = decltype(std::real(T{}))>
+template <class T, class R = RealOf<T>>
 void lengths(const Pool& pool, Table<const T> x, Array<R, 0, kAnyRank> out) {
   constexpr int kParts = sizeof(T) / sizeof(R);
   // With one of these scales the squares of any doubles can be added. Those of floats need none.
