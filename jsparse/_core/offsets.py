@@ -36,11 +36,3 @@ def as_words(op: str, name: str, x: Any) -> Any:
     lost = np.zeros_like(rounded)
     np.subtract(x, rounded, out=lost, where=np.isfinite(rounded), dtype=np.float64)
     return np.stack([rounded, lost], -1)
-
-
-def difference(a: jax.Array, b: jax.Array) -> jax.Array:
-    """`a - b`, for arrays from `as_words` that broadcast."""
-    result = a[..., 0] - b[..., 0]
-    if a.shape[-1] == b.shape[-1] == 1:
-        return result
-    return result + (a[..., 1:].sum(-1) - b[..., 1:].sum(-1))

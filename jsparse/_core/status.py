@@ -18,6 +18,9 @@ FROM_FAILED = 0x5EED_1D39
 COUNTS_PADDING = 0x5EED_1D3B
 OTHER_NEIGHBORS = 0x5EED_1D3D
 BAD_FRACTION = 0x5EED_1D3F
+OTHER_PATTERN = 0x5EED_1D41
+BAD_WEIGHT = 0x5EED_1D43
+BAD_DISTANCE = 0x5EED_1D45
 DAMAGED = 0  # As is any value with no other meaning.
 # An overflow is `OVERFLOW - needed`. The range excludes `HEALTHY` times any power of two.
 OVERFLOW = -(2**30)
@@ -43,6 +46,19 @@ _ERRORS: dict[int, tuple[type[Exception], str]] = {
         ValueError,
         "comes from a convolution whose neighbors were made for another pattern. "
         "Make them from the layer's own input.",
+    ),
+    OTHER_PATTERN: (
+        ValueError,
+        "comes from map_values, whose arrays store different entries. To read y at the entries "
+        "of x, use js.sample(y, x).",
+    ),
+    BAD_WEIGHT: (
+        ValueError,
+        "comes from sample_neighbors, which met a weight that is negative, infinite or NaN.",
+    ),
+    BAD_DISTANCE: (
+        ValueError,
+        "is a graph of points whose radius is NaN, or whose box is not positive.",
     ),
     BAD_FRACTION: (ValueError, "comes from prune_and_regrow, whose fraction must be from 0 to 1."),
     COUNTS_PADDING: (

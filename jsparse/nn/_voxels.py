@@ -9,7 +9,8 @@ import numpy as np
 
 from jsparse._core.arguments import as_dense
 from jsparse._core.batching import constant_folded
-from jsparse._core.offsets import as_words, difference
+from jsparse._core.offsets import as_words
+from jsparse._kernels.runtime.floats import difference
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
 

@@ -6,11 +6,9 @@ import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import scipy.spatial
 from scipy.sparse import csgraph
 
 import jsparse as js
-from jsparse.graph import _points
 from tests.helpers import (
     FORMATS,
     KERNELS,
@@ -317,41 +315,6 @@ def test_subgraph(format):
     expected = np.pad(source.toarray(), (0, 1))[nodes][:, nodes]
     assert_same([js.graph.subgraph(A, nodes), jax.jit(js.graph.subgraph)(A, nodes)], [expected] * 2)
     assert not jax.jit(js.graph.subgraph)(A, nodes - 6).ok
-
-
-@pytest.mark.slow
-def test_points(kernels, monkeypatch):
-    monkeypatch.setattr(_points, "_CHUNK", 1000)
-    x = np.float32(1000 + np.random.default_rng(0).random((47, 3)))
-    distances = np.float32(scipy.spatial.distance_matrix(x, x))
-    assert_same(
-        jax.jit(lambda x: js.graph.knn_graph(x, 4))(x),
-        distances * (distances.argsort().argsort() <= 4),
-    )
-    assert_same(js.graph.radius_graph(x, 0.4), distances * (distances <= 0.4))
-    assert not jax.jit(lambda x: js.graph.radius_graph(x, 0.4, capacity=9).ok)(x)
-    twins = jax.grad(lambda x: js.graph.knn_graph(x, 1).sum())(jnp.array([[0.0], [0.0], [2.0]]))
-    assert twins.ravel().tolist() == [-1, 0, 1]
-
-
-@in_turn(
-    3,
-    change=[
-        lambda x: (np.float32(1e20 * x), 1e20),
-        lambda x: (np.float32(1e-25 * x), 1e-25),
-        lambda x: (5_400_000 + x / 1000, 1e-3),
-        lambda x: (jnp.asarray(2**30 + x), 1),
-        lambda x: (np.float32([*x[:-1], [3e38, 0]]), 1),
-    ],
-)
-def test_points_in_any_unit_and_far_from_the_origin(change):
-    points, unit = change(np.random.default_rng(0).integers(0, 999, (20, 2)))
-    exact = np.asarray(points, np.float64)
-    distances = scipy.spatial.distance_matrix(exact, exact)[:-1]
-    nearest = js.graph.knn_graph(points, 3).todense()[:-1]
-    assert_allclose(nearest, distances * (distances.argsort().argsort() <= 3), rtol=1e-6)
-    within = js.graph.radius_graph(points, 300 * unit, capacity=200).todense()[:-1]
-    assert_allclose(within, distances * (distances <= 300 * unit), rtol=1e-6)
 
 
 @in_turn(

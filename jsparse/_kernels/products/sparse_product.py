@@ -1,89 +1,29 @@
 """Products of compressed matrices. The reference forms visit the multiplications in chunks."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jsparse._kernels.products.terms import chunk_size, fold_terms, saturating_sum
 from jsparse._kernels.products.trilinear import Trilinear
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import scatter, take
 from jsparse._kernels.runtime.table import Arrays, Shape, Type, expect
 from jsparse._kernels.structure.assemble import Assemble
-from jsparse._kernels.structure.index import expand
 from jsparse._kernels.structure.pattern import Leaves, Pattern, pattern_type
 from jsparse._kernels.structure.search import Search
 from jsparse._kernels.structure.structural import NewPattern, Structural, Values, ValueTypes
 
-# Terms in a chunk. On an accelerator it grows with the operands, up to the larger number.
-CHUNK = 1 << 16
-_LARGEST_CHUNK = 1 << 24
 _NATIVE = (*cpu.INEXACT, *cpu.INTEGER)
 
 # The arrays of a `MaskedProduct`: the values of `a`, of `b`, and of `a @ b`.
 LEFT, RIGHT, PRODUCT = range(3)
 
 Pair = tuple[Pattern, Pattern]
-State = TypeVar("State")
-
-
-def _fold_terms(
-    a: Pattern, b: Pattern, size: int, step: Callable[..., State], state: State
-) -> State:
-    """Fold `step(state, p, q, row, column)` over the terms of `a @ b`, `size` at a time, by rows.
-
-    `p` and `q` are slots of `a` and `b`. A chunk's unused places have `row` out of range.
-    The count of all terms may not fit an index, so it is never formed.
-    """
-    a_indptr, a_columns = a.leaves
-    b_indptr, b_columns = b.leaves
-    dtype, m = a.dtype, a.shape[0]
-    rows = expand(a_indptr, a.capacity)
-    # Each entry of `a` makes a term with every entry in one row of `b`.
-    starts = take(b_indptr[:-1], a_columns)
-    stored = rows < m
-    lengths = jnp.clip(take(b_indptr[1:], a_columns) - starts, 0, b.capacity)
-    lengths = jnp.where(stored, lengths, 0)
-    places = jnp.arange(size, dtype=dtype)
-
-    def saturating_add(x: jax.Array, y: jax.Array) -> jax.Array:
-        return jnp.minimum(x + y, size + 1)
-
-    def advance(carry: tuple[jax.Array, jax.Array, State]) -> tuple[jax.Array, jax.Array, State]:
-        # The chunk starts at entry `first` of `a`, of whose terms `skip` are done.
-        first, skip, state = carry
-        skipped = jnp.where(places == 0, skip, 0)
-        remaining = take(lengths, first + places) - skipped
-        ends = jax.lax.associative_scan(saturating_add, jnp.minimum(remaining, size + 1))
-        bounds = jnp.concatenate([jnp.zeros(1, dtype), jnp.minimum(ends, size)])
-        entry = expand(bounds, size)
-        p = jnp.where(entry < size, first + entry, -1)
-        q = take(starts, p) + take(skipped, entry) + places - take(bounds, entry)
-        state = step(state, p, q, take(rows, p, m), take(b_columns, q))
-
-        finished = (ends <= size).sum(dtype=dtype)
-        is_cut_short = finished < size
-        done_of_next = take(skipped, finished) + size - take(bounds, finished)
-        skip = jnp.where(is_cut_short, done_of_next, 0)
-        return first + finished, skip, state
-
-    zero = jnp.zeros((), dtype)
-    nnz = jnp.minimum(a_indptr[-1], a.capacity)
-    *_, state = jax.lax.while_loop(lambda carry: carry[0] < nnz, advance, (zero, zero, state))
-    return state
-
-
-def _chunk_size(a: Pattern, b: Pattern, *, parallel: bool) -> int:
-    size = CHUNK
-    if parallel:
-        larger_operand = max(a.capacity, b.capacity)
-        size = max(size, min(larger_operand, _LARGEST_CHUNK))
-    possible_terms = a.capacity * b.capacity
-    return max(1, min(size, possible_terms))
 
 
 def _check_factors(a: Pattern, b: Pattern) -> None:
@@ -126,12 +66,9 @@ class SparseProduct(Structural[Pair], name="sparse_product"):
         a, b = pair
         dtype, m, n = a.dtype, a.shape[0], b.shape[1]
         longest_row = min(n, b.capacity)
-        size = max(_chunk_size(a, b, parallel=parallel), longest_row)
+        size = max(chunk_size(a, b, parallel=parallel), longest_row)
         room = longest_row + size
         assemble = Assemble((m, n), compressed=False, unsorted=2, repeats=True, capacity=room)
-
-        def saturating_add(total: jax.Array, more: jax.Array) -> jax.Array:
-            return jnp.minimum(total, jnp.iinfo(dtype).max - more) + more
 
         def step(
             state: tuple[jax.Array, jax.Array, jax.Array, jax.Array],
@@ -148,13 +85,13 @@ class SparseProduct(Structural[Pair], name="sparse_product"):
             out = scatter(out, jnp.where(places < count, written + places, -1), merged)
             done = (merged[:, 0] < take(merged[:, 0], count - 1)).sum(dtype=dtype)
             last_row = take(merged, done + places[:longest_row], m)
-            return out, saturating_add(written, done), saturating_add(written, count), last_row
+            return out, saturating_sum(written, done), saturating_sum(written, count), last_row
 
         padding = jnp.array([m, n], dtype)
         zero = jnp.zeros((), dtype)
         out = jnp.tile(padding, (self.capacity, 1))
         last_row = jnp.tile(padding, (longest_row, 1))
-        out, _, count, _ = _fold_terms(a, b, size, step, (out, zero, zero, last_row))
+        out, _, count, _ = fold_terms(a, b, size, step, (out, zero, zero, last_row))
         leaves = Pattern((out,), (m, n)).in_layout(compressed=True).leaves
         return NewPattern(leaves, leaves, count)
 
@@ -211,5 +148,5 @@ class MaskedProduct(Trilinear[Sequence[Pattern]], name="masked_product"):
             in_u, in_v = slots
             return scatter(out, target, take(u, in_u) * take(v, in_v), "add")
 
-        size = _chunk_size(a, b, parallel=parallel)
-        return _fold_terms(a, b, size, step, jnp.zeros(shape, u.dtype))
+        size = chunk_size(a, b, parallel=parallel)
+        return fold_terms(a, b, size, step, jnp.zeros(shape, u.dtype))

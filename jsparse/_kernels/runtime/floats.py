@@ -29,8 +29,21 @@ def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     return total, jnp.where(jnp.isfinite(total), lost, 0)
 
 
-def scrambled(keys: Array, seed: Array | int, dtype: np.dtype) -> Array:
-    """For each uint32 key, a fixed number that is as good as uniform on [-1, 1)."""
+def difference(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a - b`, for arrays that broadcast. Each number is the sum of one or two along the last axis."""
+    result = a[..., 0] - b[..., 0]
+    if a.shape[-1] == b.shape[-1] == 1:
+        return result
+    return result + (a[..., 1:].sum(-1) - b[..., 1:].sum(-1))
+
+
+def hashed(keys: Array, seed: Array | int) -> Array:
+    """For each uint32 key, fixed bits that are as good as random."""
     for _ in range(3):
         keys = (keys ^ keys >> 15) * np.uint32(0x9E3779B1) + seed
-    return (keys >> 8).astype(dtype) / 2**23 - 1
+    return keys
+
+
+def scrambled(keys: Array, seed: Array | int, dtype: np.dtype) -> Array:
+    """For each uint32 key, a fixed number that is as good as uniform on [-1, 1)."""
+    return (hashed(keys, seed) >> 8).astype(dtype) / 2**23 - 1

@@ -1,6 +1,8 @@
 // Vector types, and the choice of instruction set at run time.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -99,6 +101,30 @@ V sum_lanes(const V* vectors) {
 #else
 #define JSPARSE_INLINE
 #endif
+
+// Every instruction set vectorises a load from this, but not a shift by the lane's number.
+constexpr auto kSingleBits = [] {
+  std::array<uint32_t, 32> bits{};
+  for (int i = 0; i < 32; ++i) bits[i] = uint32_t(1) << i;
+  return bits;
+}();
+
+// Calls f(i) for each i below `size` that passes a test, which few do. `f` may make the test stricter.
+template <class Test, class F>
+JSPARSE_INLINE void for_each_passing(int64_t size, Test passes, F f) {
+  constexpr int kRun = 32;
+  int64_t first = 0;
+  for (; first + kRun <= size; first += kRun) {
+    uint32_t flags = 0;
+#pragma GCC unroll 1
+    for (int i = 0; i < kRun; ++i) flags |= -uint32_t(passes(first + i)) & kSingleBits[i];
+    for (; flags; flags &= flags - 1)
+      if (int64_t i = first + std::countr_zero(flags); passes(i)) f(i);
+  }
+  for (; first < size; ++first)
+    if (passes(first)) f(first);
+}
+
 #if defined(__x86_64__)
 #define JSPARSE_AVX512 gnu::target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,bmi,bmi2,popcnt")
 #define JSPARSE_AVX2 gnu::target("avx2,fma,bmi,bmi2,popcnt")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jsparse._kernels.graph.components import Components, SpanningForest
+from jsparse._kernels.graph.near_points import NearPoints, Points
 from jsparse._kernels.graph.subsets import Subsets
 from jsparse._kernels.graph.traversal import BreadthFirst, CuthillMcKee, ShortestPaths
 from tests.kernels.rows import Rows
@@ -41,6 +42,21 @@ def cuthill_mckee(o):
     return CuthillMcKee(), o.graph(symmetric=True)[0]
 
 
+def near_points(o, k, dims, others=False):
+    def points(count):
+        # Few bits, so that distances which tie do so in every form.
+        words = o.integers(256, count, dims, 1).astype(o.dtype)
+        return Points(words, o.integers(1 + o.m // 200, count, start=-1))
+
+    box = np.full(dims, 256 if others else np.inf, o.dtype)
+    kernel = NearPoints(k, capacity=(k or 40) * o.m)
+    radius = o.dtype.type(np.inf if k else 50)
+    return kernel, points(o.m), points(o.m // 2) if others else None, box, radius
+
+
+ROWS.add("near_points/tree", "near_points", near_points, k=3, dims=2, others=True)
+ROWS.add("near_points/products", "near_points", near_points, k=3, dims=9)
+ROWS.add("near_points/radius", "near_points", near_points, k=None, dims=3)
 ROWS.add("subsets", "subsets", subsets)
 ROWS.add("components/weak", "weak_components", components, strong=False)
 ROWS.add("components/strong", "strong_components", components, strong=True)

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import jsparse as js
-from jsparse._kernels.products import sparse_product
+from jsparse._kernels.products import terms
 from tests.helpers import assert_equal, assert_same, in_turn, random_dense
 from tests.kernels.large import M, N, assert_matches, convert, matrix, whole
 
@@ -117,7 +117,7 @@ def test_sparse_products(dtype, kernels):
 
 @pytest.mark.slow
 def test_portable_product_across_chunk_borders(monkeypatch):
-    monkeypatch.setattr(sparse_product, "CHUNK", 3)
+    monkeypatch.setattr(terms, "CHUNK", 3)
     a, b = random_dense((9, 11), 0, 0.4), random_dense((11, 7), 1, 0.6)
     f = jax.export.export(jax.jit(lambda x, y: js.matmul(x, y, capacity=63)))
     x, y = js.asarray(a, format="csr"), js.asarray(b, format="csr")
