@@ -12,6 +12,7 @@ from jsparse._ops.creation.asarray import asarray
 from jsparse._ops.creation.matrices import diags, eye, zeros
 from jsparse._ops.creation.random import random
 from jsparse._ops.elementwise.binary import add, divide, maximum, minimum, multiply, power, subtract
+from jsparse._ops.elementwise.map_values import map_values
 from jsparse._ops.elementwise.unary import (
     abs,
     arcsin,
@@ -27,7 +28,6 @@ from jsparse._ops.elementwise.unary import (
     isinf,
     isnan,
     log1p,
-    map_values,
     negative,
     rad2deg,
     real,

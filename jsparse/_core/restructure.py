@@ -170,6 +170,11 @@ def at_most(bound: int, shape: Shape) -> int:
     return min(bound, math.prod(shape))
 
 
+def unless_guessed(bound: int, x: SparseArray) -> int | None:
+    """A `bound` that is often far too large, or None if `auto_jit` can guess a capacity in its place."""
+    return bound if guesses.current.value is None or is_concrete(x._pattern()) else None
+
+
 @dataclasses.dataclass(frozen=True)
 class _Recipe:
     """The static half of a call of `restructure`."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import jax
+from jax.typing import ArrayLike
 
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Unbatched
@@ -17,7 +18,7 @@ class Sharded(Unbatched, abc.ABC):
     """
 
     @abc.abstractmethod
-    def _map_values(self, f: Callable[[jax.Array], Any]) -> Self:
+    def _map_values(self, f: Callable[..., ArrayLike], *others: object) -> Self:
         """`map_values`."""
 
     @abc.abstractmethod

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparse._kernels.runtime.host import to_numpy
+from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._kernels.runtime.numpy_too import array_module, choose
 
 # Neither arithmetic nor a trip through float32 preserves this value.
@@ -125,6 +126,12 @@ def combine_all(status: jax.Array) -> jax.Array:
     """The first failure in an array of statuses."""
     flat = jnp.append(status.ravel(), np.int32(HEALTHY))
     return flat[jnp.argmax(flat != HEALTHY)]
+
+
+def raise_if_known(status: jax.Array, failure: int, message: str) -> None:
+    """Raise a `ValueError` if `status` is concrete, and has this failure."""
+    if is_concrete(status) and (to_numpy(status) == failure).any():
+        raise ValueError(message)
 
 
 def error_of(status: Any) -> Exception | None:

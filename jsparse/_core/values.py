@@ -58,6 +58,9 @@ def _cleaned_values(x: SparseArray, values: jax.Array) -> jax.Array:
 def with_values(x: S, values: Any) -> S:
     """This pattern with other values, which may have another dtype and other dense axes.
 
+    Whatever computes `values` from `x.values` meets the padding too, and a NaN there spoils the
+    gradients of its weights. `js.map_values` has no such risk.
+
     Args:
       values: A value for each slot, of shape `(*batch_shape, capacity, ...)`. Those of padding are
         ignored.
@@ -90,12 +93,14 @@ def cleaned(x: S) -> S:
     return with_values(x, x.values)
 
 
-def status_of_match(x: SparseArray, model: SparseArray) -> jax.Array:
+def status_of_match(
+    x: SparseArray, model: SparseArray, *, failure: int = statuses.MISMATCH
+) -> jax.Array:
     """Under `batched_jit`, the status of `x`, which fails unless it stores just what `model` does."""
     slots = min(x.capacity, model.capacity)
     ours, theirs = ([y._nnz(), *y._index_leaves[:-1], y.indices[:slots]] for y in (x, model))
     same = jnp.stack([(i.astype(j.dtype) == j).all() for i, j in zip(ours, theirs, strict=True)])
-    return statuses.combine(x.status, statuses.unless(same, statuses.MISMATCH))
+    return statuses.combine(x.status, statuses.unless(same, failure))
 
 
 def _cast(x: SparseArray, *, dtype: Any) -> jax.Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
+from jax.typing import ArrayLike
 
 from jsparse._core.arguments import as_axes, as_axis, as_dense, as_int, as_operand
 from jsparse._core.array import SparseArray, on_device
@@ -18,7 +19,7 @@ from jsparse._core.sharded import Sharded
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._kernels.runtime.segments import accumulator
-from jsparse._ops.elementwise.unary import map_values
+from jsparse._ops.elementwise.map_values import map_values
 from jsparse._ops.manipulation.reshape import reshape
 from jsparse._ops.manipulation.split import slice_axes
 from jsparse.sharding import _blockwise
@@ -236,8 +237,26 @@ class ShardedCSR(Sharded):
     def _with_blocks(self, blocks: SparseArray) -> Self:
         return dataclasses.replace(self, blocks=blocks)
 
-    def _map_values(self, f: Callable[[jax.Array], Any]) -> Self:
-        return self._with_blocks(map_values(f, self.blocks))
+    def _map_values(self, f: Callable[..., ArrayLike], *others: object) -> Self:
+        def blocks_of(other: object) -> SparseArray:
+            if not isinstance(other, ShardedCSR):
+                raise TypeError(
+                    f"map_values: with a ShardedCSR, the others must be sharded too, got {other!r}."
+                )
+            if (other._layout, other._transposed) != (self._layout, self._transposed):
+                raise ValueError(
+                    f"map_values: the arrays must be sharded alike, got {self!r} and {other!r}. "
+                    "Make one from the other, with map_values or with_values."
+                )
+            return other.blocks
+
+        blocks = map_values(f, self.blocks, *map(blocks_of, others))
+        if blocks._dense_shape:
+            raise ValueError(
+                f"map_values: a ShardedCSR holds scalars, but f returns shape {blocks._dense_shape}. "
+                "Call gather() first."
+            )
+        return self._with_blocks(blocks)
 
     def _map_rows(self, op: str, f: Callable[[Any], Any], axis: Any) -> Self:
         axis = 1 if axis is None else as_axis(op, axis, 2)

@@ -38,8 +38,7 @@ def test_map_values_sees_one_entry_at_a_time():
         jax.grad(lambda p: js.map_values(lambda v: jnp.log(v - 1) * p, x).sum())(1.0),
         np.log(np.float32(2)),
     )
-    with pytest.raises(ValueError, match="with_values"):
-        js.map_values(lambda v: v * x.values, x)
+    assert js.map_values(lambda v: v * x.values, x).shape == (3, 4)
 
 
 @each_format

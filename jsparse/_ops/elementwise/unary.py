@@ -1,58 +1,15 @@
 """Functions of one operand, which change the stored values and keep the pattern."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import as_int
 from jsparse._core.array import SparseArray, expect_sparse
-from jsparse._core.batching import over_batches
-from jsparse._core.formats import BSR
 from jsparse._core.sharded import MaybeSharded, Sharded
-from jsparse._core.values import nan_unless, revalue, with_values
-from jsparse._kernels.runtime.segments import rowwise
-
-
-def map_values(f: Callable[[jax.Array], Any], x: MaybeSharded) -> MaybeSharded:
-    """Apply a function to each stored value. Absent entries stay absent, whatever `f(0)` is.
-
-    Args:
-      f: It sees one entry at a time, a scalar or a block of the dense axes, and keeps its shape.
-        For anything else, compute on `x.values` and use `with_values`.
-      x: A sparse array.
-
-    Returns:
-      An array with the pattern, format and capacity of `x`, in the dtype that `f` gives.
-
-    Raises:
-      ValueError: `f` changes an entry's shape.
-
-    Examples:
-      >>> js.map_values(lambda v: v + 10, js.asarray([0, 1, 2])).todense()
-      Array([ 0, 11, 12], dtype=int32)
-    """
-    if isinstance(x, Sharded):
-        return x._map_values(f)
-    if isinstance(x, BSR):
-        blocks = map_values(jax.vmap(jax.vmap(f)), x._as_blocks())
-        return cast(MaybeSharded, x._from_blocks(blocks))
-
-    def apply(x: SparseArray) -> jax.Array:
-        # Padding repeats a real value, so it is safe wherever `f` and its derivative are.
-        mask = rowwise(x._mask(), x.values)
-        spare = jnp.where(mask[:1], jax.lax.stop_gradient(x.values[:1]), jnp.ones((), x.dtype))
-        values = jax.vmap(f)(jnp.where(mask, x.values, spare))
-        if getattr(values, "shape", None) != x.values.shape:
-            raise ValueError(
-                f"map_values: f must map an entry of shape {x._dense_shape} to the same shape, got "
-                f"{jax.tree.map(lambda v: v.shape[1:], values)}. Use x.with_values instead."
-            )
-        return values
-
-    values = over_batches(lambda x: nan_unless(x._ok(), apply, x), expect_sparse("map_values", x))
-    return with_values(x, values)
+from jsparse._core.values import revalue
 
 
 def _apply(x: SparseArray, *args: Any, function: Callable[..., jax.Array]) -> jax.Array:
