@@ -2,6 +2,7 @@
 #include <bit>
 #include <utility>
 
+#include "reductions/largest.h"
 #include "runtime/binder.h"
 #include "runtime/csr.h"
 #include "structure/writer.h"
@@ -100,12 +101,37 @@ Scratch<int64_t> work_before(const Pool& pool, const Csr<I>& a, const Csr<I>& b)
   return work;
 }
 
+// Drops all but the largest values of a row.
+template <class I, class T>
+struct Trimmer {
+  std::vector<KeyOf<T>> keys;
+  Selection<KeyOf<T>> selection;
+
+  // Returns how many entries are left.
+  int64_t trim(I* indices, T* values, int64_t size, int64_t most) {
+    if constexpr (!kIsComplex<T>) {
+      if (size <= most) return size;
+      keys.resize(std::max<int64_t>(size, keys.size()));
+      vectorised([=, to = keys.data()]<int>() {
+        for (int64_t p = 0; p < size; ++p) to[p] = value_key(values[p]);
+      });
+      std::span<const int64_t> chosen = selection.largest({keys.data(), size_t(size)}, most);
+      size = chosen.size();
+      for (int64_t i = 0; i < size; ++i) {
+        indices[i] = indices[chosen[i]];
+        values[i] = values[chosen[i]];
+      }
+    }
+    return size;
+  }
+};
+
 constexpr Types<float, double, c64, c128, int32_t, int64_t> kNumbers;
 
-// The product of a and b, which have the values x and y.
+// The product of a and b, which have the values x and y. Each row keeps its `most` largest values.
 template <class I, class T>
 void sparse_product(const Pool& pool, Csr<I> a, Span<const T> x, Csr<I> b, Span<const T> y, int64_t columns,
-                    NewPattern<I, T> result) {
+                    int64_t most, NewPattern<I, T> result) {
   a.columns = b.rows;
   b.columns = columns;
   Scratch<int64_t> work = work_before(pool, a, b);
@@ -115,13 +141,23 @@ void sparse_product(const Pool& pool, Csr<I> a, Span<const T> x, Csr<I> b, Span<
   };
   std::vector<Accumulator<I, T>> accumulators(pool.threads);
   std::vector<Terms<I, T>> lists(pool.threads);
+  std::vector<Trimmer<I, T>> trimmers(pool.threads);
+  // The rows of a large b are fetched this many entries of a ahead.
+  constexpr int64_t kAhead = 4;
+  bool is_large = b.nnz * int64_t(sizeof(I) + sizeof(T)) > kCacheBytes;
   auto multiply = [&](Range rows, Staged<I, T>& staged, int worker) {
     staged.reserve(std::min(work[rows.end] - work[rows.begin], rows.size() * b.columns));
-    int64_t n = 0;
+    int64_t n = 0, last = a.indptr[rows.end];
     for (int64_t i = rows.begin; i < rows.end; ++i) {
       I low = I(b.columns), high = 0;
       auto add_terms = [&](auto& row) {
         for (int64_t p = a.indptr[i]; p < a.indptr[i + 1]; ++p) {
+          if (is_large && p + 2 * kAhead < last) {
+            prefetch(b.indptr, a.indices[p + 2 * kAhead], 1, 1);
+            I ahead = b.indptr[a.indices[p + kAhead]];
+            prefetch(b.indices, ahead, 1, 1);
+            prefetch(y.data, ahead, 1, 1);
+          }
           T scale = x[p];
           for (auto [q, end] = b.row(a.indices[p]); q < end; ++q) {
             I column = b.indices[q];
@@ -133,14 +169,16 @@ void sparse_product(const Pool& pool, Csr<I> a, Span<const T> x, Csr<I> b, Span<
       };
       I* indices = staged.indices.get() + n;
       T* values = staged.values.get() + n;
+      int64_t size;
       if (is_thin(a, b, i, work[i + 1] - work[i] - 1)) {
         add_terms(lists[worker]);
-        n += lists[worker].drain(indices, values);
+        size = lists[worker].drain(indices, values);
       } else {
         accumulators[worker].prepare(b.columns);
         add_terms(accumulators[worker]);
-        n += accumulators[worker].drain({low, int64_t(high) + 1}, indices, values);
+        size = accumulators[worker].drain({low, int64_t(high) + 1}, indices, values);
       }
+      n += trimmers[worker].trim(indices, values, size, most);
       staged.ends[i - rows.begin] = n;
     }
   };

@@ -104,7 +104,8 @@ class SparseProduct(Structural[Pair], name="sparse_product"):
             return None
         types = self.types(pair, (x, y), ok)
         arrays = (*a.leaves, x, *b.leaves, y)
-        new = self.run("sparse_product", types, *arrays, options=b.shape[1:], ok=ok)
+        columns = b.shape[1]  # A row may keep all of them.
+        new = self.run("sparse_product", types, *arrays, options=[columns, columns], ok=ok)
         return new if values else new._replace(payload=new.leaves)
 
 

@@ -54,4 +54,10 @@ JSPARSE_INLINE void for_column_tiles(int64_t width, F f, int64_t start = 0) {
   if constexpr (kWidth > 1) for_column_tiles<kBytes, T, kWidth / 2>(width, f, start);
 }
 
+// sums += a * b, element by element.
+template <class T>
+JSPARSE_INLINE void add_elementwise(const T* a, const T* b, int64_t width, T* __restrict sums) {
+  for (int64_t c = 0; c < width; ++c) sums[c] += a[c] * b[c];
+}
+
 }  // namespace jsparse

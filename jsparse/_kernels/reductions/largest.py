@@ -1,15 +1,21 @@
-"""Choosing the largest magnitudes."""
+"""Choosing the largest magnitudes or values."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparse._kernels.runtime import cpu
 from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.segments import accumulator, scatter, take
 from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Type, expect
-from jsparse._kernels.structure.index import expand
+from jsparse._kernels.structure.index import compress, expand
+from jsparse._kernels.structure.structural import compact
+
+# For more than this, a radix sort of all the keys beats XLA's `top_k`.
+_FEW = 128
 
 
 def magnitude_keys(values: jax.Array) -> jax.Array:
@@ -20,6 +26,23 @@ def magnitude_keys(values: jax.Array) -> jax.Array:
     # As bits, the magnitude of the lowest integer is right too.
     bits = sizes if sizes.dtype == bool else sizes.view(f"uint{8 * sizes.dtype.itemsize}")
     return bits.astype(f"uint{max(32, 8 * sizes.dtype.itemsize)}")
+
+
+def value_keys(values: jax.Array) -> jax.Array:
+    """Unsigned integers in the order of real values. NaN is the largest."""
+    values = jax.lax.stop_gradient(values)
+    width = max(32, 8 * values.dtype.itemsize)
+    unsigned = np.dtype(f"uint{width}")
+    sign = unsigned.type(1 << (width - 1))
+    if jnp.issubdtype(values.dtype, jnp.signedinteger):
+        return values.astype(f"int{width}").view(unsigned) ^ sign
+    if not jnp.issubdtype(values.dtype, jnp.floating):
+        return values.astype(unsigned)
+    values = values.astype(f"float{width}")
+    bits = values.view(unsigned)
+    return jnp.where(
+        jnp.isnan(values), ~unsigned.type(0), jnp.where(values < 0, ~bits, bits | sign)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,3 +67,45 @@ class Largest(Kernel, name="largest"):
     @Form("cpu")
     def on_cpu(self, indptr: jax.Array, keys: jax.Array, k: jax.Array) -> Arrays:
         return cpu.call("largest", [self.types(indptr, keys, k)], indptr, keys, k)
+
+
+@dataclasses.dataclass(frozen=True)
+class LargestInRows(Kernel, name="largest_in_rows"):
+    """A matrix of keys to the columns of the `k` largest in each row, rising. Earlier ones win a tie."""
+
+    k: int
+    dtype: np.dtype  # Of the result. It can count all the keys.
+
+    def results(self, keys: Type) -> Type:
+        expect("keys", keys, [None, None], "uint32", "uint64")
+        if self.k > keys.shape[1]:
+            raise ValueError(f"rows of {keys.shape[1]} keys do not have {self.k} largest.")
+        return Type((keys.shape[0], self.k), self.dtype)
+
+    def reference(self, keys: jax.Array) -> jax.Array:
+        rows, length = keys.shape
+        if self.k <= _FEW:
+            return jnp.sort(jax.lax.top_k(keys, self.k)[1].astype(self.dtype))
+        indptr = jnp.arange(rows + 1, dtype=self.dtype) * length
+        flags = Largest()(indptr, keys.ravel(), jnp.asarray(self.k, self.dtype))
+        return compact(flags, rows * self.k, self.dtype)[0].reshape(rows, self.k) % length
+
+    @Form("cpu")
+    def on_cpu(self, keys: jax.Array) -> Arrays:
+        return cpu.call("largest_in_rows", [self.types(keys)], keys)
+
+
+def keep_largest(
+    tables: Sequence[jax.Array], rows: jax.Array, keys: jax.Array, items: Sequence[jax.Array]
+) -> list[jax.Array]:
+    """`tables`, in each of whose sorted `rows` the items with the largest keys come first, in order.
+
+    There is an array of items for each table. An entry is left out if its first item is negative.
+    """
+    dtype, k = rows.dtype, tables[0].shape[1]
+    runs = jnp.cumsum(jnp.diff(rows, prepend=rows[:1]) != 0, dtype=dtype)
+    indptr = compress(runs, len(runs))
+    flags = Largest()(indptr, keys, jnp.asarray(k, dtype)) & (items[0] >= 0)
+    before = jnp.cumsum(flags, dtype=dtype) - flags.astype(dtype)
+    places = jnp.where(flags, before - take(before, take(indptr, runs)), -1)
+    return [scatter(table, (rows, places), x) for table, x in zip(tables, items, strict=True)]

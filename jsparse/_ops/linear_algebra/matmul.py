@@ -1,9 +1,11 @@
 """`matmul` and `tensordot`: their arguments, and which kernel serves."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack, overload
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -37,6 +39,7 @@ class _Options(TypedDict, total=False):
 
 class _MatmulOptions(_Options, total=False):
     semiring: str | None
+    top_k: int | None
 
 
 def as_factor(op: str, name: str, x: Any) -> Any:
@@ -78,14 +81,46 @@ def _inner_product(a: SparseArray, b: SparseArray) -> jax.Array:
     return reductions.sum(products, dtype=products.dtype)
 
 
-def _sparse_matmul(a: SparseArray, b: SparseArray, capacity: int | None) -> Any:
-    if a.ndim == b.ndim == 1:
-        return _inner_product(a, b)
-    a, b = align_batch_axes(*(fold_batches(x) if len(x._shape) < 2 else x for x in (a, b)))
+def _aligned_factors(a: SparseArray, b: SparseArray) -> list[SparseArray]:
+    return align_batch_axes(*(fold_batches(x) if len(x._shape) < 2 else x for x in (a, b)))
+
+
+def _contracted(
+    a: SparseArray, b: SparseArray, capacity: int | None, k: int | None = None
+) -> SparseArray:
     *labels, out = _matmul_labels(len(a._shape), len(b._shape))
     shapes = [a._shape, b._shape]
     labels = without_broadcasts(shapes, labels, label_sizes("matmul", shapes, labels))
-    return contract_sparse("matmul", a, b, labels, out, capacity)
+    return contract_sparse("matmul", a, b, labels, out, capacity, k)
+
+
+def _sparse_matmul(a: SparseArray, b: SparseArray, capacity: int | None) -> Any:
+    if a.ndim == b.ndim == 1:
+        return _inner_product(a, b)
+    a, b = _aligned_factors(a, b)
+    return _contracted(a, b, capacity)
+
+
+def _largest_products(a: Any, b: Any, k: int, capacity: int | None) -> SparseArray:
+    op = "matmul"
+    if not (isinstance(a, SparseArray) and isinstance(b, SparseArray)):
+        raise TypeError(
+            f"{op}: top_k needs two sparse operands. Use js.asarray, or for a product that fits in "
+            "memory, js.top_k(a @ b, k, axis=-1, by='value')."
+        )
+    dtype = jnp.result_type(a.dtype, b.dtype)
+    if dtype == np.bool_ or jnp.issubdtype(dtype, jnp.complexfloating):
+        raise TypeError(f"{op}: top_k cannot rank values of {dtype}. Use astype, for real numbers.")
+    a, b = _aligned_factors(without_blocks(a), without_blocks(b))
+    stack = broadcast_shapes(op, a._shape[:-2], b._shape[:-2])
+    if b.ndim < 2 or math.prod(stack) != math.prod(a._shape[:-2]):
+        raise ValueError(
+            f"{op}: with top_k, b must be a matrix, or a stack with no more of them than a has, got "
+            f"shapes {a.shape} and {b.shape}. Use js.broadcast_to, or js.top_k of the product."
+        )
+    k = min(as_size(op, "top_k", k), b.shape[-1])
+    rows = math.prod(a._shape[:-1])
+    return _contracted(a, b, rows * k if capacity is None else capacity, k)
 
 
 @overload
@@ -103,6 +138,7 @@ def matmul(
     b: Any,
     *,
     semiring: str | None = None,
+    top_k: int | None = None,
     capacity: int | None = None,
     precision: Any = None,
 ) -> Any:
@@ -114,18 +150,23 @@ def matmul(
       semiring: `"min_plus"`, `"max_plus"`, `"max_times"` or `"or_and"`, to use those two operations as
         sum and product. An absent entry is then the semiring's zero, such as `inf` for `"min_plus"`,
         in a sparse result too. The result is boolean for `"or_and"`, and otherwise float.
-      capacity: Slots in a sparse result. By default, its `nnz`. Traced patterns need it, or
-        `auto_jit`. Memory follows the operands and the result, never the terms that are summed.
+      top_k: For two sparse operands, keep only this many of the largest values among each row's
+        entries, as `js.top_k` does with `by="value"`. The whole product is never held.
+      capacity: Slots in a sparse result. By default, `top_k` for each row, or else its `nnz`, for which
+        traced patterns need `auto_jit`. Memory follows the operands and the result, never the terms
+        that are summed.
       precision: As in `jax.numpy`, but the highest unless `jax.default_matmul_precision` is set.
         A lower one may speed up products over blocks or dense axes on a GPU or TPU. Others ignore it.
 
     Returns:
-      The result is dense if an operand is. Two sparse operands give a sparse array in the format of
-      `a`, or a dense scalar if no axis is left.
+      The result is dense if an operand is; `js.map_values(lambda v: v @ b, a)` multiplies the dense
+      axes of each entry instead. Two sparse operands give a sparse array in the format of `a`, or a
+      dense scalar if no axis is left.
 
     Raises:
-      ValueError: The shapes do not multiply, or `semiring` is unknown.
-      TypeError: Neither operand is sparse, or both are, with a traced pattern and no `capacity`.
+      ValueError: The shapes do not multiply, or `semiring` is unknown or comes with `top_k`.
+      TypeError: Neither operand is sparse, or both are, with a traced pattern and no `capacity`. Or
+        `top_k` is given for a dense operand, or for a product that is boolean or complex.
       CapacityError: The patterns are concrete and the result does not fit. A traced result has `ok`
         false instead.
 
@@ -133,11 +174,13 @@ def matmul(
       >>> A = js.asarray([[0, 2], [3, 0]], format="csr")
       >>> js.matmul(A, jnp.array([1, 10])), js.matmul(A, A)
       (Array([20,  3], dtype=int32), CSR(int32[2,2], nnz=2, capacity=2))
+      >>> js.matmul(A, js.asarray([[1, 5], [4, 1]]), top_k=1).todense().tolist()
+      [[8, 0], [0, 15]]
     """
     if isinstance(a, Prepared) or isinstance(b, Prepared):
         other = from_scipy(b if isinstance(a, Prepared) else a)
         is_dense = not isinstance(other, SparseArray | Prepared)
-        if is_dense and semiring is None and capacity is None:
+        if is_dense and semiring is None and capacity is None and top_k is None:
             return times_prepared(a, b, precision)
     a, b = _operands("matmul", unprepared(a), unprepared(b), capacity)
     check_inner_sizes("matmul", a, b, 1)
@@ -146,6 +189,10 @@ def matmul(
         broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     if semiring not in (None, *SEMIRINGS):
         raise ValueError(f"matmul: semiring must be one of {SEMIRINGS} or None, got {semiring!r}.")
+    if top_k is not None:
+        if semiring:
+            raise ValueError("matmul: top_k ranks ordinary sums. Leave it out, or semiring.")
+        return _largest_products(a, b, top_k, capacity)
     if semiring == "or_and":
         a, b = _as_booleans(a), _as_booleans(b)
     elif semiring:

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
+from jsparse._core import status as statuses
 from jsparse._core.arguments import index_dtype
 from jsparse._core.array import SparseArray, wrap
 from jsparse._core.axes import without_dense_axes
+from jsparse._core.batching import Batched
 from jsparse._core.convert import (
     in_format,
     row_major,
@@ -17,7 +20,10 @@ from jsparse._core.convert import (
 )
 from jsparse._core.coordinates import Numbering, padded
 from jsparse._core.restructure import Draft, apply_kernel, restructure
+from jsparse._kernels.products.largest_products import Factors, LargestProducts
 from jsparse._kernels.products.sparse_product import MaskedProduct, SparseProduct
+from jsparse._kernels.runtime.jax_compat import without_tangent
+from jsparse._kernels.runtime.segments import accumulator
 from jsparse._kernels.structure.index import compress
 from jsparse._kernels.structure.pattern import Leaves, Pattern
 from jsparse._ops.linear_algebra.contraction import Labels
@@ -26,7 +32,26 @@ from jsparse._ops.manipulation.reshape import reshape
 from jsparse._ops.manipulation.transpose import transpose
 
 
-def _csr_product(op: str, a: SparseArray, b: SparseArray, capacity: int | None) -> SparseArray:
+def _draft_largest(a: SparseArray, b: SparseArray, *ranked: jax.Array, k: int) -> Draft:
+    """The `k` largest values in each row of CSR `a @ b`. `ranked` has their values with no derivative."""
+    dtype = jnp.result_type(a.dtype, b.dtype)
+    patterns = (a._kernel_pattern, b._kernel_pattern)
+    factors = Factors(patterns, tuple(x.astype(dtype).astype(accumulator(dtype)) for x in ranked))
+    values = (a.values.astype(dtype), b.values.astype(dtype))
+    shape, status = (a._shape[0], b._shape[1]), statuses.of_arrays(a, b)
+    return Draft.of_kernel(LargestProducts(k), factors, values, shape, "csr", status)
+
+
+def _with_ranked_values(a: SparseArray, b: SparseArray) -> list[SparseArray | Batched]:
+    return [a, b, *(Batched(without_tangent(x.values), 1) for x in (a, b))]
+
+
+def _csr_product(
+    op: str, a: SparseArray, b: SparseArray, capacity: int | None, k: int | None = None
+) -> SparseArray:
+    if k is not None:
+        operands = _with_ranked_values(a, b)
+        return restructure(op, _draft_largest, operands, capacity=capacity, bound=None, k=k)
     shape = (a._shape[0], b._shape[1])
     return apply_kernel(op, SparseProduct(), [a, b], capacity=capacity, bound=None, shape=shape)
 
@@ -48,7 +73,9 @@ def _widened(*arrays: SparseArray) -> list[SparseArray]:
     return [x._indexed_by(index_dtype([], *(y.indices for y in arrays))) for x in arrays]
 
 
-def _draft_tensors(a: SparseArray, b: SparseArray, *, shared: int, summed: int) -> Draft:
+def _draft_tensors(
+    a: SparseArray, b: SparseArray, *ranked: jax.Array, shared: int, summed: int, k: int | None
+) -> Draft:
     """`a` has axes (shared, its own, summed), and `b` (shared, summed, its own)."""
     a, b = _widened(a, b)
     cut, width = a.sparse_ndim - summed, shared + summed
@@ -56,9 +83,11 @@ def _draft_tensors(a: SparseArray, b: SparseArray, *, shared: int, summed: int) 
     inner = _number((a, [*range(shared), *range(cut, a.sparse_ndim)]), (b, range(width)))
     columns = _number((b, range(width, b.sparse_ndim)))
     factors = _as_csr(a, rows, inner, 0, 0), _as_csr(b, inner, columns, 1, 0)
-    draft = Draft.of_arrays(
-        *factors, kernel=SparseProduct(), shape=(rows.size, columns.size), format="csr"
-    )
+    if k is None:
+        sizes = (rows.size, columns.size)
+        draft = Draft.of_arrays(*factors, kernel=SparseProduct(), shape=sizes, format="csr")
+    else:
+        draft = _draft_largest(*factors, *ranked, k=k)
     shape = a._shape[:cut] + b._shape[width:]
 
     def indices_of(leaves: Leaves) -> jax.Array:
@@ -84,16 +113,20 @@ def contract_sparse(
     labels: Sequence[Labels],
     out: Labels,
     capacity: int | None,
+    k: int | None = None,
 ) -> SparseArray:
-    """Contract each member of `a` with that of `b`. Labels name members' axes, each axis once."""
+    """Contract each member of `a` with that of `b`. Labels name members' axes, each axis once.
+
+    With `k`, each line along the axes that come from `b` alone keeps that many of its largest values.
+    """
     format, (left, right) = a.format, labels
     if _suit_csr(a, b) and _is_matrix_product(left, right, out):
-        if a._by_columns and b._by_columns:
+        if a._by_columns and b._by_columns and k is None:
             return swap_matrix_axes(
                 _csr_product(op, swap_matrix_axes(b), swap_matrix_axes(a), capacity)
             )
         return to_format(
-            _csr_product(op, to_format(a, "csr"), to_format(b, "csr"), capacity), format
+            _csr_product(op, to_format(a, "csr"), to_format(b, "csr"), capacity, k), format
         )
 
     def arranged(x: SparseArray, names: Sequence[int], wanted: Sequence[int]) -> SparseArray:
@@ -104,11 +137,10 @@ def contract_sparse(
     shared = [name for name in out if name in left and name in right]
     summed = [name for name in left if name in right and name not in out]
     own = [[name for name in names if name not in shared + summed] for names in labels]
-    operands = [
-        row_major(arranged(a, left, shared + own[0] + summed)),
-        row_major(arranged(b, right, shared + summed + own[1])),
-    ]
-    counts: dict[str, Any] = {"shared": len(shared), "summed": len(summed)}
+    a = row_major(arranged(a, left, shared + own[0] + summed))
+    b = row_major(arranged(b, right, shared + summed + own[1]))
+    operands = [a, b] if k is None else _with_ranked_values(a, b)
+    counts: dict[str, Any] = {"shared": len(shared), "summed": len(summed), "k": k}
     result = restructure(op, _draft_tensors, operands, capacity=capacity, bound=None, **counts)
     # Any label left out of `out` is an axis of size 1 that broadcast.
     names = shared + own[0] + own[1]

@@ -69,7 +69,8 @@ def _to_dense(
     indptr = x._index_leaves[0] if x._compressed and kept == [x._order[0]] else None
     count, cells = math.prod(sizes), math.prod(x._shape[axis] for axis in axes)
     plain = reducer in (reducers.total, reducers.mean) and dict(options)["dtype"] is None
-    if plain and not x._dense_shape and x.dtype in (jnp.float32, jnp.float64):
+    keeps_dense_axes = bool(kept) and all(axis < x.sparse_ndim for axis in axes)
+    if plain and (keeps_dense_axes or not x._dense_shape) and x.dtype in (jnp.float32, jnp.float64):
         # The kernels skip the padding and carry failure themselves, which spares two passes.
         if kept:
             result = Groups(ids, count, cells, indptr=indptr).float_sum(x.values, x._ok())

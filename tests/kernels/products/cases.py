@@ -11,6 +11,7 @@ from jsparse._kernels.products.dense_product import BY_COLUMN, BY_ROW, VALUES, D
 from jsparse._kernels.products.extremes import Extremes, WinningTerms
 from jsparse._kernels.products.gram import Gram
 from jsparse._kernels.products.kronecker import Kronecker
+from jsparse._kernels.products.largest_products import Factors, LargestProducts
 from jsparse._kernels.products.semiring import LeastTerms, MinPlus
 from jsparse._kernels.products.sparse_product import MaskedProduct, SparseProduct
 from jsparse._kernels.structure.pattern import Pattern
@@ -80,6 +81,13 @@ def sparse_product(o, with_values):
     return SparseProduct(capacity=2 * o.slots), patterns[:2], *payload
 
 
+def largest_products(o):
+    patterns, values = factors_and_product(o)
+    values = tuple(values[:2])
+    return LargestProducts(3, capacity=3 * o.m), Factors(patterns[:2], values), values, OK
+
+
+ROWS.add("largest_products", "sparse_product", largest_products, float)
 ROWS.add_products(
     "dense_product", dense_product, "sampled", "product", "transposed_product", derivatives=complex
 )

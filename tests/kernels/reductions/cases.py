@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jsparse._kernels.reductions.largest import Largest
+from jsparse._kernels.reductions.largest import Largest, LargestInRows
 from jsparse._kernels.reductions.sums import Spread, Sums, Total
 from tests.kernels.operands import OK
 from tests.kernels.rows import Rows
@@ -13,6 +13,10 @@ ROWS = Rows()
 def largest(o):
     indptr = o.matrix()[0].leaves[0]
     return Largest(), indptr, o.integers(20, o.slots, dtype=np.uint32), np.int32(3)
+
+
+def largest_in_rows(o, k):
+    return LargestInRows(k, np.dtype(np.int32)), o.integers(90, o.m // 4, 200, dtype=np.uint32)
 
 
 def sums(o, runs):
@@ -31,6 +35,8 @@ def spread(o):
 
 
 ROWS.add("largest", "largest", largest)
+ROWS.add("largest_in_rows/few", "largest_in_rows", largest_in_rows, k=3)
+ROWS.add("largest_in_rows/many", "largest_in_rows", largest_in_rows, k=150)
 ROWS.add("sums/runs", "sum_runs", sums, float, runs=True)
 ROWS.add("sums/groups", "sum_groups", sums, float, runs=False)
 ROWS.add("total", "total", total, float)
