@@ -13,6 +13,8 @@ from jsparse._core.batching import Batched, batched_jit
 from jsparse._core.bsr import as_sparse
 from jsparse._core.convert import row_major
 from jsparse._core.sharded import Sharded
+from jsparse._kernels.nn.filters import FilterProduct
+from jsparse._kernels.products.dense_product import BY_ROW
 from jsparse._kernels.products.extremes import Extremes
 from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops.linear_algebra.copies import Copies
@@ -34,6 +36,17 @@ def _reduce_rows(A: SparseArray, values: jax.Array, x: jax.Array, how: str) -> j
     return Extremes(how)(rows, values, x, A._ok())[0].astype(dtype)
 
 
+def _filtered(A: SparseArray, filters: jax.Array, x: jax.Array, how: str) -> jax.Array:
+    """The sum or mean of floats, with a weight for each edge and channel."""
+    dtype = jnp.result_type(filters, x)
+    wide = accumulator(dtype)
+    rows = A._kernel_pattern.in_layout(compressed=True)
+    out = FilterProduct(BY_ROW)(rows, filters.astype(wide), x.astype(wide), A._ok())
+    if how == "mean":
+        out /= jnp.maximum(jnp.diff(rows.leaves[0]), 1).astype(wide)[:, None]
+    return out.astype(dtype)
+
+
 @batched_jit
 def _aggregate(A: SparseArray, x: jax.Array, *, how: str) -> jax.Array:
     def one_head(values: jax.Array, features: jax.Array) -> jax.Array:
@@ -43,7 +56,11 @@ def _aggregate(A: SparseArray, x: jax.Array, *, how: str) -> jax.Array:
     width = math.prod(x.shape[1 + len(A._dense_shape) :])
     values = A.values.reshape(A.capacity, heads)
     features = x.reshape(len(x), heads, width)
-    out = jax.vmap(one_head, in_axes=1, out_axes=1)(values, features)
+    is_float = jnp.issubdtype(jnp.result_type(values, x), jnp.floating)
+    if heads > 1 and width == 1 and is_float and how in ("sum", "mean"):
+        out = _filtered(A._pattern(), values, features[..., 0], how)
+    else:
+        out = jax.vmap(one_head, in_axes=1, out_axes=1)(values, features)
     return out.reshape(len(out), *x.shape[1:])
 
 

@@ -1,5 +1,6 @@
 """Convolutions on sparse grids."""
 
+import functools
 import math
 from typing import Any
 
@@ -15,7 +16,13 @@ from jsparse._core.values import inherit_failure, revalue
 from jsparse._kernels.nn.convolution import INPUT, OUTPUT, Convolution
 from jsparse._kernels.runtime.segments import accumulator
 from jsparse._ops.linear_algebra.arguments import as_precision
-from jsparse.nn._grids import as_geometry, as_grid, centred_geometry
+from jsparse.nn._grids import (
+    as_geometry,
+    as_grid,
+    centred_geometry,
+    per_axis_geometry,
+    reached_sites,
+)
 from jsparse.nn._neighbors import (
     Neighbors,
     check_geometry,
@@ -23,6 +30,9 @@ from jsparse.nn._neighbors import (
     expect_pattern,
     neighbors_between,
 )
+
+# Groups with so few input channels are too small for dense products.
+_NARROW = 2
 
 
 def _as_parameters(op: str, x: SparseArray, weight: Any, bias: Any, groups: int) -> tuple[Any, Any]:
@@ -45,6 +55,19 @@ def _as_parameters(op: str, x: SparseArray, weight: Any, bias: Any, groups: int)
         if bias.shape != weight.shape[-1:]:
             raise ValueError(f"{op}: bias must have shape {weight.shape[-1:]}, got {bias.shape}.")
     return weight, bias
+
+
+def _by_channels(table: jax.Array, weight: jax.Array, values: jax.Array) -> jax.Array:
+    """A convolution in narrow groups, as a depthwise one for each input channel of a group."""
+    offsets, in_per_group, groups, out_per_group = weight.shape
+    width = groups * out_per_group
+    kernel = Convolution(OUTPUT, len(values), (width, width), depthwise=True)
+
+    def of_channel(i: int) -> jax.Array:
+        inputs = jnp.repeat(values[:, :, i], out_per_group, 1)
+        return kernel.promoting(table, weight[:, i].reshape(offsets, 1, width), inputs, True)
+
+    return functools.reduce(jnp.add, map(of_channel, range(in_per_group)))
 
 
 def _convolved_values(
@@ -72,7 +95,10 @@ def _convolved_values(
     weight = weight.astype(accumulator(dtype))
     weight = weight.reshape(math.prod(window), in_per_group, groups, out_channels // groups)
     values = x.values.astype(weight.dtype).reshape(x.capacity, groups, in_per_group)
-    out = jax.vmap(one_group, in_axes=(2, 1), out_axes=1)(weight, values)
+    if groups > 1 and 0 < in_per_group <= _NARROW:
+        out = _by_channels(table, weight, values)
+    else:
+        out = jax.vmap(one_group, in_axes=(2, 1), out_axes=1)(weight, values)
     out = out.reshape(result.capacity, out_channels)
     if bias is not None:
         out = out + bias[None].astype(out.dtype)
@@ -121,7 +147,8 @@ def conv(
       dilation: The step between a window's cells, given as `stride` is.
       groups: The channels are cut into this many groups, which do not mix.
       capacity: Slots in the result. By default, its `nnz` if the pattern is concrete. If it is traced,
-        `x.capacity` times the windows that cover a cell, which is far more than surfaces need.
+        `x.capacity` times the windows that cover a cell, which is far more than surfaces need;
+        `js.auto_jit` finds a better one.
       neighbors: The result of `js.nn.neighbors` for this pattern and geometry.
 
     Returns:
@@ -207,12 +234,13 @@ def submanifold_conv(
 def conv_transpose(
     x: SparseArray,
     weight: Any,
-    pattern: SparseArray,
+    pattern: SparseArray | None = None,
     *,
     bias: Any = None,
     stride: Any = 1,
     padding: Any = 0,
     dilation: Any = 1,
+    capacity: int | None = None,
     neighbors: Neighbors | None = None,
 ) -> SparseArray:
     """Go back up a `conv`: `out[o * stride - padding + k * dilation]` gains `x[o] @ weight[k]`.
@@ -220,33 +248,51 @@ def conv_transpose(
     Args:
       x: A grid of the size that the convolution gives.
       weight: Of shape `(*window, C, C_out)`, where `x` has `C` channels.
-      pattern: The convolution's input. Its values and channels play no part.
+      pattern: The convolution's input. Its values and channels play no part. With none, the result
+        stores every site that an entry of `x` reaches, as a generative model needs, and an axis of
+        size `n` becomes `(n - 1) * stride - 2 * padding + dilation * (window - 1) + 1`.
       bias: Of shape `(C_out,)`. It is added to the stored outputs alone.
       stride: That of the `conv`.
       padding: That of the `conv`.
       dilation: That of the `conv`.
-      neighbors: The table of the `conv`, if `x` has the pattern of its result.
+      capacity: Slots in the result, if there is no `pattern`. By default, its `nnz`. If `x` is traced,
+        its capacity times the window's cells, or what `js.auto_jit` finds.
+      neighbors: The table of the `conv`, if `x` has the pattern of its result. It needs `pattern`.
 
     Returns:
-      A grid of `C_out` channels with the space, format, pattern and capacity of `pattern`. The dtype
-      is that to which `x`, `weight` and `bias` promote.
+      A grid of `C_out` channels with the space, format, pattern and capacity of `pattern`, or with none
+      in the format of `x`. The dtype is that to which `x`, `weight` and `bias` promote.
 
     Raises:
       TypeError: `x` or `pattern` is not sparse, or `neighbors` is not from `js.nn.neighbors`.
       ValueError: The convolution does not take the size of `pattern` to that of `x`, other shapes do
         not agree, or `neighbors` is for another geometry or pattern. If that pattern is traced, the
         result has `ok` false instead.
+      CapacityError: `x` is concrete and the sites do not fit. A traced result has `ok` false.
 
     Examples:
       >>> fine = js.COO([[0, 0], [0, 1], [0, 3]], jnp.ones((3, 1)), (1, 4, 1))
       >>> coarse = js.nn.conv(fine, jnp.ones((2, 1, 1)), stride=2)
       >>> js.nn.conv_transpose(coarse, jnp.ones((2, 1, 1)), fine, stride=2).todense().ravel()
       Array([2., 2., 0., 1.], dtype=float32)
+      >>> js.nn.conv_transpose(coarse, jnp.ones((2, 1, 1)), stride=2).todense().ravel()
+      Array([2., 2., 1., 1.], dtype=float32)
     """
     op = "conv_transpose"
-    coarse, fine = as_grid(op, x), as_grid(op, pattern, "pattern")
+    coarse = as_grid(op, x)
     weight, bias = _as_parameters(op, coarse, weight, bias, 1)
-    geometry = as_geometry(op, fine, weight.shape[:-2], stride, padding, dilation)
+    settings = (weight.shape[:-2], stride, padding, dilation)
+    if pattern is None:
+        if neighbors is not None:
+            raise ValueError(
+                f"{op}: neighbors needs pattern, the input of the conv that it was for."
+            )
+        fine = reached_sites(op, coarse, per_axis_geometry(op, coarse, *settings), capacity)
+    else:
+        fine = as_grid(op, pattern, "pattern")
+        if capacity not in (None, fine.capacity):
+            raise ValueError(f"{op}: pattern sets the capacity. Leave one of the two out.")
+    geometry = as_geometry(op, fine, *settings)
     expected = geometry.output_shape(fine._sparse_shape)
     if expected != coarse._sparse_shape:
         raise ValueError(
@@ -260,4 +306,4 @@ def conv_transpose(
         fine = expect_pattern(op, fine, neighbors.inputs)
         coarse = expect_pattern(op, coarse, neighbors.outputs)
     out = _convolve(fine, coarse, neighbors, weight, bias, transposed=True)
-    return in_format(out, pattern.format)
+    return in_format(out, (x if pattern is None else pattern).format)

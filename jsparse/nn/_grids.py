@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,8 +12,9 @@ import numpy as np
 from jsparse._core.arguments import Shape, as_ints, index_dtype
 from jsparse._core.array import SparseArray, expect_sparse
 from jsparse._core.convert import to_format
+from jsparse._core.coordinates import in_range
 from jsparse._core.entries import Combine, draft_entries
-from jsparse._core.restructure import Draft, at_most
+from jsparse._core.restructure import Draft, at_most, restructure, unless_guessed
 from jsparse._kernels.nn.neighbors import Geometry
 from jsparse._kernels.runtime.segments import take
 
@@ -27,7 +29,8 @@ def as_grid(op: str, x: Any, name: str = "x") -> SparseArray:
     if len(expect_sparse(op, x, name)._dense_shape) != 1 or x.sparse_ndim < 2:
         raise ValueError(
             f"{op}: {name} must have shape (N, *space, C) with only its last axis dense, got {x!r}. "
-            f"Use js.asarray({name}, sparse_ndim={name}.ndim - 1), or js.nn.voxelize."
+            f"Use js.asarray({name}, sparse_ndim={name}.ndim - 1), or js.nn.voxelize. To join the channels "
+            "of two grids, use js.map_values(jnp.append, x, y), since concatenate makes them sparse."
         )
     return to_format(x, "coo")
 
@@ -50,17 +53,24 @@ def per_axis(op: str, name: str, given: Any, ndim: int, least: int) -> Shape:
     return sizes
 
 
-def as_geometry(
+def per_axis_geometry(
     op: str, x: SparseArray, window: Any, stride: Any, padding: Any, dilation: Any
 ) -> Geometry:
     """The geometry over all the sparse axes of `x`. Along the first, the window has one cell."""
     ndim = x.sparse_ndim - 1
-    geometry = Geometry(
+    return Geometry(
         (1, *per_axis(op, "the window", window, ndim, 1)),
         (1, *per_axis(op, "stride", stride, ndim, 1)),
         (0, *per_axis(op, "padding", padding, ndim, 0)),
         (1, *per_axis(op, "dilation", dilation, ndim, 1)),
     )
+
+
+def as_geometry(
+    op: str, x: SparseArray, window: Any, stride: Any, padding: Any, dilation: Any
+) -> Geometry:
+    """`per_axis_geometry`, for a window that must fit in `x`."""
+    geometry = per_axis_geometry(op, x, window, stride, padding, dilation)
     if min(geometry.output_shape(x._sparse_shape)[1:]) < 1:
         raise ValueError(
             f"{op}: a window of {geometry.window[1:]}, dilated by {geometry.dilation[1:]}, does not fit "
@@ -127,8 +137,20 @@ def overlap(geometry: Geometry) -> int:
     return math.prod(axis.overlap for axis in _axes(geometry))
 
 
-def most_outputs(x: SparseArray, geometry: Geometry) -> int:
-    return at_most(x.capacity * overlap(geometry), geometry.output_shape(x._sparse_shape))
+def over_windows(
+    op: str,
+    draft: Callable[..., Draft],
+    x: SparseArray,
+    geometry: Geometry,
+    capacity: int | None,
+    **options: object,
+) -> SparseArray:
+    """`restructure`, for a draft that stores the outputs whose windows hold an entry of `x`."""
+    most = at_most(x.capacity * overlap(geometry), geometry.output_shape(x._sparse_shape))
+    bound = unless_guessed(most, x) if most > x.capacity else most
+    return restructure(
+        op, draft, [x], (), capacity=capacity, bound=bound, geometry=geometry, **options
+    )
 
 
 def covering_windows(x: SparseArray, geometry: Geometry, combine: Combine) -> Draft:
@@ -147,3 +169,35 @@ def covering_windows(x: SparseArray, geometry: Geometry, combine: Combine) -> Dr
         keep &= (outputs >= 0) & (outputs < size)
         coords.append(outputs)
     return draft_entries(coords, x.values, shape, "coo", x.status, keep=keep, combine=combine)
+
+
+def no_values(values: object, slots: jax.Array, capacity: int) -> jax.Array:
+    """A `Combine` for a draft of which only the pattern is wanted."""
+    return jnp.zeros(capacity, bool)
+
+
+def positions(x: SparseArray) -> SparseArray:
+    """The pattern of a grid, without its axis of channels."""
+    return x._pattern()._replace(_shape=x._sparse_shape)
+
+
+def _draft_reached(x: SparseArray, *, geometry: Geometry, shape: Shape) -> Draft:
+    padded_shape = [n + 2 * p for n, p in zip(shape, geometry.padding, strict=True)]
+    x = x._indexed_by(index_dtype(padded_shape, x.indices))
+    coords = [index.T.ravel() for index in geometry.cells_read(x._coords())]
+    keep = jnp.repeat(x._mask(), math.prod(geometry.window)) & in_range(coords, shape)
+    return draft_entries(coords, keep, shape, "coo", x.status, keep=keep, combine=no_values)
+
+
+def reached_sites(op: str, x: SparseArray, geometry: Geometry, capacity: int | None) -> SparseArray:
+    """The pattern of the cells that the windows at the entries of `x` cover, in the least grid."""
+    shape = geometry.input_shape(x._sparse_shape)
+    if min(shape[1:]) < 1:
+        raise ValueError(
+            f"{op}: a padding of {geometry.padding[1:]} leaves a space of {shape[1:]}. Pad it less."
+        )
+    bound = unless_guessed(at_most(x.capacity * math.prod(geometry.window), shape), x)
+    options = {"geometry": geometry, "shape": shape}
+    return restructure(
+        op, _draft_reached, [positions(x)], capacity=capacity, bound=bound, **options
+    )

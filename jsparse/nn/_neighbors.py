@@ -11,17 +11,17 @@ from jsparse._core import status as statuses
 from jsparse._core.arguments import Shape, index_dtype
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import Batchable, batched_jit, constant_folded
-from jsparse._core.restructure import Draft, restructure
+from jsparse._core.restructure import Draft
 from jsparse._kernels.nn.neighbors import Geometry, NeighborTable
-from jsparse._kernels.runtime.host import to_numpy
-from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse.nn._grids import (
     as_geometry,
     as_grid,
     centred_geometry,
     covering_windows,
-    most_outputs,
+    no_values,
+    over_windows,
     per_axis,
+    positions,
     with_wide_indices,
 )
 
@@ -65,11 +65,6 @@ jax.export.register_pytree_node_serialization(
 )
 
 
-def _positions(x: SparseArray) -> SparseArray:
-    """The pattern of a grid, without its axis of channels."""
-    return x._pattern()._replace(_shape=x._sparse_shape)
-
-
 @constant_folded
 @batched_jit
 def _table(inputs: SparseArray, outputs: SparseArray, *, geometry: Geometry) -> jax.Array:
@@ -81,24 +76,21 @@ def _table(inputs: SparseArray, outputs: SparseArray, *, geometry: Geometry) -> 
 def neighbors_between(
     inputs: SparseArray, outputs: SparseArray, geometry: Geometry, *, submanifold: bool = False
 ) -> Neighbors:
-    inputs, outputs = _positions(inputs), _positions(outputs)
+    inputs, outputs = positions(inputs), positions(outputs)
     table = _table(inputs, outputs, geometry=geometry)
     return Neighbors(inputs, outputs, table, geometry, submanifold)
 
 
 def _draft_outputs(x: SparseArray, *, geometry: Geometry) -> Draft:
     x = x._with_raw_values(jnp.zeros(x.capacity, bool))
-    return covering_windows(x, geometry, lambda _, slots, capacity: jnp.zeros(capacity, bool))
+    return covering_windows(x, geometry, no_values)
 
 
 def convolution_neighbors(
     op: str, x: SparseArray, geometry: Geometry, capacity: int | None
 ) -> Neighbors:
     """The table whose outputs are all the windows that hold an entry of `x`."""
-    bound = most_outputs(x, geometry)
-    outputs = restructure(
-        op, _draft_outputs, [_positions(x)], capacity=capacity, bound=bound, geometry=geometry
-    )
+    outputs = over_windows(op, _draft_outputs, positions(x), geometry, capacity)
     return neighbors_between(x, outputs, geometry)
 
 
@@ -186,9 +178,10 @@ def expect_pattern(op: str, x: SparseArray, model: SparseArray) -> SparseArray:
     """`x`, failed unless it has the pattern `model` that a table was made for."""
     if (x._sparse_shape, x.capacity) != (model._shape, model.capacity):
         raise ValueError(
-            f"{op}: neighbors was made for a grid of {model._shape} with {model.capacity} slots, got {x!r}."
+            f"{op}: neighbors was made for a grid of {model._shape} with {model.capacity} slots, got {x!r}. "
+            "To add grids and keep their capacity, use js.map_values(jnp.add, x, y)."
         )
     status = _status_if_same(x._pattern(), model)
-    if is_concrete(status) and (to_numpy(status) == statuses.OTHER_NEIGHBORS).any():
-        raise ValueError(f"{op}: neighbors was made for another pattern. Make it from this array.")
+    message = f"{op}: neighbors was made for another pattern. Make it from this array."
+    statuses.raise_if_known(status, statuses.OTHER_NEIGHBORS, message)
     return x._replace(status=status)

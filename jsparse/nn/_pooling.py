@@ -20,12 +20,13 @@ from jsparse._core.formats import COO
 from jsparse._core.lookup import slots_of
 from jsparse._core.restructure import Draft, at_most, restructure
 from jsparse._kernels.nn.neighbors import Geometry
+from jsparse._kernels.nn.pooling import PoolMaxima, PoolMeans
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete
-from jsparse._kernels.runtime.segments import masked
+from jsparse._kernels.runtime.segments import accumulator, masked
 from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse._ops.reductions.reducers import Groups
-from jsparse.nn._grids import as_geometry, as_grid, covering_windows, most_outputs, overlap
+from jsparse.nn._grids import as_geometry, as_grid, covering_windows, over_windows, overlap
 from jsparse.nn._voxels import as_coordinates, voxels_of
 
 
@@ -57,7 +58,12 @@ def _reduce(values: jax.Array, slots: jax.Array, capacity: int, how: str) -> jax
 
 def _draft_pooled(x: SparseArray, *, geometry: Geometry, how: str) -> Draft:
     def combine(values: jax.Array, slots: jax.Array, capacity: int) -> jax.Array:
-        return _reduce(jnp.repeat(values, overlap(geometry), 0), slots, capacity, how)
+        slots = slots.reshape(len(values), overlap(geometry))
+        if how == "max":
+            wide = values.astype(accumulator(values.dtype))
+            return PoolMaxima(capacity)(slots, wide).astype(values.dtype)
+        means = PoolMeans(capacity)(slots, working_floats(values))
+        return means.astype(inexact_dtype(values.dtype))
 
     return covering_windows(x, geometry, combine)
 
@@ -69,10 +75,7 @@ def _pool(
     if stride is None:
         stride = window
     geometry = as_geometry(op, grid, window, stride, padding, dilation=1)
-    bound = most_outputs(grid, geometry)
-    out = restructure(
-        op, _draft_pooled, [grid], capacity=capacity, bound=bound, geometry=geometry, how=how
-    )
+    out = over_windows(op, _draft_pooled, grid, geometry, capacity, how=how)
     return in_format(out, x.format)
 
 
@@ -92,7 +95,7 @@ def max_pool(
       stride: The step between windows, given as `window` is. By default, `window`.
       padding: The absent cells added at both ends, given as `window` is.
       capacity: Slots in the result. By default, its `nnz` if the pattern is concrete. If it is traced,
-        `x.capacity` times the windows that cover a cell.
+        `x.capacity` times the windows that cover a cell, or what `js.auto_jit` finds.
 
     Returns:
       A grid with the dtype and format of `x`, which stores each output whose window holds an entry.
@@ -127,7 +130,7 @@ def avg_pool(
       stride: The step between windows, given as `window` is. By default, `window`.
       padding: The absent cells added at both ends, given as `window` is.
       capacity: Slots in the result. By default, its `nnz` if the pattern is concrete. If it is traced,
-        `x.capacity` times the windows that cover a cell.
+        `x.capacity` times the windows that cover a cell, or what `js.auto_jit` finds.
 
     Returns:
       A grid of floats in the format of `x`, which stores each output whose window holds an entry.

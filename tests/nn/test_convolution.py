@@ -216,3 +216,70 @@ def test_a_named_padding_is_refused_whole(name):
     for layer in layers:
         with pytest.raises(TypeError, match=f"{name} must be an integer.*got 'SAME'"):
             layer(**{name: "SAME"})
+
+
+@in_turn(3, sizes=[(6, 6, 6), (3, 3, 6), (6, 3, 9), (35, 35, 35), (6, 2, 2)], kernels=KERNELS)
+def test_depthwise_and_other_narrow_groups(sizes, kernels):
+    channels, groups, outputs = sizes
+    x, dense = grid((2, 5, 4, channels))
+    weight = random_dense((3, 2, channels // groups, outputs), 1, 1)
+    options = {"stride": (2, 1), "padding": 1, "groups": groups}
+    ours = js.value_and_grad(lambda *xs: (js.nn.conv(*xs, **options) ** 2).sum(), (0, 1))
+    theirs = jax.value_and_grad(lambda *xs: (dense_conv(*xs, **options) ** 2).sum(), (0, 1))
+    (value, gradients), (expected, (by_x, by_weight)) = (
+        jax.jit(ours)(x, weight),
+        theirs(dense, weight),
+    )
+    assert_same([value, *gradients], [expected, by_x * (dense != 0), by_weight])
+
+
+@in_turn(2, stride=[2, 1, (3, 1)], padding=[1, 0, (0, 2)], dilation=[1, 2, 2], kernels=KERNELS)
+def test_a_transposed_convolution_stores_all_that_it_reaches(stride, padding, dilation, kernels):
+    x, dense = grid((2, 4, 5, 3), density=0.15)
+    weight, options = (
+        random_dense((3, 2, 3, 4), 1, 1),
+        dict(stride=stride, padding=padding, dilation=dilation),
+    )
+    y = js.nn.conv_transpose(x, weight, **options)
+    up = jax.linear_transpose(lambda z: dense_conv(z, weight.mT, **options), y.todense())
+    (expected,) = up(dense)
+    assert y.nnz == y.capacity == np.count_nonzero(expected[..., 0])
+    traced = jax.jit(
+        lambda x, n: js.nn.conv_transpose(x, weight, capacity=n, **options), static_argnums=1
+    )
+    assert_same([y, traced(x, y.capacity + 3)], [expected] * 2)
+    assert not traced(x, y.capacity - 1).ok
+
+
+def test_conflicting_options_of_a_transposed_convolution():
+    x, weight = grid((1, 2, 1), density=1)[0], jnp.ones((1, 1, 1))
+    for options, message in [
+        ({"pattern": x, "capacity": 9}, "sets the capacity"),
+        ({"neighbors": js.nn.neighbors(x, 1)}, "needs pattern"),
+        ({"padding": 1}, "Pad it less"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            js.nn.conv_transpose(x, weight, **options)
+
+
+@in_turn(
+    1,
+    layer=[
+        lambda x: js.nn.conv(x, jnp.ones((3, 3, 1, 1))),
+        lambda x: js.nn.max_pool(x, 3, stride=1),
+        lambda x: js.nn.conv_transpose(x, jnp.ones((3, 3, 1, 1))),
+    ],
+)
+def test_auto_jit_finds_a_capacity_near_the_count(layer):
+    line = js.COO([[0, 5, j] for j in range(40)], np.ones((40, 1)), (1, 50, 50, 1))
+    found = js.auto_jit(layer)(line)
+    assert (found.capacity, jax.jit(layer)(line).capacity) == (128, 360)
+    assert_same(found, layer(line))
+
+
+def test_pooling_a_whole_grid_is_accurate_and_nan_shows(kernels):
+    values = np.full((100_000, 2), 0.1, np.float32)
+    values[7, 1] = np.nan
+    x = js.asarray(values[None], sparse_ndim=2)
+    for pool in (js.nn.avg_pool, js.nn.max_pool):
+        assert_same(pool(x, len(values)).values, values[7:8], tolerance=2e-7, equal_nan=True)

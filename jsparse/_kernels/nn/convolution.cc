@@ -1,6 +1,7 @@
 // A sparse convolution and its derivatives.
 //
 // table[k, o] is the input row that output row o reads at offset k. One out of range stands for none.
+// If it is `depthwise`, each offset has one weight for each channel, and the channels do not mix.
 #include "products/tiles.h"
 #include "runtime/binder.h"
 #include "runtime/memory.h"
@@ -70,16 +71,39 @@ void add_outer_products(const Pairs& pairs, const T* x, const T* y, int64_t dept
   });
 }
 
+// y[output] += x[input] * weight.
+template <class T>
+void add_scaled(const Pairs& pairs, const T* x, const T* weight, int64_t width, T* y) {
+  vectorised([=, &pairs]<int>() {
+    for (int64_t p = 0; p < pairs.size; ++p)
+      add_elementwise(x + pairs.inputs[p] * width, weight, width, y + pairs.outputs[p] * width);
+  });
+}
+
+// weight += x[input] * y[output].
+template <class T>
+void add_elementwise_products(const Pairs& pairs, const T* x, const T* y, int64_t width, T* weight) {
+  vectorised([=, &pairs]<int>() {
+    for (int64_t p = 0; p < pairs.size; ++p)
+      add_elementwise(x + pairs.inputs[p] * width, y + pairs.outputs[p] * width, width, weight);
+  });
+}
+
 Range run_of(int64_t i, int64_t rows) { return {i * kRun, std::min(rows, (i + 1) * kRun)}; }
 
 template <class I, class T>
 void convolve(const Pool& pool, Matrix<const I> table, Matrices<const T> weights, Matrix<const T> x,
-              Matrix<T> y) {
+              bool depthwise, Matrix<T> y) {
   pool.run((y.rows + kRun - 1) / kRun, [&](int64_t task, int) {
     Range run = run_of(task, y.rows);
     std::fill(y.row(run.begin), y.row(run.end), T{});
-    for (int64_t k = 0; k < table.rows; ++k)
-      add_products(Pairs(table.row(k), run, x.rows), x.data, weights[k], x.columns, y.columns, y.data);
+    for (int64_t k = 0; k < table.rows; ++k) {
+      Pairs pairs(table.row(k), run, x.rows);
+      if (depthwise)
+        add_scaled(pairs, x.data, weights[k], y.columns, y.data);
+      else
+        add_products(pairs, x.data, weights[k], x.columns, y.columns, y.data);
+    }
   });
 }
 Register convolution_kernel("convolution", JSPARSE_TEMPLATE(convolve), kIndices, kReals);
@@ -87,7 +111,7 @@ Register convolution_kernel("convolution", JSPARSE_TEMPLATE(convolve), kIndices,
 // An offset pairs each input with one output at most. So this is a convolution, by the inverse table.
 template <class I, class T>
 void convolve_transposed(const Pool& pool, Matrix<const I> table, Matrices<const T> weights,
-                         Matrix<const T> y, Matrix<T> x) {
+                         Matrix<const T> y, bool depthwise, Matrix<T> x) {
   int64_t offsets = weights.count, depth = weights.rows, width = weights.columns;
   int64_t outputs = y.rows, inputs = x.rows;
   Scratch<I> inverse(offsets * inputs);
@@ -104,22 +128,28 @@ void convolve_transposed(const Pool& pool, Matrix<const I> table, Matrices<const
     for (int64_t i = 0; i < depth; ++i)
       for (int64_t j = 0; j < width; ++j) flipped[(k * width + j) * depth + i] = weights[k][i * width + j];
   });
-  convolve<I, T>(pool, {inverse.get(), offsets, inputs}, {flipped.get(), offsets, width, depth}, y, x);
+  convolve<I, T>(pool, {inverse.get(), offsets, inputs}, {flipped.get(), offsets, width, depth}, y, depthwise,
+                 x);
 }
 Register transposed_kernel("convolution_transposed", JSPARSE_TEMPLATE(convolve_transposed), kIndices, kReals);
 
 template <class I, class T>
 void weights_gradient(const Pool& pool, Matrix<const I> table, Matrix<const T> y, Matrix<const T> x,
-                      Matrices<T> weights) {
+                      bool depthwise, Matrices<T> weights) {
   int64_t depth = x.columns, width = y.columns, size = weights.size(), runs = (y.rows + kRun - 1) / kRun;
   // The number of partial sums follows from the sizes alone, so the threads do not change the result.
   int64_t parts = std::clamp<int64_t>(runs / 4, 1, 16);
   std::vector<T> sums(parts * size);
   pool.run(parts, [&](int64_t part, int) {
     for (auto [run, end] = piece(runs, part, parts); run < end; ++run)
-      for (int64_t k = 0; k < weights.count; ++k)
-        add_outer_products(Pairs(table.row(k), run_of(run, y.rows), x.rows), x.data, y.data, depth, width,
-                           &sums[part * size + k * depth * width]);
+      for (int64_t k = 0; k < weights.count; ++k) {
+        Pairs pairs(table.row(k), run_of(run, y.rows), x.rows);
+        T* sum = &sums[part * size + k * weights.rows * width];
+        if (depthwise)
+          add_elementwise_products(pairs, x.data, y.data, width, sum);
+        else
+          add_outer_products(pairs, x.data, y.data, depth, width, sum);
+      }
   });
   for (int64_t part = 1; part < parts; ++part)
     for (int64_t i = 0; i < size; ++i) sums[i] += sums[part * size + i];

@@ -17,36 +17,51 @@ WEIGHT, OUTPUT, INPUT = range(3)
 class Convolution(Trilinear[jax.Array], name="convolution"):
     """The sum of `input[table[k, o]] @ weight[k] . output[o]`, over the table's entries in range.
 
-    No row of the table names an input twice.
+    No row of the table names an input twice. If it is `depthwise`, each `weight[k]` is a single row,
+    which stands for a diagonal matrix.
     """
 
     inputs: int  # The rows of the input.
     channels: Shape  # Of the input and of the output.
     precision: jax.lax.PrecisionLike = jax.lax.Precision.HIGHEST
+    depthwise: bool = False
 
     def shapes(self, table: Type, v: Type) -> list[Shape]:
         expect("the table", table, [None, None], *INDEX)
         offsets, outputs = table.shape
         depth, width = self.channels
-        return [(offsets, depth, width), (outputs, width), (self.inputs, depth)]
+        if self.depthwise and depth != width:
+            raise ValueError(f"a depthwise convolution cannot take {depth} channels to {width}.")
+        return [
+            (offsets, 1 if self.depthwise else depth, width),
+            (outputs, width),
+            (self.inputs, depth),
+        ]
 
     # An offset at a time, each one large dense product, so that no temporary has the window's size.
     def product(
         self, table: jax.Array, u: jax.Array, v: jax.Array, shape: Shape, *, parallel: bool
     ) -> jax.Array:
-        def times(a: jax.Array, b: jax.Array) -> jax.Array:
-            return jnp.matmul(a, b, precision=self.precision)
+        def times(rows: jax.Array, weight: jax.Array, *, transposed: bool) -> jax.Array:
+            if self.depthwise:
+                return rows * weight
+            return jnp.matmul(rows, weight.T if transposed else weight, precision=self.precision)
 
         def weight_at(sources: jax.Array) -> jax.Array:
-            return times(take(v, sources).T, masked(sources >= 0, u))
+            inputs, outputs = take(v, sources), masked(sources >= 0, u)
+            if self.depthwise:
+                return (inputs * outputs).sum(0, keepdims=True)
+            return jnp.matmul(inputs.T, outputs, precision=self.precision)
 
         def add_offset(
             total: jax.Array, offset: tuple[jax.Array, jax.Array]
         ) -> tuple[jax.Array, None]:
             sources, weight = offset
             if self.wanted == OUTPUT:
-                return total + masked(sources >= 0, times(take(v, sources), weight)), None
-            return scatter(total, sources, times(v, weight.T), "add", unique_indices=True), None
+                terms = times(take(v, sources), weight, transposed=False)
+                return total + masked(sources >= 0, terms), None
+            terms = times(v, weight, transposed=True)
+            return scatter(total, sources, terms, "add", unique_indices=True), None
 
         if self.wanted == WEIGHT:
             return jax.lax.map(weight_at, table)
@@ -58,4 +73,4 @@ class Convolution(Trilinear[jax.Array], name="convolution"):
         if u.dtype not in cpu.REAL:
             return None
         kernel = ("convolution_weights", "convolution", "convolution_transposed")[self.wanted]
-        return cpu.call(kernel, [result], table, u, v, ok=ok)
+        return cpu.call(kernel, [result], table, u, v, options=[self.depthwise], ok=ok)

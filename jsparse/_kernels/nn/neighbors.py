@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -30,6 +31,22 @@ class Geometry(NamedTuple):
             sizes.append((size + 2 * padding - reach) // stride + 1)
         return tuple(sizes)
 
+    def input_shape(self, shape: Shape) -> Shape:
+        """The least whose `output_shape` is `shape`."""
+        return tuple(
+            (size - 1) * stride - 2 * padding + dilation * (window - 1) + 1
+            for size, window, stride, padding, dilation in zip(shape, *self, strict=True)
+        )
+
+    def cells_read(self, outputs: Sequence[jax.Array]) -> list[jax.Array]:
+        """For each axis, the input's coordinate at each offset of the window and each of `outputs`."""
+        offsets = np.indices(self.window, outputs[0].dtype).reshape(len(outputs), -1, 1)
+        axes = zip(outputs, offsets, self.stride, self.padding, self.dilation, strict=True)
+        return [
+            (output * stride - padding)[None] + offset * dilation
+            for output, offset, stride, padding, dilation in axes
+        ]
+
 
 @dataclasses.dataclass(frozen=True)
 class NeighborTable(Kernel, name="neighbor_table"):
@@ -45,13 +62,7 @@ class NeighborTable(Kernel, name="neighbor_table"):
         return Type((math.prod(self.geometry.window), outputs.capacity), inputs.dtype)
 
     def reference(self, inputs: Pattern, outputs: Pattern) -> jax.Array:
-        window, strides, paddings, dilations = self.geometry
-        offsets = np.indices(window, inputs.dtype).reshape(len(inputs.shape), -1, 1)
-        axes = zip(outputs.coords(), offsets, strides, paddings, dilations, strict=True)
-        wanted = [
-            (output * stride - padding)[None] + offset * dilation
-            for output, offset, stride, padding, dilation in axes
-        ]
+        wanted = self.geometry.cells_read(outputs.coords())
         slots = Locate()(inputs, [index.ravel() for index in wanted]).reshape(wanted[0].shape)
         return jnp.where(outputs.mask()[None] & (slots < inputs.capacity), slots, -1)
 
