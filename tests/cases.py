@@ -94,6 +94,12 @@ def largest(x, k):
     return np.where(ranks < k, x, 0)
 
 
+def highest(x, k):
+    """The largest values among the non-zeros."""
+    ranks = np.argsort(np.argsort(np.where(x == 0, np.inf, -x)))
+    return np.where(ranks < k, x, 0)
+
+
 def unary(name, **options):
     return Case(lambda xp, x, y: getattr(xp, name)(x), **options)
 
@@ -202,6 +208,14 @@ ARRAYS = {
     "map_values": Case(
         lambda xp, x, y: xp.map_values(lambda v: 1 / v, x),
         lambda x, y: stored(x, 1 / np.where(x == 0, 1, x)),
+    ),
+    "map_values/layer": Case(
+        lambda xp, x, y: xp.map_values(lambda v, w: jnp.stack([v / w, v * w]), x, abs(x)),
+        lambda x, y: np.stack([np.sign(x), x * abs(x)], -1),
+        BATCHES,
+    ),
+    "top_k/value": Case(
+        lambda xp, x, y: xp.top_k(x, 2, axis=-1, by="value"), lambda x, y: highest(x, 2)
     ),
     "add": Case(lambda xp, x, y: x + y),
     "add/scaled": Case(
@@ -335,6 +349,9 @@ PRODUCTS = {
     "matmul/transposed": Case(lambda xp, x, y: x.mT @ dense(y), shapes=((4, 6), (4, 8))),
     "matmul/left": Case(lambda xp, x, y: dense(y) @ x, shapes=((4, 6), (5, 4))),
     "matmul/sparse": Case(lambda xp, x, y: xp.matmul(x, y, **ROOM), shapes=CHAINED),
+    "matmul/top_k": Case(
+        lambda xp, x, y: xp.matmul(x, y, top_k=2), lambda x, y: highest(x @ y, 2), shapes=CHAINED
+    ),
     "matmul/sparse_vector": Case(lambda xp, x, y: xp.matmul(x, y.reshape(-1)[:6], **ROOM)),
     "matmul/max_times": Case(
         lambda xp, x, y: xp.matmul(abs(x), abs(y), semiring="max_times", **ROOM),
@@ -493,6 +510,11 @@ LEARNING = {
         lambda x, y: masked_softmax(x, x, 1, scipy.special.log_softmax),
     ),
     **{f"nn.aggregate/{reduce}": aggregation(reduce) for reduce in ("sum", "mean", "max")},
+    "nn.aggregate/filters": Case(
+        lambda xp, x, y: xp.nn.aggregate(x, dense(y)[0], reduce="mean"),
+        lambda x, y: (x * dense(y)[:1]).sum(1) / np.maximum((x != 0).sum(1), 1),
+        GRIDS,
+    ),
     "nn.attention": Case(attention, dense_attention, MATRICES, ((4, 6), (6, 6))),
     "nn.attention_mask": Case(
         lambda xp, x, y: xp.sample(x, xp.nn.attention_mask(4, window=1, causal=True)),
@@ -549,6 +571,17 @@ LEARNING = {
         lambda x, y: convolved(x, dense(y)),
         GRIDS,
         CHAINED,
+    ),
+    "nn.conv_transpose/generative": Case(
+        lambda xp, x, y: xp.nn.conv_transpose(x, dense(y), padding=1),
+        lambda x, y: convolved(x, dense(y)[::-1]),
+        GRIDS,
+        CHAINED,
+    ),
+    "nn.conv/depthwise": Case(
+        lambda xp, x, y: xp.nn.conv(x, dense(y)[:, :1], padding=1, groups=6),
+        lambda x, y: convolved(x, dense(y)[:, :1] * np.eye(6)),
+        GRIDS,
     ),
     "nn.max_pool": Case(
         lambda xp, x, y: xp.nn.max_pool(x, 2), lambda x, y: pooled(x, "max"), GRIDS
@@ -700,6 +733,18 @@ GRAPHS = {
     "graph.sample_neighbors": on_graph(
         lambda xp, x, y: xp.graph.sample_neighbors(jax.random.key(0), x, NODES, 6),
         lambda x: x[NODES],
+    ),
+    "graph.sample_neighbors/weighted": on_graph(
+        lambda xp, x, y: xp.graph.sample_neighbors(
+            jax.random.key(0), abs(x), NODES, 6, weighted=True
+        ),
+        lambda x: abs(x[NODES]),
+    ),
+    "graph.pack": Case(
+        lambda xp, x, y: xp.graph.pack([x, y], nodes=11, capacity=60)[0],
+        each_matrix(lambda x, y: scipy.linalg.block_diag(x, y, 0)),
+        BATCHES,
+        ((6, 6), (4, 4)),
     ),
     "graph.subgraph": on_graph(
         lambda xp, x, y: xp.graph.subgraph(x, NODES), lambda x: x[np.ix_(NODES, NODES)]

@@ -6,7 +6,15 @@ import pytest
 import scipy.linalg
 import scipy.optimize
 
-from examples import bratu, gcn, graph_attention, graphsage, inverse_problem, quadratic_program
+from examples import (
+    bratu,
+    gcn,
+    graph_attention,
+    graph_classification,
+    graphsage,
+    inverse_problem,
+    quadratic_program,
+)
 from tests.helpers import compilations
 
 
@@ -41,6 +49,15 @@ def test_graph_attention_compiles_once():
     with compilations() as compiled:
         losses = list(training)
     assert not compiled and np.mean(losses[-5:]) < first / 10
+
+
+@pytest.mark.slow
+def test_graph_classification_compiles_once():
+    training = graph_classification.main(count=512, epochs=30)
+    next(training)
+    with compilations() as compiled:
+        accuracies = list(training)
+    assert not compiled and accuracies[-1] > 0.9
 
 
 def test_recommender_continues_identically():

@@ -19,7 +19,8 @@ def test_public_names():
             embedding_bag active_rows attention_mask conv submanifold_conv conv_transpose max_pool
             avg_pool batch_norm neighbors voxelize""",
         js.graph: """connected_components breadth_first shortest_path minimum_spanning_tree pagerank
-            laplacian normalize reverse_cuthill_mckee sample_neighbors subgraph knn_graph radius_graph""",
+            laplacian normalize reverse_cuthill_mckee sample_neighbors subgraph knn_graph radius_graph
+            pack""",
         js.optim: "on_values lazy_adam lazy_adagrad apply_updates prune_and_regrow",
         js.linalg: """solve solve_triangular analyze factorize slogdet preconditioner lstsq eigsh
             svds pca expm_multiply norm as_operator Plan Factorization Preconditioner SolveInfo""",

@@ -5,6 +5,7 @@ from jsparse.graph._connectivity import (
     minimum_spanning_tree,
     reverse_cuthill_mckee,
 )
+from jsparse.graph._packing import pack
 from jsparse.graph._pagerank import pagerank
 from jsparse.graph._paths import breadth_first, shortest_path
 from jsparse.graph._points import knn_graph, radius_graph
@@ -18,6 +19,7 @@ __all__ = [
     "laplacian",
     "minimum_spanning_tree",
     "normalize",
+    "pack",
     "pagerank",
     "radius_graph",
     "reverse_cuthill_mckee",

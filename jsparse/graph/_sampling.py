@@ -8,18 +8,20 @@ import jax.numpy as jnp
 from jsparse._core import status as statuses
 from jsparse._core.arguments import as_indices, as_size, check_range
 from jsparse._core.array import SparseArray
+from jsparse._core.batching import Batched
 from jsparse._core.convert import in_format, to_format
 from jsparse._core.coordinates import in_range
+from jsparse._core.dtypes import working_floats
 from jsparse._core.entries import draft_entries, draft_retained
 from jsparse._core.formats import CSR
 from jsparse._core.restructure import Draft, restructure
-from jsparse._kernels.graph.subsets import Subsets
+from jsparse._kernels.graph.subsets import Subsets, WeightedSubsets
 from jsparse._kernels.runtime import segments
-from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
 from jsparse._kernels.structure.move import Gather
 from jsparse._ops.indexing.take import take
 from jsparse._ops.manipulation.concatenate import pad
-from jsparse.graph._arguments import as_matrices
+from jsparse.graph._arguments import as_matrices, check_weights
 
 
 def _as_nodes(op: str, nodes: Any, n: int) -> Any:
@@ -36,26 +38,41 @@ def _status_with(A: SparseArray, nodes: jax.Array) -> jax.Array:
     return statuses.combine(A.status, statuses.unless(valid, statuses.BAD_INDEX))
 
 
-def _draft_sample(A: SparseArray, nodes: jax.Array, key: jax.Array, *, fanout: int) -> Draft:
-    indptr = A._index_leaves[0]
+def _uniform_slots(indptr: jax.Array, nodes: jax.Array, key: jax.Array, fanout: int) -> jax.Array:
     starts = segments.take(indptr, nodes, -1)
     ends = segments.take(indptr, nodes + 1, -1)
     degrees = jnp.maximum(ends - starts, 0)
     bits = jax.random.bits(key, (len(nodes), fanout), "uint32")
     places = Subsets()(degrees, bits)
-    slots = jnp.where(places < 0, -1, starts[:, None] + places).ravel()
+    return jnp.where(places < 0, -1, starts[:, None] + places)
+
+
+def _draft_sample(
+    A: SparseArray, nodes: jax.Array, key: jax.Array, weights: jax.Array | None, *, fanout: int
+) -> Draft:
+    indptr = A._index_leaves[0]
+    status = _status_with(A, nodes)
+    if weights is None:
+        slots = _uniform_slots(indptr, nodes, key, fanout)
+    else:
+        seeds = jax.random.bits(key, (len(nodes), 2), "uint32")
+        draw = WeightedSubsets(fanout)
+        slots, are_sound = draw(indptr, working_floats(weights), nodes.astype(indptr.dtype), seeds)
+        status = statuses.combine(status, statuses.unless(are_sound, statuses.BAD_WEIGHT))
+    slots = slots.ravel()
     rows = jnp.repeat(jnp.arange(len(nodes), dtype=indptr.dtype), fanout)
     columns = Gather(distinct=False)(slots, (A.indices,), True)
     values = Gather(distinct=False)(slots, (A.values,), True)
     shape = (len(nodes), A._shape[1])
-    status = _status_with(A, nodes)
     return draft_entries(
         [rows, columns], values, shape, "csr", status, keep=slots >= 0, order=(0, 1)
     )
 
 
-def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) -> CSR:
-    """Up to `fanout` edges out of each of `nodes`, drawn uniformly and without replacement.
+def sample_neighbors(
+    key: jax.Array, A: SparseArray, nodes: Any, fanout: int, *, weighted: bool = False
+) -> CSR:
+    """Up to `fanout` edges out of each of `nodes`, drawn without replacement.
 
     Args:
       key: A random key.
@@ -63,6 +80,8 @@ def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) ->
       nodes: Rows of `A`, which may repeat. `len(A)` is padding, so the `indices` of one hop of a
         square `A` are the `nodes` of the next.
       fanout: The most edges to draw for each node.
+      weighted: Whether an edge's chance at each draw is in proportion to its weight, and not uniform.
+        One of weight 0 is then never drawn, and the time follows all the edges of `nodes`.
 
     Returns:
       A CSR with a row for each of `nodes`, the columns and dtype of `A`, and capacity
@@ -70,8 +89,10 @@ def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) ->
 
     Raises:
       IndexError: A concrete node is out of range. A traced one makes `ok` false instead.
-      TypeError: `A` is not sparse, `nodes` are not integers, or `fanout` is not a concrete integer.
-      ValueError: `A` is no matrix, `nodes` is no vector, or `fanout` is negative.
+      TypeError: `A` is not sparse, `nodes` are not integers, `fanout` is not a concrete integer, or
+        `weighted` is true and an edge has no single real weight.
+      ValueError: `A` is no matrix, `nodes` is no vector, or `fanout` is negative. Or `weighted` is true,
+        and an edge of `nodes` has a weight that is negative or not finite; if traced, `ok` is false.
 
     Examples:
       >>> js.graph.sample_neighbors(jax.random.key(0), js.eye(3, k=1), [0, 2], 2).indices
@@ -81,9 +102,13 @@ def sample_neighbors(key: jax.Array, A: SparseArray, nodes: Any, fanout: int) ->
     A = to_format(as_matrices(op, A, square=False), "csr")
     nodes = _as_nodes(op, nodes, A._shape[0])
     fanout = as_size(op, "fanout", fanout)
-    operands = [A, nodes, key]
+    if weighted:
+        check_weights(op, A)
+    operands = [A, nodes, key, Batched(without_tangent(A.values), 1) if weighted else None]
     capacity = len(nodes) * fanout
     edges = restructure(op, _draft_sample, operands, capacity=capacity, bound=None, fanout=fanout)
+    message = f"{op}: the weights of the nodes' edges must be finite, and 0 or more."
+    statuses.raise_if_known(edges.status, statuses.BAD_WEIGHT, message)
     return cast(CSR, edges)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from jsparse._kernels.graph.components import Components, SpanningForest
 from jsparse._kernels.graph.near_points import NearPoints, Points
-from jsparse._kernels.graph.subsets import Subsets
+from jsparse._kernels.graph.subsets import Subsets, WeightedSubsets
 from jsparse._kernels.graph.traversal import BreadthFirst, CuthillMcKee, ShortestPaths
 from tests.kernels.rows import Rows
 
@@ -13,6 +13,13 @@ ROWS = Rows()
 
 def subsets(o):
     return Subsets(), o.integers(12, o.m), o.integers(2**32, o.m, 5, dtype=np.uint32)
+
+
+def weighted_subsets(o):
+    a, weights = o.matrix()
+    weights[::7] = 0
+    rows, seeds = o.integers(o.m + 1, o.n), o.integers(2**32, o.n, 2, dtype=np.uint32)
+    return WeightedSubsets(5), a.leaves[0], weights, rows, seeds
 
 
 def components(o, strong):
@@ -58,6 +65,7 @@ ROWS.add("near_points/tree", "near_points", near_points, k=3, dims=2, others=Tru
 ROWS.add("near_points/products", "near_points", near_points, k=3, dims=9)
 ROWS.add("near_points/radius", "near_points", near_points, k=None, dims=3)
 ROWS.add("subsets", "subsets", subsets)
+ROWS.add("weighted_subsets", "weighted_subsets", weighted_subsets)
 ROWS.add("components/weak", "weak_components", components, strong=False)
 ROWS.add("components/strong", "strong_components", components, strong=True)
 ROWS.add("spanning_forest", "spanning_forest", spanning_forest)
