@@ -17,6 +17,7 @@ nav:
   - prepared.md
   - learning.md
   - graphs.md
+  - points.md
   - linalg.md
   - factorizations.md
   - eigenvalues.md

@@ -20,6 +20,7 @@ SECTIONS = [
     "learning",
     "networks",
     "graphs",
+    "models",
     "solvers",
     "factorizations",
     "pivoting",

@@ -25,11 +25,24 @@ x, X, IDS = Type((ROWS,), "float32"), Type((ROWS, WIDTH), "float32"), Type((ROWS
 BLOCKS = jax.eval_shape(lambda A: A.tobsr(32, capacity=ENTRIES // 1024), CSR)
 VOXELS = Type((10**5, 4), "int32"), Type((10**5, 32), "float32")
 GRID = jax.eval_shape(lambda *entries: js.COO(*entries, (1, 41, 1600, 1408, 32)), *VOXELS)
+DENSE, POINTS = Type((1000, 10**4), "float32"), Type((ROWS, 3), "float32")
+X8, FILTERS = (
+    Type((ROWS, 8), "float32"),
+    jax.eval_shape(lambda A: A.with_values(jnp.ones((ENTRIES, 8))), CSR),
+)
 largest = functools.partial(js.nn.aggregate, reduce="max")
 
 
-def convolve(x, weight):
-    return js.nn.submanifold_conv(x, weight).values
+def convolve(x, weight, groups=1):
+    return js.nn.submanifold_conv(x, weight, groups=groups).values
+
+
+def sample_by_weight(A, nodes):
+    return js.graph.sample_neighbors(jax.random.key(0), A, nodes, 10, weighted=True)
+
+
+def radial_layer(A, W):
+    return js.map_values(lambda r: jnp.sin(jnp.arange(8) * r) / r @ W, A).values
 
 
 def gradient(f):
@@ -69,6 +82,27 @@ PROGRAMS = {
         16,
     ),
     "top_k": (lambda A: js.top_k(A, 3, axis=1), [CSR], 0, 64),
+    "top_k of a dense array": (lambda x: js.top_k(x, 16, axis=1, by="value"), [DENSE], 0, 64),
+    "matmul top_k": (functools.partial(js.matmul, top_k=10), [CSR, CSR], 2, 160),
+    "radius_graph": (lambda x: js.graph.radius_graph(x, 0.01, capacity=ENTRIES), [POINTS], 1, 160),
+    "knn_graph": (lambda x: js.graph.knn_graph(x, 10), [POINTS], 1, 64),
+    "weighted sample_neighbors": (sample_by_weight, [CSR, IDS], 1, 128),
+    "gradient of map_values": (gradient(radial_layer), [CSR, Type((8, 1), "float32")], 0, 64),
+    "gradient of aggregate by channel": (gradient(js.nn.aggregate), [FILTERS, X8], 0, 32),
+    "gradient of a depthwise convolution": (
+        gradient(functools.partial(convolve, groups=32)),
+        [GRID, Type((3, 3, 3, 1, 32), "float32")],
+        3,
+        16,
+    ),
+    "gradient of max_pool": (js.grad(lambda x: js.nn.max_pool(x, 2).values.sum()), [GRID], 0, 16),
+    "avg_pool": (lambda x: js.nn.avg_pool(x, 2), [GRID], 0, 16),
+    "generative conv_transpose": (
+        functools.partial(js.nn.conv_transpose, stride=2),
+        [GRID, Type((2, 2, 2, 32, 32), "float32")],
+        1,
+        32,
+    ),
     "components": (js.graph.connected_components, [CSR], 2, 32),
     # One of its loops is for negative weights, and only one of the two runs.
     "shortest_path": (lambda A: js.graph.shortest_path(A, 0), [CSR], 2, 32),

@@ -14,9 +14,6 @@ from jsparse._kernels.runtime.table import INDEX, Arrays, Kernel, Type, expect
 from jsparse._kernels.structure.index import compress, expand
 from jsparse._kernels.structure.structural import compact
 
-# For more than this, a radix sort of all the keys beats XLA's `top_k`.
-_FEW = 128
-
 
 def magnitude_keys(values: jax.Array) -> jax.Array:
     """Unsigned integers in the order of the magnitudes. NaN is the largest."""
@@ -84,8 +81,6 @@ class LargestInRows(Kernel, name="largest_in_rows"):
 
     def reference(self, keys: jax.Array) -> jax.Array:
         rows, length = keys.shape
-        if self.k <= _FEW:
-            return jnp.sort(jax.lax.top_k(keys, self.k)[1].astype(self.dtype))
         indptr = jnp.arange(rows + 1, dtype=self.dtype) * length
         flags = Largest()(indptr, keys.ravel(), jnp.asarray(self.k, self.dtype))
         return compact(flags, rows * self.k, self.dtype)[0].reshape(rows, self.k) % length

@@ -15,8 +15,8 @@ def largest(o):
     return Largest(), indptr, o.integers(20, o.slots, dtype=np.uint32), np.int32(3)
 
 
-def largest_in_rows(o, k):
-    return LargestInRows(k, np.dtype(np.int32)), o.integers(90, o.m // 4, 200, dtype=np.uint32)
+def largest_in_rows(o):
+    return LargestInRows(3, np.dtype(np.int32)), o.integers(90, o.m // 4, 200, dtype=np.uint32)
 
 
 def sums(o, runs):
@@ -35,8 +35,7 @@ def spread(o):
 
 
 ROWS.add("largest", "largest", largest)
-ROWS.add("largest_in_rows/few", "largest_in_rows", largest_in_rows, k=3)
-ROWS.add("largest_in_rows/many", "largest_in_rows", largest_in_rows, k=150)
+ROWS.add("largest_in_rows", "largest_in_rows", largest_in_rows)
 ROWS.add("sums/runs", "sum_runs", sums, float, runs=True)
 ROWS.add("sums/groups", "sum_groups", sums, float, runs=False)
 ROWS.add("total", "total", total, float)
