@@ -243,6 +243,27 @@ def test_failure_is_passed_on(row):
 
 
 @pytest.mark.slow
+@check(per_function=True)
+def test_a_traced_status_leaves_a_pattern_concrete(row):
+    operands = row.first()[0], row.second()[0]
+
+    def patterns_known(statuses, values):
+        given = [replace(x, values=v) for x, v in zip(operands, values, strict=True)]
+        if statuses:
+            given = [replace(x, status=s) for x, s in zip(given, statuses, strict=True)]
+        results = list(filter(js.issparse, arrays(row.op(*given))))
+        known.append([(x.capacity, isinstance(x.indices, jax.core.Tracer)) for x in results])
+        assert (
+            not statuses or row.case.raw or all(isinstance(x.ok, jax.core.Tracer) for x in results)
+        )
+
+    known = []
+    for statuses in (None, [x.status for x in operands]):
+        jax.eval_shape(patterns_known, statuses, [x.values for x in operands])
+    assert known[0] == known[1]
+
+
+@pytest.mark.slow
 @check("exports")
 def test_exports_for_gpu_and_tpu(row):
     export = jax.export.export(jax.jit(row.op), platforms=["cuda", "tpu"])

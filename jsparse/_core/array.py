@@ -166,17 +166,17 @@ class SparseArray(Batchable, Methods):
     @property
     def _slots_used(self) -> jax.Array:
         """The number of slots in use."""
-        return query(self._pattern(), what=SparseArray._nnz)
+        return query(self._indices_alone(), what=SparseArray._nnz)
 
     @property
     def mask(self) -> jax.Array:
         """True at the slots that hold an entry."""
-        return query(self._pattern(), what=SparseArray._mask)
+        return query(self._indices_alone(), what=SparseArray._mask)
 
     @property
     def coords(self) -> tuple[jax.Array, ...]:
         """Each slot's index, as an array per sparse axis."""
-        return query(self._pattern(), what=SparseArray._coords)
+        return query(self._indices_alone(), what=SparseArray._coords)
 
     @property
     def ok(self) -> jax.Array:
@@ -295,6 +295,18 @@ class SparseArray(Batchable, Methods):
         """This array without its values, which is concrete even if they are traced."""
         self._check_leaves()
         return self._replace(values=None)
+
+    @property
+    def _has_concrete_pattern(self) -> bool:
+        """Whether the indices are known. The status may still be traced, as a Jacobian's is."""
+        return not any(isinstance(leaf, Tracer) for leaf in self._index_leaves)
+
+    def _indices_alone(self) -> Self:
+        """`_pattern`, for work that ignores failure. A traced status alone does not make it traced."""
+        pattern = self._pattern()
+        if isinstance(self.status, Tracer) and self._has_concrete_pattern:
+            return pattern._replace(status=np.full(self.batch_shape, statuses.HEALTHY, np.int32))
+        return pattern
 
     def _indexed_by(self, dtype: np.dtype) -> Self:
         """This array with indices of `dtype`."""
@@ -422,6 +434,12 @@ def expect_sparse(op: str, x: T, name: str = "x") -> T:
         fix = getattr(type(x), "_way_to_sparse", "Use js.asarray.")
         raise TypeError(f"{op}: {name} must be a sparse array, got {type(x).__name__}. {fix}")
     x._check_leaves()
+    return x
+
+
+def checked_if_known(x: S) -> S:
+    """`x.check()`, for work that needs a concrete pattern and passes a traced failure on."""
+    x._indices_alone().check()
     return x
 
 

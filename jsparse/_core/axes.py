@@ -15,7 +15,7 @@ from jsparse._core.batching import Batched, batched_jit, constant_folded
 from jsparse._core.coordinates import padded, ravel, unravel
 from jsparse._core.entries import draft_entries
 from jsparse._core.restructure import Draft, at_most, restructure
-from jsparse._kernels.runtime.jax_compat import is_concrete
+from jsparse._core.values import cleaned
 from jsparse._kernels.runtime.segments import segment_sum
 from jsparse._kernels.structure.pattern import Pattern
 from jsparse._kernels.structure.take import TakeRows
@@ -97,10 +97,19 @@ def fold_batches(x: SparseArray) -> SparseArray:
         return x
     bound = x.capacity * math.prod(x.batch_shape)
     options = {"shape": x._sparse_shape, "order": x._order}
-    view = _view(x._pattern())
-    return restructure(
-        "unbatching", _draft_folded, view, [x.values], capacity=None, bound=bound, **options
+    pattern = x._indices_alone()
+    folded = restructure(
+        "unbatching",
+        _draft_folded,
+        _view(pattern),
+        [x.values],
+        capacity=None,
+        bound=bound,
+        **options,
     )
+    if pattern.status is x.status:
+        return folded
+    return cleaned(folded._replace(status=statuses.combine_all(x.status)))
 
 
 def _draft_member(x: SparseArray, member: jax.Array, *, ndim: int) -> Draft:
@@ -119,7 +128,7 @@ def split_batches(x: SparseArray, ndim: int) -> SparseArray:
     members = np.arange(count, dtype=index_dtype([count])).reshape(leading)
     if rank:  # The batch axes that it has come before the new ones, with which it broadcasts.
         x = map_leaves(lambda leaf: jnp.expand_dims(leaf, range(rank, rank + ndim)), x)
-    capacity = None if is_concrete(x._pattern()) else at_most(x.capacity, rest)
+    capacity = None if x._has_concrete_pattern else at_most(x.capacity, rest)
     operands = [x, Batched(members, 0)]
     return restructure(
         "batching", _draft_member, operands, capacity=capacity, bound=None, ndim=ndim

@@ -69,7 +69,8 @@ def without_blocks(x: Any) -> Any:
     """A `BSR` as the CSR that stores every cell of its blocks. Anything else as it is."""
     if not isinstance(x, BSR):
         return x
-    return revalue(_values_of_entries, _pattern_of_entries(x._pattern()), x)
+    entries = inherit_failure(_pattern_of_entries(x._indices_alone()), x)
+    return revalue(_values_of_entries, entries, x)
 
 
 @constant_folded

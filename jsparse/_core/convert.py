@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparse._core.arguments import Shape, as_size, index_dtype
-from jsparse._core.array import FORMATS, S, SparseArray, format_for, wrap
+from jsparse._core.array import FORMATS, S, SparseArray, checked_if_known, format_for, wrap
 from jsparse._core.axes import fold_batches, sparsify, split_batches, without_dense_axes
 from jsparse._core.batching import batched_jit, constant_folded, runs_on_numpy
 from jsparse._core.bsr import as_blocksize, without_blocks
@@ -17,7 +17,6 @@ from jsparse._core.entries import draft_entries, draft_moved
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import Draft, apply_kernel, restructure
 from jsparse._kernels.runtime.host import to_numpy
-from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._kernels.runtime.segments import segment_sum
 from jsparse._kernels.structure.structural import NewPattern
 from jsparse._kernels.structure.transpose import Transpose
@@ -73,7 +72,7 @@ def to_format(x: SparseArray, format: str) -> SparseArray:
     target._check_size(x._sparse_shape, x.capacity)
     if x._by_columns != target._by_columns:
         return _resorted(x, format)
-    return wrap(format, _other_layout(x._pattern()), x.values, x.status, x._shape)
+    return wrap(format, _other_layout(x._indices_alone()), x.values, x.status, x._shape)
 
 
 def _draft_tiled(x: SparseArray, *, blocksize: Shape) -> Draft:
@@ -116,7 +115,7 @@ def tobsr(x: SparseArray, blocksize: int | Sequence[int], *, capacity: int | Non
     x = x if x.sparse_ndim == 2 else to_format(x, "csr")
     # Counting first spares a concrete pattern the bound's worth of blocks.
     cells = math.prod(x._shape) // math.prod(sizes)
-    bound = None if is_concrete(x._pattern()) else min(x.capacity, cells)
+    bound = None if x._has_concrete_pattern else min(x.capacity, cells)
     tiled = restructure("tobsr", _draft_tiled, [x], capacity=capacity, bound=bound, blocksize=sizes)
     return cast(BSR, tiled)
 
@@ -200,5 +199,5 @@ def trim(x: S) -> S:
       >>> js.eye(2, capacity=8).trim()
       COO(float32[2,2], nnz=2, capacity=2)
     """
-    most = to_numpy(x.check()._slots_used).max(initial=0)
+    most = to_numpy(checked_if_known(x)._slots_used).max(initial=0)
     return resize("trim", x, int(most))

@@ -201,7 +201,7 @@ class BSR(Compressed):
     @property
     def nnz(self) -> jax.Array:
         """The number of cells in the stored blocks."""
-        return query(self._pattern(), what=BSR._cells)
+        return query(self._indices_alone(), what=BSR._cells)
 
     def _cells(self) -> jax.Array:
         return self._nnz() * math.prod(self.blocksize)

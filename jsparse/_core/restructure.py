@@ -26,6 +26,7 @@ from jsparse._core.batching import (
     runs_on_numpy,
 )
 from jsparse._core.eager import drop_padding, hint_for
+from jsparse._core.values import inherit_failure
 from jsparse._kernels.eager.routes import try_on_numpy
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
@@ -157,9 +158,9 @@ def restructure(
     args = (*operands, *data)
     if is_concrete(args):
         return _eagerly(op, recipe, args, capacity, bound)
-    patterns, values = recipe.split(args)
+    patterns, _ = recipe.split(args)
     if is_concrete(patterns):
-        return _on_known_pattern(op, recipe, patterns, values, capacity, bound)
+        return _on_known_pattern(op, recipe, args, capacity, bound)
     if capacity is None and bound is None:
         return _with_guess(op, recipe, args)
     return _build(*args, recipe=recipe, capacity=bound if capacity is None else capacity)[0]
@@ -172,7 +173,7 @@ def at_most(bound: int, shape: Shape) -> int:
 
 def unless_guessed(bound: int, x: SparseArray) -> int | None:
     """A `bound` that is often far too large, or None if `auto_jit` can guess a capacity in its place."""
-    return bound if guesses.current.value is None or is_concrete(x._pattern()) else None
+    return bound if guesses.current.value is None or x._has_concrete_pattern else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,7 +190,7 @@ class _Recipe:
     def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """What the new pattern depends on, and the rest."""
         operands, data = args[: self.operands], args[self.operands :]
-        patterns = [x._pattern() if isinstance(x, SparseArray) else x for x in operands]
+        patterns = [x._indices_alone() if isinstance(x, SparseArray) else x for x in operands]
         values = [x.values if isinstance(x, SparseArray) else None for x in operands]
         return patterns, [*values, *data]
 
@@ -304,8 +305,9 @@ def _exactly_sized(
 
 
 def _on_known_pattern(
-    op: str, recipe: _Recipe, patterns: Any, values: Any, capacity: int | None, bound: int | None
+    op: str, recipe: _Recipe, args: Any, capacity: int | None, bound: int | None
 ) -> SparseArray:
+    patterns, values = recipe.split(args)
     leaves, tree = jax.tree.flatten(values)
     types = tuple((x.shape, x.dtype, x.weak_type) for x in map(jax.typeof, leaves))
     first = (bound or 0) if capacity is None else capacity
@@ -314,9 +316,9 @@ def _on_known_pattern(
         most = _slots_needed(op, plan.needed, capacity)
         if capacity is None and most != first:
             plan = _plan_alone(patterns, recipe=recipe, values=(tree, types), capacity=most)
-    return plan.pattern._with_raw_values(
-        _values_alone(plan, *recipe.join(patterns, values), recipe=recipe)
-    )
+    if traced := [x for x in args if isinstance(x, SparseArray) and not is_concrete(x.status)]:
+        plan = dataclasses.replace(plan, pattern=inherit_failure(plan.pattern, *traced))
+    return plan.pattern._with_raw_values(_values_alone(plan, *args, recipe=recipe))
 
 
 def _with_guess(op: str, recipe: _Recipe, args: Any) -> SparseArray:

@@ -78,7 +78,7 @@ def _with_given_pattern(
     pattern = as_sparse(op, pattern, "pattern")
     if pattern.ndim != 2 or pattern.sparse_ndim != 2:
         raise ValueError(f"{op}: pattern must be a matrix, got {pattern!r}.")
-    if not is_concrete(pattern._pattern()):
+    if not pattern._has_concrete_pattern:
         raise TypeError(
             f"{op}: pattern must be concrete, to be coloured. Close over it, and do not pass it through jit."
         )

@@ -146,7 +146,7 @@ def subgraph(A: SparseArray, nodes: Any, *, capacity: int | None = None) -> Spar
     row_axis = len(A.batch_shape)
     column_axis = row_axis + 1
     bound = min(A.capacity, len(nodes) ** 2)
-    is_traced = not is_concrete((A._pattern(), nodes))
+    is_traced = not is_concrete((A._index_leaves, nodes))
     if is_traced and capacity is None:
         capacity = bound
     # Once only the edges among the nodes are left, no step has more entries than the result.

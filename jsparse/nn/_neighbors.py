@@ -77,7 +77,7 @@ def neighbors_between(
     inputs: SparseArray, outputs: SparseArray, geometry: Geometry, *, submanifold: bool = False
 ) -> Neighbors:
     inputs, outputs = positions(inputs), positions(outputs)
-    table = _table(inputs, outputs, geometry=geometry)
+    table = _table(inputs._indices_alone(), outputs._indices_alone(), geometry=geometry)
     return Neighbors(inputs, outputs, table, geometry, submanifold)
 
 

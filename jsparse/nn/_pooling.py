@@ -244,4 +244,4 @@ def voxelize(
     x = restructure(
         op, _draft_voxels, [cells], [features], capacity=capacity, bound=bound, **options
     )
-    return cast(COO, x), _slots_of_cells(x._pattern(), cells)
+    return cast(COO, x), _slots_of_cells(x._indices_alone(), cells)

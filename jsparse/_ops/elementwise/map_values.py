@@ -19,7 +19,7 @@ from jsparse._core.formats import BSR
 from jsparse._core.sharded import MaybeSharded, Sharded
 from jsparse._core.values import status_of_match, with_values
 from jsparse._kernels.runtime.host import to_numpy
-from jsparse._kernels.runtime.jax_compat import Tracer, is_concrete, is_staging, is_untransformed
+from jsparse._kernels.runtime.jax_compat import Tracer, is_staging, is_untransformed
 from jsparse._kernels.runtime.poison import guard
 from jsparse._kernels.runtime.segments import rowwise
 
@@ -86,7 +86,7 @@ def _with_guarded_closure(
 
 
 def _is_known_to_have_entries(pattern: SparseArray) -> bool:
-    return is_concrete(pattern) and bool(to_numpy(pattern.nnz).all())
+    return pattern._has_concrete_pattern and bool(to_numpy(pattern.nnz).all())
 
 
 def _mapped(f: EntryFunction, x: SparseArray, others: Sequence[SparseArray]) -> SparseArray:

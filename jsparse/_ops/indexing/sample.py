@@ -108,4 +108,4 @@ def locate(x: SparseArray, indices: Any) -> jax.Array:
         )
     for axis, (column, size) in enumerate(zip(columns, shape, strict=True)):
         check_range("locate", f"axis {axis} of indices", column, size)
-    return _locate(x._pattern(), indices)
+    return _locate(x._indices_alone(), indices)

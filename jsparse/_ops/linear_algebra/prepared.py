@@ -174,7 +174,7 @@ def _product(
 
 def _shared_pattern(op: str, x: SparseArray) -> SparseArray:
     """The pattern of every member of a batch, or a failed one if any has failed."""
-    pattern, rank = x._pattern(), len(x.batch_shape)
+    pattern, rank = x._indices_alone(), len(x.batch_shape)
     if not rank:
         return pattern
     on_host = jax.tree.map(lambda leaf: to_numpy(leaf).reshape(-1, *leaf.shape[rank:]), pattern)
@@ -215,7 +215,7 @@ def prepare(A: SparseArray) -> Prepared:
         return A
     if not (is_matrix(expect_sparse(op, A, "A")) or isinstance(A, BSR)):
         raise ValueError(f"{op}: A must be a matrix with no dense axes, got {A!r}.")
-    if not is_concrete(A._pattern()):
+    if not A._has_concrete_pattern:
         raise TypeError(
             f"{op}: the pattern of A must be concrete. Prepare it outside jit, and pass the result in, "
             "or call its with_values."

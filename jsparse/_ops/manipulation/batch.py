@@ -83,7 +83,7 @@ def _common_capacity(members: Sequence[SparseArray], given: int | None) -> int:
     if given is None:
         return max(x.capacity for x in members)
     capacity = as_size("batch", "capacity", given)
-    known = [x for x in members if x.capacity > capacity and is_concrete(x._pattern())]
+    known = [x for x in members if x.capacity > capacity and x._has_concrete_pattern]
     needed = max((int(to_numpy(x.nnz).max(initial=0)) for x in known), default=0)
     if needed > capacity:
         raise statuses.too_small("batch", needed, capacity)

@@ -14,7 +14,6 @@ from jsparse._core.entries import draft_moved
 from jsparse._core.formats import BSR
 from jsparse._core.restructure import Draft, apply_kernel, restructure
 from jsparse._core.values import revalue
-from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse._kernels.structure.transpose import Transpose
 
 
@@ -40,7 +39,7 @@ def _moves(axes: Shape) -> bool:
 
 def _noting_source(transposed: SparseArray, x: SparseArray) -> SparseArray:
     """A product can read traced `x` in place of its transpose, and XLA then drops the sort."""
-    if not is_concrete(x._pattern()):
+    if not x._has_concrete_pattern:
         vars(transposed)["_transposed"] = x
     return transposed
 

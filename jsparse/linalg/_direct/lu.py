@@ -5,7 +5,6 @@ import numpy as np
 
 from jsparse._core.array import SparseArray
 from jsparse._core.convert import to_format
-from jsparse._kernels.runtime.jax_compat import is_concrete
 from jsparse.linalg._direct.pivoted import Pivoted, Unplanned, decompose
 from jsparse.linalg._direct.plan import Plan
 from jsparse.linalg._direct.room import room_by_analysis
@@ -27,7 +26,7 @@ class LU(Pivoted):
             return super().set_up(op, A, options)
         matrix = to_format(cls.as_whole(op, A, options).entries, "csr")
         # Factors are worth keeping only for derivatives, and have a size only on a concrete pattern.
-        is_kept = options.is_traced and is_concrete(matrix._pattern())
+        is_kept = options.is_traced and matrix._has_concrete_pattern
         room = room_by_analysis(op, matrix) if is_kept else 0
         return Unplanned.of(matrix, options.rtol, options.given, room, hermitian=False)
 

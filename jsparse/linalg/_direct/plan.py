@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jsparse._core.arguments import INT32_MAX
-from jsparse._core.array import SparseArray
+from jsparse._core.array import SparseArray, checked_if_known
 from jsparse._core.batching import Batchable
 from jsparse._kernels.factor import analysis
 from jsparse._kernels.factor.matching import match_rows, parity
@@ -82,13 +82,13 @@ def sizes_on_host(op: str, A: SparseArray, *, of_values: bool = True) -> csr_arr
     import scipy.sparse
 
     A = jax.tree.map(without_tangent, A)
-    if not is_concrete(A._pattern()):
+    if not A._has_concrete_pattern:
         raise TypeError(
             f"{op}: the pattern of A must be concrete. Make a plan with js.linalg.analyze outside jit, "
             "and pass it as plan=."
         )
     first = (0,) * len(A.batch_shape)
-    indptr, indices = (to_numpy(leaf)[first] for leaf in A.check()._index_leaves)
+    indptr, indices = (to_numpy(leaf)[first] for leaf in checked_if_known(A)._index_leaves)
     if max(len(indptr), 2 * int(indptr[-1])) + len(indptr) > INT32_MAX:
         raise ValueError(f"{op}: A must have fewer than 2^30 rows and entries together.")
     sizes = np.ones(len(indices))

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit, constant_folded
 from jsparse._core.convert import swap_matrix_axes, to_format
-from jsparse._kernels.runtime.jax_compat import is_concrete, without_tangent
+from jsparse._kernels.runtime.jax_compat import without_tangent
 from jsparse._kernels.vectors.dense import length, pseudorandom
 from jsparse._ops.creation.matrices import eye
 from jsparse._ops.elementwise.binary import add
@@ -53,7 +53,7 @@ def prepare(
     shifted = add(matrix, mass, beta=_negated(shift, dtype=A.dtype))
     if plan is None:  # `eigsh` lets a matrix be further from Hermitian than a factorisation does.
         shifted = add(shifted, conj(swap_matrix_axes(shifted)), alpha=0.5, beta=0.5)
-    can_plan = is_concrete(shifted._pattern()) and not shifted.batch_shape
+    can_plan = shifted._has_concrete_pattern and not shifted.batch_shape
     if plan is not None or can_plan:
         plan = as_choice(op, "the plan's kind", method_name(None, plan, kind), DIRECT).analyze(
             op, shifted, plan
