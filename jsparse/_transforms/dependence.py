@@ -147,6 +147,17 @@ def _moved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     return [union(rows) for rows in results]
 
 
+def gathered(eqn: JaxprEqn, x: Tangent, columns: Sequence[np.ndarray | None]) -> Tangent:
+    """For a `gather` that has these columns of indices, of which only some are known."""
+    shape, index_shape = _shapes(eqn.invars)
+    axes = zip(_indexed_axes(eqn), columns, strict=True)
+    pooled, pools = _pooled(x, shape, [axis for axis, column in axes if column is None])
+    zeros = np.zeros((*index_shape[:-1], 1), int)
+    indices = np.concatenate([zeros if column is None else column for column in columns], -1)
+    (sources,) = _on_numbers(eqn, np.broadcast_to(pools, shape), indices, fill_value=-1)
+    return Tangent(copied(pooled, sources))
+
+
 def _indexed_axes(eqn: Any) -> Sequence[int]:
     if eqn.primitive.name == "gather":
         return eqn.params["dimension_numbers"].start_index_map
@@ -249,6 +260,76 @@ def _convolved(eqn: Any, operands: Sequence[Any]) -> list[Any]:
     return [union(rows)]
 
 
+def _windows(eqn: JaxprEqn, shape: Sequence[int]) -> np.ndarray:
+    """The numbers of the elements in each window, along a last axis, with -1 for padding."""
+    options = eqn.params
+    holes = [dilation - 1 for dilation in options.get("base_dilation", [1] * len(shape))]
+    steps = options.get("window_dilation", [1] * len(shape))
+    padding = [(*ends, gap) for ends, gap in zip(options["padding"], holes, strict=True)]
+    with jax.enable_x64(True):
+        numbers = to_numpy(jax.lax.pad(numbered(shape), np.int64(-1), padding))
+    reach = [
+        (n - 1) * step + 1 for n, step in zip(options["window_dimensions"], steps, strict=True)
+    ]
+    windows = np.lib.stride_tricks.sliding_window_view(numbers, reach)
+    windows = windows[
+        tuple(slice(None, None, step) for step in (*options["window_strides"], *steps))
+    ]
+    if windows.size > 2 * MOST_ENTRIES:
+        raise TooDenseError
+    return windows.reshape(*windows.shape[: len(shape)], -1)
+
+
+def _over_windows(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """For a reduction of windows. A general one has several arrays, and then a start for each."""
+    shapes, (result, *_) = _shapes(eqn.invars), _shapes(eqn.outvars)
+    if not math.prod(result):
+        return [None] * len(eqn.outvars)
+    windows, targets = _windows(eqn, shapes[0]), numbered(result)[..., None]
+    rows = [
+        linked(x, targets, windows if shape else 0, targets.size)
+        for x, shape in zip(operands, shapes, strict=True)
+        if isinstance(x, Tangent)
+    ]
+    return [union(rows)] * len(eqn.outvars)
+
+
+def _into_windows(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """For the gradient of a window's maximum, which may go to any of its elements."""
+    if isinstance(operands[1], Tangent):
+        return _everything(eqn, operands)
+    source, shape = _shapes(eqn.invars)
+    return [
+        Tangent(
+            linked(operands[0], _windows(eqn, shape), numbered(source)[..., None], math.prod(shape))
+        )
+    ]
+
+
+def _mixed_along(
+    x: Tangent, shape: Sequence[int], axes: Sequence[int], result: Sequence[int]
+) -> Any:
+    """Rows for a `result` whose elements depend on all those of `x` that differ only along `axes`."""
+    pooled, pools = _pooled(x, shape, [axis % len(shape) for axis in axes])
+    return copied(pooled, np.broadcast_to(pools, result))
+
+
+def _transformed(eqn: JaxprEqn, operands: Sequence[Tangent]) -> list[Tangent]:
+    (shape,), (result,) = _shapes(eqn.invars), _shapes(eqn.outvars)
+    axes = range(-len(eqn.params["fft_lengths"]), 0)
+    return [Tangent(_mixed_along(operands[0], shape, axes, result))]
+
+
+def _solved(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """For a dense solve, whose last operand has right-hand sides that do not mix."""
+    *matrix, b = operands
+    if any(isinstance(x, Tangent) for x in matrix):
+        return _everything(eqn, operands)
+    (shape,) = _shapes(eqn.outvars)
+    axis = -2 if eqn.params.get("left_side", True) else -1
+    return [Tangent(_mixed_along(b, shape, [axis], shape))]
+
+
 _MOVES = """reshape squeeze broadcast_in_dim transpose rev slice pad concatenate split stack unstack tile
     gather dynamic_slice dynamic_update_slice"""
 _RULES: dict[str, Callable[..., list[Any]]] = {
@@ -260,6 +341,10 @@ _RULES: dict[str, Callable[..., list[Any]]] = {
     "cumsum": _cumulative,
     "dot_general": _contracted,
     "conv_general_dilated": _convolved,
+    **dict.fromkeys(["reduce_window", "reduce_window_sum", "select_and_gather_add"], _over_windows),
+    "select_and_scatter_add": _into_windows,
+    "fft": _transformed,
+    **dict.fromkeys(["triangular_solve", "tridiagonal_solve"], _solved),
 }
 
 

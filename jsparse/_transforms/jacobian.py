@@ -1,4 +1,4 @@
-"""Jacobians and Hessians from one derivative per colour of columns."""
+"""Jacobians and Hessians from one product per colour of columns or rows."""
 
 import hashlib
 from collections.abc import Callable, Hashable
@@ -8,18 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparse._core import status as statuses
-from jsparse._core.array import SparseArray, on_device
-from jsparse._core.batching import batched_jit
+from jsparse._core.array import SparseArray
 from jsparse._core.bsr import as_sparse
-from jsparse._core.convert import to_format
-from jsparse._core.values import with_values
-from jsparse._kernels.graph.colouring import colour_columns
 from jsparse._kernels.runtime.host import to_numpy
-from jsparse._kernels.runtime.jax_compat import is_concrete, run_now, without_tangent
-from jsparse._kernels.runtime.segments import scatter, take
+from jsparse._kernels.runtime.jax_compat import is_concrete, run_now
+from jsparse._kernels.runtime.jaxprs import Program, inner_programs, opened
 from jsparse._ops.creation.asarray import asarray
-from jsparse._ops.linear_algebra.times_dense import times_dense
+from jsparse._transforms.recovery import Recovery
 from jsparse._transforms.sparsity import find_pattern
 
 Function = Callable[..., Any]
@@ -27,6 +22,7 @@ P = ParamSpec("P")
 
 # Patterns that a function keeps, for arguments of different shapes or indices.
 _MOST_KEPT = 16
+_OWN_RULES = ("stop_gradient", "custom_jvp_call", "custom_vjp_call")
 
 
 class SparseDerivative(Protocol[P]):
@@ -35,46 +31,28 @@ class SparseDerivative(Protocol[P]):
     def __call__(self, x: Any, *args: P.args, **kwargs: P.kwargs) -> SparseArray: ...
 
 
-@batched_jit
-def _seeds(colours: jax.Array, probe: jax.Array, *, count: int, dtype: Any) -> jax.Array:
-    """A tangent for each colour, with ones at its columns, and then the probe."""
-    one_hot = jax.nn.one_hot(colours, count, dtype=dtype, axis=0)
-    return jnp.concatenate([one_hot, probe.astype(dtype)[None]])
+def _has_plain_derivatives(program: Program) -> bool:
+    """Whether no rule of its own could make its second derivatives unsymmetric."""
+    return all(
+        eqn.primitive.name not in _OWN_RULES
+        and all(map(_has_plain_derivatives, inner_programs(eqn)))
+        for eqn in opened(program)[0].eqns
+    )
 
 
-@batched_jit
-def _decompress(
-    pattern: SparseArray, colours: jax.Array, probe: jax.Array, tangents: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The values from each colour's sum of columns, and a status for what the pattern leaves out."""
-    rows, columns = pattern._coords()
-    eps = jnp.finfo(tangents.dtype).eps
-    places = (take(colours, columns, -1), rows)
-    sums, along_probe = tangents[:-1], tangents[-1]
-    values = take(sums, places)
-    # A missing entry shows in a colour that its row lacks, or else spoils the product with the probe.
-    sizes = abs(sums)
-    is_stored = scatter(jnp.zeros(sums.shape, bool), places, True)
-    stray = ~is_stored & (sizes > eps**0.5 * sizes.max(0, keepdims=True, initial=0))
-    expected = times_dense(pattern, probe.astype(values.dtype), values=values)
-    # Terms that cancel leave noise, for which the other rows are the only measure.
-    totals = sizes.sum(0)
-    noise = eps**0.5 * totals + 16 * eps * jnp.nanmean(totals)
-    spoilt = abs(expected - along_probe) > noise
-    return values, statuses.unless(~stray.any() & ~spoilt.any(), statuses.MISMATCH)
-
-
-def _colours_of(pattern: SparseArray) -> np.ndarray:
-    """A colour for each column, such that no row stores two of one colour."""
-    with run_now():
-        plain = pattern.check()._with_raw_values(on_device(np.zeros(pattern.capacity, np.float32)))
-        by_rows, by_columns = to_format(plain, "csr"), to_format(plain, "csc")
-        return colour_columns(by_rows._index_leaves, by_columns._index_leaves)
+def _is_hessian_symmetric(f: Callable[[jax.Array], jax.Array], x: jax.Array) -> bool:
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return False
+    try:
+        return _has_plain_derivatives(jax.make_jaxpr(f)(x))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # It branches on the values of `x`.
+        return False
 
 
 def _with_given_pattern(
-    op: str, f: Function, pattern: SparseArray, closes_over_ref: bool = False
+    op: str, f: Function, pattern: SparseArray, scalar: Function | None, has_effects: bool = False
 ) -> Function:
+    """`scalar` is the function whose gradient `f` is, if there is one."""
     pattern = as_sparse(op, pattern, "pattern")
     if pattern.ndim != 2 or pattern.sparse_ndim != 2:
         raise ValueError(f"{op}: pattern must be a matrix, got {pattern!r}.")
@@ -82,33 +60,21 @@ def _with_given_pattern(
         raise TypeError(
             f"{op}: pattern must be concrete, to be coloured. Close over it, and do not pass it through jit."
         )
-    found = _colours_of(pattern)
-    count = int(found.max(initial=0)) + 1
-    colours = on_device(found)
-    probe = on_device(np.random.default_rng(0).uniform(0.25, 1.75, len(colours)).astype(np.float32))
-
-    def wrong_shape(sizes: str) -> ValueError:
-        return ValueError(f"{op}: pattern has shape {pattern.shape}, but there are {sizes}.")
+    recovery = Recovery(op, pattern)
+    symmetry: dict[np.dtype, bool] = {}
 
     def derivative(x: Any, *args: Any, **kwargs: Any) -> SparseArray:
         x = jnp.asarray(x)
 
-        def flat(x: jax.Array) -> jax.Array:
-            return jnp.ravel(f(x, *args, **kwargs))
+        def flat(vector: jax.Array) -> jax.Array:
+            return jnp.ravel(f(vector.reshape(x.shape), *args, **kwargs))
 
-        def along(seed: jax.Array) -> jax.Array:
-            return jax.jvp(flat, (x,), (seed,))[1]
-
-        if x.size != len(colours):
-            raise wrong_shape(f"{x.size} inputs")
-        # `vmap` refuses a write to an outer `Ref`, so `linearize` runs `f` before it.
-        push_forward = jax.linearize(flat, x)[1] if closes_over_ref else along
-        seeds = _seeds(colours, probe, count=count, dtype=x.dtype)
-        sums = jax.vmap(lambda seed: push_forward(seed.reshape(x.shape)))(seeds)
-        if sums.shape[1] != len(pattern):
-            raise wrong_shape(f"{x.size} inputs and {sums.shape[1]} outputs")
-        values, status = _decompress(pattern._pattern(), colours, probe, sums)
-        result = with_values(pattern._replace(status=without_tangent(status)), values)
+        if scalar is not None and x.dtype not in symmetry:
+            symmetry[x.dtype] = _is_hessian_symmetric(lambda x: scalar(x, *args, **kwargs), x)
+        is_symmetric = symmetry.get(x.dtype, False)
+        result = recovery.jacobian(
+            flat, x.ravel(), is_symmetric=is_symmetric, has_effects=has_effects
+        )
         return result.check() if is_concrete(result.status) else result
 
     return derivative
@@ -130,7 +96,7 @@ def _cache_key(leaf: Any) -> Any:
     return leaf if isinstance(leaf, Hashable) else id(leaf)
 
 
-def _pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> tuple[SparseArray, bool]:
+def pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> tuple[SparseArray, bool]:
     """`find_pattern` for any values of the float arguments, and these values of the others."""
     leaves, tree = jax.tree.flatten((args, kwargs))
     floats = {i: leaf for i, leaf in enumerate(leaves) if _is_float_array(leaf)}
@@ -146,7 +112,7 @@ def _pattern_at(f: Function, x: jax.Array, *args: Any, **kwargs: Any) -> tuple[S
         return asarray(found), closes_over_ref
 
 
-def _with_found_pattern(op: str, f: Function) -> Function:
+def _with_found_pattern(op: str, f: Function, scalar: Function | None) -> Function:
     known: dict[Any, Function] = {}
 
     def derivative(x: Any, *args: Any, **kwargs: Any) -> SparseArray:
@@ -156,25 +122,28 @@ def _with_found_pattern(op: str, f: Function) -> Function:
         if key not in known:
             if len(known) == _MOST_KEPT:
                 del known[next(iter(known))]
-            pattern, closes_over_ref = _pattern_at(f, x, *args, **kwargs)
-            known[key] = _with_given_pattern(op, f, pattern, closes_over_ref)
+            pattern, closes_over_ref = pattern_at(f, x, *args, **kwargs)
+            known[key] = _with_given_pattern(op, f, pattern, scalar, closes_over_ref)
         return known[key](x, *args, **kwargs)
 
     return derivative
 
 
-def _sparse_derivative(op: str, f: Function, pattern: SparseArray | None) -> Function:
+def _sparse_derivative(
+    op: str, f: Function, pattern: SparseArray | None, scalar: Function | None = None
+) -> Function:
     if pattern is None:
-        return _with_found_pattern(op, f)
-    return _with_given_pattern(op, f, pattern)
+        return _with_found_pattern(op, f, scalar)
+    return _with_given_pattern(op, f, pattern, scalar)
 
 
 def jacobian_pattern(f: Function, x: Any) -> SparseArray:
     """The derivatives of `f` that can be non-zero at any input of the shape of `x`.
 
     It reads the program and runs none of it on `x`. So both sides of a `where` count, and an index that
-    is not concrete may be any. After a solve, an FFT, or a primitive or effect that it does not know,
-    everything depends on everything. It runs no callback, and leaves a `Ref` that `f` closes over alone.
+    is not concrete may be any. A dense solve or an FFT mixes only its own member of a batch. After
+    a primitive or effect that it does not know, everything depends on everything.
+    It runs no callback, and leaves a `Ref` that `f` closes over alone.
 
     Args:
       f: A function from an array to an array. Both count as flat.
@@ -192,7 +161,7 @@ def jacobian_pattern(f: Function, x: Any) -> SparseArray:
              [1, 1, 0],
              [0, 1, 1]], dtype=int32)
     """
-    pattern, _ = _pattern_at(f, x if hasattr(x, "dtype") else jnp.asarray(x))
+    pattern, _ = pattern_at(f, x if hasattr(x, "dtype") else jnp.asarray(x))
     return pattern
 
 
@@ -201,9 +170,9 @@ def jacobian(
 ) -> SparseDerivative[P]:
     """A function of `f`'s arguments that gives its Jacobian by the first, as a sparse matrix.
 
-    The columns are coloured once, and each call makes one batched JVP with a tangent per colour,
-    and a random one that checks the result. `f` may read a `Ref` that it closes over, and may write it
-    if the pattern is left to be found.
+    The pattern is coloured once, and each call makes one batched JVP with a tangent per colour of columns,
+    and a random one that checks the result. Long rows come from a batched VJP, if `f` is real and has one.
+    `f` may read a `Ref` that it closes over, and may write it if the pattern is left to be found.
 
     Args:
       f: A function from an array to an array. Both count as flat.
@@ -232,8 +201,9 @@ def hessian(
 ) -> SparseDerivative[P]:
     """A function of `f`'s arguments that gives its Hessian by the first, as a sparse matrix.
 
-    It is `jacobian` of the gradient, so each call makes one Hessian-vector product per colour, and
-    one that checks the result.
+    Each call makes one Hessian-vector product per colour, and one that checks the result. An entry is read
+    from either triangle, so a few dense rows add only a product each. A `stop_gradient` or a custom rule
+    could break that symmetry, so with one in `f` this is `jacobian` of the gradient.
 
     Args:
       f: A function from an array, which counts as flat, to a real scalar.
@@ -254,4 +224,4 @@ def hessian(
       >>> js.hessian(lambda x: (x**3).sum())(jnp.array([1., 3.])).values
       Array([ 6., 18.], dtype=float32)
     """
-    return _sparse_derivative("hessian", jax.grad(f), pattern)
+    return _sparse_derivative("hessian", jax.grad(f), pattern, scalar=f)

@@ -1,6 +1,8 @@
 """Finds which derivatives can be non-zero, by reading the program of a function's JVP."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,15 @@ from jsparse._kernels.runtime import table
 from jsparse._kernels.runtime.host import to_numpy
 from jsparse._kernels.runtime.jax_compat import bind, is_concrete, run_now, scan_sizes
 from jsparse._kernels.runtime.jaxprs import CALLS, Program, inner_programs, opened, type_of
-from jsparse._transforms.dependence import MOST_ENTRIES, Tangent, TooDenseError, propagate, union
+from jsparse._transforms.dependence import (
+    MOST_ENTRIES,
+    Tangent,
+    TooDenseError,
+    gathered,
+    propagate,
+    union,
+)
+from jsparse._transforms.long_scans import Tangents, digest, follow_steps
 from jsparse._transforms.references import (
     Cell,
     Value,
@@ -29,6 +39,8 @@ if TYPE_CHECKING:
 # Their results are their first operands.
 _IDENTITIES = ("optimization_barrier", "device_put", "jsparse_poison", "jsparse_with_tangent")
 _ACCESSES = ("get", "swap", "addupdate")
+# A long scan is followed for so many steps before a shortcut is tried.
+_EXACT_STEPS = 16
 
 
 def _known(x: object) -> np.ndarray | None:
@@ -63,16 +75,56 @@ def _either(values: Sequence[Any]) -> Any:
     return values[0] if are_equal else None
 
 
-def _stacked(steps: Sequence[Any]) -> Any:
-    """What is known of a scan's output, from its value at each step."""
+def _joins_columns(eqn: JaxprEqn) -> bool:
+    """Whether it sets arrays side by side along their last axis, which has size 1 in each."""
+    if eqn.primitive.name != "concatenate":
+        return False
+    shape = type_of(eqn.outvars[0]).shape
+    return all(type_of(x).shape == (*shape[:-1], 1) for x in eqn.invars)
+
+
+def _is_straight(program: Program) -> bool:
+    """Whether it has no loop of unknown length, and none of our kernels."""
+    return all(
+        eqn.primitive.name != "while"
+        and "kernel" not in eqn.params
+        and all(map(_is_straight, inner_programs(eqn)))
+        for eqn in opened(program)[0].eqns
+    )
+
+
+def _tangents(values: Sequence[Value]) -> list[Tangent | None]:
+    return [x if isinstance(x, Tangent) else None for x in values]
+
+
+def _of_steps(x: Tangent, steps: np.ndarray, length: int) -> Tangent:
+    """These steps of an array that has `length` along its first axis."""
+    size = x.rows.shape[0] // length
+    return Tangent(x.rows[(steps[:, None] * size + np.arange(size)).ravel()])
+
+
+def _at_step(x: Value, step: int, length: int) -> Value:
+    if isinstance(x, Tangent):
+        return _of_steps(x, np.array([step]), length)
+    return x[step, ...] if isinstance(x, np.ndarray) else None
+
+
+def _stacked(runs: Sequence[Any], size: int, steps: np.ndarray) -> Any:
+    """What is known of a scan's output, from its values for `steps`. The last stands for all that are left."""
     import scipy.sparse
 
-    rows = [x.rows for x in steps if isinstance(x, Tangent)]
+    rows = [x.rows for x in runs if isinstance(x, Tangent)]
     if not rows:
-        is_known = bool(steps) and all(x is not None for x in steps)
-        return np.stack(steps) if is_known else None
-    empty = scipy.sparse.csr_array(rows[0].shape, dtype=bool)
-    return Tangent(scipy.sparse.vstack([getattr(x, "rows", empty) for x in steps], "csr"))
+        is_known = bool(runs) and all(x is not None for x in runs)
+        return np.stack(runs)[steps] if is_known else None
+    lengths = [1] * (len(runs) - 1) + [len(steps) - len(runs) + 1]
+    parts = [
+        x.rows
+        if isinstance(x, Tangent)
+        else scipy.sparse.csr_array((n * size, rows[0].shape[1]), dtype=bool)
+        for x, n in zip(runs, lengths, strict=True)
+    ]
+    return _of_steps(Tangent(scipy.sparse.vstack(parts, "csr")), steps, len(steps))
 
 
 @dataclasses.dataclass
@@ -95,9 +147,24 @@ class _Search:
         def read(x: Var | Literal) -> Value:
             return _known(x.val) if isinstance(x, Literal) else values[x]
 
+        joined = {eqn.outvars[0]: eqn for eqn in jaxpr.eqns if _joins_columns(eqn)}
+
+        def apply(eqn: JaxprEqn) -> list[Value]:
+            operands = list(map(read, eqn.invars))
+            if eqn.primitive.name == "gather" and isinstance(x := operands[0], Tangent):
+                # The indices along some axes may be known, although those along others are not.
+                indices = eqn.invars[1]
+                if operands[1] is None and isinstance(indices, Var) and indices in joined:
+                    columns = [
+                        y if isinstance(y, np.ndarray) else None
+                        for y in map(read, joined[indices].invars)
+                    ]
+                    return [gathered(eqn, x, columns)]
+            return self._apply(eqn, operands)
+
         for eqn in jaxpr.eqns:
             try:
-                results = self._apply(eqn, [read(x) for x in eqn.invars])
+                results = apply(eqn)
             except TooDenseError:
                 raise MemoryError(
                     f"The Jacobian is not sparse as far as its program shows: after {eqn.primitive}, "
@@ -202,31 +269,64 @@ class _Search:
                 return self._unknown(eqn, [*operands[:end], *carry])
         return carry
 
+    def _linear_solve(self, eqn: JaxprEqn, operands: Sequence[Value]) -> list[Value]:
+        """Follows a direct dense solve. An iteration or a sparse solve would mix everything anyway."""
+        lengths, solve = eqn.params["const_lengths"], eqn.params["jaxprs"].solve
+        if not _is_straight(solve):
+            return self._apply_primitive(eqn, operands)
+        start = lengths.matvec + lengths.vecmat
+        return self.run(
+            solve, [*operands[start : start + lengths.solve], *operands[sum(lengths) :]]
+        )
+
     def _scan(self, eqn: JaxprEqn, operands: Sequence[Value]) -> list[Value]:
-        shared, carried = scan_sizes(eqn)
-        length = eqn.params["length"]
-        scanned = operands[shared + carried :]
+        shared_count, carried = scan_sizes(eqn)
+        length, body = eqn.params["length"], eqn.params["jaxpr"]
+        shared, scanned = operands[:shared_count], operands[shared_count + carried :]
         if any(isinstance(x, Cell) for x in scanned):
             return self._unknown(eqn, operands)
 
-        def at(step: int, x: Value) -> Value:
-            if not isinstance(x, Tangent):
-                return x[step, ...] if isinstance(x, np.ndarray) else None
-            size = x.rows.shape[0] // length
-            return Tangent(x.rows[step * size : (step + 1) * size])
+        def advance(shared: Sequence[Value], *changing: Sequence[Value]) -> list[Value]:
+            return self.run(body, [*shared, *itertools.chain(*changing)])
 
-        carry = list(operands[shared : shared + carried])
-        outputs = {}
-        steps = reversed(range(length)) if eqn.params["reverse"] else range(length)
-        for step in steps:
-            inputs = [at(step, x) for x in scanned]
-            results = self.run(eqn.params["jaxpr"], [*operands[:shared], *carry, *inputs])
-            carry, outputs[step] = results[:carried], results[carried:]
-        stacks = range(len(eqn.outvars) - carried)
-        return carry + [_stacked([outputs[step][i] for step in range(length)]) for i in stacks]
+        def blind_step(tangents: Tangents, carry: Tangents, inputs: Tangents) -> Tangents:
+            """With no known values but those that all steps share."""
+            known = [
+                x if isinstance(x, np.ndarray) else y for x, y in zip(shared, tangents, strict=True)
+            ]
+            return _tangents(advance(known, carry, inputs))
+
+        steps = np.arange(length)[:: -1 if eqn.params["reverse"] else 1]
+        carry = list(operands[shared_count : shared_count + carried])
+        outputs: list[list[Value]] = []
+        may_hurry = length > 2 * _EXACT_STEPS and not body.effects
+        for done, step in enumerate(steps):
+            inputs = [_at_step(x, step, length) for x in scanned]
+            results = advance(shared, carry, inputs)
+            if may_hurry and done == _EXACT_STEPS:
+                before = _tangents(shared), _tangents(carry)
+                # If the known values made no difference to this step, none is taken to need them.
+                if digest(blind_step(*before, _tangents(inputs))) == digest(results):
+                    rest = [x and _of_steps(x, steps[done:], length) for x in _tangents(scanned)]
+                    shapes = [type_of(x).shape for x in opened(body)[0].outvars]
+                    found = follow_steps(blind_step, *before, rest, length - done, shapes)
+                    carry = list(found[:carried])
+                    outputs.append(list(found[carried:]))
+                    break
+            carry = results[:carried]
+            outputs.append(results[carried:])
+        sizes = [math.prod(type_of(x).shape[1:]) for x in eqn.outvars[carried:]]
+        return carry + [
+            _stacked([run[i] for run in outputs], size, steps) for i, size in enumerate(sizes)
+        ]
 
 
-_CONTROL_FLOW = {"cond": _Search._cond, "while": _Search._while, "scan": _Search._scan}
+_CONTROL_FLOW = {
+    "cond": _Search._cond,
+    "while": _Search._while,
+    "scan": _Search._scan,
+    "custom_linear_solve": _Search._linear_solve,
+}
 
 
 def find_pattern(f: Callable[..., jax.Array], x: Any, *parameters: Any) -> tuple["csr_array", bool]:

@@ -101,5 +101,9 @@ def test_every_cpp_kernel_has_a_row():
         pytest.skip("a wheel has no C++ sources")
     text = "".join(path.read_text(encoding="utf-8") for path in sources)
     registered = set(re.findall(r'^Register \w+\("(\w+)"', text, re.MULTILINE))
-    # No primitive calls these two. The tests of `show_config` and of Jacobians do.
-    assert registered - {case.cpp for case in CASES.values()} == {"describe", "colour"}
+    # No primitive calls these. The tests of `show_config` and of Jacobians do.
+    assert registered - {case.cpp for case in CASES.values()} == {
+        "describe",
+        "colour_columns",
+        "colour_stars",
+    }

@@ -9,11 +9,10 @@ import pytest
 from jax.experimental import io_callback
 
 import jsparse as js
-from jsparse._kernels.graph.colouring import colour_columns
 from jsparse._kernels.runtime.derivative_errors import check_derivative
+from jsparse._transforms import sparsity
 from tests.helpers import (
     FORMATS,
-    KERNELS,
     assert_same,
     in_turn,
     random_dense,
@@ -40,6 +39,15 @@ def smooth(x):
     return x + jnp.pad(x[1:], (0, 1))
 
 
+def window_maxima(x):
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (3,), (3,), [(1, 0)])
+
+
+def blocks(x):
+    return jnp.tanh(x).reshape(3, 2, 2) + 3 * jnp.eye(2)[None]
+
+
+DEFINITE = np.float32(3 * np.eye(3) + 1)
 FUNCTIONS = {
     "stencil": lambda x: (
         jnp.diff(jnp.pad(x.reshape(3, 4), 1), 2, 0)[:, 1:-1] * jnp.exp(x).reshape(3, 4)
@@ -68,6 +76,24 @@ FUNCTIONS = {
     "sparse products": lambda x: A @ jnp.sin(x) + x @ A.tocoo(),
     "sparse columns": lambda x: A @ jnp.stack([x, x[::-1]], 1),
     "sparse values": lambda x: ((A * x[:, None] + js.diags(x)) @ A).sum(1),
+    "window sums": lambda x: jax.lax.reduce_window(
+        x.reshape(3, 4) ** 2, 0.0, jax.lax.add, (2, 2), (1, 2), [(1, 0), (0, 2)], (1, 2), (2, 1)
+    ),
+    "window maxima": window_maxima,
+    "fft": lambda x: abs(jnp.fft.rfft(x.reshape(4, 3))),
+    "fft of planes": lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x.reshape(2, 3, 2)) ** 2),
+    "inv": lambda x: jnp.linalg.inv(blocks(x)),
+    "solve": lambda x: jnp.linalg.solve(DEFINITE, x.reshape(3, 4)),
+    "slogdet": lambda x: jnp.linalg.slogdet(blocks(x))[1],
+    "eigh": lambda x: jnp.linalg.eigvalsh(blocks(x)),
+    "svd": lambda x: jnp.linalg.svd(blocks(x), compute_uv=False),
+    "solve from the right": lambda x: jax.lax.linalg.triangular_solve(
+        DEFINITE, x.reshape(4, 3)
+    ).sum(1),
+    "tridiagonal_solve": lambda x: jax.lax.linalg.tridiagonal_solve(
+        *(jnp.tile(jnp.float32(d), (2, 1)) for d in ([0, 1, 1], [4, 4, 4], [1, 1, 0])),
+        x.reshape(2, 3, 2),
+    ),
     "constant": lambda x: jnp.ones(2) + jax.lax.stop_gradient(x[0]),
 }
 POINTS = np.random.default_rng(0).standard_normal((60, N), np.float32)
@@ -192,7 +218,7 @@ def test_hessian_with_further_arguments():
 
 
 def test_what_cannot_be_followed_is_dense_and_refused_if_large():
-    assert js.jacobian_pattern(lambda x: jnp.fft.fft(x).real, jnp.zeros(4)).nnz == 16
+    assert js.jacobian_pattern(lambda x: js.linalg.solve(js.eye(4), x), jnp.zeros(4)).nnz == 16
     traced = jax.jit(lambda x, ids: js.jacobian(lambda x: x[ids])(x))(POINTS[0], PICKS)
     assert_same(traced, np.eye(N, dtype=np.float32)[PICKS])
     with pytest.raises(MemoryError, match="not sparse"):
@@ -244,9 +270,87 @@ def test_jacobian_and_hessian(format):
     )
 
 
-@in_turn(kernels=KERNELS[:2])
-def test_a_stencil_takes_few_colours(kernels):
-    stencil = js.kron(line(317), js.eye(317)) + js.kron(js.eye(317, format="csr"), line(317))
-    colours = colour_columns(stencil._index_leaves, stencil.tocsc()._index_leaves)
-    rows, columns = map(np.asarray, stencil.coords)
-    assert colours.max() < 8 and len(np.unique(rows * 8 + colours[columns])) == stencil.nnz
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: jnp.linalg.cholesky(a @ a.mT),
+        lambda a: jnp.linalg.qr(a)[0],
+        lambda a: jax.scipy.linalg.lu_factor(a)[0],
+        lambda a: jnp.linalg.eigvals(a).real,
+        jnp.linalg.det,
+        jnp.linalg.pinv,
+        jax.vmap(jax.grad(lambda a: jnp.linalg.inv(a).sum())),
+    ],
+)
+def test_dense_linear_algebra_stays_within_each_member(f):
+    pattern = js.jacobian_pattern(f, jnp.zeros((5, 4, 4)))
+    rows, columns = map(np.asarray, pattern.coords)
+    assert pattern.nnz and (rows // (len(pattern) // 5) == columns // 16).all()
+
+
+def test_general_windows_and_the_gradient_of_maxima():
+    def products(x):
+        return jax.lax.reduce_window(x, 1.0, jax.lax.mul, (3,), (2,), "SAME")
+
+    assert_same(js.jacobian_pattern(products, POINTS[0]), jax.jacfwd(products)(POINTS[0]) != 0)
+    windows = (np.arange(N) + 1) // 3
+    together = (windows[:, None] == windows[None]) & (windows[None] < 4)
+    gradient = jax.grad(lambda x: (window_maxima(x) ** 2).sum())
+    assert_same(js.jacobian_pattern(gradient, POINTS[0]), together)
+
+
+STEPS = 50
+SCANS = {
+    "register": lambda x: jax.lax.scan(lambda c, v: ((v, c[0]), c[1] * v), (0.0, x[7]), x)[1],
+    "backward": lambda x: jax.lax.scan(lambda c, v: (v, c * v * x[0]), 1.0, x, reverse=True)[1],
+    "running sum": lambda x: jnp.hstack(jax.lax.scan(lambda c, v: (c + v, c), 0.0, x)),
+    "cycle": lambda x: jnp.vstack(
+        jax.lax.scan(lambda c, _: (jnp.roll(c, 1), c), x[:7], length=STEPS)
+    ),
+    "cycle of inputs": lambda x: jnp.vstack(
+        jax.lax.scan(lambda c, v: (jnp.roll(c, 1).at[0].add(v), c), jnp.zeros(3), x)
+    ),
+    "spreading": lambda x: jax.lax.fori_loop(0, 40, lambda i, x: smooth(x) / (2 + i % 2), x),
+    "by the counter": lambda x: jax.lax.fori_loop(1, STEPS, lambda i, y: y.at[i].set(x[i - 1]), x),
+    "two inputs": lambda x: jax.lax.scan(
+        lambda c, v: (v[0][:1], c * v[1]), x[:1], (jnp.stack([x, x**2], 1), x[::-1])
+    )[1],
+}
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_long_scans(name):
+    f, x = SCANS[name], 1 + abs(random_dense((STEPS,), density=1))
+    expected = jax.jacfwd(lambda x: f(x).ravel())(x) != 0
+    assert_same(js.jacobian_pattern(f, x), np.asarray(expected))
+
+
+@pytest.mark.parametrize("name", ["register", "backward", "two inputs"])
+def test_a_long_scan_is_not_followed_step_by_step(name, monkeypatch):
+    programs, run = [], sparsity._Search.run
+    monkeypatch.setattr(sparsity._Search, "run", lambda *args: programs.append(args) or run(*args))
+    pattern = js.jacobian_pattern(SCANS[name], jnp.zeros(10_000))
+    assert 19_990 < pattern.nnz < 30_000 and len(programs) < 200
+
+
+def test_results_have_concrete_patterns_under_jit():
+    @jax.jit
+    def steps(x):
+        J, H = js.jacobian(lambda x: jnp.diff(x) ** 2)(x), js.hessian(lambda x: (x**4).sum())(x)
+        normal = J.T @ J + H
+        assert normal.capacity == 3 * N - 2
+        return js.linalg.solve(normal, x, method="cholesky"), js.prepare(J) @ x
+
+    x = 1 + POINTS[0] ** 2
+    J = jax.jacobian(lambda x: jnp.diff(x) ** 2)(x)
+    assert_same(steps(x), [np.linalg.solve(J.T @ J + np.diag(12 * x**2), x), J @ x])
+
+    @jax.jit
+    def incomplete(x):
+        J = js.jacobian(lambda x: x * x[::-1], js.eye(N))(x)
+        return J.T @ J, js.grad(lambda J: (J.T @ J).sum())(J), js.linalg.slogdet(J)[1]
+
+    product, gradient, logarithm = incomplete(x)
+    assert np.isnan([*product.values, *gradient.values, logarithm]).all()
+    with pytest.raises(ValueError, match="pattern is incomplete"):
+        product.check()
