@@ -6,7 +6,7 @@ SOURCES := pyproject.toml $(wildcard $(addprefix jsparse/_kernels/,*/*.cc */*.h 
 # On a machine with an NVIDIA GPU, JAX needs its CUDA plug-in.
 GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m1 -o GPU)
 JAX := $(if $(GPU),"jax[cuda13]")
-PEERS := torch==2.13.0 python-graphblas spconv mkl sparse-dot-mkl pypardiso qdldl pymetis pyamg scikit-learn torch_geometric sparse_dot_topn
+PEERS := torch==2.13.0 python-graphblas spconv mkl sparse-dot-mkl pypardiso qdldl pymetis pyamg scikit-learn torch_geometric sparse_dot_topn diffrax
 
 .PHONY: demo test test-full soak test-jax test-clang test-aarch64 compile-macos wheel sanitize gpu-check gpu-check-offline lint docs bench
 

@@ -172,3 +172,30 @@ class Operands:
 
     def direct_system(self):
         return self.system(2, 250)
+
+
+def cantilever(nx, ny, nz, stiffness=1.0):
+    """Linear elasticity on so many cubes, clamped at x = 0: the matrix as BSR, and the rigid motions.
+
+    `stiffness` is a number, or one for each cube.
+    """
+    corners = np.indices((2, 2, 2)).reshape(3, -1).T
+    shear, lame = 1 / 2.6, 0.3 / (1.3 * 0.4)  # For Poisson's ratio 0.3.
+    element = np.zeros((8, 3, 8, 3))
+    for point in 0.5 + (corners - 0.5) / np.sqrt(3):
+        factors = np.where(corners, point, 1 - point)
+        slopes = np.where(corners, 1, -1) * factors.prod(1, keepdims=True) / factors
+        pairs = np.einsum("ai,bj->aibj", slopes, slopes) / 8
+        traces = np.einsum("akbk,ij->aibj", pairs, np.eye(3))
+        element += lame * pairs + shear * (pairs.swapaxes(1, 3) + traces)
+    shape = (nx + 1, ny + 1, nz + 1)
+    cubes = np.indices((nx, ny, nz)).reshape(3, -1, 1)
+    nodes = np.ravel_multi_index(tuple(cubes + corners.T[:, None]), shape)
+    unknowns = np.int32(3 * nodes[..., None] + np.arange(3)).reshape(-1, 24)
+    values = np.broadcast_to(stiffness, len(nodes))[:, None] * element.ravel()
+    cells = np.repeat(unknowns, 24, 1).ravel(), np.tile(unknowns, 24).ravel()
+    clamped = shape[1] * shape[2]
+    matrix = sp.csr_array((values.ravel(), cells))[3 * clamped :, 3 * clamped :]
+    points = np.indices(shape).reshape(3, -1).T[clamped:]
+    rotations = np.cross(np.eye(3)[None], points[:, None]).swapaxes(1, 2).reshape(-1, 3)
+    return matrix.tobsr((3, 3)), np.hstack([np.tile(np.eye(3), (len(points), 1)), rotations])

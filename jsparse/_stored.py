@@ -5,6 +5,7 @@ part of a stored object goes by its name in this module. So the names here are a
 class may move, but to rename or drop one takes a row in `_old_names`.
 """
 
+import importlib
 import inspect
 import json
 import sys
@@ -67,13 +68,14 @@ FormerPlannedLU = _former_factorization(WITH_PLAN, "jsparse.PlannedLU")
 FormerCholesky = _former_factorization(WITH_PLAN, "jsparse.Cholesky")
 
 
+_WITH_EXTRAS = {"SparseOperator": "operator", "SparseSolver": "solver", "Held": "solver"}
+
+
 def __getattr__(name: str) -> type:
     """A class that needs an extra is imported on use, so its own body must set `__module__`."""
-    if name != "SparseOperator":
+    if name not in _WITH_EXTRAS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from jsparse.linalg._lineax.operator import SparseOperator
-
-    return SparseOperator
+    return getattr(importlib.import_module(f"jsparse.linalg._lineax.{_WITH_EXTRAS[name]}"), name)
 
 
 def _rename(x: Callable[..., object], module: str, name: str) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import lineax
 import numpy as np
 import optax
 import scipy.linalg
@@ -823,6 +824,22 @@ def dense_eigsh(x, y):
     return leading_part(w[..., 2:], V[..., 2:], V[..., 2:].mT)
 
 
+def eigs(xp, x, y):
+    w, V = xp.linalg.eigs(general(xp, x), 1)
+    return w.real, abs(V) ** 2
+
+
+def dense_eigs(x, y):
+    w, V = np.linalg.eig(general(None, x))
+    largest = [abs(w).argmax()]
+    return w[largest].real, abs(V[:, largest]) ** 2
+
+
+def by_lineax(xp, A, b):
+    solver = xp.linalg.as_solver(plan=plan(xp, "lu"))
+    return lineax.linear_solve(xp.linalg.as_operator(A), b, solver, throw=False).value
+
+
 def svds(xp, x, y):
     U, s, Vh = xp.linalg.svds(plus(xp, x, WIDE), 2)
     return leading_part(s, U, Vh)
@@ -885,6 +902,7 @@ LINEAR_ALGEBRA = {
         ((4, 6), (4, 2)),
     ),
     "linalg.eigsh": Case(eigsh, dense_eigsh, BATCHES, SQUARE),
+    "linalg.eigs": Case(eigs, each_matrix(dense_eigs), BATCHES, SQUARE, exports=False),
     "linalg.svds": Case(svds, dense_svds, BATCHES),
     "linalg.pca": Case(pca, each_matrix(dense_pca), BATCHES),
     "linalg.expm_multiply": Case(
@@ -898,6 +916,13 @@ LINEAR_ALGEBRA = {
         lambda xp, x, y: xp.linalg.as_operator(x).mv(dense(y)[0]),
         lambda x, y: x @ dense(y)[0],
         MATRICES,
+    ),
+    "linalg.as_solver": Case(
+        lambda xp, x, y: by_lineax(xp, general(xp, x), dense(y)[:, 0]),
+        lambda x, y: np.linalg.solve(general(None, x), dense(y)[:, 0]),
+        MATRICES,
+        SQUARE,
+        smooth=False,  # Lineax raises where a derivative fails, and takes no mesh.
     ),
 }
 

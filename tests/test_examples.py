@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.linalg
 import scipy.optimize
 
@@ -13,6 +14,7 @@ from examples import (
     graph_classification,
     graphsage,
     inverse_problem,
+    pose_graph,
     quadratic_program,
 )
 from tests.helpers import compilations
@@ -94,3 +96,29 @@ def test_quadratic_program(x64):
         # Traffic moves only round the cycles of the roads that are in use.
         cycles = scipy.linalg.null_space(np.vstack([a, np.eye(len(q))[x < 1e-6]]))
         assert abs(response + cycles @ cycles[0]).max() < 1e-4
+
+
+@pytest.mark.slow
+def test_pose_graph(x64):
+    before, after = pose_graph.main(600)
+    assert after < 0.3 and after < before / 3
+
+
+@pytest.mark.slow
+def test_reaction_diffusion(x64):
+    pytest.importorskip("diffrax")
+    from examples import reaction_diffusion as example
+
+    start = example.colony(12)
+
+    def by_scipy(rate):
+        field = jax.jit(lambda t, u: example.growth(u.reshape(start.shape), rate).ravel())
+        return (
+            scipy.integrate.solve_ivp(field, (0, example.END), start.ravel(), rtol=1e-9, atol=1e-12)
+            .y[:, -1]
+            .mean()
+        )
+
+    mass, gradient = example.mass_and_gradient(start, 2.0)
+    assert abs(mass / by_scipy(2.0) - 1) < 1e-4
+    assert abs(gradient * 0.002 / (by_scipy(2.001) - by_scipy(1.999)) - 1) < 1e-3

@@ -23,7 +23,8 @@ def test_public_names():
             pack""",
         js.optim: "on_values lazy_adam lazy_adagrad apply_updates prune_and_regrow",
         js.linalg: """solve solve_triangular analyze factorize slogdet preconditioner lstsq eigsh
-            svds pca expm_multiply norm as_operator Plan Factorization Preconditioner SolveInfo""",
+            svds pca expm_multiply norm as_operator eigs as_solver
+            Plan Factorization Preconditioner SolveInfo""",
         js.sharding: "shard_rows from_local_rows partition ShardedCSR",
         js.io: "read write to_scipy to_bcoo",
         js.compat: "sparse_concat sparse_split sparse_matrix_add lookup_table_v2",

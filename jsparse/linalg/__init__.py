@@ -6,10 +6,11 @@ from jsparse.linalg._direct.factorization import Factorization, factorize, slogd
 from jsparse.linalg._direct.methods import analyze
 from jsparse.linalg._direct.plan import Plan
 from jsparse.linalg._direct.triangular import solve_triangular
+from jsparse.linalg._eigen.eigs import eigs
 from jsparse.linalg._eigen.eigsh import eigsh
 from jsparse.linalg._eigen.svd import pca, svds
 from jsparse.linalg._expm import expm_multiply
-from jsparse.linalg._lineax import as_operator
+from jsparse.linalg._lineax import as_operator, as_solver
 from jsparse.linalg._lstsq import lstsq
 from jsparse.linalg._methods import solve
 from jsparse.linalg._precondition.preconditioner import Preconditioner, preconditioner
@@ -22,6 +23,8 @@ __all__ = [
     "SolveInfo",
     "analyze",
     "as_operator",
+    "as_solver",
+    "eigs",
     "eigsh",
     "expm_multiply",
     "factorize",

@@ -243,3 +243,28 @@ def trace_function(op: str, f: Linear, n: int, dtype: np.dtype) -> Function:
         return jax.core.eval_jaxpr(closed.jaxpr, constants, x)[0]
 
     return Function(Partial(evaluate, list(closed.consts)), (n, n), dtype)
+
+
+@register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Complexified(Operator):
+    real: Operator
+
+    @property
+    def shape(self) -> Shape:  # type: ignore[override]
+        return self.real.shape
+
+    @property
+    def dtype(self) -> np.dtype:  # type: ignore[override]
+        return np.result_type(self.real.dtype, np.complex64)
+
+    def times(self, x: jax.Array, transposed: bool = False) -> jax.Array:
+        return jax.lax.complex(*(self.real.times(part, transposed) for part in (x.real, x.imag)))
+
+    def precise_times(self, X: jax.Array) -> jax.Array:
+        return jax.lax.complex(*map(self.real.precise_times, (X.real, X.imag)))
+
+
+def complexified(A: Operator) -> Operator:
+    """`A` for complex vectors."""
+    return A if A.dtype.kind == "c" else _Complexified(A)

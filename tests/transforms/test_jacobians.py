@@ -292,7 +292,10 @@ def test_general_windows_and_the_gradient_of_maxima():
     def products(x):
         return jax.lax.reduce_window(x, 1.0, jax.lax.mul, (3,), (2,), "SAME")
 
-    assert_same(js.jacobian_pattern(products, POINTS[0]), jax.jacfwd(products)(POINTS[0]) != 0)
+    assert_same(
+        js.jacobian_pattern(products, POINTS[0]),
+        np.tri(N, k=2, dtype=bool)[::2] & ~np.tri(N, k=-1, dtype=bool)[::2],
+    )
     windows = (np.arange(N) + 1) // 3
     together = (windows[:, None] == windows[None]) & (windows[None] < 4)
     gradient = jax.grad(lambda x: (window_maxima(x) ** 2).sum())

@@ -55,13 +55,13 @@ class Orthogonalise(Kernel, name="orthogonalise"):
 
 @dataclasses.dataclass(frozen=True)
 class MixRows(Kernel, name="mix_rows"):
-    """`(mixing, basis)` to the basis with `mixing @ basis` in its first rows. `mixing` is real."""
+    """`(mixing, basis)` to the basis with `mixing @ basis` in its first rows."""
 
     shards = True
 
     def results(self, mixing: Type, basis: Type) -> Type:
         expect("basis", basis, [None, None], *cpu.INEXACT)
-        expect("mixing", mixing, [None, basis.shape[0]], _real(basis))
+        expect("mixing", mixing, [None, basis.shape[0]], _real(basis), basis.dtype)
         if mixing.shape[0] > basis.shape[0]:
             raise ValueError(f"mixing has shape {mixing.shape}, so its result would not fit.")
         return basis
@@ -71,5 +71,7 @@ class MixRows(Kernel, name="mix_rows"):
         return basis.at[: len(mixing)].set(mixed)
 
     @Form("cpu", batched=False)
-    def on_cpu(self, mixing: jax.Array, basis: jax.Array) -> Arrays:
+    def on_cpu(self, mixing: jax.Array, basis: jax.Array) -> Arrays | None:
+        if jnp.iscomplexobj(mixing):
+            return None
         return cpu.call("mix_rows", [self.types(mixing, basis)], basis, mixing, in_place=1)

@@ -39,10 +39,10 @@ def room_by_analysis(op: str, A: SparseArray) -> int:
     )
 
 
-def room_by_guess(A: SparseArray) -> int:
-    """For LDL^H on a traced pattern. It is what a mesh in three dimensions would need."""
+def room_by_guess(A: SparseArray, *, hermitian: bool) -> int:
+    """For LDL^H or LU on a traced pattern. It is what a mesh in three dimensions would need."""
     if not _is_kept_in_words():
         return HEADER_WORDS
     n = A.shape[-1]
     values = min(n * n, int((A.capacity + n) * (2 + np.cbrt(n) / 2)))
-    return _within_memory(room_for(n, values, n, working_dtype(A.dtype), hermitian=True))
+    return _within_memory(room_for(n, values, n, working_dtype(A.dtype), hermitian=hermitian))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jsparse._kernels.runtime.tangents import with_tangent
-from jsparse._kernels.vectors.dense import Linear, dot, length, safe_divide
+from jsparse._kernels.vectors.dense import dot, length, safe_divide
 from jsparse.linalg._krylov.driver import Krylov, iterate
 from jsparse.linalg._krylov.methods import KRYLOV
 from jsparse.linalg._operator import Function, Identity, Operator
@@ -41,12 +41,24 @@ def _product_tangent(A: Operator, dA: Operator, V: jax.Array) -> jax.Array:
     return jax.jvp(lambda A: A.hermitian_part().times(V), (A,), (dA,))[1]
 
 
+def solve_closely(A: Operator, r: jax.Array, method: Krylov, preconditioner: Operator) -> jax.Array:
+    """To two thirds of the digits if it can. With less than a third, the solution is NaN."""
+    eps, size = jnp.finfo(r.dtype).eps, length(r)
+    end = iterate(A, r, None, preconditioner, eps ** (2 / 3) * size, method)
+    return jnp.where(end.size <= eps ** (1 / 3) * size, end.x, jnp.nan)
+
+
+def are_tied(w: jax.Array, scale: jax.Array, tol: ArrayLike) -> jax.Array:
+    """Which pairs of eigenvalues count as copies of one."""
+    return abs(w[None] - w[:, None]) <= 32 * jnp.finfo(w.dtype).eps * scale + 2 * tol * abs(w[None])
+
+
 def _solve_deflated(
     A: Operator, M: Operator, w: jax.Array, V: jax.Array, aids: Aids, R: jax.Array
 ) -> jax.Array:
     """For each `j`, the `x` that is orthogonal to `V` and solves `(A - w[j] M) x = R[:, j]` there."""
     MV = M.times(V)
-    eps, scale = jnp.finfo(w.dtype).eps, aids.scale.astype(V.dtype)
+    scale = aids.scale.astype(V.dtype)
 
     def deflate(x: jax.Array) -> jax.Array:
         return x - dot(V, dot(MV.conj().T, x))
@@ -59,14 +71,10 @@ def _solve_deflated(
         y = deflate(x)
         return deflate_adjoint(A.times(y) - value * M.times(y)) + scale * M.times(x - y)
 
-    def iterated(f: Linear, r: jax.Array, method: Krylov, preconditioner: Operator) -> jax.Array:
-        size = length(r)
-        end = iterate(Function.like(A, f), r, None, preconditioner, eps ** (2 / 3) * size, method)
-        return jnp.where(end.size <= eps ** (1 / 3) * size, end.x, jnp.nan)
-
     def solve(value: jax.Array, r: jax.Array) -> jax.Array:
         if (inverse := aids.inverse) is None:
-            return iterated(lambda x: product(value, x), r, KRYLOV["minres"], aids.preconditioner)
+            shifted = Function.like(A, lambda x: product(value, x))
+            return solve_closely(shifted, r, KRYLOV["minres"], aids.preconditioner)
 
         # Multiplied by the inverse, the system is well conditioned however stiff `A` is.
         def near_identity(x: jax.Array) -> jax.Array:
@@ -74,7 +82,7 @@ def _solve_deflated(
 
         distance = value - jnp.asarray(aids.shift).astype(V.dtype)
         rhs = deflate(inverse.times(deflate_adjoint(r)))
-        x = iterated(near_identity, rhs, _GMRES, Identity.of(A))
+        x = solve_closely(Function.like(A, near_identity), rhs, _GMRES, Identity.of(A))
         return x + dot(V, dot(V.conj().T, r)) / scale
 
     def solve_all(R: jax.Array, transposed: bool) -> jax.Array:
@@ -94,7 +102,7 @@ def _tangents(pairs: Pairs, inputs: _Inputs, tangents: _Inputs) -> Pairs:
     coupling = dot(V.conj().T, R)
     gaps = w[None] - w[:, None]
     # Within one eigenspace the basis is arbitrary, so it is taken not to turn.
-    is_tie = abs(gaps) <= 32 * jnp.finfo(w.dtype).eps * aids.scale + 2 * aids.tol * abs(w[None])
+    is_tie = are_tied(w, aids.scale, aids.tol)
     turning = safe_divide(coupling, jnp.where(is_tie, 0, gaps))
     turning = turning - jnp.where(is_tie, dot(V.conj().T, dMV) / 2, 0)
     dV = dot(V, turning) - _solve_deflated(A, M, w, V, aids, R)

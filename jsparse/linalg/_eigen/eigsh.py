@@ -2,64 +2,19 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpy.typing as npt
 from jax.typing import ArrayLike
 
-from jsparse._core.arguments import as_dense, as_int, as_size
-from jsparse._core.batching import batched_jit_of_trees
+from jsparse._core.arguments import as_dense
 from jsparse._kernels.vectors.dense import Linear
 from jsparse._kernels.vectors.lanczos import WHICH
-from jsparse.linalg._arguments import OperatorLike, as_operator_for, as_tolerance, widened
+from jsparse.linalg._arguments import OperatorLike
 from jsparse.linalg._direct.plan import Plan
 from jsparse.linalg._eigen import inverses
-from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs, is_found
-from jsparse.linalg._errors import check_gradients, raise_unless
-from jsparse.linalg._operator import Identity, Operator, Whole, trace_function
+from jsparse.linalg._eigen.arguments import as_count, as_pencil, check_which, find_or_raise
+from jsparse.linalg._eigen.problem import Problem
+from jsparse.linalg._operator import Identity, Whole, trace_function
 from jsparse.linalg._precondition.preconditioner import Preconditioner, as_preconditioner
-
-_CAUSES = {
-    Outcome.NOT_CONVERGED: "the iteration did not converge. Raise maxiter or tol, or pass sigma for "
-    "eigenvalues that lie close together",
-    Outcome.INACCURATE: "rounding swamps an eigenvalue, which is tiny beside the entries of the "
-    "matrix. Use float64, or a lower tol, or pass sigma near the small eigenvalues",
-    Outcome.BROKE_DOWN: "the iteration broke down. Check that M is positive definite, or with sigma "
-    "semidefinite of rank k or more, and that a plan suits A - sigma * M",
-    Outcome.NOT_HERMITIAN: "the matrix is not symmetric, or Hermitian, or not finite",
-}
-
-
-_find_for_each = batched_jit_of_trees(find_eigenpairs)
-
-
-def as_count(op: str, k: int, size: int) -> int:
-    k = as_int(op, "k", k)
-    if not 1 <= k <= size:
-        raise ValueError(f"{op}: k must be from 1 to {size} for this matrix, got {k}.")
-    return k
-
-
-def _as_pencil(
-    op: str, A: OperatorLike, M: OperatorLike | None, v0: jax.Array | None
-) -> tuple[Operator, Operator, np.dtype]:
-    """`A` and `M` in one dtype to work in, and the dtype of the eigenvectors."""
-    if callable(A) and (v0 is None or v0.ndim != 1):
-        raise ValueError(f"{op}: A is a function, so pass a vector v0 to give its size and dtype.")
-    start = np.zeros(0) if v0 is None else v0
-    operator = as_operator_for(op, A, start)
-    n, dtype = operator.shape[-1], jnp.result_type(operator.dtype, 1.0)
-    if v0 is not None and v0.shape != (n,):
-        raise ValueError(f"{op}: v0 has shape {v0.shape}, but A has {n} rows.")
-    if M is None:
-        operator = widened(operator, dtype)
-        return operator, Identity.of(operator), dtype
-    mass = as_operator_for(op, M, jax.ShapeDtypeStruct((n,), dtype), "M")
-    if mass.shape[-1] != n:
-        raise ValueError(f"{op}: M has shape {mass.shape}, but A has {n} rows.")
-    dtype = jnp.result_type(dtype, mass.dtype)
-    if callable(A) and operator.dtype != dtype:
-        operator = trace_function(op, A, n, dtype)
-    return widened(operator, dtype), widened(mass, dtype), dtype
 
 
 def eigsh(
@@ -111,10 +66,9 @@ def eigsh(
       Array([5., 5.], dtype=float32)
     """
     op = "eigsh"
-    if which not in WHICH:
-        raise ValueError(f"{op}: which must be one of {str(WHICH)[1:-1]}, got {which!r}.")
+    check_which(op, which, WHICH)
     start = None if v0 is None else as_dense(op, "v0", v0)
-    operator, mass, dtype = _as_pencil(op, A, M, start)
+    operator, mass, dtype = as_pencil(op, A, M, start)
     n, wide = operator.shape[-1], operator.dtype
     k = as_count(op, k, n)
     can_invert = isinstance(operator, Whole) or preconditioner is not None
@@ -139,19 +93,7 @@ def eigsh(
             f"{op}: plan is for sparse matrices with sigma or M, and no preconditioner."
         )
 
-    w, V, outcome = _find_for_each(
-        *check_gradients(op, (operator, mass)),
-        np.zeros(n, wide) if start is None else start.astype(wide),
-        shift,
-        None if tol is None else as_tolerance(op, "tol", tol),
-        aid,
-        prepared,
-        k=k,
-        which=which,
-        is_local=isinstance(operator, Whole) and aid is None,
-        maxiter=None if maxiter is None else as_size(op, "maxiter", maxiter),
-    )
-    raise_unless(
-        op, is_found(outcome), (operator, mass), lambda worst: _CAUSES[worst.max()], outcome
+    w, V = find_or_raise(
+        op, Problem, operator, mass, start, shift, tol, aid, prepared, k, which, maxiter
     )
     return w.astype(jnp.finfo(dtype).dtype), V.astype(dtype)

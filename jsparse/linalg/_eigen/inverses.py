@@ -1,11 +1,14 @@
 """The inverse of `A - shift * M` as an operator, by the best means that the arguments allow."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
+from jax.tree_util import Partial, register_dataclass
 
 from jsparse._core.array import SparseArray
 from jsparse._core.batching import batched_jit, constant_folded
@@ -51,7 +54,9 @@ def prepare(
     matrix = to_format(A.entries, "csr")
     mass = M.entries if isinstance(M, Whole) else eye(A.shape[-1], dtype=A.dtype, format="csr")
     shifted = add(matrix, mass, beta=_negated(shift, dtype=A.dtype))
-    if plan is None:  # `eigsh` lets a matrix be further from Hermitian than a factorisation does.
+    if (
+        plan is None and kind != "lu"
+    ):  # `eigsh` lets a matrix be further from Hermitian than a factorisation does.
         shifted = add(shifted, conj(swap_matrix_axes(shifted)), alpha=0.5, beta=0.5)
     can_plan = shifted._has_concrete_pattern and not shifted.batch_shape
     if plan is not None or can_plan:
@@ -65,12 +70,32 @@ def _shifted_times(A: Operator, M: Operator, shift: jax.Array, x: jax.Array) -> 
     return A.times(x) - shift.astype(x.dtype) * M.times(x)
 
 
-def _by_iterating(shifted: Operator, preconditioner: Operator, b: jax.Array) -> jax.Array:
+@register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Inverse(Function):
+    f: Callable[..., jax.Array]  # It takes `transposed` too.
+
+    def times(self, x: jax.Array, transposed: bool = False) -> jax.Array:
+        return self.f(x, transposed).astype(x.dtype)
+
+
+def _by_iterating(
+    method: str, shifted: Operator, preconditioner: Operator, b: jax.Array, transposed: bool
+) -> jax.Array:
     """As exact as it gets. The eigenpairs are checked in the end."""
-    if b.ndim == 2:
-        return jax.vmap(_by_iterating, (None, None, 1), 1)(shifted, preconditioner, b)
-    target = jnp.finfo(b.dtype).eps ** 0.75 * length(b)
-    return iterate(shifted, b, None, preconditioner, target, KRYLOV["minres"]).x
+    A = shifted.T if transposed else shifted
+
+    def solve(b: jax.Array) -> jax.Array:
+        target = jnp.finfo(b.dtype).eps ** 0.75 * length(b)
+        return iterate(A, b, None, preconditioner, target, KRYLOV[method]).x
+
+    return jax.vmap(solve, 1, 1)(b) if b.ndim == 2 else solve(b)
+
+
+_ITERATIONS = {
+    hermitian: functools.partial(_by_iterating, "minres" if hermitian else "gmres")
+    for hermitian in (False, True)
+}
 
 
 def invert(
@@ -80,19 +105,28 @@ def invert(
     offset: jax.Array,
     prepared: Shifted | None,
     preconditioner: Operator | None,
+    *,
+    hermitian: bool,
 ) -> Operator:
     """For one member, the inverse for a shift that is `offset` below `sigma`, which was prepared."""
     if prepared is None:
-        shifted = Function.like(A, Partial(_shifted_times, A, M, sigma - offset))
-        return Function.like(A, Partial(_by_iterating, shifted, preconditioner or Identity.of(A)))
+        shifted = Function.like(
+            A, Partial(_shifted_times, A, M, sigma - offset.astype(sigma.dtype))
+        )
+        return _Inverse.like(
+            A, Partial(_ITERATIONS[hermitian], shifted, preconditioner or Identity.of(A))
+        )
     matrix, mass, plan = prepared
     matrix = matrix._replace(values=matrix.values + offset.astype(matrix.dtype) * mass.values)
     solver: Solver
     if plan is None:
-        solver = Unplanned.of(matrix, 0.0, matrix.dtype, room_by_guess(matrix), hermitian=True)
+        room = room_by_guess(matrix, hermitian=hermitian)
+        solver = Unplanned.of(matrix, 0.0, matrix.dtype, room, hermitian=hermitian)
     else:
-        solver = DIRECT[plan.kind].factorize("eigsh", matrix, Options(matrix.dtype, plan))
-    return Function.like(A, Partial(Solver.solve_or_nan, solver))
+        solver = DIRECT[plan.kind].factorize(
+            "eigsh" if hermitian else "eigs", matrix, Options(matrix.dtype, plan)
+        )
+    return _Inverse.like(A, Partial(Solver.solve_or_nan, solver))
 
 
 def is_inverse(inverse: Operator, A: Operator, M: Operator, shift: jax.Array) -> jax.Array:

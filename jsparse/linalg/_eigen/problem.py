@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,10 @@ from jsparse._core.values import nan_unless
 from jsparse._kernels.runtime.jax_compat import vary_together
 from jsparse._kernels.runtime.loops import counted_loop
 from jsparse._kernels.vectors.dense import dot, length, pseudorandom, safe_divide
-from jsparse._kernels.vectors.lanczos import Lanczos, RunLanczos, basis_size, by_merit
+from jsparse._kernels.vectors.lanczos import Lanczos, RunLanczos, by_merit
+from jsparse._kernels.vectors.restarts import basis_size
 from jsparse.linalg._eigen import inverses, ritz
-from jsparse.linalg._eigen.derivatives import Aids, eigenpairs
+from jsparse.linalg._eigen.derivatives import Aids, Pairs, eigenpairs
 from jsparse.linalg._eigen.lobpcg import block_size, lobpcg
 from jsparse.linalg._operator import Function, Identity, Operator, gain_of, is_hermitian
 
@@ -29,6 +30,7 @@ class Outcome(enum.IntEnum):
     INACCURATE = 2
     BROKE_DOWN = 3
     NOT_HERMITIAN = 4
+    SENSITIVE = 5
 
 
 @batched_jit
@@ -36,13 +38,13 @@ def is_found(outcome: jax.Array) -> jax.Array:
     return outcome == Outcome.FOUND
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
     w: jax.Array
     V: jax.Array
     outcome: jax.Array
 
 
-_Shot = tuple[_Found, jax.Array]  # With how far below `sigma` the shift was.
+Shot = tuple[Found, jax.Array]  # With how far below `sigma` the shift was.
 
 
 def _typical_gain(A: Operator) -> jax.Array:
@@ -60,10 +62,15 @@ def _in_turn(steps: list[Operator], x: jax.Array) -> jax.Array:
     return x
 
 
-@dataclasses.dataclass(frozen=True)
-class _Problem:
-    """Nothing in it has a derivative."""
+def product_of(steps: list[Operator]) -> Operator:
+    return Function.like(steps[0], Partial(_in_turn, steps))
 
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """A Hermitian eigenproblem, and the steps that any other shares. Nothing in it has a derivative."""
+
+    hermitian: ClassVar[bool] = True
     A: Operator
     M: Operator
     start: jax.Array  # Of length 1 or 0.
@@ -91,7 +98,7 @@ class _Problem:
 
     def _lanczos(self, steps: list[Operator], noise: ArrayLike = 0) -> tuple[jax.Array, ...]:
         """For the product of `steps`. If that is an inverse, `noise` is the error in what it inverts."""
-        operator = Function.like(self.A, Partial(_in_turn, steps))
+        operator = product_of(steps)
         gain = gain_of(operator)
         if self.is_local and isinstance(self.M, Identity):
             tol, blur = (jnp.asarray(x, gain.dtype) for x in (self.tol, noise * gain))
@@ -104,19 +111,26 @@ class _Problem:
         return V, converged, gain * values
 
     def inverse_below(self, sigma: jax.Array, offset: jax.Array) -> Operator:
-        return inverses.invert(self.A, self.M, sigma, offset, self.prepared, self.preconditioner)
+        aids = self.prepared, self.preconditioner
+        return inverses.invert(self.A, self.M, sigma, offset, *aids, hermitian=self.hermitian)
+
+    def _inverse_of_mass(self) -> Operator:
+        M, zero = self.M, 0 * self.scale
+        return inverses.invert(
+            M, Identity.of(M), zero, zero, self.prepared, None, hermitian=self.hermitian
+        )
 
     def _regular_inverse(self, sigma: jax.Array, offset: jax.Array) -> tuple[Operator, jax.Array]:
         """The inverse and its offset, which is made a little larger if the matrix is singular."""
         inverse = self.inverse_below(sigma, offset)
         further = offset + self.eps**0.5 * self.scale
         return jax.lax.cond(
-            inverses.is_inverse(inverse, self.A, self.M, sigma - offset),
+            inverses.is_inverse(inverse, self.A, self.M, sigma - offset.astype(sigma.dtype)),
             lambda: (inverse, offset),
             lambda: (self.inverse_below(sigma, further), further),
         )
 
-    def _judged(self, pairs: ritz.Pairs, converged: ArrayLike, is_resolved: ArrayLike) -> _Found:
+    def _judged(self, pairs: ritz.Pairs, converged: ArrayLike, is_resolved: ArrayLike) -> Found:
         # The methods judge by estimates, which rounding or a wrong input could mislead.
         errors = pairs.backward_errors()
         is_accurate = is_resolved & (errors <= 10 * self.tol + 30 * self.eps**0.5).all()
@@ -124,9 +138,9 @@ class _Problem:
             [jnp.isnan(errors).any(), ~jnp.asarray(converged), ~is_accurate],
             [Outcome.BROKE_DOWN, Outcome.NOT_CONVERGED, Outcome.INACCURATE],
         )
-        return _Found(pairs.w, pairs.V, outcome.astype(jnp.int32))
+        return Found(pairs.w, pairs.V, outcome.astype(jnp.int32))
 
-    def at_the_ends(self) -> _Found:
+    def at_the_ends(self) -> Found:
         """The eigenpairs that `which` names."""
         A, M, start = self.A, self.M, self.start
         if self._is_small():
@@ -139,17 +153,17 @@ class _Problem:
         elif isinstance(M, Identity):
             V, converged, _ = self._lanczos([A])
         else:
-            zero = 0 * self.scale
-            inverse = inverses.invert(M, Identity.of(M), zero, zero, self.prepared, None)
-            V, converged, _ = self._lanczos([A, inverse])
+            V, converged, _ = self._lanczos([A, self._inverse_of_mass()])
         pairs = ritz.pairs_from(A, M, V, self.least_gain)
-        # An iteration cannot tell apart eigenvalues that differ only by the rounding of the largest.
-        unevenness = gain_of(A) / self.least_gain
-        resolution = 1000 * self.eps * unevenness * self.scale
-        is_resolved = resolution <= jnp.maximum(abs(pairs.w), self.scale / 100)
-        return self._judged(pairs, converged, is_resolved.all())
+        return self._judged(pairs, converged, self._are_above_rounding(pairs.w).all())
 
-    def _by_inverting(self, sigma: jax.Array, offset: jax.Array) -> _Shot:
+    def _are_above_rounding(self, w: jax.Array) -> jax.Array:
+        """An iteration cannot tell apart eigenvalues that differ only by the rounding of the largest."""
+        unevenness = gain_of(self.A) / self.least_gain
+        resolution = 1000 * self.eps * unevenness * self.scale
+        return resolution <= jnp.maximum(abs(w), self.scale / 100)
+
+    def _by_inverting(self, sigma: jax.Array, offset: jax.Array) -> Shot:
         """The eigenpairs near a shift that is at least `offset` below `sigma`, and how far below it is."""
         A, M = self.A, self.M
         inverse, offset = self._regular_inverse(sigma, offset)
@@ -165,29 +179,46 @@ class _Problem:
         is_resolved = meets_tol | ritz.are_resolved(pairs, bounds, spectrum=shift + 1 / values)
         return self._judged(pairs, converged, is_resolved.all()), offset
 
-    def near(self, sigma: jax.Array) -> _Shot:
+    def near(self, sigma: jax.Array) -> Shot:
         """The eigenpairs near `sigma`, and how far below it the shift was.
 
         A shift that had to be lowered may be too near an eigenvalue for the far ones to be accurate,
         or so low that it prefers those below. Then it is set again, by how far they turned out to be.
         """
 
-        def better_offset(found: _Found) -> jax.Array:
-            return self.eps ** (1 / 3) * abs(found.w - sigma).max()
+        def better_offset(found: Found) -> jax.Array:
+            return self.eps ** (1 / 3) * abs(found.w - sigma.astype(found.w.dtype)).max()
 
-        def wants_another(attempts: jax.Array, state: _Shot) -> jax.Array:
+        def wants_another(attempts: jax.Array, state: Shot) -> jax.Array:
             found, offset = state
             better = better_offset(found)
             is_too_near = (found.outcome == Outcome.INACCURATE) & (offset < better)
-            is_too_low = (offset > 2 * better) & (found.w < sigma - offset / 100).any()
+            is_too_low = (offset > 2 * better) & (found.w.real < sigma.real - offset / 100).any()
             return (attempts == 0) | ((attempts == 1) & (is_too_near | is_too_low))
 
-        def attempt(attempts: jax.Array, state: _Shot) -> _Shot:
+        def attempt(attempts: jax.Array, state: Shot) -> Shot:
             return self._by_inverting(sigma, jnp.where(attempts == 0, 0, better_offset(state[0])))
 
-        vectors = jnp.zeros((len(self.start), self.k), self.start.dtype)
-        nothing = _Found(jnp.zeros(self.k, sigma.dtype), self.A.placed(vectors), jnp.int32(0))
-        return counted_loop(wants_another, attempt, (nothing, jnp.zeros_like(sigma)), self.start)[1]
+        dtype = (
+            self.start.dtype if self.hermitian else np.result_type(self.start.dtype, np.complex64)
+        )
+        w = jnp.zeros(self.k, sigma.dtype if self.hermitian else dtype)
+        vectors = self.A.placed(jnp.zeros((len(self.start), self.k), dtype))
+        nothing = Found(w, vectors, jnp.int32(0)), jnp.zeros_like(sigma.real)
+        return counted_loop(wants_another, attempt, nothing, self.start)[1]
+
+    def with_derivatives(
+        self,
+        pencil: tuple[Operator, Operator],
+        pairs: Pairs,
+        shift: tuple[jax.Array, jax.Array] | None,
+    ) -> Pairs:
+        """`pairs` as functions of `pencil`. `shift` has `sigma`, and how far below it the search was."""
+        aids = Aids(self.scale, self.tol, self.preconditioner or Identity.of(self.A))
+        if shift is not None:
+            sigma, offset = shift
+            aids = aids._replace(inverse=self.inverse_below(sigma, offset), shift=sigma - offset)
+        return eigenpairs(pencil, *pairs, aids)
 
 
 def _with_fixed_signs(V: jax.Array) -> jax.Array:
@@ -211,6 +242,7 @@ def find_eigenpairs(
     maxiter: int | None,
     is_local: bool,
     normwise: bool = False,
+    kind: type[Problem] = Problem,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """For one member of a batch, `w`, `V` and an `Outcome`.
 
@@ -224,17 +256,16 @@ def find_eigenpairs(
         (A, M, A.placed(start), sigma, tol, preconditioner, prepared)
     )
     tolerance = eps**0.75 if tol is None else tol.astype(start.real.dtype)
-    is_symmetric = is_hermitian(A) & is_hermitian(M)
+    is_of_its_kind = is_hermitian(A) & is_hermitian(M) if kind.hermitian else True
     maxiter = 10 * n if maxiter is None else maxiter
-    budget = jnp.where(is_symmetric, np.int32(min(maxiter, INT32_MAX)), np.int32(0))
+    budget = jnp.where(is_of_its_kind, np.int32(min(maxiter, INT32_MAX)), np.int32(0))
     least_gain = gain_of(A) if normwise else _typical_gain(A)
     scale = least_gain / _typical_gain(M)
     start = safe_divide(start, length(start))
-    aids = Aids(scale, tolerance, preconditioner or Identity.of(A))
     if sigma is None or prepared is None:  # No factors will take the place of products.
         A, M = A.for_loop(), M.for_loop()
         preconditioner = preconditioner and preconditioner.for_loop()
-    problem = _Problem(
+    problem = kind(
         A,
         M,
         start,
@@ -249,11 +280,14 @@ def find_eigenpairs(
         is_local,
     )
     if sigma is None:
-        w, V, outcome = problem.at_the_ends()
+        (w, V, outcome), shift = problem.at_the_ends(), None
     else:
         (w, V, outcome), offset = problem.near(sigma)
-        aids = aids._replace(inverse=problem.inverse_below(sigma, offset), shift=sigma - offset)
-
-    outcome = jnp.where(is_symmetric, outcome, Outcome.NOT_HERMITIAN)
-    w, V = nan_unless(outcome == Outcome.FOUND, lambda pair: eigenpairs(pair, w, V, aids), given)
+        shift = sigma, offset
+    outcome = jnp.where(is_of_its_kind, outcome, Outcome.NOT_HERMITIAN)
+    w, V = nan_unless(
+        outcome == Outcome.FOUND,
+        lambda pencil: problem.with_derivatives(pencil, (w, V), shift),
+        given,
+    )
     return w, _with_fixed_signs(V), outcome

@@ -18,7 +18,7 @@ _GAP = (2, 10)
 
 
 class Pairs(NamedTuple):
-    w: jax.Array  # Ascending.
+    w: jax.Array
     V: jax.Array  # Of length 1 in `M`.
     residuals: jax.Array
     terms: jax.Array  # For each cell of the residuals, the size of the terms that make it up.
@@ -37,15 +37,22 @@ def _lengths_in(M: Operator, V: jax.Array) -> jax.Array:
     return size * jnp.sqrt(abs((unit.conj() * M.times(unit)).sum(0).real))
 
 
+def sizes_of_terms(
+    A: Operator, V: jax.Array, weighted: jax.Array, least_gain: jax.Array
+) -> jax.Array:
+    """For each cell of `A V - weighted`. No row counts as smaller than `least_gain`."""
+    # With random signs the terms of a product no longer cancel, so its size is theirs.
+    signs = jnp.sign(pseudorandom(*V.shape, dtype=V.dtype, seed=3))
+    return abs(A.times(V * signs)) + abs(weighted) + least_gain * abs(V)
+
+
 def pairs_from(A: Operator, M: Operator, V: jax.Array, least_gain: jax.Array) -> Pairs:
-    """With the Rayleigh quotients for eigenvalues. No row counts as smaller than `least_gain`."""
+    """With the Rayleigh quotients for eigenvalues, ascending."""
     V = V / _by_column(_lengths_in(M, V), V)
     AV = A.precise_times(V)
     w = (V.conj() * AV).sum(0).real
     weighted = M.times(V) * _by_column(w, V)
-    # With random signs the terms of a product no longer cancel, so its size is theirs.
-    signs = jnp.sign(pseudorandom(*V.shape, dtype=V.dtype, seed=3))
-    terms = abs(A.times(V * signs)) + abs(weighted) + least_gain * abs(V)
+    terms = sizes_of_terms(A, V, weighted, least_gain)
     order = jnp.argsort(w)
     return Pairs(w[order], V[:, order], (AV - weighted)[:, order], terms[:, order])
 

@@ -19,7 +19,7 @@ from jsparse._kernels.runtime.tangents import with_derivative_of
 from jsparse._kernels.vectors.dense import Linear, dot, length, safe_divide
 from jsparse._ops import reductions
 from jsparse.linalg._arguments import MatrixLike, as_matrix, as_tolerance, widened
-from jsparse.linalg._eigen.eigsh import as_count
+from jsparse.linalg._eigen.arguments import as_count
 from jsparse.linalg._eigen.problem import Outcome, find_eigenpairs, is_found
 from jsparse.linalg._errors import check_gradients, raise_unless
 from jsparse.linalg._operator import Function, Identity, Matrix, Whole, gain_of

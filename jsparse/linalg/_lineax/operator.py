@@ -7,7 +7,7 @@ import equinox
 import jax
 import lineax
 
-from jsparse._core.array import SparseArray, would_densify
+from jsparse._core.array import SparseArray
 from jsparse._ops.elementwise import unary
 from jsparse._ops.indexing.diagonals import diagonal
 from jsparse._ops.linear_algebra.matmul import matmul
@@ -41,7 +41,10 @@ class SparseOperator(lineax.AbstractLinearOperator):
         return matmul(self.matrix, vector)
 
     def as_matrix(self) -> NoReturn:
-        raise would_densify("A direct solver of Lineax")
+        raise TypeError(
+            "This solver of Lineax would make the sparse matrix dense. Pass solver=js.linalg.as_solver(), "
+            "or an iterative one such as lineax.CG."
+        )
 
     def transpose(self) -> "SparseOperator":
         return SparseOperator(transpose(self.matrix), lineax.transpose_tags(self.tags))

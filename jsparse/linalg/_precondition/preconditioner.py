@@ -10,18 +10,22 @@ import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
 from jsparse._core.arguments import as_dense
-from jsparse._core.batching import Batchable, Batched, batched_jit
+from jsparse._core.batching import Batchable, Batched, batched_jit, batched_jit_of_trees
+from jsparse._core.formats import BSR
 from jsparse._kernels.runtime.jax_compat import without_tangent
 from jsparse._kernels.runtime.pytrees import exportable, static
 from jsparse._kernels.vectors.dense import Linear
+from jsparse._ops.linear_algebra.prepared import unprepared
 from jsparse.linalg._arguments import MatrixLike, as_choice, as_matrix, rows_of, widened
 from jsparse.linalg._errors import raise_unless
 from jsparse.linalg._operator import Function, Matrix, Operator, Whole
 from jsparse.linalg._precondition import chebyshev, incomplete, jacobi, multigrid
 
+_SetUp = Callable[..., tuple[object, jax.Array]]  # From a `Matrix` to its parts, and `ok`.
+
 
 class _Kind(NamedTuple):
-    set_up: Callable[..., tuple[object, jax.Array]]  # From a `Matrix` to its parts, and `ok`.
+    set_up: _SetUp
     apply: Callable[..., jax.Array]  # From those parts and a residual, for one member of a batch.
     needs_whole: bool = False
     cause: str = "the entries of A overflow"
@@ -97,6 +101,45 @@ class Preconditioner(Batchable):
             raise ValueError(f"The preconditioner is for {self.size} rows, not shape {r.shape}.")
         return _apply(self, Batched(r, 2))
 
+    def with_matrix(self, A: MatrixLike) -> "Preconditioner":
+        """A preconditioner of this kind for new values. Unlike making `"amg"` anew, it works under `jit`.
+
+        `"amg"` keeps its aggregates, its interpolation and all its patterns, and computes each level's
+        matrix and smoother from `A`. So the result has the same structure, and can be a loop's carry.
+
+        Args:
+          A: A matrix of the same size, or a batch. `"amg"` reads it at the entries of the first one.
+
+        Returns:
+          A `Preconditioner`, with no derivative in `A`.
+
+        Raises:
+          ValueError: `A` has another size.
+          numpy.linalg.LinAlgError: As for `preconditioner`.
+
+        Examples:
+          >>> P = js.linalg.preconditioner(js.eye(2), "jacobi")
+          >>> P.with_matrix(js.diags([2., 4.]))(jnp.ones(2)).tolist()
+          [0.5, 0.25]
+        """
+        op = "with_matrix"
+        matrix = as_matrix(op, A, square=True)
+        if matrix.shape[-1] != self.size:
+            raise ValueError(
+                f"{op}: the preconditioner is for {self.size} rows, got shape {matrix.shape}."
+            )
+        return _make(
+            op,
+            matrix,
+            self.kind,
+            functools.partial(_with_hierarchy, self) if self.kind == "amg" else None,
+        )
+
+
+@batched_jit_of_trees
+def _with_hierarchy(P: Preconditioner, A: Whole) -> tuple[object, jax.Array]:
+    return multigrid.with_matrix(P.parts, A.entries)
+
 
 @batched_jit
 def _apply(P: Preconditioner, r: jax.Array) -> jax.Array:
@@ -121,7 +164,8 @@ class _Preconditioning(Function):
         return dataclasses.replace(self, f=laid_out)
 
 
-def _make(op: str, A: Matrix, name: str) -> Preconditioner:
+def _make(op: str, A: Matrix, name: str, set_up: _SetUp | None = None) -> Preconditioner:
+    """`set_up` takes the place of the kind's own."""
     if name == "block_jacobi" and isinstance(A, Whole):
         name = "ilu"
     kind = as_choice(op, "a preconditioner's kind", name, _KINDS)
@@ -129,7 +173,7 @@ def _make(op: str, A: Matrix, name: str) -> Preconditioner:
         others = ", ".join(repr(other) for other in _KINDS if not _KINDS[other].needs_whole)
         raise TypeError(f"{op}: {name!r} needs the whole matrix. Use one of {others}.")
     A = widened(jax.tree.map(without_tangent, A), A.dtype)
-    parts, ok = kind.set_up(A)
+    parts, ok = (set_up or kind.set_up)(A)
     raise_unless(op, ok, A, lambda: kind.cause)
     return Preconditioner(parts, ok, name, A.shape[-1])
 
@@ -153,7 +197,9 @@ def as_preconditioner(
     return None if given is None else Function.like(A, jax.tree_util.Partial(given))
 
 
-def preconditioner(A: MatrixLike, kind: str) -> Preconditioner:
+def preconditioner(
+    A: MatrixLike, kind: str, *, near_null_space: jax.typing.ArrayLike | None = None
+) -> Preconditioner:
     """An approximate inverse of `A`, for `solve` and `eigsh`. It still serves as the values drift.
 
     Args:
@@ -161,7 +207,9 @@ def preconditioner(A: MatrixLike, kind: str) -> Preconditioner:
       kind: `"jacobi"` divides by the diagonal. `"block_jacobi"` is `"ilu"` of each device's diagonal
         block, of which a plain matrix has one. `"chebyshev"` is a polynomial for a positive definite
         matrix. `"ichol"` and `"ilu"` are Cholesky and LU with no fill. `"amg"` is a cycle of
-        smoothed-aggregation multigrid. It needs the extra `amg`, and one concrete matrix.
+        smoothed-aggregation multigrid. It needs the extra `amg`, and one concrete matrix. It
+        keeps the unknowns of a `BSR`'s square block together.
+      near_null_space: For `"amg"`, columns that `A` nearly annihilates, such as a body's rigid motions.
 
     Returns:
       A pytree that maps a residual to a correction when called. It has no derivative in `A`.
@@ -170,7 +218,7 @@ def preconditioner(A: MatrixLike, kind: str) -> Preconditioner:
       numpy.linalg.LinAlgError: `A` is not square. Or it is concrete, and not finite, or found not to be
         positive definite by `"ichol"`, or gives `"ilu"` a pivot of zero. If it is traced, `ok` is false
         and corrections are NaN.
-      ValueError: `kind` is unknown.
+      ValueError: `kind` is unknown, or `near_null_space` does not suit it or `A`.
       TypeError: The kind does not take a `ShardedCSR`, or `"amg"` is given a batch or a traced matrix.
       ImportError: `"amg"` is asked for without the extra `amg`.
 
@@ -181,4 +229,15 @@ def preconditioner(A: MatrixLike, kind: str) -> Preconditioner:
       Array([1.5, 2. , 1.5], dtype=float32)
     """
     op = "preconditioner"
-    return _make(op, as_matrix(op, A, square=True), kind)
+    matrix = as_matrix(op, A, square=True)
+    if kind != "amg":
+        if near_null_space is not None:
+            raise ValueError(f"{op}: near_null_space is for 'amg', not {kind!r}.")
+        return _make(op, matrix, kind)
+    source = unprepared(A)
+    height, width = source.blocksize if isinstance(source, BSR) else (1, 1)
+    blocksize = height if height == width else 1
+    set_up = functools.partial(
+        multigrid.set_up, near_null_space=near_null_space, blocksize=blocksize
+    )
+    return _make(op, matrix, kind, set_up)
