@@ -10,7 +10,7 @@ import scipy.sparse.linalg as theirs
 
 import jsparse as js
 from benchmarks.factorizations import read
-from benchmarks.inputs import poisson
+from benchmarks.inputs import cantilever, poisson
 from benchmarks.libraries.jitting import Call
 from benchmarks.timing import (
     check,
@@ -43,6 +43,31 @@ def eigenvalues(matrices):
     rows = [compare(f"`eigsh`, 10 largest eigenpairs, {name}", a) for name, a in graphs.items()]
     return rows + [
         compare(f"`eigsh`, 10 smallest with `sigma=0`, {k}", a, sigma=0) for k, a in stiff.items()
+    ]
+
+
+@jax.enable_x64(True)
+def unsymmetric_eigenvalues(matrices):
+    def compare(what, a, **options):
+        A = js.asarray(a := a.astype(float))
+
+        def ours():
+            return np.sort(abs(np.asarray(js.linalg.eigs(A, tol=TOL, **options)[0])))
+
+        def peer():
+            return np.sort(abs(theirs.eigs(a, tol=TOL, rng=0, **options)[0]))
+
+        return race(f"`eigs`, 6 {what}", "SciPy's `eigs`", peer, ours)
+
+    given = read(matrices and matrices.parent / "hard", "olm500") | read(matrices, "sherman3")
+    lines = [
+        sp.diags_array([-1 - p, 2, -1 + p], offsets=[-1, 0, 1], shape=(500, 500))
+        for p in (0.004, 0.002)
+    ]
+    grid = {"convection and diffusion on a 500 x 500 grid": sp.kronsum(*lines).tocsr()}
+    rows = [compare(f"largest, {name}", a) for name, a in given.items()]
+    return rows + [
+        compare(f"smallest with `sigma=0`, {k}", a, sigma=0) for k, a in (given | grid).items()
     ]
 
 
@@ -80,11 +105,13 @@ def exponential():
     return [race(case, "SciPy", lambda: theirs.expm_multiply(a, b), ours, 1e-12)]
 
 
-def _cg(a, b, kind):
+def _cg(a, b, kind, **options):
     def solve(A, b, P):
         return js.linalg.solve(A, b, method="cg", rtol=1e-8, preconditioner=P, full_output=True)
 
-    call = Call(solve, A := js.asarray(a), b, js.linalg.preconditioner(A, kind))
+    A = js.asarray(a)
+    blocked = A.tobsr(a.blocksize) if a.format == "bsr" else A
+    call = Call(solve, A, b, js.linalg.preconditioner(blocked, kind, **options))
     x, info = call()
     check(a @ np.asarray(x), b, 1e-8)
     return call, int(info.iterations)
@@ -111,4 +138,33 @@ def preconditioners():
     ]
 
 
-PARTS = [eigenvalues, principal_components, least_squares, exponential, preconditioners]
+@jax.enable_x64(True)
+def elasticity():
+    if not importlib.util.find_spec("pyamg"):
+        return []
+    import pyamg
+
+    def compare(*cubes):
+        a, motions = cantilever(*cubes)
+        b = np.tile([0.0, 0.0, -1.0], a.shape[0] // 3)
+        ours, iterations = _cg(a, b, "amg", near_null_space=motions)
+        peer = pyamg.smoothed_aggregation_solver(a, motions, smooth="energy")
+        peer = functools.partial(peer.solve, b, tol=1e-8, accel="cg")
+        case = f"CG with `amg` to 1e-8, a cantilever of {len(b):,} unknowns, set-up apart"
+        return [
+            row(case, "iterations", iterations, ""),
+            race(case, "PyAMG", peer, lambda: ours()[0]),
+        ]
+
+    return compare(80, 8, 8) + compare(180, 18, 18)
+
+
+PARTS = [
+    eigenvalues,
+    unsymmetric_eigenvalues,
+    principal_components,
+    least_squares,
+    exponential,
+    preconditioners,
+    elasticity,
+]

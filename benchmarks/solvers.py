@@ -1,10 +1,12 @@
 """Solvers and Jacobians beside SciPy's and JAX's, and the cost of sharding."""
 
+import importlib.util
 import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.integrate
 import scipy.sparse.linalg
 from jax.experimental import sparse as jax_sparse
 
@@ -13,6 +15,7 @@ from benchmarks.inputs import poisson
 from benchmarks.libraries.jitting import Call
 from benchmarks.timing import (
     check,
+    race,
     ratio,
     row,
     speed_up,
@@ -89,6 +92,59 @@ def jacobians():
     yield row(case, "temporary memory, over that at 100,000", growth)
 
 
+def dense_rows():
+    def arrow(u):
+        return jnp.exp(u[:-1] + u[-1]).sum()
+
+    def bordered(u):
+        return jnp.append(jnp.sin(u[:-1] * u[-1]), (u**2).sum())
+
+    u = np.zeros(10**5, np.float32)
+    for case, derivative in [
+        ("`hessian` with a full row", js.hessian(arrow)),
+        ("`jacobian` with a full row and a full column", js.jacobian(bordered)),
+    ]:
+        given, temporary = Call(derivative, u).bytes()
+        yield row(
+            f"{case}, 100,000 unknowns",
+            "temporary memory, over inputs and outputs",
+            temporary / given,
+        )
+
+
+@jax.enable_x64(True)
+def stiff_equation():
+    if not importlib.util.find_spec("diffrax"):
+        return []
+    from examples import reaction_diffusion as example
+
+    start = example.colony(317)
+    adjacent = poisson(len(start), 2)
+    flow = (scipy.sparse.diags_array(adjacent.sum(1)) - adjacent) * example.DIFFUSION * start.size
+
+    def peer():
+        return scipy.integrate.solve_ivp(
+            lambda t, u: flow @ u + example.RATE * u * (1 - u),
+            (0, example.END),
+            start.ravel(),
+            "BDF",
+            [example.END],
+            rtol=example.RTOL,
+            atol=example.ATOL,
+            jac_sparsity=flow,
+        ).y.mean()
+
+    alone = Call(example.mass, start, example.RATE)
+    both = Call(example.mass_and_gradient, start, example.RATE)
+    case, name = "Diffrax's Kvaerno5 with `as_solver`, 100,000 unknowns", "SciPy's BDF"
+    return [
+        race(case, name, peer, alone, example.RTOL),
+        race(
+            f"{case}, with a gradient", f"{name} with none", peer, lambda: both()[0], example.RTOL
+        ),
+    ]
+
+
 def sharding():
     A = js.random(jax.random.key(0), (10**5, 10**5), 10**6, format="csr")
     S = js.sharding.shard_rows(A, jax.make_mesh((1,), ("rows",), devices=jax.devices()[:1]), "rows")
@@ -99,4 +155,4 @@ def sharding():
         yield row(case, "time, over the plain product", ratio(sharded, plain))
 
 
-PARTS = [solving, jacobians, sharding]
+PARTS = [solving, jacobians, dense_rows, stiff_equation, sharding]

@@ -21,11 +21,11 @@ from jsparse._kernels.vectors.dense import dot, length
 from jsparse._kernels.vectors.restarts import Krylov, ThickRestart, basis_size
 from jsparse._kernels.vectors.schur import (
     Eigenvectors,
+    OrderedSchur,
     Schur,
     eigenvectors,
     level_with,
     merit,
-    ordered_schur,
 )
 
 
@@ -70,7 +70,7 @@ class Arnoldi(ThickRestart[_Ritz]):
         return new._replace(extra=left)
 
     def _ritz(self, now: Krylov) -> _Ritz:
-        schur = ordered_schur(now.projection.T, self.which, self.k, self._thick)
+        schur = Schur(*OrderedSchur(self.which, self.k, self._thick)(now.projection.T))
         wanted, kept = schur.ends[0], now.kept[: self.k]
         places = jnp.arange(len(schur.values), dtype=wanted.dtype)
         sizes = abs(schur.values)
@@ -132,7 +132,7 @@ class Arnoldi(ThickRestart[_Ritz]):
         )
 
     def _expand(self, now: Krylov, ritz: _Ritz) -> tuple[Krylov, _Ritz]:
-        """Each test takes a trip to the host, so there is one only when the basis is full."""
+        """A test is costly, so there is one only when the basis is full."""
         now = while_loop(self._has_room, self._step, now, self.start)
         return now, self._ritz(now)
 

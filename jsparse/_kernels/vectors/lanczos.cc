@@ -1,4 +1,4 @@
-// All that Lanczos does between two products, for an identity mass. lanczos.py defines it, by the same names.
+// All that Lanczos does between two products, for an identity mass. restarts.py and lanczos.py define it.
 #include <numeric>
 
 #include "runtime/binder.h"

@@ -1,9 +1,10 @@
-"""The small dense eigenproblems of Arnoldi's method. LAPACK solves them on the host, on every platform.
+"""The small dense eigenproblems of Arnoldi's method, which LAPACK solves on the host.
 
-JAX has a Schur form only for a CPU, and cannot reorder it.
+JAX has a Schur form only for a CPU, and cannot reorder it. There the C++ saves the trip for each restart.
 """
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -13,10 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jsparse._kernels.runtime import cpu
+from jsparse._kernels.runtime.forms import Form
 from jsparse._kernels.runtime.host import call_on_host
 from jsparse._kernels.runtime.jax_compat import vary_like
+from jsparse._kernels.runtime.table import Arrays, Kernel, Type, expect
 
-WHICH = ("LM", "SM", "LR", "SR", "LI", "SI")
+WHICH = ("LM", "SM", "LR", "SR", "LI", "SI")  # As `Which` in schur.cc.
+_MOST_ROTATED = 100  # LAPACK is the quicker on more rows.
 
 Values = TypeVar("Values", np.ndarray, jax.Array)
 _Types = Sequence[tuple[tuple[int, ...], np.dtype]]
@@ -110,13 +115,34 @@ def _ordered_schur(H: np.ndarray, *, which: str, k: int, thick: int) -> Sequence
     return T, Q, as_complex(parts), np.array([wanted, kept])
 
 
-def ordered_schur(H: jax.Array, which: str, k: int, thick: int) -> Schur:
-    """With the `k` most wanted eigenvalues first, and `thick` of them in all. A pair makes either one more."""
-    square, values = (H.shape, H.dtype), (H.shape[:1], np.result_type(H.dtype, np.complex64))
-    types = [square, square, values, ((2,), np.dtype(np.int32))]
-    return Schur(
-        *_on_host(functools.partial(_ordered_schur, which=which, k=k, thick=thick), types, H)
-    )
+@dataclasses.dataclass(frozen=True)
+class OrderedSchur(Kernel, name="ordered_schur"):
+    """`H` to the fields of `Schur`, with the `k` most wanted eigenvalues first, and `thick` of them in all.
+
+    A pair makes either count one more. If `H` is not finite, both are 0.
+    """
+
+    which: str
+    k: int
+    thick: int
+    shards = True
+
+    def results(self, H: Type) -> tuple[Type, ...]:
+        expect("H", H, [None, H.shape[0]], *cpu.INEXACT)
+        if not 1 <= self.k <= self.thick <= H.shape[0]:
+            raise ValueError(f"{self.k} and {self.thick} rows do not fit H of shape {H.shape}.")
+        return H, H, Type(H.shape[:1], np.result_type(H.dtype, np.complex64)), Type((2,), np.int32)
+
+    def reference(self, H: jax.Array) -> tuple[jax.Array, ...]:
+        task = functools.partial(_ordered_schur, which=self.which, k=self.k, thick=self.thick)
+        return tuple(_on_host(task, [(x.shape, x.dtype) for x in self.types(H)], H))
+
+    @Form("cpu")
+    def on_cpu(self, H: jax.Array) -> Arrays | None:
+        if H.shape[-1] > _MOST_ROTATED:
+            return None
+        options = [WHICH.index(self.which), self.k, self.thick]
+        return cpu.call("ordered_schur", self.types(H), H, options=options)
 
 
 class Eigenvectors(NamedTuple):

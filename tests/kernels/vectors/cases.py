@@ -8,6 +8,7 @@ from jsparse._kernels.vectors.basis import MixRows, Orthogonalise
 from jsparse._kernels.vectors.descent import StepResidual, StepSearch
 from jsparse._kernels.vectors.lanczos import RunLanczos
 from jsparse._kernels.vectors.lengths import Lengths
+from jsparse._kernels.vectors.schur import OrderedSchur
 from tests.kernels.rows import Rows, Through
 
 ROWS = Rows()
@@ -40,6 +41,16 @@ def lanczos(o, which):
     )
 
 
+def ordered_schur(o, which):
+    def use(kernel, H):
+        T, Q, values, ends = kernel(H)
+        places = jnp.arange(len(H), dtype=ends.dtype)
+        leading = [Q * (places < end).astype(Q.dtype)[None] for end in ends]
+        return Q @ T @ Q.conj().T, abs(values).sort(), ends, [x @ x.conj().T for x in leading]
+
+    return Through(OrderedSchur(which, 3, 6), use), o.numbers(9 + o.m % 16, 9 + o.m % 16)
+
+
 def mix_rows(o):
     return MixRows(), o.numbers(6, 9).real, o.numbers(9, o.slots + 3)
 
@@ -61,3 +72,4 @@ ROWS.add("lengths", "lengths", lengths, float, columns=())
 ROWS.add("lengths/columns", "lengths", lengths, complex, columns=(5,))
 ROWS.add("lanczos", "lanczos", lanczos, which="LM")
 ROWS.add("lanczos/both_ends", "lanczos", lanczos, which="BE")
+ROWS.add("ordered_schur", "ordered_schur", ordered_schur, which="LR")
