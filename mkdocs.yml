@@ -19,6 +19,7 @@ nav:
   - graphs.md
   - points.md
   - linalg.md
+  - jacobians.md
   - factorizations.md
   - eigenvalues.md
   - gpu.md

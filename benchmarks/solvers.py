@@ -20,7 +20,7 @@ from benchmarks.timing import (
     row,
     speed_up,
 )
-from jsparse._kernels.graph.colouring import colour_columns
+from jsparse._transforms.compression import colour_both_ways
 
 
 def _conjugate_gradients():
@@ -76,11 +76,11 @@ def solving():
 
 
 def jacobians():
-    A = js.asarray(poisson(317, 2))
-    colours = colour_columns(*((x.indptr, x.indices) for x in (A, A.tocsc()))).max() + 1
+    A = js.asarray(a := poisson(317, 2))
+    colours = sum(colour_both_ways(a).counts)
     case = "`jacobian` of a 5-point stencil, 100,000 unknowns"
-    yield row(case, "colours, each of which takes one tangent", int(colours), "")
-    cost = ratio(lambda: js.jacobian(jnp.sin, A), lambda: poisson(317, 2))
+    yield row(case, "colours, each of which takes one tangent", colours, "")
+    cost = ratio(lambda: colour_both_ways(a), lambda: poisson(317, 2))
     yield row(case, "time to colour, over building the matrix in SciPy", cost)
     call = Call(js.jacobian(lambda x: A @ jnp.sin(x), A), np.zeros(len(A), np.float32))
     check(call().values, A.values)

@@ -119,7 +119,7 @@ LINALG = (
         "(~js.any(js.triu(A, 1)), ~js.any(js.tril(A, -1)))",
         "The pair is (lower, upper).",
     ),
-    Pointer("spbandwidth", "scipy.sparse.linalg.{name}(js.io.to_scipy(A))", _HOST),
+    Pointer("spbandwidth", "scipy.sparse.linalg.spbandwidth(js.io.to_scipy(A))", _HOST),
     Pointer("funm_multiply_krylov", "scipy.sparse.linalg.{name}(f, js.io.to_scipy(A), b)", _HOST),
     Pointer("LaplacianNd", "js.asarray(scipy.sparse.linalg.LaplacianNd(shape).tosparse())"),
     Pointer(

@@ -157,6 +157,20 @@ def test_non_normal_matrices_give_right_values_or_none(dtype, x64):
 
 
 @pytest.mark.slow
+def test_eigenvalues_that_only_rounding_makes_are_refused():
+    """Every eigenvalue is 2, but rounding would spread them over a disc of radius 1.8."""
+    A = js.diags([-2.0, 2.0], [-1, 0], shape=(144, 144), format="csr")
+    find = jax.jit(js.linalg.eigs, static_argnums=1)
+    for k, sigma in [
+        (3, 0.5 + 0.5j),
+        (3, 1 + 1j),
+        (1, 4.092345 - 1.570091j),
+        (1, 3.958108 - 1.349721j),
+    ]:
+        assert np.isnan(find(A, k, sigma=sigma)[0]).all()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "sigma"), [("hard/olm500", None), ("hard/young1c", None), ("hard/olm500", 0.0)]
 )

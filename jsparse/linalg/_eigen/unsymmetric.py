@@ -16,6 +16,9 @@ from jsparse.linalg._eigen.derivatives import Pairs
 from jsparse.linalg._eigen.problem import Found, Outcome, Problem, Shot, product_of
 from jsparse.linalg._operator import Identity, Operator, complexified, gain_of
 
+_FIRST_ORDER = 0.01  # The largest relative error that a bound of first order can vouch for.
+_SHARP = 1e-5  # The largest relative error of a sensitive eigenvalue, at any `tol`.
+
 
 class _Estimates(NamedTuple):
     """For the operator that was iterated."""
@@ -76,8 +79,11 @@ class UnsymmetricProblem(Problem):
     ) -> Found:
         # Rounding can put eigenvalues where a strongly non-normal matrix has none. The bound of such a
         # one is only about its distance from the next, so a sensitive eigenvalue must be far sharper.
-        is_insensitive = found.conditions <= self.eps ** (-1 / 3)
-        is_sharp = bounds <= jnp.maximum(self.eps**0.5, 10 * self.tol) * abs(pairs.w)
+        # The limits allow for a condition number that is estimated a hundred times too low.
+        is_insensitive = found.conditions <= self.eps ** (-1 / 3) / 10
+        is_sharp = bounds <= jnp.clip(10 * self.tol, min(self.eps**0.5, _SHARP), _SHARP) * abs(
+            pairs.w
+        )
         w, V, outcome = self._judged(pairs, found.converged, is_resolved.all())
         is_sensitive = found.converged & jnp.isfinite(w).all() & ~(is_insensitive | is_sharp).all()
         return Found(w, V, jnp.where(is_sensitive, np.int32(Outcome.SENSITIVE), outcome))
@@ -99,17 +105,19 @@ class UnsymmetricProblem(Problem):
         w, V = shift + 1 / found.values, found.V
         if not jnp.iscomplexobj(self.start):  # The upper one of a pair is still to come first.
             w, V = w.conj(), V.conj()
-        bounds, outside = self._errors(self._pairs(w, V), inverse, found.conditions)
-        bounds *= abs(w - shift)
+        relative, outside = self._errors(self._pairs(w, V), inverse, found.conditions)
+        bounds = relative / abs(found.values)
         # That is one more step with the inverse, which clears out the parts along huge eigenvalues.
         V -= outside
         pairs = self._pairs(w, V / length(V)[None].astype(V.dtype))
         # An eigenvalue moves that much further with the rounding of the entries.
         reach = found.conditions / length(complexified(self.M).times(V))
         rounded = pairs._replace(terms=pairs.terms * reach[None])
-        meets_tol = bounds <= 100 * self.tol * abs(w - shift)
+        meets_tol = relative <= 100 * self.tol
         is_resolved = meets_tol | ritz.are_resolved(rounded, bounds, shift + 1 / found.spectrum)
-        return self._verdict(pairs, found, bounds, is_resolved), offset
+        # A non-normal matrix can be singular to rounding at a shift far from any eigenvalue.
+        valid_bounds = jnp.where(relative <= _FIRST_ORDER, bounds, jnp.inf)
+        return self._verdict(pairs, found, valid_bounds, is_resolved), offset
 
     def with_derivatives(
         self,
