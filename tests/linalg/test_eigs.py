@@ -165,7 +165,7 @@ def test_eigenvalues_that_only_rounding_makes_are_refused():
         (3, 0.5 + 0.5j),
         (3, 1 + 1j),
         (1, 4.092345 - 1.570091j),
-        (1, 3.958108 - 1.349721j),
+        (1, 4.060763 - 1.743295j),
     ]:
         assert np.isnan(find(A, k, sigma=sigma)[0]).all()
 

@@ -87,13 +87,13 @@ class Arnoldi(ThickRestart[_Ritz]):
             changed=~(abs(merits - self._merit(kept)) <= ties).all(),
         )
 
-    def _eigenvectors(self, schur: Schur) -> Eigenvectors:
+    def _eigenvectors(self, schur: Schur, size: jax.Array) -> Eigenvectors:
         tol = jnp.asarray(self.tol, self.start.real.dtype)
-        return eigenvectors(schur.triangle, schur.ends[0], tol, self.which, self.k)
+        return eigenvectors(schur.triangle, size, tol, self.which, self.k)
 
     def _begin_round(self, schur: Schur) -> tuple[jax.Array, jax.Array, _Left]:
         """The values to watch for, the kept ones first, their copies, and the left eigenvectors."""
-        values, _, left = self._eigenvectors(schur)
+        values, _, left = self._eigenvectors(schur, schur.ends[0])
         parts, zeros = jnp.pad(left, [(0, 1), (0, 0)]), jnp.zeros(self.k, values.real.dtype)
         edge = level_with(schur.values, values[-1], self.which, not jnp.iscomplexobj(self.start))
         watched = jnp.concatenate([values, edge])
@@ -144,10 +144,13 @@ class Arnoldi(ThickRestart[_Ritz]):
         square = start.projection
         schur = Schur(square, square, square[0].astype(self._complex), jnp.zeros(2, np.int32))
         end, ritz, is_found = self._iterate(start, _Ritz(schur, no, no), restarts)
-        values, right, _ = self._eigenvectors(ritz.schur)
+        values, right, _ = self._eigenvectors(ritz.schur, ritz.schur.ends[0])
         rows = self.k + 1
         V = dot(end.basis[:rows].T.astype(right.dtype), right[:rows])
         conditions = jnp.hypot(
             end.extra.kept_length, len(self.start) ** 0.5 * end.extra.along_start
         )
+        # The last round may have found a near twin of a kept eigenvalue, with which it is almost defective.
+        among_others = self._eigenvectors(ritz.schur, ritz.schur.ends[1]).left
+        conditions = jnp.maximum(conditions, length(among_others))
         return values, V, conditions, is_found, ritz.schur.values

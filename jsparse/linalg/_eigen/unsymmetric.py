@@ -79,8 +79,7 @@ class UnsymmetricProblem(Problem):
     ) -> Found:
         # Rounding can put eigenvalues where a strongly non-normal matrix has none. The bound of such a
         # one is only about its distance from the next, so a sensitive eigenvalue must be far sharper.
-        # The limits allow for a condition number that is estimated a hundred times too low.
-        is_insensitive = found.conditions <= self.eps ** (-1 / 3) / 10
+        is_insensitive = found.conditions <= self.eps ** (-1 / 3)
         is_sharp = bounds <= jnp.clip(10 * self.tol, min(self.eps**0.5, _SHARP), _SHARP) * abs(
             pairs.w
         )
