@@ -43,9 +43,8 @@ def make_solver(pairs):
     def solve(start, measured):
         def residuals(poses):
             errors = relative(poses[pairs[0]], poses[pairs[1]]) - measured
-            return jnp.vstack(
-                [errors, poses[0] - start[0]]
-            ).ravel()  # The first pose is held fixed.
+            anchor = poses[0] - start[0]  # The first pose is held fixed.
+            return jnp.vstack([errors, anchor]).ravel()
 
         jacobian = js.jacobian(residuals)
 

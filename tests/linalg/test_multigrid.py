@@ -7,6 +7,8 @@ import pytest
 
 import jsparse as js
 from benchmarks.inputs import cantilever
+from jsparse.linalg._arguments import as_matrix
+from jsparse.linalg._precondition.preconditioner import _make
 from tests.helpers import assert_close, in_turn
 from tests.matrices import grid
 
@@ -35,6 +37,18 @@ def test_blocks_help_by_themselves(x64):
         iterations(A, js.linalg.preconditioner(x, "amg")) for x in (A, A.tocsr())
     )
     assert 25 < by_blocks < 0.7 * by_entries
+
+
+@pytest.mark.slow
+def test_leaves_that_ignored_the_blocks_fit_a_template_from_csr(x64):
+    A = js.asarray(cantilever(20, 4, 4)[0]).tobsr(3)
+    released = _make("preconditioner", as_matrix("preconditioner", A, square=True), "amg")
+    template = js.linalg.preconditioner(2 * A.tocsr(), "amg")
+    assert jax.tree.map(np.shape, jax.tree.leaves(template)) == jax.tree.map(
+        np.shape, jax.tree.leaves(released)
+    )
+    restored = jax.tree.unflatten(jax.tree.structure(template), jax.tree.leaves(released))
+    assert (restored(jnp.ones(len(A))) == released(jnp.ones(len(A)))).all()
 
 
 @pytest.mark.slow

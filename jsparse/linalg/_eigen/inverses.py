@@ -54,9 +54,8 @@ def prepare(
     matrix = to_format(A.entries, "csr")
     mass = M.entries if isinstance(M, Whole) else eye(A.shape[-1], dtype=A.dtype, format="csr")
     shifted = add(matrix, mass, beta=_negated(shift, dtype=A.dtype))
-    if (
-        plan is None and kind != "lu"
-    ):  # `eigsh` lets a matrix be further from Hermitian than a factorisation does.
+    # `eigsh` lets a matrix be further from Hermitian than a factorisation does.
+    if plan is None and kind != "lu":
         shifted = add(shifted, conj(swap_matrix_axes(shifted)), alpha=0.5, beta=0.5)
     can_plan = shifted._has_concrete_pattern and not shifted.batch_shape
     if plan is not None or can_plan:
