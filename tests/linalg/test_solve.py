@@ -275,5 +275,5 @@ def test_lineax(solver, x64):
 
 
 def test_lineax_never_densifies():
-    with pytest.raises(TypeError, match="todense"):
+    with pytest.raises(TypeError, match="as_solver"):
         lineax.linear_solve(js.linalg.as_operator(js.eye(2)), jnp.ones(2), lineax.LU())

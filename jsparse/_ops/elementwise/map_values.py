@@ -76,6 +76,8 @@ def _with_guarded_closure(
         is_array = isinstance(x, Tracer) and isinstance(jax.typeof(x), jax.core.ShapedArray)
         if not (is_array and jnp.issubdtype(x.dtype, jnp.inexact)):
             return x
+        # Under `vmap`, `where` needs all its operands to be sharded as the batch is.
+        x = x * (counts | True).astype(x.dtype)
         return jnp.where(counts, x, jax.lax.stop_gradient(x))
 
     # Outside `jit`, `f` may count on concrete results from concrete arrays.

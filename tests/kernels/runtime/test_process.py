@@ -172,6 +172,7 @@ def test_results_are_read_through_to_numpy():
     of_files = {package / "io" / name for name in ("_hdf5.py", "_matlab.py")}
     # These have NumPy's arrays alone, or call `wait_for` first.
     on_host = {package / "_kernels/runtime/direct.py", *package.glob("_kernels/eager/*.py")}
+    on_host.add(package / "graph/_packing.py")
     assert readers - of_files - on_host == {package / "_kernels" / "runtime" / "host.py"}
 
 
