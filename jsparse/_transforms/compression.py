@@ -29,7 +29,7 @@ class Colouring(NamedTuple):
     @property
     def counts(self) -> tuple[int, int]:
         """The forward and the reverse products."""
-        return int(self.columns.max(initial=-1)) + 1, int(self.rows.max(initial=-1)) + 1
+        return _count(self.columns), _count(self.rows)
 
 
 def is_alone(lines: np.ndarray, colours: np.ndarray) -> np.ndarray:

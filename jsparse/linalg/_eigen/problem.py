@@ -115,6 +115,8 @@ class Problem:
         return inverses.invert(self.A, self.M, sigma, offset, *aids, hermitian=self.hermitian)
 
     def _inverse_of_mass(self) -> Operator:
+        if isinstance(self.M, Identity):
+            return self.M
         M, zero = self.M, 0 * self.scale
         return inverses.invert(
             M, Identity.of(M), zero, zero, self.prepared, None, hermitian=self.hermitian

@@ -14,7 +14,7 @@ from jsparse._kernels.vectors.schur import eigenvectors
 from jsparse.linalg._eigen import ritz, simple_derivatives
 from jsparse.linalg._eigen.derivatives import Pairs
 from jsparse.linalg._eigen.problem import Found, Outcome, Problem, Shot, product_of
-from jsparse.linalg._operator import Identity, Operator, complexified, gain_of
+from jsparse.linalg._operator import Operator, complexified, gain_of
 
 _FIRST_ORDER = 0.01  # The largest relative error that a bound of first order can vouch for.
 _SHARP = 1e-5  # The largest relative error of a sensitive eigenvalue, at any `tol`.
@@ -87,11 +87,8 @@ class UnsymmetricProblem(Problem):
         is_sensitive = found.converged & jnp.isfinite(w).all() & ~(is_insensitive | is_sharp).all()
         return Found(w, V, jnp.where(is_sensitive, np.int32(Outcome.SENSITIVE), outcome))
 
-    def _inverse_or_identity(self) -> Operator:
-        return self.M if isinstance(self.M, Identity) else self._inverse_of_mass()
-
     def at_the_ends(self) -> Found:
-        inverse = self._inverse_or_identity()
+        inverse = self._inverse_of_mass()
         found = self._estimates([self.A, inverse])
         pairs = self._pairs(found.values, found.V)
         bounds, _ = self._errors(pairs, inverse, found.conditions)
@@ -125,7 +122,7 @@ class UnsymmetricProblem(Problem):
         shift: tuple[jax.Array, jax.Array] | None,
     ) -> Pairs:
         if shift is None:
-            inverse, below = self._inverse_or_identity(), None
+            inverse, below = self._inverse_of_mass(), None
         else:
             sigma, offset = shift
             inverse, below = self.inverse_below(sigma, offset), sigma - offset.astype(sigma.dtype)
